@@ -1,0 +1,30 @@
+"""Focus-aware dialogue response generation in JAX.
+
+The names in `__all__` are the public API. The submodules are free to change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from focusjax.errors import InputError, TrainingError
+
+if TYPE_CHECKING:
+    from focusjax.candidates import Candidate
+    from focusjax.suggester import Suggester, load
+    from focusjax.training.job import train
+
+__all__ = ["Candidate", "InputError", "Suggester", "TrainingError", "load", "train"]
+
+# Imported on first use, so that `focusjax --help` does not wait for JAX.
+_HOMES = {
+    "Candidate": "candidates",
+    "Suggester": "suggester",
+    "load": "suggester",
+    "train": "training.job",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'focusjax' has no attribute {name!r}")
+    return getattr(import_module(f"focusjax.{_HOMES[name]}"), name)

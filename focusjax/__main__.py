@@ -1,0 +1,3 @@
+from focusjax.cli.app import main
+
+main()

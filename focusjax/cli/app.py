@@ -1,0 +1,139 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from focusjax.errors import InputError, TrainingError
+
+app = typer.Typer(
+    help="Focus-aware dialogue response generation: FRG and the focus-constrained CVAE.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Split(StrEnum):
+    valid = "valid"
+    test = "test"
+
+
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder written by `train`.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings by dotted key.", show_default=False),
+]
+SplitOption = Annotated[Split, typer.Option(help="The split to score.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
+Floors = Annotated[bool, typer.Option(help="Also score random, constant and echoed replies.")]
+_DATA_HELP = "A folder with train, valid and test files, or one file to split."
+
+
+def _overrides(settings: list[str] | None) -> dict[str, str | None]:
+    """Values stay text; each key's own type reads them."""
+    overrides = {}
+    for setting in settings or []:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"{setting} is not a setting; write KEY=VALUE, as in seed=1")
+        overrides[key] = None if value == "null" else value
+    return overrides
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="Where the corpus and runs go.")] = Path("runs/demo"),
+) -> None:
+    """Train both tiny models on synthetic court hearings, and show their suggestions."""
+    from focusjax.cli.demo import run_demo
+
+    run_demo(out)
+
+
+@app.command()
+def train(
+    config: Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or YAML file.")],
+    data: Annotated[Path, typer.Option(help=_DATA_HELP)],
+    out: Annotated[Path, typer.Option(help="The run folder.")],
+    settings: Settings = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Start again.")] = False,
+) -> None:
+    """Train a model. The same command again resumes it.
+
+    Presets: frg_tiny, frg_small, frg_paper, cvae_tiny, cvae_small, cvae_paper.
+    """
+    from focusjax.training import job
+
+    job.train(config, data, out, _overrides(settings), overwrite=overwrite)
+
+
+@app.command("eval")
+def evaluate(
+    run: RunFolder,
+    settings: Settings = None,
+    data: Annotated[Path | None, typer.Option(help="By default, the run's own data.")] = None,
+    split: SplitOption = Split.test,
+    floors: Floors = True,
+    json: Json = False,
+) -> None:
+    """Predict every example of a split, write predictions.jsonl and score it."""
+    from focusjax.cli.output import print_report
+    from focusjax.evaluation import job
+
+    print_report(job.evaluate(run, data, split.value, _overrides(settings), floors), json)
+
+
+@app.command()
+def generate(
+    run: RunFolder,
+    input_file: Annotated[Path, typer.Option("--input", help='JSON Lines of "turns" or "post".')],
+    settings: Settings = None,
+    top: Annotated[int, typer.Option(help="How many replies for each record.")] = 3,
+    focus: Annotated[str | None, typer.Option(help="Write every reply for this focus.")] = None,
+) -> None:
+    """Answer each input record with one line of JSON."""
+    from focusjax.candidates import Prediction
+    from focusjax.data.examples import read_prompts
+    from focusjax.decoding.predictor import Predictor
+    from focusjax.run import Run
+
+    opened = Run.open(run).for_decoding(_overrides(settings))
+    prompts = read_prompts(input_file)
+    results = Predictor(opened).predict([example for _, example in prompts], top, focus)
+    for (name, _), candidates in zip(prompts, results, strict=True):
+        typer.echo(Prediction(id=name, candidates=candidates).model_dump_json().encode())
+
+
+@app.command()
+def score(
+    predictions: Annotated[Path, typer.Option(help="A file in the form that `eval` writes.")],
+    data: Annotated[Path, typer.Option(help=_DATA_HELP)],
+    settings: Settings = None,
+    split: SplitOption = Split.test,
+    floors: Floors = True,
+    json: Json = False,
+) -> None:
+    """Score any system's predictions. The settings are data.lead and seed."""
+    from focusjax.cli.output import print_report
+    from focusjax.evaluation.report import score_file
+
+    overrides = _overrides(settings)
+    lead, seed = overrides.pop("data.lead", None), overrides.pop("seed", None) or "0"
+    if overrides:
+        raise InputError(f"unknown key {next(iter(overrides))}; score takes data.lead and seed")
+    if not seed.isdecimal():
+        raise InputError(f"seed={seed}: must be a whole number")
+    print_report(score_file(predictions, data, split.value, lead, int(seed), floors), json)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="focusjax")
+    except (InputError, TrainingError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

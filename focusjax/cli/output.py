@@ -1,0 +1,64 @@
+"""Results for people to read, on standard output."""
+
+import json
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from focusjax.candidates import Candidate
+from focusjax.evaluation.report import Report
+
+_LABELS = {
+    "rouge1": "ROUGE-1",
+    "rouge2": "ROUGE-2",
+    "rougeL": "ROUGE-L",
+    "bleu1": "BLEU-1",
+    "bleuN": "BLEU-N",
+    "context_gain_rougeL": "context gain, ROUGE-L",
+    "best3_rouge1": "best of 3, ROUGE-1",
+    "best3_rouge2": "best of 3, ROUGE-2",
+    "best3_rougeL": "best of 3, ROUGE-L",
+    "best3_bleu1": "best of 3, BLEU-1",
+    "best3_bleuN": "best of 3, BLEU-N",
+    "focus_accuracy_at_1": "focus accuracy at 1",
+    "focus_accuracy_at_3": "focus accuracy at 3",
+    "multi_bleu1": "Multi-BLEU-1",
+    "multi_bleu2": "Multi-BLEU-2",
+    "context_gain_multi_bleu2": "context gain, Multi-BLEU-2",
+    "intra_dist1": "Intra-Dist-1",
+    "intra_dist2": "Intra-Dist-2",
+    "inter_dist1": "Inter-Dist-1",
+    "inter_dist2": "Inter-Dist-2",
+    "duplicate_rate": "duplicate rate",
+    "copy_rate": "copy rate",
+    "reference_copy_rate": "copy rate of the references",
+    "perplexity": "perplexity",
+}
+
+out = Console(markup=False, highlight=False, emoji=False)
+
+
+def print_report(report: Report, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(report))
+    else:
+        print_scores({"system": report, **report["floors"]}, list(_LABELS), report["examples"])
+
+
+def print_scores(systems: dict[str, Report], keys: Sequence[str], examples: int) -> None:
+    table = Table(f"{examples:,} examples", box=box.SIMPLE_HEAD)
+    for name in systems:
+        table.add_column(name, justify="right")
+    for key in keys:
+        cells = [f"{own[key]:z.1f}" if key in own else "" for own in systems.values()]
+        if any(cells):
+            table.add_row(_LABELS[key], *cells)
+    out.print(table)
+
+
+def print_candidates(candidates: Sequence[Candidate]) -> None:
+    for rank, candidate in enumerate(candidates, start=1):
+        focus = f"[{candidate.focus} {candidate.probability:.0%}] " if candidate.focus else ""
+        out.print(f"  {rank}. {focus}{candidate.text}", soft_wrap=True)

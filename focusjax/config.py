@@ -1,0 +1,95 @@
+"""Typed, frozen settings. Each model adds its own section, in its own file."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    model_validator,
+)
+
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class ModelConfig(Section):
+    name: str
+    # Whether the model's input holds speaker and block tokens.
+    marks_turns: ClassVar[bool] = False
+
+
+class DataConfig(Section):
+    lead: str | None = None
+    max_labels: NonNegativeInt | None = None
+    tokenizer: Literal["sentencepiece", "words"] = "sentencepiece"
+    vocab_size: PositiveInt = 8000
+    max_turns: PositiveInt = 20
+    max_source_length: Annotated[int, Field(ge=3)] = 200  # a word, its speaker and <b>
+    max_target_length: PositiveInt = 50
+
+
+class OptimizerConfig(Section):
+    name: Literal["adam", "adagrad"] = "adam"
+    learning_rate: PositiveFloat = 0.001
+    schedule: Literal["constant", "inverse_sqrt", "cosine"] = "constant"
+    warmup_steps: NonNegativeInt = 0
+    decay_steps: PositiveInt = 10_000
+    clip_norm: PositiveFloat | None = 2.0
+    weight_decay: NonNegativeFloat = 0.0
+    beta1: Rate = 0.9
+    beta2: Rate = 0.999
+    epsilon: PositiveFloat = 1e-8
+    initial_accumulator: PositiveFloat = 0.1
+
+
+class TrainConfig(Section):
+    batch_size: PositiveInt = 32
+    micro_batch_size: PositiveInt | None = None
+    buckets: PositiveInt = 8
+    max_steps: PositiveInt = 100_000
+    stop_after: PositiveInt | None = None
+    patience: PositiveInt | None = 5
+    validate_every: PositiveInt | None = None
+    checkpoint_every: PositiveInt = 1000
+    log_every: PositiveInt = 50
+
+
+class DecodeConfig(Section):
+    method: Literal["beam", "greedy", "sample"] = "beam"
+    batch_size: PositiveInt = 32
+    beam_size: PositiveInt = 4
+    min_length: NonNegativeInt | None = None
+    max_length: PositiveInt | None = None
+    length_penalty: NonNegativeFloat = 1.0
+    block_ngrams: NonNegativeInt = 0
+    ban_unknown: bool = True
+    temperature: PositiveFloat = 1.0
+    top_k: PositiveInt | None = None
+    top_p: Share = 1.0
+
+    @model_validator(mode="after")
+    def _limits_are_in_order(self) -> Self:
+        if self.min_length and self.max_length and self.min_length > self.max_length:
+            raise ValueError("decode.min_length must not exceed decode.max_length")
+        return self
+
+
+class Config(Section):
+    model: SerializeAsAny[ModelConfig]
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    data: DataConfig = DataConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    train: TrainConfig = TrainConfig()
+    decode: DecodeConfig = DecodeConfig()

@@ -1,0 +1,77 @@
+"""A corpus: records in train, valid and test splits, known by its content."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from focusjax.data.records import Record, read_records
+from focusjax.errors import InputError
+
+SPLITS = ("train", "valid", "test")
+
+
+@dataclass(frozen=True)
+class Corpus:
+    path: Path
+    splits: dict[str, list[Record]]
+
+    def split(self, name: str) -> list[Record]:
+        if name not in self.splits:
+            raise InputError(f"{self.path} has no {name}.jsonl or {name}.jsonl.gz; add that file")
+        return self.splits[name]
+
+    def fingerprint(self) -> str:
+        """A hash of what training sees, whatever the path, compression or line endings."""
+        digest = hashlib.sha256()
+        for name in ("train", "valid"):
+            digest.update(name.encode())
+            for record in self.splits.get(name, []):
+                digest.update(record.model_dump_json(exclude={"id"}, exclude_none=True).encode())
+        return digest.hexdigest()
+
+
+def load_corpus(path: Path, seed: int) -> Corpus:
+    """A folder of split files, or one file that is split here."""
+    if not path.is_dir():
+        return Corpus(path, split_records(read_corpus_file(path), seed))
+    splits = {}
+    for name in SPLITS:
+        files = [file for end in (".jsonl", ".jsonl.gz") if (file := path / (name + end)).exists()]
+        if len(files) > 1:
+            raise InputError(f"{path} has both {files[0].name} and {files[1].name}; keep one")
+        if files:
+            splits[name] = read_corpus_file(files[0])
+    return Corpus(path, splits)
+
+
+def read_corpus_file(path: Path) -> list[Record]:
+    records = []
+    first_line: dict[str, int] = {}
+    for number, record in read_records(path):
+        if record.post is not None and record.responses is None:
+            raise InputError(f'{path}, line {number}: a post needs a list of "responses"')
+        if (first := first_line.setdefault(str(record.id), number)) != number:
+            raise InputError(
+                f"{path}, line {number}: line {first} has the id {record.id} too; make ids unique"
+            )
+        records.append(record)
+    if not records:
+        raise InputError(f"{path} is empty; it needs one JSON record a line")
+    return records
+
+
+def split_records(records: list[Record], seed: int) -> dict[str, list[Record]]:
+    """80/10/10 by conversation. Records with the same post stay together, or test would leak."""
+    groups = [record.post or number for number, record in enumerate(records)]
+    distinct = list(dict.fromkeys(groups))
+    if len(distinct) < len(SPLITS):
+        return {"train": records, "valid": [], "test": []}
+    held_out = max(1, round(len(distinct) / 10))
+    names = ["train"] * (len(distinct) - 2 * held_out) + ["valid", "test"] * held_out
+    split_of = dict(zip(distinct, np.random.default_rng(seed).permutation(names), strict=True))
+    splits: dict[str, list[Record]] = {name: [] for name in SPLITS}
+    for record, group in zip(records, groups, strict=True):
+        splits[split_of[group]].append(record)
+    return splits

@@ -1,0 +1,110 @@
+"""Examples: a history and the reply or replies that followed it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from focusjax.console import console
+from focusjax.data.corpus import Corpus
+from focusjax.data.records import Record, Turn, read_records
+from focusjax.errors import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    id: str
+    conversation: tuple[Turn, ...]  # shared by all the examples that it gives
+    position: int
+    replies: tuple[str, ...] = ()
+    focus: str | None = None
+
+    @property
+    def history(self) -> tuple[Turn, ...]:
+        return self.conversation[: self.position]
+
+
+def prompt(record: Record) -> Example:
+    """The whole of a record, as the history of a reply still to come."""
+    turns = record.spoken
+    if not turns:
+        raise InputError("there is no text to reply to")
+    return Example(str(record.id), turns, len(turns))
+
+
+def read_prompts(path: Path) -> list[tuple[str | int, Example]]:
+    """Each record's id, as it was given, with its prompt."""
+    prompts = []
+    for number, record in read_records(path):
+        if not record.spoken:
+            raise InputError(
+                f"{path}, line {number}: there is no text to reply to; remove the line"
+            )
+        prompts.append((number if record.id is None else record.id, prompt(record)))
+    return prompts
+
+
+def find_lead(records: Sequence[Record], given: str | None) -> str | None:
+    """The speaker whose turns are the replies. A corpus of posts needs none."""
+    turns = [turn for record in records for turn in record.turns or ()]
+    if not turns:
+        return None
+    speakers = sorted({turn.speaker for turn in turns})
+    choices = ", ".join(speakers[:20])
+    if given is not None:
+        if given not in speakers:
+            raise InputError(f"data.lead={given} never speaks; set it to one of: {choices}")
+        return given
+    labelled = {turn.speaker for turn in turns if turn.focus}
+    if len(labelled) != 1:
+        raise InputError(f"set data.lead to the speaker whose replies are wanted: {choices}")
+    return labelled.pop()
+
+
+def split_examples(corpus: Corpus, name: str, lead: str | None) -> list[Example]:
+    """The examples of one split. Blank texts are skipped, counted and reported."""
+    records = corpus.split(name)
+    examples = [example for record in records for example in _examples_of(record, lead)]
+    if blanks := sum(map(_count_blanks, records)):
+        console.print(f"{name}: skipped {blanks} blank turns, posts or responses")
+    if not examples:
+        raise InputError(
+            f"the {name} split of {corpus.path} has no example: it needs a post with a response, "
+            "or a turn of data.lead that follows another turn. One file needs at least three "
+            "conversations or posts to be split"
+        )
+    return examples
+
+
+def _examples_of(record: Record, lead: str | None) -> Iterator[Example]:
+    spoken = record.spoken
+    if spoken and (responses := tuple(filter(None, record.responses or ()))) and record.post:
+        yield Example(str(record.id), spoken, 1, responses)
+    # Ids count every turn of the file, blank ones too, so that they can be looked up there.
+    numbered = [(number, turn) for number, turn in enumerate(record.turns or ()) if turn.text]
+    for position, (number, turn) in enumerate(numbered):
+        if position and turn.speaker == lead:
+            yield Example(f"{record.id}#{number}", spoken, position, (turn.text,), turn.focus)
+
+
+def _count_blanks(record: Record) -> int:
+    texts = [record.post, *(record.responses or ()), *(turn.text for turn in record.turns or ())]
+    return texts.count("") + (record.turns == ()) + (record.responses == ())
+
+
+def limit_labels(
+    train: list[Example], valid: list[Example], limit: int | None, seed: int
+) -> tuple[list[Example], list[Example]]:
+    """Keep at most `limit` labels in train, and a like share of valid's."""
+    labelled = sum(example.focus is not None for example in train)
+    if limit is None or limit >= labelled:
+        return train, valid
+
+    def thin(examples: list[Example]) -> list[Example]:
+        rows = [row for row, example in enumerate(examples) if example.focus is not None]
+        count = -(-len(rows) * limit // labelled)
+        kept = set(np.random.default_rng(seed).permutation(rows)[:count].tolist())
+        return [e if row in kept else replace(e, focus=None) for row, e in enumerate(examples)]
+
+    return thin(train), thin(valid)

@@ -1,0 +1,78 @@
+"""Beam search of fixed shape, with live and finished hypotheses kept apart."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from focusjax.data.vocabulary import END, PAD
+from focusjax.decoding.base import Advance, Hypotheses, Rules, add_beams, last_tokens
+from focusjax.models.base import Tree
+
+
+class _Search(NamedTuple):
+    length: Int[Array, ""]
+    state: Tree
+    live: Hypotheses  # scored by log-probability
+    finished: Hypotheses  # scored with the length penalty, best first
+
+
+def _top(scores: Float[Array, "... n"], count: int) -> tuple[Array, Array]:
+    # XLA's fast CPU kernel takes two axes.
+    values, indices = jax.lax.top_k(scores.reshape(-1, scores.shape[-1]), count)
+    return values.reshape(*scores.shape[:-1], count), indices.reshape(*scores.shape[:-1], count)
+
+
+def _reorder(tree: Tree, beams: Int[Array, "... beam"]) -> Tree:
+    def take(leaf: Array) -> Array:
+        index = beams.reshape(beams.shape + (1,) * (leaf.ndim - beams.ndim))
+        return jnp.take_along_axis(leaf, index, axis=beams.ndim - 1)
+
+    return jax.tree.map(take, tree)
+
+
+def _keep_best(finished: Hypotheses, new: Hypotheses) -> Hypotheses:
+    scores = jnp.concatenate([finished.scores, new.scores], axis=-1)
+    tokens = jnp.concatenate([finished.tokens, new.tokens], axis=-2)
+    scores, beams = _top(scores, finished.scores.shape[-1])
+    return Hypotheses(_reorder(tokens, beams), scores)
+
+
+def beam_search(
+    advance: Advance, state: Tree, shape: tuple[int, ...], rules: Rules, width: int, n_best: int
+) -> Hypotheses:
+    """The `n_best` best replies for each of `shape` first states, best first."""
+
+    def empty(count: int) -> Hypotheses:
+        tokens = jnp.full((*shape, count, rules.max_length), PAD)
+        return Hypotheses(tokens, jnp.full((*shape, count), -jnp.inf, float))
+
+    def can_improve(search: _Search) -> Array:
+        # The bound is exact, so a row's result does not depend on how long its neighbours take.
+        hope = rules.score(search.live.scores[..., 0], rules.max_length)
+        return (search.length < rules.max_length) & (hope > search.finished.scores[..., -1]).any()
+
+    def extend(search: _Search) -> _Search:
+        length, state, (tokens, scores), finished = search
+        log_probabilities, state = advance(state, last_tokens(tokens, length))
+        totals = scores[..., None] + rules.allow(log_probabilities, tokens, length)
+        vocabulary = totals.shape[-1]
+        going_on = jnp.where(jnp.arange(vocabulary) == END, -jnp.inf, totals)
+        scores, choices = _top(going_on.reshape(*shape, -1), width)
+
+        # An ending counts only if it would have earned a place in the beam.
+        endings = jnp.where(totals[..., END] >= scores[..., -1:], totals[..., END], -jnp.inf)
+        finished = _keep_best(finished, Hypotheses(tokens, rules.score(endings, length + 1)))
+
+        tokens, state = _reorder((tokens, state), choices // vocabulary)
+        live = Hypotheses(tokens.at[..., length].set(choices % vocabulary), scores)
+        return _Search(length + 1, state, live, finished)
+
+    live = empty(width)
+    live = live._replace(scores=live.scores.at[..., 0].set(0.0))
+    first = _Search(jnp.int32(0), add_beams(state, len(shape), width), live, empty(n_best))
+    last = jax.lax.while_loop(can_improve, extend, first)
+    # After an early exit these lose to every finished reply; otherwise they are at full length.
+    cut = Hypotheses(last.live.tokens, rules.score(last.live.scores, rules.max_length))
+    return _keep_best(last.finished, cut)

@@ -1,0 +1,116 @@
+"""A run's model at work on many examples: replies as text, and perplexity."""
+
+from collections.abc import Iterator, Sequence
+
+import jax
+import numpy as np
+
+from focusjax.candidates import Candidate
+from focusjax.checkpoints import open_checkpoints
+from focusjax.console import track
+from focusjax.data.batches import Ragged, Rows
+from focusjax.data.codec import Source
+from focusjax.data.examples import Example
+from focusjax.decoding.base import Rules
+from focusjax.decoding.search import Found, score_replies, search
+from focusjax.errors import InputError
+from focusjax.models import stages_of
+from focusjax.run import Run
+
+MAX_TOP = 100
+_NARROWEST = 32  # tokens: shorter inputs share one compiled shape
+
+
+class Predictor:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        with open_checkpoints(run.folder) as checkpoints:
+            stages = stages_of(run.config, run.codec.vocabulary)
+            self._model = stages[checkpoints.progress().stage].model
+            self._params = jax.device_put(checkpoints.best_params(self._model))
+        self._key = jax.random.key(run.config.seed)
+        self._rules = _rules(run)
+
+    @property
+    def focuses(self) -> tuple[str, ...]:
+        """The focuses that the model can write for. Empty if it has none."""
+        return self._run.codec.vocabulary.focuses if self._model.has_focuses else ()
+
+    def predict(
+        self, examples: Sequence[Example], top: int, focus: str | None = None
+    ) -> list[list[Candidate]]:
+        if not 1 <= top <= MAX_TOP:
+            raise InputError(f"top must be between 1 and {MAX_TOP}, not {top}")
+        if focus is not None and focus not in self.focuses:
+            raise InputError(
+                f"unknown focus {focus}; this run has {', '.join(self.focuses) or 'none'}"
+            )
+        conditions = self._model.conditions(top)
+        n_best = top if conditions == 1 or focus is not None else 1
+        sources = [self._run.codec.source(example) for example in examples]
+        tokens = Ragged.of([source.ids for source in sources])
+        settings = self._run.config.decode, self._rules, conditions, n_best
+
+        results: list[list[Candidate]] = [[] for _ in examples]
+        for rows, padded in self._batches(tokens, "decoding"):
+            found = jax.device_get(search(self._model, self._params, padded, self._key, *settings))
+            for place, row in enumerate(rows):
+                own = jax.tree.map(lambda array, place=place: array[place], found)
+                results[row] = self._candidates(own, sources[row], focus)[:top]
+        return results
+
+    def _candidates(self, found: Found, source: Source, only: str | None) -> list[Candidate]:
+        """One example's replies: by the probability of their condition, then by their score."""
+        tokens, scores = map(np.asarray, found.hypotheses)
+        log_prior = np.asarray(found.log_prior)
+        places = sorted(np.ndindex(scores.shape), key=lambda at: (-log_prior[at[0]], -scores[at]))
+        candidates = [
+            Candidate(
+                text=self._run.codec.text(tokens[at].tolist(), source),
+                focus=self.focuses[at[0]] if self.focuses else None,
+                probability=float(np.exp(log_prior[at[0]])) if self.focuses else None,
+                score=float(scores[at]),
+            )
+            for at in places
+            if np.isfinite(scores[at])
+        ]
+        return [candidate for candidate in candidates if only in (None, candidate.focus)]
+
+    def perplexity(self, examples: Sequence[Example], samples: int) -> float:
+        """Of the references, for each token, with the condition summed out."""
+        pairs, conditions = self._run.codec.pairs(examples), self._model.conditions(samples)
+        total = 0.0
+        for rows, source in self._batches(pairs.source, "perplexity"):
+            target = pairs.target.pad(rows, len(source), int(pairs.target.lengths.max()))
+            joint = np.add(
+                *score_replies(self._model, self._params, source, target, self._key, conditions)
+            )
+            total += np.logaddexp.reduce(joint[: len(rows)], axis=-1).sum()
+        return float(np.exp(-total / pairs.target.lengths.sum()))
+
+    def _batches(self, sources: Ragged, task: str) -> Iterator[tuple[Rows, np.ndarray]]:
+        """Sources of like length together, padded to powers of two so that few shapes compile."""
+        config, order = self._run.config, np.argsort(sources.lengths, kind="stable")
+        height = min(config.decode.batch_size, _power_of_two(len(order)))
+        for first in track(range(0, len(order), height), task):
+            rows = order[first : first + height]
+            width = max(_NARROWEST, _power_of_two(sources.lengths[rows].max()))
+            yield rows, sources.pad(rows, height, min(width, config.data.max_source_length))
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << int(least - 1).bit_length()
+
+
+def _rules(run: Run) -> Rules:
+    """A length limit that is not set comes from the training replies, and yields to the other."""
+    decode = run.config.decode
+    longest = decode.max_length or max(run.manifest.longest_reply, decode.min_length or 0)
+    shortest = run.manifest.shortest_reply if decode.min_length is None else decode.min_length
+    return Rules(
+        min(shortest, longest),
+        longest,
+        decode.length_penalty,
+        decode.block_ngrams,
+        decode.ban_unknown,
+    )

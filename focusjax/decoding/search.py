@@ -1,0 +1,86 @@
+"""A model's `start` and `step` put to work: searching for replies, and scoring given ones."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Key
+
+from focusjax.config import DecodeConfig
+from focusjax.data.vocabulary import PAD, UNK
+from focusjax.decoding.base import Advance, Hypotheses, Rules, add_beams
+from focusjax.decoding.beam import beam_search
+from focusjax.decoding.sampling import likeliest, sample, sampler
+from focusjax.layers.masking import pick
+from focusjax.models.base import Model, Params, Start, Tree, example_keys, previous_tokens
+
+
+class Found(NamedTuple):
+    hypotheses: Hypotheses  # of [batch, condition, n_best]
+    log_prior: Float[Array, "batch condition"]
+
+
+def _begin(
+    model: Model, params: Params, source: Array, keys: Key[Array, "batch condition"]
+) -> tuple[Start, Advance]:
+    apply: Any = partial(model.apply, {"params": params})
+    start = apply(source, keys, method="start")
+
+    def advance(state: Tree, tokens: Array) -> tuple[Array, Tree]:
+        step = apply(start.memory, state, tokens, method="step")
+        return step.log_probabilities, step.state
+
+    return start, advance
+
+
+@partial(jax.jit, static_argnames=("model", "config", "rules", "conditions", "n_best"))
+def search(
+    model: Model,
+    params: Params,
+    source: Int[Array, "batch source"],
+    key: Key[Array, ""],
+    config: DecodeConfig,
+    rules: Rules,
+    conditions: int,
+    n_best: int,
+) -> Found:
+    """An n-best list under each condition. Greedy search finds one reply for each."""
+    start_keys, sample_keys = (example_keys(k, source, conditions) for k in jax.random.split(key))
+    start, advance = _begin(model, params, source, start_keys)
+    if config.method == "beam":
+        width = max(config.beam_size, n_best)
+        found = beam_search(advance, start.state, start_keys.shape, rules, width, n_best)
+    elif config.method == "greedy":
+        found = sample(advance, start.state, sample_keys, rules, likeliest, 1)
+    else:
+        choose = sampler(config.temperature, config.top_k, config.top_p)
+        found = sample(advance, start.state, sample_keys, rules, choose, n_best)
+    return Found(found, start.log_prior)
+
+
+@partial(jax.jit, static_argnames=("model", "conditions"))
+def score_replies(
+    model: Model,
+    params: Params,
+    source: Int[Array, "batch source"],
+    target: Int[Array, "batch target"],
+    key: Key[Array, ""],
+    conditions: int,
+) -> tuple[Float[Array, "batch condition"], Float[Array, "batch condition"]]:
+    """The log-probability of each given reply under each condition, and of each condition."""
+    keys = example_keys(jax.random.split(key)[0], source, conditions)
+    start, advance = _begin(model, params, source, keys)
+
+    def read(carry: tuple[Tree, Array], token: Array) -> tuple[tuple[Tree, Array], Array]:
+        log_probabilities, state = advance(*carry)
+        # A model that cannot copy has no place for an example's own words.
+        token = jnp.where(token < log_probabilities.shape[-1], token, UNK)
+        return (state, token), pick(log_probabilities, token)[..., 0]
+
+    def for_each_condition(tokens: Array) -> Int[Array, "target batch condition 1"]:
+        return jnp.broadcast_to(tokens.T[..., None, None], (target.shape[1], *keys.shape, 1))
+
+    first = add_beams(start.state, 2, 1), for_each_condition(previous_tokens(target))[0]
+    _, by_step = jax.lax.scan(read, first, for_each_condition(target))
+    return jnp.where((target != PAD).T[..., None], by_step, 0.0).sum(0), start.log_prior

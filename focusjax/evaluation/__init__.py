@@ -1,0 +1,1 @@
+"""Scores of predicted text, and the floors to read them against."""

@@ -1,0 +1,49 @@
+"""Systems that learn nothing. A score means something only beside theirs."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from rapidfuzz.distance import Indel
+from rapidfuzz.process import cdist
+
+from focusjax.candidates import Candidate
+from focusjax.data.examples import Example
+from focusjax.evaluation.metrics import tokenize
+from focusjax.evaluation.scores import TOP
+
+_CONSTANTS_TRIED = 4000
+_REFERENCES_TRIED = 2000
+
+
+def floor_candidates(
+    train: Sequence[Example], examples: Sequence[Example]
+) -> dict[str, list[list[Candidate]]]:
+    """Each floor's candidates for `examples`, made from the training examples alone."""
+    random = np.random.default_rng(0)
+    replies = [reply for example in train for reply in example.replies]
+    drawn = random.integers(len(replies), size=(len(examples), TOP))
+    # The constant also guesses focuses, the commonest first: the majority-class floor.
+    counts = Counter(example.focus for example in train if example.focus)
+    focuses = [*(focus for focus, _ in counts.most_common(TOP)), *[None] * TOP][:TOP]
+    constant = best_constant(replies, random)
+    return {
+        "random": [[Candidate(text=replies[row]) for row in rows] for rows in drawn],
+        "constant": [[Candidate(text=constant, focus=focus) for focus in focuses]] * len(examples),
+        "echo": [[Candidate(text=example.history[-1].text)] * TOP for example in examples],
+    }
+
+
+def best_constant(replies: Sequence[str], random: np.random.Generator) -> str:
+    """The training reply with the highest mean ROUGE-L against other training replies."""
+    tried, references = (
+        [replies[row] for row in random.permutation(len(replies))[:count]]
+        for count in (_CONSTANTS_TRIED, _REFERENCES_TRIED)
+    )
+    # Indel similarity of token lists is ROUGE-L's F, and rapidfuzz does millions a second.
+    similarities = cdist(
+        [tokenize(text) for text in tried],
+        [tokenize(text) for text in references],
+        scorer=Indel.normalized_similarity,
+    )
+    return tried[similarities.mean(1).argmax()]

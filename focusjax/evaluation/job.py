@@ -1,0 +1,50 @@
+"""`focusjax eval`: predict every example of a split, keep the predictions, and score them."""
+
+from pathlib import Path
+
+from focusjax.candidates import Prediction
+from focusjax.console import console
+from focusjax.data.corpus import Corpus, load_corpus
+from focusjax.data.examples import find_lead, split_examples
+from focusjax.decoding.predictor import Predictor
+from focusjax.errors import InputError
+from focusjax.evaluation.report import Report, floor_examples, make_report, whole_file
+from focusjax.evaluation.scores import TOP
+from focusjax.presets import Overrides
+from focusjax.run import PREDICTIONS, Run, write_whole
+
+
+def evaluate(
+    folder: Path, data: Path | None, split: str, overrides: Overrides, floors: bool = True
+) -> Report:
+    run = Run.open(folder)
+    corpus = _corpus(run, data, split)  # split with the run's own seed, whatever the overrides
+    lead = find_lead(corpus.split(split), run.config.data.lead)
+    examples = split_examples(corpus, split, lead)
+    predictor = Predictor(run.for_decoding(overrides))
+    candidates = predictor.predict(examples, TOP)
+    lines = (
+        Prediction(id=example.id, candidates=own).model_dump_json() + "\n"
+        for example, own in zip(examples, candidates, strict=True)
+    )
+    write_whole(folder / PREDICTIONS, "".join(lines).encode())
+    console.print(f"wrote {len(examples):,} {split} predictions to {folder / PREDICTIONS}")
+    report = make_report(examples, candidates, floor_examples(corpus, lead, floors))
+    return report | {"perplexity": predictor.perplexity(examples, TOP)}
+
+
+def _corpus(run: Run, data: Path | None, split: str) -> Corpus:
+    path = data or Path(run.manifest.data_path)
+    if data is None and not path.exists():
+        raise InputError(f"the run's data is no longer at {path}; name its place with --data")
+    corpus = load_corpus(path, run.config.seed)
+    if corpus.fingerprint() == run.manifest.data_fingerprint:
+        return corpus
+    if data is None:
+        raise InputError(
+            f"{path} has changed since training; to score it anyway, give it as --data"
+        )
+    if path.is_dir():
+        return corpus
+    console.print(f"{path} is not the file that the run was trained on, so all of it is scored")
+    return whole_file(path, split)

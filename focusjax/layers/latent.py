@@ -1,0 +1,71 @@
+"""The CVAE's latent variable: its distributions, its KL term and the losses that keep it alive."""
+
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Bool, Float, Int, Key
+
+# Within this range neither a variance nor a ratio of two can overflow float32.
+MAX_LOG_VARIANCE = 10.0
+
+
+class Gaussian(NamedTuple):
+    mean: Float[Array, "batch latent"]
+    log_variance: Float[Array, "batch latent"]
+
+    def sample(self, keys: Key[Array, "batch sample"]) -> Float[Array, "batch sample latent"]:
+        """Each sample has its own key, so none depends on its place in the batch."""
+        noise = jax.vmap(jax.vmap(lambda key: jax.random.normal(key, self.mean.shape[-1:])))(keys)
+        return self.mean[:, None] + jnp.exp(self.log_variance / 2)[:, None] * noise
+
+
+class GaussianNetwork(nn.Module):
+    """CVAE Eq. 1: the recognition network, and likewise the prior network."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, summary: Float[Array, "batch input"]) -> Gaussian:
+        linear = nn.Dense(
+            2 * self.size, kernel_init=nn.initializers.glorot_uniform(), name="linear"
+        )
+        mean, log_variance = jnp.split(linear(summary), 2, axis=-1)
+        return Gaussian(mean, jnp.clip(log_variance, -MAX_LOG_VARIANCE, MAX_LOG_VARIANCE))
+
+
+def kl_divergence(posterior: Gaussian, prior: Gaussian) -> Float[Array, "batch latent"]:
+    """CVAE Eq. 2, for each latent unit."""
+    log_ratio = posterior.log_variance - prior.log_variance
+    distance = (posterior.mean - prior.mean) ** 2 * jnp.exp(-prior.log_variance)
+    return (jnp.exp(log_ratio) + distance - 1 - log_ratio) / 2
+
+
+def annealing(progress: Float[Array, ""], shape: Literal["tanh", "linear"]) -> Float[Array, ""]:
+    """Eq. 9's gamma as a share of its ceiling. It holds still once `progress` passes 1."""
+    progress = jnp.minimum(progress, 1.0)
+    return (jnp.tanh(8 * progress - 5) + 1) / 2 if shape == "tanh" else progress
+
+
+def softmax_bag_of_words(
+    logits: Float[Array, "batch vocab"],
+    words: Int[Array, "batch time"],
+    mask: Bool[Array, "batch time"],
+) -> Float[Array, " batch"]:
+    """Zhao et al.'s loss: every word of the reply under one distribution."""
+    log_probabilities = jnp.take_along_axis(jax.nn.log_softmax(logits), words, axis=-1)
+    return -jnp.where(mask, log_probabilities, 0.0).sum(-1)
+
+
+def sigmoid_bag_of_words(
+    logits: Float[Array, "batch vocab"],
+    words: Int[Array, "batch time"],
+    mask: Bool[Array, "batch time"],
+) -> Float[Array, " batch"]:
+    """The authors' loss: is each word in the reply? Present and absent words weigh the same."""
+    rows = jnp.arange(len(words))[:, None]
+    present = jnp.zeros(logits.shape, bool).at[rows, words].max(mask)
+    share = present.mean(-1, keepdims=True)
+    weights = jnp.where(present, 1 - share, share)
+    return (weights * jax.nn.softplus(jnp.where(present, -logits, logits))).sum(-1)

@@ -1,0 +1,32 @@
+"""Softmax and mean over real positions only. A row with none gives zeros, never NaN."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+# Stands for log(0). It is finite so that sums and gradients through it stay finite.
+LOG_ZERO = -1e9
+
+
+def masked_log_softmax(
+    scores: Float[Array, "... n"], mask: Bool[Array, "... n"]
+) -> Float[Array, "... n"]:
+    return jnp.where(mask, jax.nn.log_softmax(jnp.where(mask, scores, LOG_ZERO)), LOG_ZERO)
+
+
+def masked_softmax(
+    scores: Float[Array, "... n"], mask: Bool[Array, "... n"]
+) -> Float[Array, "... n"]:
+    return jnp.where(mask, jax.nn.softmax(jnp.where(mask, scores, LOG_ZERO)), 0.0)
+
+
+def masked_mean(
+    states: Float[Array, "... time hidden"], mask: Bool[Array, "... time"]
+) -> Float[Array, "... hidden"]:
+    total = jnp.where(mask[..., None], states, 0.0).sum(-2)
+    return total / jnp.maximum(mask.sum(-1, keepdims=True), 1)
+
+
+def pick(values: Float[Array, "... n"], index: Array) -> Float[Array, "..."]:
+    """One entry of the last axis for each leading position."""
+    return jnp.take_along_axis(values, index[..., None], axis=-1)[..., 0]

@@ -1,0 +1,138 @@
+"""What the trainer and the search know of a model, and the token handling that models share."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jaxtyping import Array, Bool, Float, Int, Key
+
+from focusjax.config import Config, ModelConfig
+from focusjax.data.batches import Batch
+from focusjax.data.vocabulary import END, START, UNK, Vocabulary
+
+Params = dict[str, Any]
+Tree = Any  # any nest of arrays
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What the data decides about a model's shapes."""
+
+    vocabulary: int
+    first_piece: int  # the ids before it are control tokens
+    focuses: int
+    max_turns: int
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, config: Config) -> Self:
+        focuses = len(vocabulary.focuses)
+        return cls(vocabulary.size, vocabulary.first_piece, focuses, config.data.max_turns)
+
+    def known(self, tokens: Int[Array, "..."]) -> Int[Array, "..."]:
+        """An example's own unknown words become UNK."""
+        return jnp.where(tokens < self.vocabulary, tokens, UNK)
+
+    def speakable(self) -> Bool[Array, " vocab"]:
+        """The tokens that a reply may hold."""
+        ids = jnp.arange(self.vocabulary)
+        return (ids >= self.first_piece) | (ids == END) | (ids == UNK)
+
+
+class Terms(NamedTuple):
+    """Named values for each row, which the trainer averages over a whole update."""
+
+    per_example: dict[str, Float[Array, "batch ..."]]
+    # Sums over the row's tokens. "bound" must be here: it picks the best checkpoint.
+    per_token: dict[str, Float[Array, " batch"]]
+
+
+class Start(NamedTuple):
+    memory: Tree  # read-only: never reordered, nor tiled over beams
+    state: Tree  # of [batch, condition, ...]
+    log_prior: Float[Array, "batch condition"]
+
+
+class Step(NamedTuple):
+    log_probabilities: Float[Array, "batch condition beam vocab"]
+    state: Tree  # of [batch, condition, beam, ...]
+    attention: Float[Array, "batch condition beam source"]
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    model: "Model"
+    labelled_only: bool = False
+    learning_rate_scale: float = 1.0
+    annealing_steps: int = 0  # validation picks no best checkpoint before this many updates
+    notice: str | None = None
+
+
+class Model(nn.Module):
+    """Encodes an input once, makes conditions from it, and decodes a reply under each."""
+
+    config_class: ClassVar[type[ModelConfig]]
+
+    @classmethod
+    def stages(cls, config: Any, sizes: Sizes) -> list[Stage]:
+        """Each stage starts from the best parameters of the one before."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def conditions(self, wanted: int) -> int:
+        """How many conditions `start` makes when `wanted` replies are asked for."""
+        raise NotImplementedError
+
+    @property
+    def has_focuses(self) -> bool:
+        """Whether the conditions are the vocabulary's focuses."""
+        return False
+
+    def loss(self, batch: Batch) -> Terms:
+        raise NotImplementedError
+
+    @nn.nowrap
+    def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
+        """The weight of each term in the objective. Other terms are only logged."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
+        """The figures to log, from the mean of each term."""
+        return {name: float(mean) for name, mean in means.items()}
+
+    def start(
+        self, source: Int[Array, "batch source"], keys: Key[Array, "batch condition"]
+    ) -> Start:
+        raise NotImplementedError
+
+    def step(self, memory: Tree, state: Tree, tokens: Int[Array, "batch condition beam"]) -> Step:
+        raise NotImplementedError
+
+
+def initial_params(model: Model, key: Key[Array, ""]) -> Params:
+    tokens = jnp.full((1, 1), UNK)
+    batch = Batch(tokens, tokens, jnp.zeros(1, int))
+    return model.init({"params": key, "latent": key}, batch, method="loss")["params"]
+
+
+def previous_tokens(target: Int[Array, "batch target"]) -> Int[Array, "batch target"]:
+    """The decoder's inputs under teacher forcing."""
+    return jnp.pad(target[:, :-1], ((0, 0), (1, 0)), constant_values=START)
+
+
+def example_keys(
+    key: Key[Array, ""], tokens: Int[Array, "batch length"], count: int
+) -> Key[Array, "batch count"]:
+    """Keys that follow an example's tokens, whatever its row, padding or device."""
+    powers = np.cumprod(np.full(tokens.shape[1], 0x9E3779B1, np.uint32), dtype=np.uint32)
+    hashes = (tokens.astype(jnp.uint32) * powers).sum(-1)  # padding is 0, and adds nothing
+
+    def keys_of(hashed: Array) -> Array:
+        own = jax.random.fold_in(key, hashed)
+        return jax.vmap(lambda number: jax.random.fold_in(own, number))(jnp.arange(count))
+
+    return jax.vmap(keys_of)(hashes)

@@ -1,0 +1,220 @@
+"""FRG: "Focus-aware Response Generation in Inquiry Conversation" (Findings of ACL 2023).
+
+The focal decoders are one set of weights with a leading axis of focuses. Training hands each
+example the weights of its own focus; the search runs every focus on every example.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Float, Int, Key
+
+from focusjax.data.batches import Batch
+from focusjax.data.vocabulary import PAD
+from focusjax.layers import pointer
+from focusjax.layers.embedding import Dropout, Embedding
+from focusjax.layers.masking import masked_log_softmax, masked_mean, masked_softmax, pick
+from focusjax.layers.rnn import Carry
+from focusjax.models.base import Model, Params, Sizes, Stage, Start, Step, Terms, previous_tokens
+from focusjax.models.frg_config import FRGConfig
+from focusjax.models.frg_decoder import FocalDecoder, Reading
+from focusjax.models.frg_encoder import Encoding, MultiLevelEncoder
+
+
+class Memory(NamedTuple):
+    source: Int[Array, "batch source"]
+    encoding: Encoding
+    keys: Float[Array, "batch focus source attention"]
+
+
+class FRG(Model):
+    config: FRGConfig
+    sizes: Sizes
+    focal: bool  # stage 2: a decoder for each focus, and the ranker
+
+    config_class = FRGConfig
+
+    @classmethod
+    def stages(cls, config: FRGConfig, sizes: Sizes) -> list[Stage]:
+        """Section 4.4. Stage 1's decoder is broadcast to every focus when stage 2 takes it over."""
+        shared, focal = cls(config, sizes, focal=False), cls(config, sizes, focal=True)
+        if not config.ranker:
+            return [Stage("warm-up", shared)]
+        if not sizes.focuses:
+            notice = "no focus labels: training stage 1 alone, with one decoder and no ranker"
+            return [Stage("warm-up", shared, notice=notice)]
+        scale = config.focal_learning_rate_scale
+        return [
+            Stage("warm-up", shared),
+            Stage("focal", focal, labelled_only=True, learning_rate_scale=scale),
+        ]
+
+    @property
+    def has_focuses(self) -> bool:
+        return self.focal
+
+    @property
+    def decoder_count(self) -> int:
+        return self.sizes.focuses if self.focal else 1
+
+    @nn.nowrap
+    def conditions(self, wanted: int) -> int:
+        return self.decoder_count
+
+    def setup(self) -> None:
+        config, vocabulary = self.config, self.sizes.vocabulary
+        tied = config.output_layer == "tied"
+        self.embed = Embedding(vocabulary, config.embedding_size, config.kernel_init, tied)
+        self.encoder = MultiLevelEncoder(config, self.sizes)
+        self.dropout = Dropout(config.dropout)
+        self.output_dropout = Dropout(config.output_dropout)
+        self.ranker = nn.Dense(self.decoder_count, kernel_init=config.kernel_init)
+
+        # Only the shapes of these inputs matter: they size the weights.
+        states, mask = jnp.zeros((1, 2 * config.encoder_size)), jnp.ones(1, bool)
+        encoding = Encoding(states, (states[0], states[0]), mask)
+        inputs = jnp.zeros((1, config.embedding_size))
+        self.decoders = self._stack(
+            "decoders",
+            self.decoder_count,
+            FocalDecoder(config, parent=None),
+            encoding,
+            inputs,
+            mask,
+        )
+        if not tied:
+            count = self.decoder_count if config.output_layer == "focal" else 1
+            layer = nn.Dense(vocabulary, kernel_init=config.kernel_init, parent=None)
+            self.outputs = self._stack("outputs", count, layer, jnp.zeros(config.feature_size))
+
+    @nn.nowrap
+    def _stack(self, name: str, count: int, layer: nn.Module, *inputs: Any) -> Params:
+        """`count` sets of a layer's weights, along a leading axis."""
+
+        def initialise() -> Params:
+            keys = jax.random.split(self.make_rng("params"), count)
+            return jax.vmap(lambda key: layer.init(key, *inputs)["params"])(keys)
+
+        return self.variable("params", name, initialise).value
+
+    @nn.nowrap
+    def _decoder(self, method: str) -> Callable[..., Any]:
+        """A method of one decoder, as a function of that decoder's weights."""
+        decoder = FocalDecoder(self.config, parent=None)
+        return lambda weights, *inputs: decoder.apply({"params": weights}, *inputs, method=method)
+
+    def encode(self, source: Int[Array, "batch source"]) -> Encoding:
+        return self.encoder(source, self.embed(self.sizes.known(source)))
+
+    def rank(self, encoding: Encoding) -> Float[Array, "batch focus"]:
+        """Section 4.3: the log of the ranking scores rs."""
+        if not self.focal:
+            return jnp.zeros((len(encoding.mask), 1))
+        return nn.log_softmax(self.ranker(masked_mean(encoding.states, encoding.mask)))
+
+    def mixture(
+        self, reading: Reading, source: Int[Array, "... source"], by_focus: Callable[..., Array]
+    ) -> pointer.Mixture:
+        """Eq. 6's second layer and Eq. 8. Control tokens are neither generated nor copied."""
+        features = self.output_dropout(reading.features)
+        if self.config.output_layer == "tied":
+            logits = self.embed.logits(features)
+        else:
+            logits = by_focus(_linear, self.outputs, features)
+        log_vocabulary = masked_log_softmax(logits, self.sizes.speakable())
+        copyable = source >= self.sizes.first_piece
+        return pointer.mixture(reading.gate_logit, log_vocabulary, reading.scores, copyable)
+
+    def loss(self, batch: Batch) -> Terms:
+        if self.config.hide_words and self.has_rng("dropout"):
+            batch = hide_words(batch, self.config.hide_words, self.sizes, self.make_rng("dropout"))
+        focus, mask = jnp.maximum(batch.focus, 0), batch.target != PAD
+        own_focus = partial(_with_own_focus, focus)  # Eq. 12
+        encoding = self.encode(batch.source)
+        inputs = self.dropout(self.embed(self.sizes.known(previous_tokens(batch.target))))
+        reading = own_focus(self._decoder("__call__"), self.decoders, encoding, inputs, mask)
+        mixture = self.mixture(reading, batch.source, own_focus)
+        log_likelihoods = pointer.target_log_probability(mixture, batch.source, batch.target)
+        surprise = -jnp.where(mask, log_likelihoods, 0.0).sum(-1)  # Eq. 9
+        generation = surprise / jnp.maximum(mask.sum(-1), 1)  # Eq. 10
+        if not self.focal:
+            return Terms({"generation": generation}, {"bound": surprise})
+        log_scores = self.rank(encoding)
+        rank = -pick(log_scores, focus)  # Eq. 11
+        correct = (log_scores.argmax(-1) == focus).astype(float)
+        return Terms(
+            {"generation": generation, "rank": rank, "focus_accuracy": correct},
+            {"bound": surprise + rank},
+        )
+
+    @nn.nowrap
+    def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
+        """Eq. 13."""
+        if not self.focal:
+            return {"generation": 1.0}
+        return {"generation": 1.0, "rank": self.config.rank_weight * self.sizes.focuses}
+
+    def start(
+        self, source: Int[Array, "batch source"], keys: Key[Array, "batch condition"]
+    ) -> Start:
+        encoding = self.encode(source)
+        start_all = jax.vmap(self._decoder("start"), in_axes=(0, None), out_axes=1)
+        attention_keys, carry = start_all(self.decoders, encoding)
+        return Start(Memory(source, encoding, attention_keys), carry, self.rank(encoding))
+
+    def step(self, memory: Memory, state: Carry, tokens: Int[Array, "batch focus beam"]) -> Step:
+        inputs = self.embed(self.sizes.known(tokens))
+        step_all = jax.vmap(self._decoder("step"), in_axes=(0, None, 1, 1, 1), out_axes=1)
+        reading, state = step_all(self.decoders, memory.encoding, memory.keys, inputs, state)
+        mixture = self.mixture(reading, memory.source[:, None], _with_every_focus)
+        log_probabilities = jax.vmap(pointer.extended_log_probabilities)(mixture, memory.source)
+        attention = masked_softmax(reading.scores, memory.encoding.mask[:, None, None])
+        return Step(log_probabilities, state, attention)
+
+
+def _linear(weights: Params, features: Float[Array, "... input"]) -> Float[Array, "... output"]:
+    return features @ weights["kernel"] + weights["bias"]
+
+
+def _only_set(weights: Params) -> Params | None:
+    """The weights without their leading axis, if all focuses share one set."""
+    if len(jax.tree.leaves(weights)[0]) > 1:
+        return None
+    return jax.tree.map(lambda stacked: stacked[0], weights)
+
+
+def _with_own_focus(
+    focus: Int[Array, " batch"], layer: Callable[..., Any], weights: Params, *inputs: Any
+) -> Any:
+    """Run each row with its own focus's weights and no others, whatever the mix of the batch."""
+    if shared := _only_set(weights):
+        return layer(shared, *inputs)
+    return jax.vmap(layer)(jax.tree.map(lambda stacked: stacked[focus], weights), *inputs)
+
+
+def _with_every_focus(layer: Callable[..., Any], weights: Params, inputs: Array) -> Array:
+    """Run inputs of [batch, focus, ...], each focus with its weights."""
+    if shared := _only_set(weights):
+        return layer(shared, inputs)
+    return jax.vmap(layer, in_axes=(0, 1), out_axes=1)(weights, inputs)
+
+
+def hide_words(batch: Batch, rate: float, sizes: Sizes, key: Key[Array, ""]) -> Batch:
+    """Make some of each source's words unknown, in its reply too, so that they must be copied.
+
+    Not in the paper. Subword training text has few unknown words to learn copying from.
+    """
+    source = batch.source
+    drawn = jax.random.bernoulli(key, rate, source.shape)
+    first = (source[:, :, None] == source[:, None, :]).argmax(-1) == jnp.arange(source.shape[1])
+    chosen = jnp.where(drawn & first & (source >= sizes.first_piece), source, -1)
+
+    def hide(tokens: Int[Array, "batch length"]) -> Int[Array, "batch length"]:
+        hidden = (tokens[:, :, None] == chosen[:, None, :]).any(-1)
+        return jnp.where(hidden, tokens + sizes.vocabulary + source.shape[1], tokens)
+
+    return batch._replace(source=hide(source), target=hide(batch.target))

@@ -1,0 +1,95 @@
+"""FRG's multi-level encoder (section 4.1, Eq. 1-4)."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Bool, Float, Int
+
+from focusjax.data.vocabulary import BLOCK, PAD, UNSEEN_SPEAKER
+from focusjax.layers.attention import SelfAttention, same_speaker
+from focusjax.layers.embedding import Dropout
+from focusjax.layers.rnn import LSTM, Bidirectional, Carry
+from focusjax.models.base import Sizes
+from focusjax.models.frg_config import FRGConfig
+
+
+class Encoding(NamedTuple):
+    states: Float[Array, "batch source hidden"]  # h
+    last: Carry
+    mask: Bool[Array, "batch source"]
+
+
+class Segments(NamedTuple):
+    """Utterances or blocks, as matrices that pick and spread token states by a product."""
+
+    ends: Bool[Array, "batch segment source"]
+    members: Bool[Array, "batch source segment"]
+
+    @property
+    def visible(self) -> Bool[Array, "batch 1 segment"]:
+        return self.ends.any(-1)[:, None, :]
+
+
+def segments(is_end: Bool[Array, "batch source"], index: Array, count: int) -> Segments:
+    members = index[..., None] == jnp.arange(count)
+    return Segments((members & is_end[..., None]).mT, members)
+
+
+def utterances(source: Int[Array, "batch source"], sizes: Sizes) -> Segments:
+    """x(i) of Eq. 4. A speaker token ends its utterance, and a <b> joins the one before it."""
+    is_end = (source >= UNSEEN_SPEAKER) & (source < sizes.first_piece)
+    index = is_end.cumsum(-1) - is_end - (source == BLOCK)
+    return segments(is_end, index, min(sizes.max_turns, source.shape[1]))
+
+
+def blocks(source: Int[Array, "batch source"], sizes: Sizes) -> Segments:
+    """y(i) of Eq. 4. A <b> belongs to the block that it closes."""
+    is_end = source == BLOCK
+    return segments(is_end, is_end.cumsum(-1) - is_end, min(sizes.max_turns, source.shape[1]))
+
+
+class MultiLevelEncoder(nn.Module):
+    config: FRGConfig
+    sizes: Sizes
+
+    def setup(self) -> None:
+        config = self.config
+        self.dropout = Dropout(config.dropout)
+        self.utterance_lstm = Bidirectional(LSTM, config.encoder_size, config.lstm_init)
+        self.speaker_attention = SelfAttention(config.level_size, config.kernel_init)
+        self.block_attention = SelfAttention(config.level_size, config.kernel_init)
+        self.conversation_lstm = Bidirectional(LSTM, config.encoder_size, config.lstm_init)
+
+    def __call__(
+        self, source: Int[Array, "batch source"], embedded: Float[Array, "batch source embedding"]
+    ) -> Encoding:
+        mask = source != PAD
+        tokens, _ = self.utterance_lstm(self.dropout(embedded), mask)
+        levels = [tokens]
+        if self.config.speaker_level:
+            levels.append(self.speaker_level(source, tokens))
+        if self.config.block_level:
+            levels.append(self.block_level(source, tokens))
+        joined = jnp.concatenate(levels, axis=-1)  # Eq. 4
+        return Encoding(*self.conversation_lstm(self.dropout(joined), mask), mask)
+
+    def speaker_level(
+        self, source: Int[Array, "batch source"], tokens: Float[Array, "batch source hidden"]
+    ) -> Float[Array, "batch source level"]:
+        """Eq. 1-2: each utterance attends to those of its own speaker."""
+        turns = utterances(source, self.sizes)
+        same = same_speaker((turns.ends * source[:, None]).sum(-1))
+        if self.config.speaker_mask == "exclude":
+            attended, _ = self.speaker_attention(turns.ends @ tokens, turns.visible & same)
+        else:  # as printed: other speakers get a score of 0, and so keep some weight
+            attended, _ = self.speaker_attention(turns.ends @ tokens, turns.visible, same)
+        return turns.members @ attended
+
+    def block_level(
+        self, source: Int[Array, "batch source"], tokens: Float[Array, "batch source hidden"]
+    ) -> Float[Array, "batch source level"]:
+        """Eq. 3: each block attends to all blocks."""
+        spans = blocks(source, self.sizes)
+        attended, _ = self.block_attention(spans.ends @ tokens, spans.visible)
+        return spans.members @ attended

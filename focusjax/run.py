@@ -1,0 +1,141 @@
+"""The run folder: all that is needed to resume, evaluate or generate, wherever it is moved."""
+
+import json
+import shutil
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from focusjax.config import Config
+from focusjax.data.codec import Codec
+from focusjax.data.tokenizer import Tokenizer
+from focusjax.data.vocabulary import Vocabulary
+from focusjax.errors import InputError
+from focusjax.presets import Overrides, build_config, flatten, load_config
+
+FORMAT_VERSION = 1
+
+MANIFEST = "run.json"
+CONFIG = "config.yaml"
+VOCABULARY = "vocabulary.json"
+TOKENIZER = "tokenizer.model"
+CHECKPOINTS = "checkpoints"
+METRICS = "metrics.jsonl"
+EVENTS = "tensorboard"
+PREDICTIONS = "predictions.jsonl"
+# The manifest is deleted last and written first, so that a half-made run is known as ours.
+OWN_FILES = (CHECKPOINTS, EVENTS, METRICS, PREDICTIONS, TOKENIZER, VOCABULARY, CONFIG, MANIFEST)
+
+# Keys that only bound or pace a run, and so may change when it resumes. So may `decode.*`.
+PACING_KEYS = (
+    "train.max_steps",
+    "train.stop_after",
+    "train.patience",
+    "train.micro_batch_size",
+    "train.validate_every",
+    "train.checkpoint_every",
+    "train.log_every",
+)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    data_path: str
+    data_fingerprint: str
+    # In tokens. The search keeps within them unless `decode.*` sets its own limits.
+    shortest_reply: int
+    longest_reply: int
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    manifest: Manifest
+    codec: Codec
+
+    @property
+    def config(self) -> Config:
+        return self.codec.config
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        if not (folder / MANIFEST).is_file():
+            raise InputError(f"{folder} is not a run folder; name the --out of `focusjax train`")
+        if not has_checkpoint(folder):
+            raise InputError(f"{folder} has no checkpoint yet; run its `focusjax train` again")
+        try:
+            manifest = json.loads((folder / MANIFEST).read_bytes())
+            if manifest["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{folder} was written by a newer focusjax; upgrade to open it")
+            config = load_config(folder / CONFIG)
+            words = json.loads((folder / VOCABULARY).read_bytes())
+            model = None if config.data.tokenizer == "words" else (folder / TOKENIZER).read_bytes()
+        except (OSError, json.JSONDecodeError) as error:
+            raise InputError(f"the run in {folder} is damaged: {error}") from None
+        vocabulary = Vocabulary(**{name: tuple(values) for name, values in words.items()})
+        return cls(folder, Manifest(**manifest), Codec(config, Tokenizer(model), vocabulary))
+
+    def save(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_whole(self.folder / MANIFEST, _json(asdict(self.manifest)))
+        settings = yaml.safe_dump(self.config.model_dump(), sort_keys=False, allow_unicode=True)
+        write_whole(self.folder / CONFIG, settings.encode())
+        write_whole(self.folder / VOCABULARY, _json(asdict(self.codec.vocabulary)))
+        if self.codec.tokenizer.model:
+            write_whole(self.folder / TOKENIZER, self.codec.tokenizer.model)
+
+    def with_config(self, config: Config) -> Self:
+        return replace(self, codec=replace(self.codec, config=config))
+
+    def for_decoding(self, overrides: Overrides) -> Self:
+        """The same run with another seed or other decoding settings."""
+        config = build_config(flatten(self.config.model_dump()) | flatten(overrides))
+        if changed := self.changed_keys(config, allowed=("seed",)):
+            raise InputError(f"{changed}: only seed and decode.* can change after training")
+        return self.with_config(config)
+
+    def changed_keys(self, config: Config, allowed: tuple[str, ...]) -> str:
+        """The changes from this run's settings, other than decoding and the allowed keys."""
+        old, new = flatten(self.config.model_dump()), flatten(config.model_dump())
+        keys = ["model.name"] if old.keys() != new.keys() else old
+        return ", ".join(
+            f"{key} (was {old[key]}, now {new[key]})"
+            for key in keys
+            if old[key] != new[key] and not key.startswith(("decode.", *allowed))
+        )
+
+
+def has_checkpoint(folder: Path) -> bool:
+    return any(path.name.isdigit() for path in folder.glob(f"{CHECKPOINTS}/*"))
+
+
+def check_usable(folder: Path) -> None:
+    """Refuse a place where a new run would write over someone else's files."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; --out must be a folder")
+    clashes = [name for name in OWN_FILES if (folder / name).exists()]
+    if clashes and MANIFEST not in clashes:
+        raise InputError(f"{folder} is not a run but has {clashes[0]}; choose another --out")
+
+
+def delete_run(folder: Path) -> None:
+    """Delete a run's own files, and leave any others."""
+    for path in (folder / name for name in OWN_FILES):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """An interruption leaves the old file or the new one, never a part."""
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_bytes(content)
+    partial.replace(path)
+
+
+def _json(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False, indent=1).encode()

@@ -1,0 +1,50 @@
+"""`focusjax.load`: a trained run, ready to suggest replies."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from focusjax.candidates import Candidate
+from focusjax.data.examples import prompt
+from focusjax.data.records import Record, describe
+from focusjax.decoding.predictor import Predictor
+from focusjax.errors import InputError
+from focusjax.presets import Overrides
+from focusjax.run import Run
+
+
+def load(run: str | Path, overrides: Overrides | None = None) -> "Suggester":
+    """Open a run folder. `overrides` may set `seed` and `decode.*`, by dotted key."""
+    return Suggester(Predictor(Run.open(Path(run)).for_decoding(overrides or {})))
+
+
+class Suggester:
+    """A trained model. Get one from `focusjax.load`."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+
+    @property
+    def focuses(self) -> tuple[str, ...]:
+        """The focuses that the model can write for. Empty if it has none."""
+        return self._predictor.focuses
+
+    def suggest(
+        self,
+        turns_or_post: str | Sequence[Mapping[str, Any]],
+        top: int = 3,
+        focus: str | None = None,
+    ) -> list[Candidate]:
+        """Replies to a post, or to turns with a "speaker" and a "text" each, best first.
+
+        FRG gives its best reply for each of the `top` likeliest focuses; with `focus`, or with no
+        focuses, its `top` best replies. The CVAE gives `top` samples.
+        """
+        field = "post" if isinstance(turns_or_post, str) else "turns"
+        try:
+            record = Record.model_validate({field: turns_or_post})
+        except ValidationError as error:
+            raise InputError(describe(error)) from None
+        return self._predictor.predict([prompt(record)], top, focus)[0]

@@ -1,0 +1,101 @@
+"""`focusjax.train`: accept the input, start or resume the run folder, and fit."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from focusjax.checkpoints import open_checkpoints
+from focusjax.config import Config
+from focusjax.console import console
+from focusjax.data.codec import Codec
+from focusjax.data.corpus import Corpus, load_corpus
+from focusjax.data.examples import find_lead, limit_labels, split_examples
+from focusjax.errors import InputError
+from focusjax.models import stages_of
+from focusjax.presets import Overrides, load_config
+from focusjax.run import PACING_KEYS, Manifest, Run, check_usable, delete_run, has_checkpoint
+from focusjax.training.loop import fit, is_finished
+from focusjax.training.monitor import open_monitor
+from focusjax.training.parallel import describe_devices
+
+_REPLY_LENGTH_PERCENTILES = (1, 99)
+
+
+def train(
+    config: str | Path,
+    data: str | Path,
+    out: str | Path,
+    overrides: Overrides | None = None,
+    *,
+    overwrite: bool = False,
+) -> Path:
+    """Train a model, or resume it, and return its run folder.
+
+    Args:
+        config: a preset's name or a YAML file.
+        data: a folder with train, valid and test files, or one file to be split.
+        out: the run folder.
+        overrides: settings by dotted key, such as `{"train.max_steps": 100}`.
+        overwrite: start again instead of resuming.
+    """
+    folder = Path(out)
+    settings = load_config(config, overrides)
+    check_usable(folder)
+    corpus = load_corpus(Path(data), settings.seed)
+    lead = find_lead(corpus.split("train"), settings.data.lead)
+    settings = settings.model_copy(update={"data": settings.data.model_copy(update={"lead": lead})})
+    examples = limit_labels(
+        split_examples(corpus, "train", lead),
+        split_examples(corpus, "valid", lead),
+        settings.data.max_labels,
+        settings.seed,
+    )
+
+    resuming = has_checkpoint(folder) and not overwrite
+    if resuming:
+        run = _reopen(folder, settings, corpus)
+        codec = run.codec
+    else:
+        codec = Codec.learn(examples[0], settings)
+    train_pairs, valid_pairs = map(codec.pairs, examples)
+    stages = stages_of(settings, codec.vocabulary)
+    if not resuming:
+        shortest, longest = np.percentile(train_pairs.target.lengths, _REPLY_LENGTH_PERCENTILES)
+        place = str(corpus.path.resolve())
+        # The lengths include the end token, which the limits of the search do not count.
+        manifest = Manifest(place, corpus.fingerprint(), max(1, int(shortest) - 1), int(longest))
+        run = Run(folder, manifest, codec)
+        delete_run(folder)
+        run.save()
+
+    with open_checkpoints(folder) as checkpoints:
+        progress = checkpoints.progress()
+        if is_finished(progress, stages, settings.train):
+            console.print(f"{folder} finished at step {progress.step}; there is nothing to do")
+            return folder
+        if resuming:
+            run.save()
+            console.print(f"resuming at step {progress.step}")
+        console.print(f"devices: {describe_devices()}")
+        console.print(f"vocabulary: {codec.vocabulary.size:,} tokens")
+        for notice in filter(None, (stage.notice for stage in stages)):
+            console.print(notice)
+        with open_monitor(folder, progress.step) as monitor:
+            progress = fit(settings, stages, train_pairs, valid_pairs, checkpoints, monitor)
+    ending = "finished" if is_finished(progress, stages, settings.train) else "paused"
+    used = progress.best_step or progress.step
+    console.print(f"{ending} at step {progress.step}; {folder} now answers with step {used}")
+    return folder
+
+
+def _reopen(folder: Path, config: Config, corpus: Corpus) -> Run:
+    """The run in `folder`, provided that this command continues it."""
+    run = Run.open(folder)
+    remedy = "choose another --out, or start again with --overwrite"
+    if changed := run.changed_keys(config, allowed=PACING_KEYS):
+        raise InputError(f"{folder} cannot resume with a change of {changed}; {remedy}")
+    if run.manifest.data_fingerprint != corpus.fingerprint():
+        raise InputError(f"{folder} was trained on other data than {corpus.path}; {remedy}")
+    manifest = replace(run.manifest, data_path=str(corpus.path.resolve()))
+    return replace(run.with_config(config), manifest=manifest)

@@ -1,0 +1,192 @@
+"""The training loop: stages, validation, early stopping, checkpoints and resuming."""
+
+import math
+import time
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from focusjax.checkpoints import Checkpoints, Progress
+from focusjax.config import Config, TrainConfig
+from focusjax.console import console
+from focusjax.data.batches import Pairs
+from focusjax.data.buckets import Batcher, choose_shapes
+from focusjax.errors import TrainingError
+from focusjax.models.base import Params, Stage, initial_params
+from focusjax.training import step as steps
+from focusjax.training.monitor import Monitor
+from focusjax.training.optimizers import learning_rate, make_optimizer
+from focusjax.training.parallel import on_all_devices
+
+_SHORTEST_EPOCH = 50  # updates: a tiny corpus is not validated after every batch
+_MAX_SKIPPED = 10  # updates in a row whose loss or gradient was not finite
+
+
+def stage_is_over(progress: Progress, config: TrainConfig) -> bool:
+    out_of_patience = config.patience is not None and progress.stale >= config.patience
+    return out_of_patience or progress.stage_step >= config.max_steps
+
+
+def is_paused(progress: Progress, config: TrainConfig) -> bool:
+    return config.stop_after is not None and progress.step >= config.stop_after
+
+
+def is_finished(progress: Progress, stages: list[Stage], config: TrainConfig) -> bool:
+    return progress.stage == len(stages) - 1 and stage_is_over(progress, config)
+
+
+def fit(
+    config: Config,
+    stages: list[Stage],
+    train: Pairs,
+    valid: Pairs,
+    checkpoints: Checkpoints,
+    monitor: Monitor,
+) -> Progress:
+    """Train from the latest checkpoint until the last stage ends or the run is paused."""
+    progress = checkpoints.progress()
+    while not (is_finished(progress, stages, config.train) or is_paused(progress, config.train)):
+        inherited = {}
+        if stage_is_over(progress, config.train):
+            inherited = checkpoints.best_params(stages[progress.stage].model)
+            progress = Progress(step=progress.step, stage=progress.stage + 1)
+        trainer = StageTrainer(config, stages[progress.stage], train, valid, checkpoints, monitor)
+        progress = trainer.run(progress, inherited)
+    return progress
+
+
+def inherit(fresh: Params, inherited: Params) -> Params:
+    """Take over the weights of the same name. A single decoder is thus copied to each focus."""
+    flat = flatten_dict(fresh)
+    for name, weights in flatten_dict(inherited).items():
+        flat[name] = jax.numpy.broadcast_to(weights, flat[name].shape)
+    return unflatten_dict(flat)
+
+
+def after_validation(progress: Progress, bound: float, scheduled: bool) -> Progress:
+    """An extra validation, where `train.max_steps` cut the stage, uses up no patience."""
+    if math.isfinite(bound) and (progress.best_bound is None or bound < progress.best_bound):
+        return replace(progress, best_step=progress.step, best_bound=bound, stale=0)
+    return replace(progress, stale=progress.stale + scheduled)
+
+
+def _add_up(totals: list[steps.Totals]) -> steps.Totals:
+    return reduce(partial(jax.tree.map, np.add), jax.device_get(totals))
+
+
+class StageTrainer:
+    def __init__(
+        self,
+        config: Config,
+        stage: Stage,
+        train: Pairs,
+        valid: Pairs,
+        checkpoints: Checkpoints,
+        monitor: Monitor,
+    ) -> None:
+        self.config, self.stage = config, stage
+        self.checkpoints, self.monitor = checkpoints, monitor
+        if stage.labelled_only:
+            train, valid = train.labelled(), valid.labelled()
+        shapes = choose_shapes([train, valid], config.train.buckets)
+        self.train = Batcher(train, shapes, config.train.batch_size)
+        self.valid = Batcher(valid, shapes, config.train.batch_size)
+        self.validate_every = config.train.validate_every or max(len(self.train), _SHORTEST_EPOCH)
+
+        self.optimizer = make_optimizer(config.optimizer, stage.learning_rate_scale)
+        rows = config.train.micro_batch_size
+        update = partial(steps.update, stage.model, self.optimizer)
+        self.update = on_all_devices(update, rows, donate=True)
+        self.measure = on_all_devices(partial(steps.validate, stage.model), rows)
+
+    def run(self, progress: Progress, inherited: Params) -> Progress:
+        """Train until the stage is over or the run is paused. Either ends with a checkpoint."""
+        settings, seed = self.config.train, self.config.seed
+        stage_key = jax.random.fold_in(jax.random.key(seed), progress.stage)
+        init_key, train_key, valid_key = jax.random.split(stage_key, 3)
+        state = self._state(progress, init_key, inherited)
+        self._announce(progress, state.params)
+
+        window: list[steps.Outcome] = []
+        since, skipped = time.perf_counter(), 0
+        for batch in self.train.shuffled((seed, progress.stage), progress.stage_step):
+            state, outcome = self.update(state, batch, train_key, np.int32(progress.stage_step))
+            if window:  # one update late, so that the device never waits for the host
+                skipped = self._count_skipped(skipped, window[-1], progress)
+            window.append(outcome)
+            progress = replace(progress, step=progress.step + 1, stage_step=progress.stage_step + 1)
+            self.monitor.advance()
+
+            scheduled = progress.stage_step % self.validate_every == 0
+            validating = scheduled or stage_is_over(progress, settings)
+            saving = progress.step % settings.checkpoint_every == 0 or is_paused(progress, settings)
+            if not (validating or saving or progress.step % settings.log_every == 0):
+                continue
+            skipped = self._count_skipped(skipped, outcome, progress)
+            self._log(progress, window, time.perf_counter() - since)
+            if validating and len(self.valid):
+                bound = self._validate(progress, state.params, valid_key)
+                if progress.stage_step >= self.stage.annealing_steps:
+                    progress = after_validation(progress, bound, scheduled)
+            over = stage_is_over(progress, settings)
+            if saving or over or progress.best_step == progress.step:
+                self.checkpoints.save(progress, state._asdict())
+            if over or is_paused(progress, settings):
+                break
+            window, since = [], time.perf_counter()
+        return progress
+
+    def _state(self, progress: Progress, key: jax.Array, inherited: Params) -> steps.State:
+        def begin(key: jax.Array, inherited: Params) -> steps.State:
+            params = inherit(initial_params(self.stage.model, key), inherited)
+            return steps.State(params, self.optimizer.init(params))
+
+        if progress.stage_step == 0:
+            return jax.jit(begin)(key, inherited)
+        shapes = jax.eval_shape(begin, key, {})._asdict()
+        return steps.State(**self.checkpoints.load(progress.step, shapes))
+
+    def _announce(self, progress: Progress, params: Params) -> None:
+        size = sum(leaf.size for leaf in jax.tree.leaves(params))
+        console.print(
+            f"stage {progress.stage + 1} ({self.stage.name}): {size:,} parameters, "
+            f"{len(self.train.pairs):,} examples, padded to {self.train.shapes}"
+        )
+        if not len(self.valid):
+            console.print("valid has no labelled example: this stage keeps its latest checkpoint")
+        self.monitor.begin_stage(self.stage.name, progress.stage_step, self.config.train.max_steps)
+
+    def _count_skipped(self, skipped: int, outcome: steps.Outcome, progress: Progress) -> int:
+        skipped = 0 if outcome.applied else skipped + 1
+        if skipped >= _MAX_SKIPPED:
+            raise TrainingError(
+                f"the loss was not finite for {skipped} updates up to step {progress.step}; "
+                "start again with a lower optimizer.learning_rate or optimizer.clip_norm"
+            )
+        return skipped
+
+    def _summarize(self, totals: steps.Totals) -> dict[str, float]:
+        means: dict[str, Any] = totals.means()
+        return self.stage.model.summarize(means)
+
+    def _log(self, progress: Progress, window: list[steps.Outcome], seconds: float) -> None:
+        outcomes = jax.device_get(window)
+        totals = _add_up([outcome.totals for outcome in outcomes])
+        rate = learning_rate(self.config.optimizer, jax.numpy.asarray(progress.stage_step - 1))
+        figures = {
+            "loss": float(np.mean([outcome.loss for outcome in outcomes])),
+            **self._summarize(totals),
+            "gradient_norm": float(np.mean([outcome.gradient_norm for outcome in outcomes])),
+            "learning_rate": float(rate) * self.stage.learning_rate_scale,
+            "examples_per_s": int(totals.counts.examples) / seconds,
+        }
+        self.monitor.record(progress.step, "train", figures)
+
+    def _validate(self, progress: Progress, params: Params, key: jax.Array) -> float:
+        figures = self._summarize(_add_up([self.measure(params, b, key) for b in self.valid]))
+        self.monitor.record(progress.step, "valid", figures)
+        return figures["bound"]

@@ -1,0 +1,77 @@
+"""What a run shows and records: the progress bar, metrics.jsonl and TensorBoard events."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from rich import progress as bars
+from tensorboardX import SummaryWriter
+
+from focusjax.console import console
+from focusjax.run import EVENTS, METRICS, write_whole
+
+_OFF_SCREEN = ("gradient_norm", "learning_rate", "kl_penalty", "bound")
+
+
+class Monitor:
+    def __init__(self, lines: TextIO, events: SummaryWriter, bar: bars.Progress) -> None:
+        self._lines, self._events, self._bar = lines, events, bar
+        self._task = bar.add_task("", figures="")
+        self._stage = ""
+
+    def begin_stage(self, name: str, done: int, total: int) -> None:
+        self._stage = name
+        self._bar.reset(self._task, description=name, completed=done, total=total, figures="")
+
+    def advance(self) -> None:
+        self._bar.advance(self._task)
+
+    def record(self, step: int, split: str, figures: dict[str, float]) -> None:
+        # JSON has no NaN, so a figure that is not finite is written as null.
+        strict = {name: value if math.isfinite(value) else None for name, value in figures.items()}
+        line = {"step": step, "stage": self._stage, "split": split, **strict}
+        print(json.dumps(line), file=self._lines, flush=True)
+        for name, value in figures.items():
+            self._events.add_scalar(f"{split}/{name}", value, step)
+
+        hidden = _OFF_SCREEN if split == "train" else ("kl_penalty",)
+        text = "  ".join(f"{k} {value:.4g}" for k, value in figures.items() if k not in hidden)
+        if split == "train" and console.is_terminal:
+            self._bar.update(self._task, figures=text)
+        else:
+            console.print(f"{self._stage} step {step} {split}: {text}")
+
+
+class _TwoLineBar(bars.Progress):
+    """The figures go under the bar, where they have room."""
+
+    def get_renderables(self) -> Iterator[bars.RenderableType]:
+        yield from super().get_renderables()
+        yield from (task.fields["figures"] for task in self.tasks)
+
+
+@contextmanager
+def open_monitor(folder: Path, step: int) -> Iterator[Monitor]:
+    """Continues the logs from `step`. What a killed run wrote past it is dropped."""
+    path = folder / METRICS
+    if path.exists():
+        whole_lines = path.read_bytes().split(b"\n")[:-1]
+        kept = [line + b"\n" for line in whole_lines if json.loads(line)["step"] <= step]
+        write_whole(path, b"".join(kept))
+    columns = ("{task.description}", bars.BarColumn(), bars.MofNCompleteColumn())
+    with (
+        path.open("a", encoding="utf-8") as lines,
+        closing(SummaryWriter(str(folder / EVENTS), purge_step=step + 1)) as events,
+        _TwoLineBar(
+            *columns,
+            bars.TimeRemainingColumn(),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+            refresh_per_second=2,
+        ) as bar,
+    ):
+        yield Monitor(lines, events, bar)

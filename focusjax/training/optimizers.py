@@ -1,0 +1,36 @@
+"""Adagrad and Adam, with their schedules. A schedule counts the updates of its own stage."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int
+
+from focusjax.config import OptimizerConfig
+from focusjax.models.base import Params
+
+_COSINE_FLOOR = 0.02  # so that a run extended past its schedule still learns
+
+
+def learning_rate(config: OptimizerConfig, done: Int[Array, ""]) -> Float[Array, ""]:
+    """The rate of the update that follows `done` earlier ones."""
+    warmed = (done + 1) / max(config.warmup_steps, 1)
+    factor = jnp.minimum(warmed, 1.0)
+    if config.schedule == "inverse_sqrt":
+        factor = jnp.minimum(warmed, warmed**-0.5)
+    elif config.schedule == "cosine":
+        factor *= optax.cosine_decay_schedule(1.0, config.decay_steps, _COSINE_FLOOR)(done)
+    return config.learning_rate * factor
+
+
+def make_optimizer(config: OptimizerConfig, scale: float = 1.0) -> optax.GradientTransformation:
+    def matrices(params: Params) -> Params:
+        return jax.tree.map_with_path(lambda path, _: path[-1].key != "bias", params)
+
+    return optax.chain(
+        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+        optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)
+        if config.name == "adam"
+        else optax.scale_by_rss(config.initial_accumulator, eps=0.0),
+        optax.add_decayed_weights(config.weight_decay, matrices),
+        optax.scale_by_learning_rate(lambda done: scale * learning_rate(config, done)),
+    )

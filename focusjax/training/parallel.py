@@ -1,0 +1,62 @@
+"""Spreads a step over all local devices. The only file that knows pmap."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from focusjax.data.batches import Batch
+
+_AXIS = "devices"
+
+
+def describe_devices() -> str:
+    kinds = Counter(device.device_kind for device in jax.local_devices())
+    listed = ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
+    return f"{listed} (JAX {jax.__version__}, {jax.default_backend()} backend)"
+
+
+def split_batch(batch: Batch, devices: int, micro_batch_size: int | None) -> Batch:
+    """[batch, ...] becomes [device, micro-batch, row, ...], filled up with rows of padding."""
+    share = -(-len(batch.target) // devices)
+    parts = -(-share // (micro_batch_size or share))
+    rows = -(-share // parts)
+
+    def split(array: np.ndarray) -> np.ndarray:
+        filler = np.zeros((devices * parts * rows - len(array), *array.shape[1:]), array.dtype)
+        return np.concatenate([array, filler]).reshape(devices, parts, rows, *array.shape[1:])
+
+    return jax.tree.map(split, batch)
+
+
+def on_all_devices(
+    step: Callable[..., Any], micro_batch_size: int | None, donate: bool = False
+) -> Callable[..., Any]:
+    """Compile `step(axis_name, state, micro_batches, *rest)` to take `(state, batch, *rest)`.
+
+    The state keeps its ordinary shapes, so nothing outside this file sees a device axis.
+    """
+    devices = jax.local_device_count()
+
+    def on_device(axis_name: str | None, state: Any, micro_batches: Batch, rest: Any) -> Any:
+        return step(axis_name, state, micro_batches, *rest)
+
+    donated = (0,) if donate else ()
+    compiled: Callable[..., Any]
+    if devices == 1:
+        compiled = jax.jit(partial(on_device, None), donate_argnums=donated)
+    else:
+        mapped = partial(on_device, _AXIS)
+        axes: Any = (None, 0, None)
+        compiled = jax.pmap(mapped, _AXIS, in_axes=axes, out_axes=None, donate_argnums=donated)
+
+    def run(state: Any, batch: Batch, *rest: Any) -> Any:
+        shares = split_batch(batch, devices, micro_batch_size)
+        return compiled(
+            state, shares if devices > 1 else jax.tree.map(lambda x: x[0], shares), rest
+        )
+
+    return run

@@ -1,0 +1,108 @@
+"""One update and one validation step, as pure functions of one device's share of a batch."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int, Key
+
+from focusjax.data.batches import Batch
+from focusjax.data.vocabulary import PAD
+from focusjax.models.base import Model, Params, Terms, Tree
+
+
+class State(NamedTuple):
+    params: Params
+    optimizer: optax.OptState
+
+
+class Counts(NamedTuple):
+    examples: Int[Array, ""]
+    tokens: Int[Array, ""]
+
+
+class Totals(NamedTuple):
+    """Sums with their counts, so that micro-batches, devices and steps add up exactly."""
+
+    terms: Terms
+    counts: Counts
+
+    def means(self) -> dict[str, Float[Array, "..."]]:
+        examples, tokens = self.counts
+        by_example = {name: total / examples for name, total in self.terms.per_example.items()}
+        return by_example | {name: total / tokens for name, total in self.terms.per_token.items()}
+
+
+class Outcome(NamedTuple):
+    totals: Totals
+    loss: Float[Array, ""]
+    gradient_norm: Float[Array, ""]
+    applied: Bool[Array, ""]
+
+
+def _over_devices(tree: Tree, axis_name: str | None) -> Tree:
+    return jax.lax.psum(tree, axis_name) if axis_name else tree
+
+
+def _counts(micro_batches: Batch, axis_name: str | None) -> Counts:
+    real = micro_batches.target != PAD
+    return _over_devices(Counts(real.any(-1).sum(), real.sum()), axis_name)
+
+
+def _summed_terms(model: Model, params: Params, batch: Batch, keys: dict[str, Array]) -> Terms:
+    terms = model.apply({"params": params}, batch, rngs=keys, method="loss")
+    real = (batch.target != PAD).any(-1)
+    return jax.tree.map(lambda rows: jnp.where(real, rows.T, 0.0).sum(-1), terms)
+
+
+def update(
+    model: Model,
+    optimizer: optax.GradientTransformation,
+    axis_name: str | None,
+    state: State,
+    micro_batches: Batch,
+    stage_key: Key[Array, ""],
+    step: Int[Array, ""],
+) -> tuple[State, Outcome]:
+    """`micro_batches` has a leading axis, over which the gradients are accumulated."""
+    # Counted over the whole update first, so that each part's gradient is simply added.
+    counts = _counts(micro_batches, axis_name)
+    weights = model.loss_weights(step)
+    latent_key, dropout_key = jax.random.split(jax.random.fold_in(stage_key, step))
+    if axis_name:
+        dropout_key = jax.random.fold_in(dropout_key, jax.lax.axis_index(axis_name))
+
+    def objective(params: Params, number: Array | int) -> tuple[Array, Terms]:
+        batch = jax.tree.map(lambda stacked: stacked[number], micro_batches)
+        keys = {"latent": latent_key, "dropout": jax.random.fold_in(dropout_key, number)}
+        terms = _summed_terms(model, params, batch, keys)
+        means = Totals(terms, counts).means()
+        return sum(weight * means[name] for name, weight in weights.items()), terms
+
+    part = partial(jax.value_and_grad(objective, has_aux=True), state.params)
+    if (parts := len(micro_batches.target)) == 1:
+        summed = part(0)
+    else:
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, 0))
+        summed = jax.lax.fori_loop(
+            0, parts, lambda n, so_far: optax.tree.add(so_far, part(n)), zeros
+        )
+    (loss, terms), gradients = _over_devices(summed, axis_name)
+
+    changes, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
+    updated = State(optax.apply_updates(state.params, changes), optimizer_state)
+    norm = optax.tree.norm(gradients)
+    finite = jnp.isfinite(loss) & jnp.isfinite(norm)
+    state = jax.tree.map(partial(jnp.where, finite), updated, state)
+    return state, Outcome(Totals(terms, counts), loss, norm, finite)
+
+
+def validate(
+    model: Model, axis_name: str | None, params: Params, micro_batches: Batch, key: Key[Array, ""]
+) -> Totals:
+    """The terms without dropout."""
+    parts = jax.lax.map(partial(_summed_terms, model, params, keys={"latent": key}), micro_batches)
+    terms = jax.tree.map(lambda stacked: stacked.sum(0), parts)
+    return Totals(_over_devices(terms, axis_name), _counts(micro_batches, axis_name))
