@@ -29,4 +29,5 @@ def masked_mean(
 
 def pick(values: Float[Array, "... n"], index: Array) -> Float[Array, "..."]:
     """One entry of the last axis for each leading position."""
-    return jnp.take_along_axis(values, index[..., None], axis=-1)[..., 0]
+    # A comparison fuses with its neighbours; a gather's gradient would be a scatter into zeros.
+    return jnp.where(jnp.arange(values.shape[-1]) == index[..., None], values, 0.0).sum(-1)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from focusjax.config import Config, ModelConfig
 from focusjax.data.batches import Batch
 from focusjax.data.vocabulary import END, START, UNK, Vocabulary
+from focusjax.layers.masking import LOG_ZERO
 
 Params = dict[str, Any]
 Tree = Any  # any nest of arrays
@@ -39,6 +40,9 @@ class Sizes:
         """The tokens that a reply may hold."""
         ids = jnp.arange(self.vocabulary)
         return (ids >= self.first_piece) | (ids == END) | (ids == UNK)
+
+    def without_controls(self, logits: Float[Array, "... vocab"]) -> Float[Array, "... vocab"]:
+        return logits + jnp.where(self.speakable(), 0.0, LOG_ZERO)
 
 
 class Terms(NamedTuple):

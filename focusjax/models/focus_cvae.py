@@ -24,7 +24,7 @@ from focusjax.layers.attention import (
     focus_constraint,
 )
 from focusjax.layers.embedding import Dropout, Embedding
-from focusjax.layers.masking import masked_log_softmax, masked_mean, masked_softmax, pick
+from focusjax.layers.masking import masked_mean, masked_softmax, pick
 from focusjax.layers.rnn import GRU, Bidirectional
 from focusjax.models.base import (
     Model,
@@ -141,17 +141,17 @@ class FocusCVAE(Model):
         attention: Float[Array, "... query source"],
         source: FocusedSource,
     ) -> Float[Array, "... query vocab"]:
-        """Eq. 7, as log-probabilities. The context is taken from h, without the focus."""
+        """Eq. 7, before its softmax. The context is taken from h, without the focus."""
         context = (attention @ source.states)[..., :-1]
         logits = self.output(self.dropout(jnp.concatenate([outputs, context], axis=-1)))
         if self.config.output_layer == "tied":
             logits = self.embed.logits(logits)
-        return masked_log_softmax(logits, self.sizes.speakable())
+        return self.sizes.without_controls(logits)
 
     def decode(
         self, source: FocusedSource, first: Float[Array, "batch hidden"], target: Array
     ) -> tuple[Float[Array, "batch target vocab"], Float[Array, "batch target source"]]:
-        """Eq. 4-7 at all steps of a known reply: its log-probabilities and attention."""
+        """Eq. 4-7 at all steps of a known reply: its logits and attention."""
         outputs = self.dropout(self.embed(previous_tokens(target)))
         for layer in self.decoder:
             outputs = outputs + layer(outputs, target != PAD, (first,))[0]
@@ -184,10 +184,12 @@ class FocusCVAE(Model):
         z, focus = samples[:, 0], self.focus(post, samples)[:, 0]
 
         source = self.attention.prepare(post.states, focus, post.mask)
-        log_probabilities, attention = self.decode(source, self.first_state(post.mean, z), target)
-        surprise = -jnp.where(steps, pick(log_probabilities, target), 0.0).sum(-1)
-        uniform = -jnp.where(steps, log_probabilities.mean(-1, where=self.sizes.speakable()), 0.0)
-        sequence = surprise + config.label_smoothing * (uniform.sum(-1) - surprise)
+        logits, attention = self.decode(source, self.first_state(post.mean, z), target)
+        normaliser = nn.logsumexp(logits, axis=-1)
+        surprise = jnp.where(steps, normaliser - pick(logits, target), 0.0).sum(-1)
+        mean_logit = logits.mean(-1, where=self.sizes.speakable())
+        uniform = jnp.where(steps, normaliser - mean_logit, 0.0).sum(-1)
+        sequence = (1 - config.label_smoothing) * surprise + config.label_smoothing * uniform
         per_example = {
             "focus": focus_constraint(attention, steps, focus, config.squared_focus_loss),
             "kl_by_unit": kl,
@@ -235,4 +237,4 @@ class FocusCVAE(Model):
         query = state.output if self.config.coverage == "pooled" else output
         attention = self.attention(memory, query, state.covered)
         state = DecoderState(tuple(layers), output, state.covered + attention)
-        return Step(self.predict(output, attention, memory), state, attention)
+        return Step(nn.log_softmax(self.predict(output, attention, memory)), state, attention)

@@ -17,7 +17,7 @@ from focusjax.data.batches import Batch
 from focusjax.data.vocabulary import PAD
 from focusjax.layers import pointer
 from focusjax.layers.embedding import Dropout, Embedding
-from focusjax.layers.masking import masked_log_softmax, masked_mean, masked_softmax, pick
+from focusjax.layers.masking import masked_mean, masked_softmax, pick
 from focusjax.layers.rnn import Carry
 from focusjax.models.base import Model, Params, Sizes, Stage, Start, Step, Terms, previous_tokens
 from focusjax.models.frg_config import FRGConfig
@@ -125,9 +125,9 @@ class FRG(Model):
             logits = self.embed.logits(features)
         else:
             logits = by_focus(_linear, self.outputs, features)
-        log_vocabulary = masked_log_softmax(logits, self.sizes.speakable())
+        logits = self.sizes.without_controls(logits)
         copyable = source >= self.sizes.first_piece
-        return pointer.mixture(reading.gate_logit, log_vocabulary, reading.scores, copyable)
+        return pointer.mixture(reading.gate_logit, logits, reading.scores, copyable)
 
     def loss(self, batch: Batch) -> Terms:
         if self.config.hide_words and self.has_rng("dropout"):

@@ -1,0 +1,50 @@
+# The focus-constrained CVAE at the paper's size. It lists every key of the model;
+# docs/configuration.md has the keys that all models share.
+model:
+  name: focus_cvae
+  variant: foc_constrain       # foc_coverage: no constraint; foc: no coverage either
+  hidden_size: 720             # also the embedding's, which is added to the encoder's output
+  latent_size: 720
+  attention_size: 720          # Eq. 3 and 5
+  encoder_layers: 2
+  decoder_layers: 2
+  coverage: pooled             # Eq. 5-6 as printed; positional: as in the authors' code
+  latent_to_decoder: false     # true: z also sets the decoder's first state
+  output_layer: separate       # tied: Eq. 7 predicts through the embeddings
+  dropout: 0.2
+  label_smoothing: 0.1
+
+  # Eq. 9
+  sequence_weight: 0.8
+  focus_weight: 0.2
+  squared_focus_loss: false
+  bag_of_words: sigmoid        # the authors' code; softmax: Zhao et al.
+  sigmoid_bow_weight: 0.2
+  softmax_bow_weight: 0.03     # that loss is about six times as large
+  kl_weight: 0.2               # times gamma
+  max_gamma: 0.25
+  annealing: tanh              # or linear
+  annealing_steps: 200000
+  free_bits: 0.0               # nats of KL in each latent unit that cost nothing
+
+data:
+  vocab_size: 50003
+  max_source_length: 64
+  max_target_length: 32
+
+optimizer:
+  name: adam
+  learning_rate: 0.0008
+  schedule: inverse_sqrt
+  warmup_steps: 8000
+  beta2: 0.997
+  epsilon: 1.0e-9
+  clip_norm: null
+
+train:
+  batch_size: 1024
+  micro_batch_size: 64         # raise it where a device has the memory
+  max_steps: 200000
+
+decode:
+  beam_size: 1
