@@ -47,4 +47,5 @@ train:
   max_steps: 200000
 
 decode:
-  beam_size: 1
+  beam_size: 1                 # with no length penalty, that is greedy
+  length_penalty: 0.0

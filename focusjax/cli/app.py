@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from focusjax.cli.allocator import keep_freed_memory
 from focusjax.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -132,6 +133,7 @@ def score(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    keep_freed_memory()
     try:
         app(arguments, prog_name="focusjax")
     except (InputError, TrainingError, OSError) as error:

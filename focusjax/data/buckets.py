@@ -19,7 +19,7 @@ def _lengths(pairs: Pairs) -> Lengths:
 
 
 def _fits(lengths: Lengths, shapes: Lengths) -> Bool[np.ndarray, "rows shapes"]:
-    return (lengths[:, None] <= shapes[None]).all(-1)
+    return np.all(lengths[:, None] <= shapes[None], axis=-1)
 
 
 def choose_shapes(splits: Sequence[Pairs], most: int) -> list[Shape]:

@@ -74,12 +74,12 @@ class Codec:
         return Source(ids, unknown)
 
     def target(self, pieces: Sequence[str], source: Source) -> list[int]:
-        """A reply that is cut gets no end token, since it did not end there."""
         ids = [self.vocabulary.piece_ids.get(p) or source.unknown.get(p, UNK) for p in pieces]
-        return [*ids, END][: self.config.data.max_target_length]
+        return [*ids, END]
 
-    def pairs(self, examples: Iterable[Example]) -> Pairs:
-        """One pair for each reply of each example."""
+    def pairs(self, examples: Iterable[Example], cut: bool = True) -> Pairs:
+        """One pair for each reply. One that is cut has no end token: it did not end there."""
+        limit = self.config.data.max_target_length if cut else None
         # Neighbouring examples share most of their turns.
         split = lru_cache(maxsize=2 * self.config.data.max_turns)(self.tokenizer.split)
         sources, targets, focuses = [], [], []
@@ -87,7 +87,7 @@ class Codec:
             source = self.source(example, split)
             for reply in example.replies:
                 sources.append(source.ids)
-                targets.append(self.target(split(reply), source))
+                targets.append(self.target(split(reply), source)[:limit])
                 focuses.append(self.vocabulary.focus_ids.get(example.focus, NO_FOCUS))
         return Pairs.of(Ragged.of(sources), Ragged.of(targets), focuses)
 

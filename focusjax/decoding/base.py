@@ -27,7 +27,11 @@ class Hypotheses(NamedTuple):
 
 @dataclass(frozen=True)
 class Rules:
-    """Lengths count a reply's tokens, without its end token."""
+    """Lengths count a reply's tokens, without its end token.
+
+    A reply that reaches the longest length must end there and pays for its end token like any
+    other, so that running into the limit is no advantage.
+    """
 
     min_length: int
     max_length: int
@@ -43,7 +47,7 @@ class Rules:
     ) -> LogProbabilities:
         """Minus infinity for each token that may not follow the first `length` of `tokens`."""
         ids = jnp.arange(log_probabilities.shape[-1])
-        banned = (ids == END) | ((ids == UNK) & self.ban_unknown)
+        banned = (ids == END) | ((ids == UNK) & self.ban_unknown) | (length >= self.max_length)
         allowed = jnp.where(
             banned | (log_probabilities < LOG_ZERO / 2), -jnp.inf, log_probabilities
         )

@@ -50,8 +50,8 @@ def beam_search(
 
     def can_improve(search: _Search) -> Array:
         # The bound is exact, so a row's result does not depend on how long its neighbours take.
-        hope = rules.score(search.live.scores[..., 0], rules.max_length)
-        return (search.length < rules.max_length) & (hope > search.finished.scores[..., -1]).any()
+        hope = rules.score(search.live.scores[..., 0], rules.max_length + 1)
+        return (hope > search.finished.scores[..., -1]).any()
 
     def extend(search: _Search) -> _Search:
         length, state, (tokens, scores), finished = search
@@ -66,13 +66,10 @@ def beam_search(
         finished = _keep_best(finished, Hypotheses(tokens, rules.score(endings, length + 1)))
 
         tokens, state = _reorder((tokens, state), choices // vocabulary)
-        live = Hypotheses(tokens.at[..., length].set(choices % vocabulary), scores)
+        live = Hypotheses(tokens.at[..., length].set(choices % vocabulary, mode="drop"), scores)
         return _Search(length + 1, state, live, finished)
 
     live = empty(width)
     live = live._replace(scores=live.scores.at[..., 0].set(0.0))
     first = _Search(jnp.int32(0), add_beams(state, len(shape), width), live, empty(n_best))
-    last = jax.lax.while_loop(can_improve, extend, first)
-    # After an early exit these lose to every finished reply; otherwise they are at full length.
-    cut = Hypotheses(last.live.tokens, rules.score(last.live.scores, rules.max_length))
-    return _keep_best(last.finished, cut)
+    return jax.lax.while_loop(can_improve, extend, first).finished

@@ -78,7 +78,10 @@ class Predictor:
 
     def perplexity(self, examples: Sequence[Example], samples: int) -> float:
         """Of the references, for each token, with the condition summed out."""
-        pairs, conditions = self._run.codec.pairs(examples), self._model.conditions(samples)
+        pairs, conditions = (
+            self._run.codec.pairs(examples, cut=False),
+            self._model.conditions(samples),
+        )
         total = 0.0
         for rows, source in self._batches(pairs.source, "perplexity"):
             target = pairs.target.pad(rows, len(source), int(pairs.target.lengths.max()))

@@ -56,16 +56,16 @@ def sample(
         chosen = jax.vmap(choose)(step_keys, allowed.reshape(len(step_keys), -1)).reshape(shape)
         total = walk.log_probability + jnp.where(walk.ended, 0.0, pick(allowed, chosen))
         ended = walk.ended | (chosen == END)
-        tokens = walk.tokens.at[..., walk.length].set(jnp.where(ended, PAD, chosen))
+        tokens = walk.tokens.at[..., walk.length].set(jnp.where(ended, PAD, chosen), mode="drop")
         return _Walk(walk.length + 1, state, tokens, total, ended)
 
     tokens = jnp.full((*shape, rules.max_length), PAD)
     state = add_beams(state, keys.ndim, count)
     first = _Walk(jnp.int32(0), state, tokens, jnp.zeros(shape), jnp.zeros(shape, bool))
     last = jax.lax.while_loop(
-        lambda walk: (walk.length < rules.max_length) & ~walk.ended.all(), extend, first
+        lambda walk: (walk.length <= rules.max_length) & ~walk.ended.all(), extend, first
     )
-    scores = rules.score(last.log_probability, (last.tokens != PAD).sum(-1) + last.ended)
+    scores = rules.score(last.log_probability, (last.tokens != PAD).sum(-1) + 1)
     order = jnp.argsort(-scores, axis=-1)
     return Hypotheses(
         jnp.take_along_axis(last.tokens, order[..., None], axis=-2),

@@ -72,15 +72,18 @@ def score_replies(
     keys = example_keys(jax.random.split(key)[0], source, conditions)
     start, advance = _begin(model, params, source, keys)
 
-    def read(carry: tuple[Tree, Array], token: Array) -> tuple[tuple[Tree, Array], Array]:
-        log_probabilities, state = advance(*carry)
+    previous = previous_tokens(target)
+
+    def read(at: Array, so_far: tuple[Tree, Array]) -> tuple[Tree, Array]:
+        state, total = so_far
+        inputs = jnp.broadcast_to(previous[:, at, None, None], (*keys.shape, 1))
+        log_probabilities, state = advance(state, inputs)
+        token = target[:, at, None]
         # A model that cannot copy has no place for an example's own words.
         token = jnp.where(token < log_probabilities.shape[-1], token, UNK)
-        return (state, token), pick(log_probabilities, token)[..., 0]
+        scored = pick(log_probabilities[:, :, 0], token)
+        return state, total + jnp.where(token != PAD, scored, 0.0)
 
-    def for_each_condition(tokens: Array) -> Int[Array, "target batch condition 1"]:
-        return jnp.broadcast_to(tokens.T[..., None, None], (target.shape[1], *keys.shape, 1))
-
-    first = add_beams(start.state, 2, 1), for_each_condition(previous_tokens(target))[0]
-    _, by_step = jax.lax.scan(read, first, for_each_condition(target))
-    return jnp.where((target != PAD).T[..., None], by_step, 0.0).sum(0), start.log_prior
+    first = add_beams(start.state, 2, 1), jnp.zeros(keys.shape)
+    _, totals = jax.lax.fori_loop(0, (target != PAD).sum(-1).max(), read, first)
+    return totals, start.log_prior

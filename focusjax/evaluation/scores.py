@@ -50,7 +50,7 @@ def _overlap(replies: Sequence[Texts], references: Sequence[Texts]) -> Scores:
             scores[prefix + kind] = fmean(max(each[kind] for each in own[:count]) for own in rouges)
         # Corpus BLEU has no best for one example, so ROUGE-L chooses.
         chosen = [
-            texts[np.argmax([each["rougeL"] for each in own[:count]])]
+            texts[int(np.argmax([each["rougeL"] for each in own[:count]]))]
             for texts, own in zip(replies, rouges, strict=True)
         ]
         bleus = metrics.bleu(chosen, references, orders=4)

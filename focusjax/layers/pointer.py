@@ -55,5 +55,6 @@ def extended_log_probabilities(
     generated = terms.logits + terms.offset[..., None]
     generated = jnp.concatenate([generated, jnp.full_like(terms.copied, LOG_ZERO)], axis=-1)
     # Only the source's words change, so they are mixed on their own and written back.
-    copied = jnp.log(jnp.exp(terms.copied) @ (source[:, None] == source[None, :]))
+    peak = terms.copied.max(-1, keepdims=True)
+    copied = peak + jnp.log(jnp.exp(terms.copied - peak) @ (source[:, None] == source[None, :]))
     return generated.at[..., source].set(jnp.logaddexp(generated[..., source], copied))

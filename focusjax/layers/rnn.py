@@ -70,16 +70,17 @@ def _scan_backward(cell: Cell, reverse: bool, saved: Any, cotangents: Any) -> tu
     d_last, d_outputs = cotangents
     transposed = kernel.T
 
-    def step(d_carry: Carry, now: Any) -> tuple[Carry, tuple[Gates, Gates]]:
+    def step(d_carry: Carry, now: Any) -> tuple[Carry, Any]:
         d_output, real, *arguments = now
         _, pull_back = jax.vjp(partial(_masked_cell, cell, real), *arguments)
         d_from_input, d_from_state, d_carry = pull_back((d_carry[0] + d_output, *d_carry[1:]))
         d_carry = (d_carry[0] + d_from_state @ transposed, *d_carry[1:])
         return d_carry, (d_from_input, d_from_state)
 
-    d_first, (d_from_inputs, d_from_states) = jax.lax.scan(
+    d_first, by_step = jax.lax.scan(
         step, d_last, (d_outputs, mask, from_inputs, from_states, carries), reverse=not reverse
     )
+    d_from_inputs, d_from_states = by_step
     d_gates = d_from_states.reshape(-1, kernel.shape[1])
     d_kernel = carries[0].reshape(-1, kernel.shape[0]).T @ d_gates
     return d_kernel, d_gates.sum(0), d_from_inputs, None, d_first

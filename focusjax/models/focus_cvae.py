@@ -230,7 +230,7 @@ class FocusCVAE(Model):
     def step(
         self, memory: FocusedSource, state: DecoderState, tokens: Int[Array, "batch sample beam"]
     ) -> Step:
-        output, layers = self.embed(tokens), []
+        output, layers = self.embed(self.sizes.known(tokens)), []
         for layer, hidden in zip(self.decoder, state.layers, strict=True):
             layers.append(layer.step(output, (hidden,))[0])
             output = output + layers[-1]

@@ -157,7 +157,9 @@ class StageTrainer:
             f"{len(self.train.pairs):,} examples, padded to {self.train.shapes}"
         )
         if not len(self.valid):
-            console.print("valid has no labelled example: this stage keeps its latest checkpoint")
+            console.print("valid has no labels: this stage runs to train.max_steps unchecked")
+        if self.stage.annealing_steps > self.config.train.max_steps:
+            console.print("train.max_steps ends the run mid-annealing; lower model.annealing_steps")
         self.monitor.begin_stage(self.stage.name, progress.stage_step, self.config.train.max_steps)
 
     def _count_skipped(self, skipped: int, outcome: steps.Outcome, progress: Progress) -> int:

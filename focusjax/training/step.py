@@ -79,7 +79,7 @@ def update(
         keys = {"latent": latent_key, "dropout": jax.random.fold_in(dropout_key, number)}
         terms = _summed_terms(model, params, batch, keys)
         means = Totals(terms, counts).means()
-        return sum(weight * means[name] for name, weight in weights.items()), terms
+        return jnp.array([weight * means[name] for name, weight in weights.items()]).sum(), terms
 
     part = partial(jax.value_and_grad(objective, has_aux=True), state.params)
     if (parts := len(micro_batches.target)) == 1:

@@ -1,0 +1,19 @@
+"""Keeps freed memory in the process, which only a program that owns its process may decide."""
+
+import ctypes
+import platform
+
+# From glibc's malloc.h.
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+
+
+def keep_freed_memory() -> None:
+    """Call before JAX starts its threads.
+
+    glibc hands large buffers back to the system after every step. On a CPU, faulting them in
+    again takes about a third of the training time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        for option, value in ((_MMAP_MAX, 0), (_ARENA_MAX, 1), (_TRIM_THRESHOLD, 2**31 - 1)):
+            libc.mallopt(option, value)

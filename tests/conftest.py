@@ -1,0 +1,40 @@
+import os
+
+# These models are so small that optimising their code takes far longer than running it.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+import jax
+import pytest
+from hypothesis import settings
+
+import focusjax
+from focusjax.data.hearings import write_hearings
+from tests.helpers import QUICK_CVAE, QUICK_FRG
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_each_program_once(tmp_path_factory):
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("xla")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+
+
+@pytest.fixture(scope="session")
+def hearings(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hearings")
+    write_hearings(folder, 40)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def frg_run(tmp_path_factory, hearings):
+    """Five updates in each stage. Copy it before changing it."""
+    return focusjax.train("frg_tiny", hearings, tmp_path_factory.mktemp("frg"), QUICK_FRG)
+
+
+@pytest.fixture(scope="session")
+def cvae_run(tmp_path_factory, hearings):
+    return focusjax.train("cvae_tiny", hearings, tmp_path_factory.mktemp("cvae"), QUICK_CVAE)

@@ -1,0 +1,112 @@
+"""Tiny models with random weights, one shared batch, and ways to run the command line."""
+
+import json
+import os
+import subprocess
+import sys
+from functools import cache, partial
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from focusjax.data.batches import Batch
+from focusjax.data.vocabulary import BLOCK, END, UNK
+from focusjax.models.base import Sizes, initial_params
+from focusjax.models.focus_cvae import FocusCVAE, FocusCVAEConfig
+from focusjax.models.frg import FRG
+from focusjax.models.frg_config import FRGConfig
+
+ROOT = Path(__file__).parent.parent
+_QUICK = {"model.dropout": 0.2, "train.validate_every": 2, "train.log_every": 2}
+QUICK_FRG = _QUICK | {"train.max_steps": 5}
+QUICK_CVAE = _QUICK | {"train.max_steps": 10, "model.annealing_steps": 6}
+
+# Ids 6 and 7 are speakers, 8 to 19 are words, and 20 on are an example's own unknown words.
+SIZES = Sizes(vocabulary=20, first_piece=8, focuses=3, max_turns=5)
+A, B = 6, 7
+SOURCES = [
+    [8, 9, A, BLOCK, 10, B, 20, 8, A, BLOCK, 11, B, 21, 12, A, BLOCK],
+    [13, A, BLOCK],
+    [14, 15, B, 14, A, 16, A, BLOCK],
+]
+TARGETS = [[8, 21, 19, END], [UNK, END], [14, 17, 18, 9, 16]]
+FOCUSES = [2, 0, 2]
+
+
+def pad(rows, width=None):
+    width = width or max(map(len, rows))
+    return np.array([[*row, *[0] * (width - len(row))] for row in rows], np.int32)
+
+
+BATCH = Batch(pad(SOURCES), pad(TARGETS), np.array(FOCUSES, np.int32))
+
+
+def tiny_frg(focal=True, **settings):
+    sizes = dict(embedding_size=5, encoder_size=4, level_size=3, decoder_size=6, attention_size=7)  # noqa: C408
+    return FRG(FRGConfig(**{**sizes, "dropout": 0.0, **settings}), SIZES, focal)
+
+
+def tiny_cvae(**settings):
+    sizes = {"hidden_size": 6, "latent_size": 4, "attention_size": 5, "annealing_steps": 10}
+    return FocusCVAE(FocusCVAEConfig(**{**sizes, "dropout": 0.0, **settings}), SIZES)
+
+
+@cache
+def random_params(model):
+    """Large enough that every weight, biases included, moves the result."""
+    shapes = jax.eval_shape(lambda: initial_params(model, jax.random.key(0)))
+    random = np.random.default_rng(0)
+    return jax.tree.map(lambda leaf: random.normal(0, 0.5, leaf.shape).astype("float32"), shapes)
+
+
+@partial(jax.jit, static_argnums=0)
+def _terms(model, params, batch):
+    return model.apply({"params": params}, batch, rngs={"latent": jax.random.key(0)}, method="loss")
+
+
+def terms_of(model, params=None, batch=BATCH):
+    terms = _terms(model, params or random_params(model), batch)
+    return terms.per_example | terms.per_token
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    jax.tree.map(
+        partial(np.testing.assert_allclose, rtol=tolerance, atol=tolerance), actual, expected
+    )
+
+
+def write_jsonl(path, records):
+    lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    path.write_text("".join(lines), encoding="utf-8")
+    return path
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def run_python(*arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=ROOT,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@partial(jax.jit, static_argnums=0)
+def step_by_step(model, params, source, previous, keys):
+    """The priors, and each step's distribution and attention as [batch, condition, step, ...]."""
+    start = model.apply({"params": params}, source, keys, method="start")
+
+    def advance(state, tokens):
+        tokens = jax.numpy.broadcast_to(tokens[:, None, None], (*keys.shape, 1))
+        step = model.apply({"params": params}, start.memory, state, tokens, method="step")
+        return step.state, (jax.numpy.exp(step.log_probabilities), step.attention)
+
+    _, steps = jax.lax.scan(advance, jax.tree.map(lambda x: x[:, :, None], start.state), previous.T)
+    return jax.numpy.exp(start.log_prior), *(x[..., 0, :].transpose(1, 2, 0, 3) for x in steps)

@@ -1,0 +1,88 @@
+"""What must hold for every model."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from focusjax.config import DecodeConfig
+from focusjax.data.batches import Batch
+from focusjax.decoding.base import Rules
+from focusjax.decoding.search import search
+from focusjax.models.base import example_keys
+from tests.helpers import (
+    BATCH,
+    FOCUSES,
+    SOURCES,
+    TARGETS,
+    assert_close,
+    pad,
+    random_params,
+    terms_of,
+    tiny_cvae,
+    tiny_frg,
+)
+
+every_model = pytest.mark.parametrize("model", [tiny_frg(), tiny_cvae()], ids=["frg", "cvae"])
+
+
+@every_model
+@given(rows=st.lists(st.integers(0, 2), min_size=1, max_size=4))
+def test_padding_and_neighbours_change_no_loss(model, rows):
+    empty = 4 - len(rows)
+    batch = Batch(
+        pad([SOURCES[row] for row in rows] + [[]] * empty, 32),
+        pad([TARGETS[row] for row in rows] + [[]] * empty, 9),
+        np.array([FOCUSES[row] for row in rows] + [-1] * empty, np.int32),
+    )
+    padded, plain = jax.device_get((terms_of(model, batch=batch), terms_of(model)))
+    for name in plain:
+        assert_close(padded[name][: len(rows)], plain[name][rows])
+
+
+@every_model
+def test_every_weight_has_a_finite_gradient_even_beside_empty_rows(model):
+    batch = Batch(
+        pad([*SOURCES, [], [], SOURCES[1]]),
+        pad([*TARGETS, [], TARGETS[1], []]),
+        np.array([*FOCUSES, -1, 1, 1], np.int32),
+    )
+
+    def objective(params):
+        terms = terms_of(model, params, batch)
+        return sum(weight * terms[name].sum() for name, weight in model.loss_weights(5).items())
+
+    gradients = jax.jit(jax.grad(objective))(random_params(model))
+    for path, gradient in jax.tree.leaves_with_path(gradients):
+        assert np.isfinite(gradient).all() and gradient.any(), jax.tree_util.keystr(path)
+
+
+@every_model
+@pytest.mark.parametrize("method", ["beam", "sample"])
+def test_replies_do_not_depend_on_the_batch(model, method):
+    find = partial(
+        search,
+        model,
+        random_params(model),
+        key=jax.random.key(0),
+        config=DecodeConfig(method=method),
+        rules=Rules(1, 6, length_penalty=1.0),
+        conditions=3,
+        n_best=2,
+    )
+    alone, together = find(pad(SOURCES[1:2])), find(BATCH.source)
+    assert_close(jax.tree.map(lambda x: x[0], alone), jax.tree.map(lambda x: x[1], together))
+
+
+def test_keys_follow_the_tokens_and_the_samples_number():
+    def keys(rows, width, count):
+        return np.asarray(
+            jax.random.key_data(example_keys(jax.random.key(0), pad(rows, width), count))
+        )
+
+    several = keys([[8, 9], [9, 8], [8]], 2, 3)
+    assert len(np.unique(several.reshape(9, -1), axis=0)) == 9
+    assert (keys([[9, 8]], 40, 2)[0] == several[1, :2]).all()

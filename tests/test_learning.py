@@ -1,0 +1,92 @@
+"""The models learn. They train in a process of their own, with the compiler's optimisations on."""
+
+import random
+from collections import Counter
+
+import pytest
+
+import focusjax
+from tests.helpers import read_jsonl, run_python, write_jsonl
+
+
+def run_optimised(*arguments):
+    return run_python("-m", "focusjax", *arguments, XLA_FLAGS="")
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    return folder, run_optimised("demo", "--out", folder).stdout
+
+
+@pytest.fixture(scope="module")
+def frg(demo):
+    return focusjax.load(demo[0] / "frg_tiny")
+
+
+def claim(text):
+    return [{"speaker": "plaintiff", "text": text}]
+
+
+def test_the_demo_prints_scores_and_ranked_suggestions(demo):
+    assert "synthetic" in demo[1] and "context gain" in demo[1]
+    assert "1. [Repayment" in demo[1] and "2. [Closing" in demo[1]
+
+
+def test_frgs_ranker_beats_the_majority_class(demo):
+    labels = {
+        f"{record['id']}#{number}": turn["focus"]
+        for record in read_jsonl(demo[0] / "synthetic_hearings/test.jsonl")
+        for number, turn in enumerate(record["turns"])
+        if "focus" in turn
+    }
+    lines = read_jsonl(demo[0] / "frg_tiny/predictions.jsonl")
+    right = sum(line["candidates"][0]["focus"] == labels[line["id"]] for line in lines)
+    assert right > 2 * max(Counter(labels.values()).values())
+
+
+def test_frgs_decoders_differ_by_focus(frg):
+    replies = {c.focus: c.text for c in frg.suggest(claim("I lent Kamo 4700 yuan."), top=5)}
+    assert len(set(replies.values())) >= 4
+    assert "mediation" in replies["Closing"] or "adjourn" in replies["Closing"]
+    assert "4700" in replies["Principal"]
+
+
+def test_frg_copies_a_name_of_unseen_characters(frg):
+    replies = frg.suggest(claim("I lent 鑫淼 4700 yuan."), focus="Principal")
+    assert any("鑫淼" in reply.text for reply in replies)
+    assert not any("<unk>" in reply.text for reply in replies)
+
+
+def test_frg_copies_unseen_whole_words(tmp_path):
+    names = random.Random(0).sample(range(10**6), 300)
+    posts = [{"post": f"我 借给 甲{n} 钱", "responses": [f"甲{n} 还了 吗 ？"]} for n in names]
+    data = write_jsonl(tmp_path / "posts.jsonl", posts)
+    settings = "data.tokenizer=words", "data.vocab_size=20", "train.max_steps=80"
+    run_optimised("train", "frg_tiny", "--data", data, "--out", tmp_path / "run", *settings)
+    assert (
+        focusjax.load(tmp_path / "run").suggest("我 借给 欧阳修 钱")[0].text == "欧阳修 还了 吗 ？"
+    )
+
+
+def test_the_cvae_gives_several_replies_to_a_post_that_has_several(tmp_path):
+    replies = {
+        "what shall we eat": [
+            "noodles would be nice",
+            "let us bake bread",
+            "just soup",
+            "any fish",
+        ],
+        "where is my hat": ["on your head"],
+    }
+    posts = [{"post": post, "responses": texts} for post, texts in replies.items()]
+    write_jsonl(tmp_path / "train.jsonl", posts * 20)
+    write_jsonl(tmp_path / "valid.jsonl", posts * 4)
+    run = tmp_path / "run"
+    run_optimised("train", "cvae_tiny", "--data", tmp_path, "--out", run, "data.tokenizer=words")
+    model = focusjax.load(run)
+    several, one = ({c.text for c in model.suggest(post, top=20)} for post in replies)
+    assert len(several & set(replies["what shall we eat"])) >= 3
+    assert one == {"on your head"}
+    last = read_jsonl(run / "metrics.jsonl")[-1]
+    assert last["kl"] > 0.5 and last["active_units"] >= 1
