@@ -1,7 +1,10 @@
 import os
+from importlib.metadata import version
 
 # These models are so small that optimising their code takes far longer than running it.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.10."):  # later versions have dropped this quicker compiler
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 import jax

@@ -145,7 +145,8 @@ class FocusCVAE(Model):
         context = (attention @ source.states)[..., :-1]
         logits = self.output(self.dropout(jnp.concatenate([outputs, context], axis=-1)))
         if self.config.output_layer == "tied":
-            logits = self.embed.logits(logits)
+            # h holds the embeddings, so from the first update a word gains by being attended to.
+            logits = self.embed.logits(logits + context)
         return self.sizes.without_controls(logits)
 
     def decode(

@@ -95,7 +95,7 @@ def test_a_wide_beam_equals_brute_force(rules, seed):
 
 
 def test_a_model_that_never_ends_gives_distinct_full_length_replies():
-    found = beam(table_of({A: 0.5, B: 0.3, C: 0.2, END: 1e-30}), Rules(0, 6), n_best=4)
+    found = beam(table_of({A: 0.5, B: 0.3, C: 0.2, END: 1e-30}), Rules(1, 6), n_best=4)
     assert len({reply for reply, _ in found}) == 4
     assert {len(reply) for reply, _ in found} == {6}
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -45,7 +47,8 @@ def test_losses_equal_the_papers_equations(settings, monkeypatch):
     model = tiny_cvae(**settings)
     params = {"params": random_params(model)}
     monkeypatch.setattr(jax.random, "normal", lambda key, shape, *_: np.resize(NOISE, shape))
-    terms = jax.jit(lambda: model.apply(params, BATCH, rngs=jax.random.key(0), method="loss"))()
+    loss = jax.jit(partial(model.apply, rngs={"latent": jax.random.key(0)}, method="loss"))
+    terms = loss(params, BATCH)
     for row in range(3):
         expected = reference(model, row, NOISE)
         for name, values in (terms.per_example | terms.per_token).items():

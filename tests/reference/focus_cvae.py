@@ -59,7 +59,9 @@ def forward(weights, post, reply, noise, first_word, config, from_prior=False):
         alpha = additive_attention(w["attention"]["scores"], focused, query, extras)  # Eq. 4-5
         covered = covered + alpha
         logits = linear(w["output"], s, alpha @ h)  # Eq. 7
-        p = word_distribution(table @ logits + w["embed"]["bias"] if tied else logits, first_word)
+        if tied:
+            logits = table @ (logits + alpha @ h) + w["embed"]["bias"]
+        p = word_distribution(logits, first_word)
         smoothing = config.label_smoothing
         sequence -= (1 - smoothing) * np.log(p[token]) + smoothing * np.log(p[p > 0]).mean()
         surprise -= np.log(p[token])
