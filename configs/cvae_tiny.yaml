@@ -12,7 +12,8 @@ model:
   dropout: 0.0
   label_smoothing: 0.0
   annealing: linear
-  annealing_steps: 300
+  annealing_steps: 150
+  max_gamma: 0.4
 
 data:
   vocab_size: 500
@@ -23,13 +24,13 @@ optimizer:
   learning_rate: 0.01
   schedule: cosine
   warmup_steps: 20
-  decay_steps: 550
+  decay_steps: 450
   clip_norm: 1.0
 
 train:
   batch_size: 16
   buckets: 1
-  max_steps: 500
+  max_steps: 400
   log_every: 100
 
 decode:

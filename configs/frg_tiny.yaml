@@ -14,18 +14,18 @@ model:
 
 data:
   vocab_size: 500
-  max_source_length: 96
+  max_source_length: 80
   max_target_length: 24
 
 optimizer:
   learning_rate: 0.015
   schedule: cosine
   warmup_steps: 20
-  decay_steps: 400
+  decay_steps: 300
   clip_norm: 1.0
 
 train:
   batch_size: 16
   buckets: 1
-  max_steps: 350
+  max_steps: 250
   log_every: 100

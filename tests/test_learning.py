@@ -1,4 +1,4 @@
-"""The models learn. They train in a process of their own, with the compiler's optimisations on."""
+"""The models learn what they are for."""
 
 import random
 from collections import Counter
@@ -9,14 +9,10 @@ import focusjax
 from tests.helpers import read_jsonl, run_python, write_jsonl
 
 
-def run_optimised(*arguments):
-    return run_python("-m", "focusjax", *arguments, XLA_FLAGS="")
-
-
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
-    return folder, run_optimised("demo", "--out", folder).stdout
+    return folder, run_python("-m", "focusjax", "demo", "--out", folder).stdout
 
 
 @pytest.fixture(scope="module")
@@ -62,11 +58,9 @@ def test_frg_copies_unseen_whole_words(tmp_path):
     names = random.Random(0).sample(range(10**6), 300)
     posts = [{"post": f"我 借给 甲{n} 钱", "responses": [f"甲{n} 还了 吗 ？"]} for n in names]
     data = write_jsonl(tmp_path / "posts.jsonl", posts)
-    settings = "data.tokenizer=words", "data.vocab_size=20", "train.max_steps=80"
-    run_optimised("train", "frg_tiny", "--data", data, "--out", tmp_path / "run", *settings)
-    assert (
-        focusjax.load(tmp_path / "run").suggest("我 借给 欧阳修 钱")[0].text == "欧阳修 还了 吗 ？"
-    )
+    settings = {"data.tokenizer": "words", "data.vocab_size": 20, "train.max_steps": 80}
+    model = focusjax.load(focusjax.train("frg_tiny", data, tmp_path / "run", settings))
+    assert model.suggest("我 借给 欧阳修 钱")[0].text == "欧阳修 还了 吗 ？"
 
 
 def test_the_cvae_gives_several_replies_to_a_post_that_has_several(tmp_path):
@@ -82,8 +76,7 @@ def test_the_cvae_gives_several_replies_to_a_post_that_has_several(tmp_path):
     posts = [{"post": post, "responses": texts} for post, texts in replies.items()]
     write_jsonl(tmp_path / "train.jsonl", posts * 20)
     write_jsonl(tmp_path / "valid.jsonl", posts * 4)
-    run = tmp_path / "run"
-    run_optimised("train", "cvae_tiny", "--data", tmp_path, "--out", run, "data.tokenizer=words")
+    run = focusjax.train("cvae_tiny", tmp_path, tmp_path / "run", {"data.tokenizer": "words"})
     model = focusjax.load(run)
     several, one = ({c.text for c in model.suggest(post, top=20)} for post in replies)
     assert len(several & set(replies["what shall we eat"])) >= 3

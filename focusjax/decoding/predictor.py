@@ -19,6 +19,7 @@ from focusjax.run import Run
 
 MAX_TOP = 100
 _NARROWEST = 32  # tokens: shorter inputs share one compiled shape
+_FEW_BATCHES = 16  # up to here, padding all alike costs less than compiling another shape
 
 
 class Predictor:
@@ -97,7 +98,8 @@ class Predictor:
         height = min(config.decode.batch_size, _power_of_two(len(order)))
         for first in track(range(0, len(order), height), task):
             rows = order[first : first + height]
-            width = max(_NARROWEST, _power_of_two(sources.lengths[rows].max()))
+            alike = order if len(order) <= _FEW_BATCHES * height else rows
+            width = max(_NARROWEST, _power_of_two(sources.lengths[alike].max()))
             yield rows, sources.pad(rows, height, min(width, config.data.max_source_length))
 
 
