@@ -1,3 +1,4 @@
+# FRG within 15 minutes on two CPU cores. frg_paper.yaml explains the keys.
 model:
   name: frg
   embedding_size: 128
@@ -5,26 +6,31 @@ model:
   level_size: 32
   decoder_size: 128
   attention_size: 64
-  output_layer: tied
+  output_layer: tied           # a rare focus has too few examples for an output layer of its own
   init: glorot
-  dropout: 0.15
-  output_dropout: 0.1
-  hide_words: 0.01
-  focal_learning_rate_scale: 0.3
+  dropout: 0.1
+  output_dropout: 0.15
+  hide_words: 0.005
+  focal_learning_rate_scale: 0.4
+
 data:
-  vocab_size: 2500
-  max_source_length: 64
-  max_target_length: 40
+  vocab_size: 1800             # about single characters in Chinese; rarer ones are copied
+  max_source_length: 56        # the last few turns: time buys more in updates than in history
+  max_target_length: 48
+
 optimizer:
-  learning_rate: 0.004
+  learning_rate: 0.007
   schedule: cosine
   warmup_steps: 100
-  decay_steps: 3000
+  decay_steps: 1500
   clip_norm: 1.0
+  weight_decay: 0.05
+
 train:
   batch_size: 32
-  buckets: 3
-  max_steps: 3000
-  patience: 3
+  buckets: 2                   # in a short run, a third costs more to compile than it saves
+  max_steps: 1500
+
 decode:
-  block_ngrams: 3
+  beam_size: 1                 # on valid, wider beams gave shorter replies and no better scores
+  block_ngrams: 4
