@@ -11,7 +11,7 @@ from pathlib import Path
 
 from focusjax.cli.app import main
 
-WORDS = 70_000  # enough for SentencePiece to fill 50,003 rows
+WORDS = 70_000  # enough to fill 50,003 rows
 FOCUSES = 7  # as in the FRG paper's court hearings
 
 
@@ -34,8 +34,8 @@ def write_corpus(folder: Path, turns: int, length: int, conversations: int) -> N
 if __name__ == "__main__":
     preset, folder = sys.argv[1], Path(sys.argv[2])
     if preset == "frg_paper":  # histories of up to 200 tokens
-        write_corpus(folder / "corpus", turns=16, length=13, conversations=3000)
+        write_corpus(folder / "corpus", turns=16, length=13, conversations=800)
     else:  # short pairs, since an update has 1,024 of them
-        write_corpus(folder / "corpus", turns=2, length=5, conversations=60 * 1024)
-    settings = ["train.max_steps=3", "train.log_every=1", "train.buckets=1"]
+        write_corpus(folder / "corpus", turns=2, length=4, conversations=20 * 1024)
+    settings = ["data.tokenizer=words", "train.max_steps=3", "train.log_every=1", "train.buckets=1"]
     main(["train", preset, "--data", f"{folder}/corpus", "--out", f"{folder}/run", *settings])

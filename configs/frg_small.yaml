@@ -14,22 +14,22 @@ model:
   focal_learning_rate_scale: 0.4
 
 data:
-  vocab_size: 1800             # about single characters in Chinese; rarer ones are copied
+  vocab_size: 1600             # about single characters in Chinese; rarer ones are copied
   max_source_length: 56        # the last few turns: time buys more in updates than in history
-  max_target_length: 48
+  max_target_length: 40
 
 optimizer:
   learning_rate: 0.007
   schedule: cosine
   warmup_steps: 100
-  decay_steps: 1500
+  decay_steps: 1400
   clip_norm: 1.0
   weight_decay: 0.05
 
 train:
   batch_size: 32
   buckets: 2                   # in a short run, a third costs more to compile than it saves
-  max_steps: 1500
+  max_steps: 1400
 
 decode:
   beam_size: 1                 # on valid, wider beams gave shorter replies and no better scores

@@ -69,11 +69,11 @@ class TrainConfig(Section):
 class DecodeConfig(Section):
     method: Literal["beam", "greedy", "sample"] = "beam"
     batch_size: PositiveInt = 32
-    beam_size: PositiveInt = 4
-    min_length: NonNegativeInt | None = None
-    max_length: PositiveInt | None = None
-    length_penalty: NonNegativeFloat = 1.0
-    block_ngrams: NonNegativeInt = 0
+    beam_size: Annotated[int, Field(ge=1, le=1000)] = 4
+    min_length: Annotated[int, Field(ge=0, le=10_000)] | None = None
+    max_length: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    length_penalty: Annotated[float, Field(ge=0, le=5)] = 1.0
+    block_ngrams: Annotated[int, Field(ge=0, le=100)] = 0
     ban_unknown: bool = True
     temperature: PositiveFloat = 1.0
     top_k: PositiveInt | None = None

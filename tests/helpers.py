@@ -43,7 +43,13 @@ BATCH = Batch(pad(SOURCES), pad(TARGETS), np.array(FOCUSES, np.int32))
 
 
 def tiny_frg(focal=True, **settings):
-    sizes = dict(embedding_size=5, encoder_size=4, level_size=3, decoder_size=6, attention_size=7)  # noqa: C408
+    sizes = {
+        "embedding_size": 5,
+        "encoder_size": 4,
+        "level_size": 3,
+        "decoder_size": 6,
+        "attention_size": 7,
+    }
     return FRG(FRGConfig(**{**sizes, "dropout": 0.0, **settings}), SIZES, focal)
 
 

@@ -39,7 +39,9 @@ class Rules:
     block_ngrams: int = 0
     ban_unknown: bool = True
 
-    def score(self, log_probability: Array, scored_tokens: Array | int) -> Array:
+    def score(
+        self, log_probability: Float[Array, "..."], scored_tokens: Int[Array, "..."] | int
+    ) -> Float[Array, "..."]:
         return log_probability / jnp.asarray(scored_tokens, float) ** self.length_penalty
 
     def allow(

@@ -79,10 +79,8 @@ class Predictor:
 
     def perplexity(self, examples: Sequence[Example], samples: int) -> float:
         """Of the references, for each token, with the condition summed out."""
-        pairs, conditions = (
-            self._run.codec.pairs(examples, cut=False),
-            self._model.conditions(samples),
-        )
+        pairs = self._run.codec.pairs(examples, cut=False)
+        conditions = self._model.conditions(samples)
         total = 0.0
         for rows, source in self._batches(pairs.source, "perplexity"):
             target = pairs.target.pad(rows, len(source), int(pairs.target.lengths.max()))

@@ -22,7 +22,10 @@ class Found(NamedTuple):
 
 
 def _begin(
-    model: Model, params: Params, source: Array, keys: Key[Array, "batch condition"]
+    model: Model,
+    params: Params,
+    source: Int[Array, "batch source"],
+    keys: Key[Array, "batch condition"],
 ) -> tuple[Start, Advance]:
     apply: Any = partial(model.apply, {"params": params})
     start = apply(source, keys, method="start")

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 # Stands for log(0). It is finite so that sums and gradients through it stay finite.
 LOG_ZERO = -1e9
@@ -27,7 +27,7 @@ def masked_mean(
     return total / jnp.maximum(mask.sum(-1, keepdims=True), 1)
 
 
-def pick(values: Float[Array, "... n"], index: Array) -> Float[Array, "..."]:
+def pick(values: Float[Array, "... n"], index: Int[Array, "..."]) -> Float[Array, "..."]:
     """One entry of the last axis for each leading position."""
     # A comparison fuses with its neighbours; a gather's gradient would be a scatter into zeros.
     return jnp.where(jnp.arange(values.shape[-1]) == index[..., None], values, 0.0).sum(-1)

@@ -115,7 +115,9 @@ class FocusCVAE(Model):
         self.bow_hidden = dense(size)
         self.bow_output = dense(vocabulary)
 
-    def encode(self, tokens: Int[Array, "batch length"], mask: Array) -> Encoding:
+    def encode(
+        self, tokens: Int[Array, "batch length"], mask: Bool[Array, "batch length"]
+    ) -> Encoding:
         """Section 3.2: the Bi-GRU that posts and replies share."""
         states = embedded = self.dropout(self.embed(tokens))
         for layer, merge in zip(self.encoder, self.merge, strict=True):
@@ -130,7 +132,9 @@ class FocusCVAE(Model):
         scores = self.focus_scores(self.focus_scores.keys(post.states), z)
         return masked_softmax(scores, post.mask[:, None])
 
-    def first_state(self, mean: Float[Array, "... hidden"], z: Array) -> Float[Array, "... hidden"]:
+    def first_state(
+        self, mean: Float[Array, "... hidden"], z: Float[Array, "... latent"]
+    ) -> Float[Array, "... hidden"]:
         if self.config.latent_to_decoder:
             return mean + self.latent_state(z)
         return jnp.broadcast_to(mean, (*z.shape[:-1], mean.shape[-1]))
@@ -150,7 +154,10 @@ class FocusCVAE(Model):
         return self.sizes.without_controls(logits)
 
     def decode(
-        self, source: FocusedSource, first: Float[Array, "batch hidden"], target: Array
+        self,
+        source: FocusedSource,
+        first: Float[Array, "batch hidden"],
+        target: Int[Array, "batch target"],
     ) -> tuple[Float[Array, "batch target vocab"], Float[Array, "batch target source"]]:
         """Eq. 4-7 at all steps of a known reply: its logits and attention."""
         outputs = self.dropout(self.embed(previous_tokens(target)))
@@ -163,7 +170,11 @@ class FocusCVAE(Model):
         return self.predict(outputs, attention, source), attention
 
     def bag_of_words(
-        self, post: Encoding, z: Float[Array, "batch latent"], reply: Array, words: Array
+        self,
+        post: Encoding,
+        z: Float[Array, "batch latent"],
+        reply: Int[Array, "batch target"],
+        words: Bool[Array, "batch target"],
     ) -> Float[Array, " batch"]:
         hidden = jnp.tanh(self.bow_hidden(jnp.concatenate([post.mean, z], axis=-1)))
         if self.config.bag_of_words == "softmax":

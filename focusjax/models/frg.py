@@ -78,14 +78,8 @@ class FRG(Model):
         states, mask = jnp.zeros((1, 2 * config.encoder_size)), jnp.ones(1, bool)
         encoding = Encoding(states, (states[0], states[0]), mask)
         inputs = jnp.zeros((1, config.embedding_size))
-        self.decoders = self._stack(
-            "decoders",
-            self.decoder_count,
-            FocalDecoder(config, parent=None),
-            encoding,
-            inputs,
-            mask,
-        )
+        decoder = FocalDecoder(config, parent=None)
+        self.decoders = self._stack("decoders", self.decoder_count, decoder, encoding, inputs, mask)
         if not tied:
             count = self.decoder_count if config.output_layer == "focal" else 1
             layer = nn.Dense(vocabulary, kernel_init=config.kernel_init, parent=None)

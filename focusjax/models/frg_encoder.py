@@ -31,7 +31,9 @@ class Segments(NamedTuple):
         return self.ends.any(-1)[:, None, :]
 
 
-def segments(is_end: Bool[Array, "batch source"], index: Array, count: int) -> Segments:
+def segments(
+    is_end: Bool[Array, "batch source"], index: Int[Array, "batch source"], count: int
+) -> Segments:
     members = index[..., None] == jnp.arange(count)
     return Segments((members & is_end[..., None]).mT, members)
 

@@ -4,11 +4,12 @@ import math
 import time
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array, Key
 
 from focusjax.checkpoints import Checkpoints, Progress
 from focusjax.config import Config, TrainConfig
@@ -63,7 +64,7 @@ def inherit(fresh: Params, inherited: Params) -> Params:
     """Take over the weights of the same name. A single decoder is thus copied to each focus."""
     flat = flatten_dict(fresh)
     for name, weights in flatten_dict(inherited).items():
-        flat[name] = jax.numpy.broadcast_to(weights, flat[name].shape)
+        flat[name] = jnp.broadcast_to(weights, flat[name].shape)
     return unflatten_dict(flat)
 
 
@@ -140,8 +141,8 @@ class StageTrainer:
             window, since = [], time.perf_counter()
         return progress
 
-    def _state(self, progress: Progress, key: jax.Array, inherited: Params) -> steps.State:
-        def begin(key: jax.Array, inherited: Params) -> steps.State:
+    def _state(self, progress: Progress, key: Key[Array, ""], inherited: Params) -> steps.State:
+        def begin(key: Key[Array, ""], inherited: Params) -> steps.State:
             params = inherit(initial_params(self.stage.model, key), inherited)
             return steps.State(params, self.optimizer.init(params))
 
@@ -172,13 +173,12 @@ class StageTrainer:
         return skipped
 
     def _summarize(self, totals: steps.Totals) -> dict[str, float]:
-        means: dict[str, Any] = totals.means()
-        return self.stage.model.summarize(means)
+        return self.stage.model.summarize(jax.device_get(totals.means()))
 
     def _log(self, progress: Progress, window: list[steps.Outcome], seconds: float) -> None:
         outcomes = jax.device_get(window)
         totals = _add_up([outcome.totals for outcome in outcomes])
-        rate = learning_rate(self.config.optimizer, jax.numpy.asarray(progress.stage_step - 1))
+        rate = learning_rate(self.config.optimizer, jnp.asarray(progress.stage_step - 1))
         figures = {
             "loss": float(np.mean([outcome.loss for outcome in outcomes])),
             **self._summarize(totals),
@@ -188,7 +188,7 @@ class StageTrainer:
         }
         self.monitor.record(progress.step, "train", figures)
 
-    def _validate(self, progress: Progress, params: Params, key: jax.Array) -> float:
+    def _validate(self, progress: Progress, params: Params, key: Key[Array, ""]) -> float:
         figures = self._summarize(_add_up([self.measure(params, b, key) for b in self.valid]))
         self.monitor.record(progress.step, "valid", figures)
         return figures["bound"]
