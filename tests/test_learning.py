@@ -42,10 +42,14 @@ def test_frgs_ranker_beats_the_majority_class(demo):
 
 
 def test_frgs_decoders_differ_by_focus(frg):
-    replies = {c.focus: c.text for c in frg.suggest(claim("I lent Kamo 4700 yuan."), top=5)}
-    assert len(set(replies.values())) >= 4
+    history = [  # from here, hearings go on to either focus
+        *claim("I lent Kamo 4700 yuan."),
+        {"speaker": "judge", "text": "Did Kamo receive the 4700 yuan?"},
+        {"speaker": "defendant", "text": "Yes, I received it."},
+    ]
+    replies = {candidate.focus: candidate.text for candidate in frg.suggest(history, top=2)}
     assert "mediation" in replies["Closing"] or "adjourn" in replies["Closing"]
-    assert "4700" in replies["Principal"]
+    assert "Kamo paid back" in replies["Repayment"] or "4700 yuan still" in replies["Repayment"]
 
 
 def test_frg_copies_a_name_of_unseen_characters(frg):

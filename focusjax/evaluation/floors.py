@@ -27,10 +27,13 @@ def floor_candidates(
     counts = Counter(example.focus for example in train if example.focus)
     focuses = [*(focus for focus, _ in counts.most_common(TOP)), *[None] * TOP][:TOP]
     constant = best_constant(replies, random)
+    # An echo as long as a reply is a far harder floor than the whole of a long post.
+    length = round(np.mean([len(tokenize(replies[row])) for row in drawn.ravel()]))
+    echoes = [" ".join(tokenize(example.history[-1].text)[-length:]) for example in examples]
     return {
         "random": [[Candidate(text=replies[row]) for row in rows] for rows in drawn],
         "constant": [[Candidate(text=constant, focus=focus) for focus in focuses]] * len(examples),
-        "echo": [[Candidate(text=example.history[-1].text)] * TOP for example in examples],
+        "echo": [[Candidate(text=echo)] * TOP for echo in echoes],
     }
 
 

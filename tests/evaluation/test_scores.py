@@ -61,4 +61,4 @@ def test_floors_know_the_training_replies_and_not_the_references():
     floors = floor_candidates(train, examples_of(["secret"] * 9))
     assert {candidate.text for own in floors["random"] for candidate in own} == {"a", "b"}
     assert floors["constant"][0][0] == Candidate(text="b", focus="common")
-    assert floors["echo"][4][0].text == "post 4"
+    assert floors["echo"][4][0].text == "4"  # the post's end, as long as a reply
