@@ -42,6 +42,8 @@ def read_prompts(path: Path) -> list[tuple[str | int, Example]]:
                 f"{path}, line {number}: there is no text to reply to; remove the line"
             )
         prompts.append((number if record.id is None else record.id, prompt(record)))
+    if not prompts:
+        raise InputError(f"{path} is empty; it needs one JSON record a line")
     return prompts
 
 
@@ -58,7 +60,7 @@ def find_lead(records: Sequence[Record], given: str | None) -> str | None:
         return given
     labelled = {turn.speaker for turn in turns if turn.focus}
     if len(labelled) != 1:
-        raise InputError(f"set data.lead to the speaker whose replies are wanted: {choices}")
+        raise InputError(f"add data.lead=NAME to say whose replies are wanted: one of {choices}")
     return labelled.pop()
 
 

@@ -10,7 +10,7 @@ import sentencepiece
 
 from focusjax.config import DataConfig
 
-_SPACE = "▁"
+SPACE = "▁"
 _MAX_TRAINING_TEXTS = 500_000
 _MAX_TRAINING_CHARACTERS = 2_000
 
@@ -29,7 +29,7 @@ class Tokenizer:
         return self._processor.encode(_mark_first_word(text), out_type=str)
 
     def join(self, pieces: Sequence[str]) -> str:
-        text = " ".join(pieces) if self._processor is None else "".join(pieces).replace(_SPACE, " ")
+        text = " ".join(pieces) if self._processor is None else "".join(pieces).replace(SPACE, " ")
         return " ".join(text.split())
 
 

@@ -38,6 +38,7 @@ class Rules:
     length_penalty: float = 0.0
     block_ngrams: int = 0
     ban_unknown: bool = True
+    space: int | None = None  # the piece that is only a space: a word must follow it
 
     def score(
         self, log_probability: Float[Array, "..."], scored_tokens: Int[Array, "..."] | int
@@ -53,11 +54,16 @@ class Rules:
         allowed = jnp.where(
             banned | (log_probabilities < LOG_ZERO / 2), -jnp.inf, log_probabilities
         )
+        may_end = length >= self.min_length
+        if self.space is not None:
+            after_space = last_tokens(tokens, length) == self.space
+            allowed = jnp.where(after_space[..., None] & (ids == self.space), -jnp.inf, allowed)
+            may_end &= ~after_space
         if self.block_ngrams:
             repeats = repeating_tokens(tokens, length, self.block_ngrams)
             allowed = jnp.put_along_axis(allowed, repeats, -jnp.inf, axis=-1, inplace=False)
         # A reply with nowhere to go ends, even if it is short.
-        may_end = (length >= self.min_length) | jnp.isneginf(allowed.max(-1))
+        may_end |= jnp.isneginf(allowed.max(-1))
         return allowed.at[..., END].set(jnp.where(may_end, log_probabilities[..., END], -jnp.inf))
 
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from focusjax.candidates import Candidate
 from focusjax.checkpoints import open_checkpoints
-from focusjax.console import track
+from focusjax.console import console, track
 from focusjax.data.batches import Ragged, Rows
 from focusjax.data.codec import Source
 from focusjax.data.examples import Example
+from focusjax.data.tokenizer import SPACE
 from focusjax.decoding.base import Rules
 from focusjax.decoding.search import Found, score_replies, search
 from focusjax.errors import InputError
@@ -46,6 +47,7 @@ class Predictor:
             raise InputError(
                 f"unknown focus {focus}; this run has {', '.join(self.focuses) or 'none'}"
             )
+        self._mention_new_speakers(examples)
         conditions = self._model.conditions(top)
         n_best = top if conditions == 1 or focus is not None else 1
         sources = [self._run.codec.source(example) for example in examples]
@@ -59,6 +61,15 @@ class Predictor:
                 own = jax.tree.map(lambda array, place=place: array[place], found)
                 results[row] = self._candidates(own, sources[row], focus)[:top]
         return results
+
+    def _mention_new_speakers(self, examples: Sequence[Example]) -> None:
+        known = self._run.codec.vocabulary.speakers
+        new = {turn.speaker for example in examples for turn in example.history} - {*known, ""}
+        if any(known) and new:
+            console.print(
+                f"new speakers, read as one unknown speaker: {', '.join(sorted(new)[:10])}; "
+                f"the run knows {', '.join(known[:10])}"
+            )
 
     def _candidates(self, found: Found, source: Source, only: str | None) -> list[Candidate]:
         """One example's replies: by the probability of their condition, then by their score."""
@@ -116,4 +127,5 @@ def _rules(run: Run) -> Rules:
         decode.length_penalty,
         decode.block_ngrams,
         decode.ban_unknown,
+        run.codec.vocabulary.piece_ids.get(SPACE),
     )

@@ -85,7 +85,9 @@ def train(
             progress = fit(settings, stages, train_pairs, valid_pairs, checkpoints, monitor)
     ending = "finished" if is_finished(progress, stages, settings.train) else "paused"
     used = progress.best_step or progress.step
-    console.print(f"{ending} at step {progress.step}; {folder} now answers with step {used}")
+    console.print(
+        f"{ending} at step {progress.step}; replies will use the checkpoint of step {used}"
+    )
     return folder
 
 

@@ -64,6 +64,11 @@ def test_generate_answers_each_record_in_order_whatever_the_batch(cli, frg_run, 
     assert probabilities == sorted(probabilities, reverse=True)
 
 
+def test_a_speaker_that_the_run_never_saw_is_mentioned(frg_run, capsys):
+    focusjax.load(frg_run).suggest([*TURNS, {"speaker": "Judge", "text": "Go on."}])
+    assert "unknown speaker: Judge; the run knows defendant, judge" in capsys.readouterr().err
+
+
 def test_top_gives_each_focus_once_and_a_named_focus_gives_its_beams(frg_run):
     model = focusjax.load(frg_run)
     everything = model.suggest(TURNS, top=9)
@@ -78,6 +83,7 @@ def test_top_gives_each_focus_once_and_a_named_focus_gives_its_beams(frg_run):
     ("records", "options", "message"),
     [
         ([{"post": "a"}, {"post": " "}, {"post": "b"}], [], "in.jsonl, line 2: there is no text"),
+        ([], [], "in.jsonl is empty"),
         ([{"turns": []}], [], "in.jsonl, line 1: there is no text"),
         ([{"post": "a"}], ["--focus", "Weather"], "unknown focus Weather; this run has Closing,"),
         ([{"post": "a"}], ["--top", "0"], "top must be between"),

@@ -98,7 +98,7 @@ def test_the_lead_is_the_labelled_speaker_or_must_be_named(tmp_path):
     assert (find_lead(records, None), find_lead(records, "patient")) == ("doctor", "patient")
     with pytest.raises(InputError, match=r"data\.lead=nurse .* doctor, patient"):
         find_lead(records, "nurse")
-    with pytest.raises(InputError, match=r"set data\.lead"):
+    with pytest.raises(InputError, match=r"add data\.lead=NAME"):
         find_lead(corpus_of(tmp_path, conversation("c", ("a", "x"))).split("train"), None)
 
 

@@ -114,6 +114,12 @@ def test_running_into_the_limit_is_no_advantage():
     assert beam(table, Rules(0, 30, length_penalty=1.0))[0][0] == (A,)
 
 
+def test_a_reply_is_never_only_spaces():
+    table = table_of({A: 0.9, B: 0.1}, a={END: 0.5, A: 0.3, B: 0.2}, b={END: 1.0})
+    assert beam(table, Rules(1, 4))[0][0] == (A,)
+    assert beam(table, Rules(1, 4, space=A))[0][0] == (A, B)
+
+
 def test_unknown_is_banned_unless_asked_for():
     table = table_of({UNK: 0.8, A: 0.15, END: 0.05})
     assert beam(table, Rules(2, 2))[0][0] == (A, A)
