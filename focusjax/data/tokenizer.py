@@ -71,4 +71,8 @@ def train_tokenizer(
     )
     processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     pieces = processor.id_to_piece(list(range(1, processor.vocab_size())))
-    return Tokenizer(model.getvalue()), pieces[:size]
+    if len(pieces) > size:
+        # By use, not by SentencePiece's score, which is lowest for the characters of set phrases.
+        counts = Counter(piece for text in sample for piece in processor.encode(text, out_type=str))
+        pieces = sorted(pieces, key=lambda piece: -counts[piece])[:size]
+    return Tokenizer(model.getvalue()), pieces

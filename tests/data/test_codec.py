@@ -103,5 +103,12 @@ def test_the_tokenizer_adapts_to_any_vocabulary_size():
         learn([CHINESE], vocab_size=5)
 
 
+def test_a_small_vocabulary_keeps_the_characters_of_a_common_phrase():
+    rare = [example(("judge", chr(0x5E00 + n))) for n in range(300)]
+    common = [example(("judge", f"很高兴为你解答{chr(0x5E00 + n)}")) for n in range(50)]
+    codec = learn([*rare, *rare, *common], vocab_size=100)
+    assert set(codec.tokenizer.split("很高兴为你解答")) <= set(codec.vocabulary.pieces)
+
+
 def test_long_lines_are_not_dropped_from_the_tokenizers_training():
     assert "利" in "".join(learn([example(("judge", "利息" * 5000))]).vocabulary.pieces)
