@@ -50,7 +50,7 @@ def test_a_bad_record_is_named_by_file_and_line(tmp_path, line, cause):
         read_corpus_file(path)
 
 
-@pytest.mark.parametrize("content", [None, b"", gzip.compress(GOOD)[:30], GOOD])
+@pytest.mark.parametrize("content", [None, b"", gzip.compress(GOOD, mtime=0)[:30], GOOD])
 def test_a_missing_empty_or_broken_file_is_named(tmp_path, content):
     if content is not None:
         (tmp_path / "talks.jsonl.gz").write_bytes(content)
