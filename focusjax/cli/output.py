@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from focusjax.candidates import Candidate
+from focusjax.console import counted
 from focusjax.evaluation.report import Report
 
 _LABELS = {
@@ -48,7 +49,7 @@ def print_report(report: Report, as_json: bool) -> None:
 
 
 def print_scores(systems: dict[str, Report], keys: Sequence[str], examples: int) -> None:
-    table = Table(f"{examples:,} examples", box=box.SIMPLE_HEAD)
+    table = Table(counted(examples, "example"), box=box.SIMPLE_HEAD)
     for name in systems:
         table.add_column(name, justify="right")
     for key in keys:

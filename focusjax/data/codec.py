@@ -55,9 +55,8 @@ class Codec:
     def source(self, example: Example, split: Split | None = None) -> Source:
         """The most recent turns and tokens. With marks, FRG's input I of section 4.1."""
         data, marks = self.config.data, self.config.model.marks_turns
-        first = max(0, example.position - data.max_turns)
         tokens: list[str | int] = []
-        for turn in example.conversation[first : example.position]:
+        for turn in example.recent(data.max_turns):
             if marks and turn.speaker == data.lead:
                 tokens.append(BLOCK)
             tokens += (split or self.tokenizer.split)(turn.text)

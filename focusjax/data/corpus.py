@@ -57,8 +57,6 @@ def read_corpus_file(path: Path) -> list[Record]:
                 f"{path}, line {number}: line {first} has the id {record.id} too; make ids unique"
             )
         records.append(record)
-    if not records:
-        raise InputError(f"{path} is empty; it needs one JSON record a line")
     return records
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from focusjax.console import console
+from focusjax.console import console, counted
 from focusjax.data.corpus import Corpus
 from focusjax.data.records import Record, Turn, read_records
 from focusjax.errors import InputError
@@ -24,6 +24,9 @@ class Example:
     def history(self) -> tuple[Turn, ...]:
         return self.conversation[: self.position]
 
+    def recent(self, turns: int) -> tuple[Turn, ...]:
+        return self.conversation[max(0, self.position - turns) : self.position]
+
 
 def prompt(record: Record) -> Example:
     """The whole of a record, as the history of a reply still to come."""
@@ -33,7 +36,7 @@ def prompt(record: Record) -> Example:
     return Example(str(record.id), turns, len(turns))
 
 
-def read_prompts(path: Path) -> list[tuple[str | int, Example]]:
+def read_prompts(path: Path) -> list[tuple[str | int | None, Example]]:
     """Each record's id, as it was given, with its prompt."""
     prompts = []
     for number, record in read_records(path):
@@ -41,9 +44,7 @@ def read_prompts(path: Path) -> list[tuple[str | int, Example]]:
             raise InputError(
                 f"{path}, line {number}: there is no text to reply to; remove the line"
             )
-        prompts.append((number if record.id is None else record.id, prompt(record)))
-    if not prompts:
-        raise InputError(f"{path} is empty; it needs one JSON record a line")
+        prompts.append((record.id, prompt(record)))
     return prompts
 
 
@@ -69,7 +70,7 @@ def split_examples(corpus: Corpus, name: str, lead: str | None) -> list[Example]
     records = corpus.split(name)
     examples = [example for record in records for example in _examples_of(record, lead)]
     if blanks := sum(map(_count_blanks, records)):
-        console.print(f"{name}: skipped {blanks} blank turns, posts or responses")
+        console.print(f"{name}: skipped {counted(blanks, 'blank text')}")
     if not examples:
         raise InputError(
             f"the {name} split of {corpus.path} has no example: it needs a post with a response, "

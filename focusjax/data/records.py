@@ -74,6 +74,9 @@ def read_lines(path: Path, schema: type[Line]) -> Iterator[tuple[int, Line]]:
 
 def read_records(path: Path) -> Iterator[tuple[int, Record]]:
     """As `read_lines`. A record without an id takes its line number."""
+    number = 0
     for number, record in read_lines(path, Record):
         named = record if record.id is not None else record.model_copy(update={"id": str(number)})
         yield number, named
+    if not number:
+        raise InputError(f"{path} is empty; it needs one JSON record a line")

@@ -64,7 +64,8 @@ class Predictor:
 
     def _mention_new_speakers(self, examples: Sequence[Example]) -> None:
         known = self._run.codec.vocabulary.speakers
-        new = {turn.speaker for example in examples for turn in example.history} - {*known, ""}
+        turns = self._run.config.data.max_turns
+        new = {turn.speaker for e in examples for turn in e.recent(turns)} - {*known, ""}
         if any(known) and new:
             console.print(
                 f"new speakers, read as one unknown speaker: {', '.join(sorted(new)[:10])}; "

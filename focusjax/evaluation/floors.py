@@ -29,7 +29,7 @@ def floor_candidates(
     constant = best_constant(replies, random)
     # An echo as long as a reply is a far harder floor than the whole of a long post.
     length = round(np.mean([len(tokenize(replies[row])) for row in drawn.ravel()]))
-    echoes = [" ".join(tokenize(example.history[-1].text)[-length:]) for example in examples]
+    echoes = [" ".join(tokenize(example.recent(1)[0].text)[-length:]) for example in examples]
     return {
         "random": [[Candidate(text=replies[row]) for row in rows] for rows in drawn],
         "constant": [[Candidate(text=constant, focus=focus) for focus in focuses]] * len(examples),

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from focusjax.candidates import Prediction
-from focusjax.console import console
+from focusjax.console import console, counted
 from focusjax.data.corpus import Corpus, load_corpus
 from focusjax.data.examples import find_lead, split_examples
 from focusjax.decoding.predictor import Predictor
@@ -28,7 +28,9 @@ def evaluate(
         for example, own in zip(examples, candidates, strict=True)
     )
     write_whole(folder / PREDICTIONS, "".join(lines).encode())
-    console.print(f"wrote {len(examples):,} {split} predictions to {folder / PREDICTIONS}")
+    console.print(
+        f"wrote {counted(len(examples), f'{split} prediction')} to {folder / PREDICTIONS}"
+    )
     report = make_report(examples, candidates, floor_examples(corpus, lead, floors))
     return report | {"perplexity": predictor.perplexity(examples, TOP)}
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Key
 
 from focusjax.checkpoints import Checkpoints, Progress
 from focusjax.config import Config, TrainConfig
-from focusjax.console import console
+from focusjax.console import console, counted
 from focusjax.data.batches import Pairs
 from focusjax.data.buckets import Batcher, choose_shapes
 from focusjax.errors import TrainingError
@@ -155,7 +155,7 @@ class StageTrainer:
         size = sum(leaf.size for leaf in jax.tree.leaves(params))
         console.print(
             f"stage {progress.stage + 1} ({self.stage.name}): {size:,} parameters, "
-            f"{len(self.train.pairs):,} examples, padded to {self.train.shapes}"
+            f"{counted(len(self.train.pairs), 'example')}, padded to {self.train.shapes}"
         )
         if not len(self.valid):
             console.print("valid has no labels: this stage runs to train.max_steps unchecked")
