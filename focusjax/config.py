@@ -26,6 +26,7 @@ class Section(BaseModel):
 
 class ModelConfig(Section):
     name: str
+    precision: Literal["float32", "bfloat16"] = "float32"
     # Whether the model's input holds speaker and block tokens.
     marks_turns: ClassVar[bool] = False
 

@@ -91,10 +91,12 @@ class Run:
         return replace(self, codec=replace(self.codec, config=config))
 
     def for_decoding(self, overrides: Overrides) -> Self:
-        """The same run with another seed or other decoding settings."""
+        """The same run with another seed, precision or other decoding settings."""
         config = build_config(flatten(self.config.model_dump()) | flatten(overrides))
-        if changed := self.changed_keys(config, allowed=("seed",)):
-            raise InputError(f"{changed}: only seed and decode.* can change after training")
+        if changed := self.changed_keys(config, allowed=("seed", "model.precision")):
+            raise InputError(
+                f"{changed}: only seed, model.precision and decode.* can change after training"
+            )
         return self.with_config(config)
 
     def changed_keys(self, config: Config, allowed: tuple[str, ...]) -> str:

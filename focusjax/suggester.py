@@ -16,7 +16,7 @@ from focusjax.run import Run
 
 
 def load(run: str | Path, overrides: Overrides | None = None) -> "Suggester":
-    """Open a run folder. `overrides` may set `seed` and `decode.*`, by dotted key."""
+    """Open a run folder. `overrides` may set `seed`, `model.precision` and `decode.*`."""
     return Suggester(Predictor(Run.open(Path(run)).for_decoding(overrides or {})))
 
 

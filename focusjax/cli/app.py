@@ -24,6 +24,7 @@ class Split(StrEnum):
     test = "test"
 
 
+Preset = Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or YAML file.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder written by `train`.")]
 Settings = Annotated[
     list[str] | None,
@@ -33,6 +34,7 @@ SplitOption = Annotated[Split, typer.Option(help="The split to score.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
 Floors = Annotated[bool, typer.Option(help="Also score random, constant and echoed replies.")]
 _DATA_HELP = "A folder with train, valid and test files, or one file to split."
+_MOST_DEVICES = 64
 
 
 def _overrides(settings: list[str] | None) -> dict[str, str | None]:
@@ -58,7 +60,7 @@ def demo(
 
 @app.command()
 def train(
-    config: Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or YAML file.")],
+    config: Preset,
     data: Annotated[Path, typer.Option(help=_DATA_HELP)],
     out: Annotated[Path, typer.Option(help="The run folder.")],
     settings: Settings = None,
@@ -130,6 +132,34 @@ def score(
     if not seed.isdecimal():
         raise InputError(f"seed={seed}: must be a whole number")
     print_report(score_file(predictions, data, split.value, lead, int(seed), floors), json)
+
+
+@app.command()
+def bench(
+    config: Preset,
+    settings: Settings = None,
+    devices: Annotated[
+        str, typer.Option(metavar="1,2,4", help="Train on each of these numbers of devices.")
+    ] = "",
+    profile: Annotated[Path | None, typer.Option(help="Write JAX traces to this folder.")] = None,
+    json: Json = False,
+) -> None:
+    """Time training and decoding on generated batches. It needs no corpus."""
+    import jax
+
+    from focusjax.bench import job
+    from focusjax.cli.output import print_bench
+    from focusjax.presets import load_config
+
+    counts = [int(n) if n.strip().isdecimal() else 0 for n in devices.split(",") if devices]
+    if not all(1 <= count <= _MOST_DEVICES for count in counts):
+        raise InputError(
+            f"--devices {devices}: list numbers from 1 to {_MOST_DEVICES}, as in 1,2,4"
+        )
+    jax.config.update("jax_enable_compilation_cache", False)  # or compile time would mean nothing
+    if counts:  # a machine without an accelerator simulates them
+        jax.config.update("jax_num_cpu_devices", max(counts))
+    print_bench(job.bench(load_config(config, _overrides(settings)), counts, profile), json)
 
 
 def main(arguments: list[str] | None = None) -> None:

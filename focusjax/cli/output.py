@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -37,6 +38,12 @@ _LABELS = {
     "reference_copy_rate": "copy rate of the references",
     "perplexity": "perplexity",
 }
+_BENCH_FOOTER = """\
+batches: {batch_size} to train and {decode_batch_size} to decode; \
+{source_length} tokens in and {target_length} out, of {vocab_size:,}
+device: {device_kind}, with {device_memory_mb:,.0f} MB
+matrix-product rate: {product_gflops:,.0f} GFLOP/s in {precision}
+peak memory: {peak_memory_mb:,.0f} MB on the host, {peak_device_memory_mb:,.0f} MB on the device"""
 
 out = Console(markup=False, highlight=False, emoji=False)
 
@@ -57,6 +64,24 @@ def print_scores(systems: dict[str, Report], keys: Sequence[str], examples: int)
         if any(cells):
             table.add_row(_LABELS[key], *cells)
     out.print(table)
+
+
+def print_bench(figures: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(figures))
+        return
+    table = Table("work", box=box.SIMPLE_HEAD)
+    for name in ("devices", "examples/s", "ms a batch", "compile s", "share of rate"):
+        table.add_column(name, justify="right")
+    for row in (*figures["training"], figures["decoding"]):
+        table.add_row(
+            f"train {row['stage']}" if "stage" in row else "decode",
+            str(row.get("devices", 1)),
+            *(f"{row[key]:,.1f}" for key in ("examples_per_s", "ms", "compile_s")),
+            f"{row['share']:.0%}" if "share" in row else "",
+        )
+    out.print(table)
+    out.print(_BENCH_FOOTER.format(**figures), soft_wrap=True)
 
 
 def print_candidates(candidates: Sequence[Candidate]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from focusjax.candidates import Candidate
 from focusjax.checkpoints import open_checkpoints
+from focusjax.compilation import use_compilation_cache
 from focusjax.console import console, track
 from focusjax.data.batches import Ragged, Rows
 from focusjax.data.codec import Source
@@ -25,6 +26,7 @@ _FEW_BATCHES = 16  # up to here, padding all alike costs less than compiling ano
 
 class Predictor:
     def __init__(self, run: Run) -> None:
+        use_compilation_cache()
         self._run = run
         with open_checkpoints(run.folder) as checkpoints:
             stages = stages_of(run.config, run.codec.vocabulary)

@@ -13,6 +13,7 @@ from focusjax.decoding.base import Advance, Hypotheses, Rules, add_beams
 from focusjax.decoding.beam import beam_search
 from focusjax.decoding.sampling import likeliest, sample, sampler
 from focusjax.layers.masking import pick
+from focusjax.layers.products import precision
 from focusjax.models.base import Model, Params, Start, Tree, example_keys, previous_tokens
 
 
@@ -27,7 +28,11 @@ def _begin(
     source: Int[Array, "batch source"],
     keys: Key[Array, "batch condition"],
 ) -> tuple[Start, Advance]:
-    apply: Any = partial(model.apply, {"params": params})
+
+    def apply(*inputs: Any, method: str) -> Any:
+        with precision(model.config.precision):
+            return model.apply({"params": params}, *inputs, method=method)
+
     start = apply(source, keys, method="start")
 
     def advance(state: Tree, tokens: Array) -> tuple[Array, Tree]:

@@ -8,6 +8,7 @@ from jax.nn.initializers import Initializer
 from jaxtyping import Array, Bool, Float, Int
 
 from focusjax.layers.masking import masked_softmax
+from focusjax.layers.products import Dense
 
 Coverage = Literal["none", "pooled", "positional"]
 
@@ -31,7 +32,7 @@ class SelfAttention(nn.Module):
         score_factor: Bool[Array, "... n n"] | float = 1.0,
     ) -> tuple[Float[Array, "... n size"], Float[Array, "... n n"]]:
         query, key, value = (
-            nn.Dense(self.size, use_bias=False, kernel_init=self.kernel_init, name=name)(states)
+            Dense(self.size, use_bias=False, kernel_init=self.kernel_init, name=name)(states)
             for name in ("query", "key", "value")
         )
         scores = query @ key.mT * score_factor / jnp.sqrt(self.size)
@@ -47,8 +48,8 @@ class AdditiveAttention(nn.Module):
     use_bias: bool = True
 
     def setup(self) -> None:
-        self.key = nn.Dense(self.size, use_bias=False, kernel_init=self.kernel_init)
-        self.query = nn.Dense(self.size, use_bias=self.use_bias, kernel_init=self.kernel_init)
+        self.key = Dense(self.size, use_bias=False, kernel_init=self.kernel_init)
+        self.query = Dense(self.size, use_bias=self.use_bias, kernel_init=self.kernel_init)
         self.vector = self.param("vector", self.kernel_init, (self.size, 1))
 
     def keys(self, states: Float[Array, "... source input"]) -> Float[Array, "... source size"]:
@@ -82,7 +83,7 @@ class CoverageAttention(nn.Module):
     def setup(self) -> None:
         init = nn.initializers.glorot_uniform()
         self.scores = AdditiveAttention(self.size, init, use_bias=False)
-        self.history = nn.Dense(self.size, use_bias=False, kernel_init=init)
+        self.history = Dense(self.size, use_bias=False, kernel_init=init)
 
     def prepare(
         self,

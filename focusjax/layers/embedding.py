@@ -5,6 +5,11 @@ from flax import linen as nn
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float, Int
 
+from focusjax.layers.products import product
+
+# The collection in which a caller that passes only some rows of the table says which they are.
+ROWS = "rows"
+
 
 class Embedding(nn.Module):
     vocab_size: int
@@ -15,15 +20,21 @@ class Embedding(nn.Module):
     def setup(self) -> None:
         # Tied rows have unit length, which suits logits; as inputs they are scaled back up.
         init = nn.initializers.normal(self.size**-0.5) if self.tied else self.table_init
-        self.table = self.param("table", init, (self.vocab_size, self.size))
+        shape = self.vocab_size, self.size
+        # Not `param`, which would refuse a table that is cut down to some rows.
+        self.table = self.variable(
+            "params", "table", lambda: init(self.make_rng("params"), shape)
+        ).value
         if self.tied:
             self.bias = self.param("bias", nn.initializers.zeros, (self.vocab_size,))
 
     def __call__(self, tokens: Int[Array, "..."]) -> Float[Array, "... size"]:
+        if self.has_variable(ROWS, "ids"):
+            tokens = jnp.searchsorted(self.get_variable(ROWS, "ids"), tokens)
         return self.table[tokens] * (jnp.sqrt(self.size) if self.tied else 1.0)
 
     def logits(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
-        return features @ self.table.T + self.bias
+        return product(features, self.table.T) + self.bias
 
 
 class Dropout(nn.Module):

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int, Key
 
+from focusjax.layers.products import Dense
+
 # Within this range neither a variance nor a ratio of two can overflow float32.
 MAX_LOG_VARIANCE = 10.0
 
@@ -28,9 +30,7 @@ class GaussianNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, summary: Float[Array, "batch input"]) -> Gaussian:
-        linear = nn.Dense(
-            2 * self.size, kernel_init=nn.initializers.glorot_uniform(), name="linear"
-        )
+        linear = Dense(2 * self.size, kernel_init=nn.initializers.glorot_uniform(), name="linear")
         mean, log_variance = jnp.split(linear(summary), 2, axis=-1)
         return Gaussian(mean, jnp.clip(log_variance, -MAX_LOG_VARIANCE, MAX_LOG_VARIANCE))
 

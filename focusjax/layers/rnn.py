@@ -15,6 +15,8 @@ from flax import linen as nn
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Bool, Float
 
+from focusjax.layers.products import Dense
+
 # The output comes first: (h, c) for an LSTM and (h,) for a GRU.
 Carry = tuple[Float[Array, "... hidden"], ...]
 Gates = Float[Array, "... gates"]
@@ -107,7 +109,7 @@ class Recurrent(nn.Module):
 
     def setup(self) -> None:
         width = len(self.gate_biases) * self.size
-        self.input = nn.Dense(width, kernel_init=self.kernel_init)
+        self.input = Dense(width, kernel_init=self.kernel_init)
         self.kernel = self.param("kernel", self.kernel_init, (self.size, width))
         self.bias = self.param("bias", lambda _: jnp.repeat(jnp.array(self.gate_biases), self.size))
 

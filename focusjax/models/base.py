@@ -78,6 +78,9 @@ class Stage:
 class Model(nn.Module):
     """Encodes an input once, makes conditions from it, and decodes a reply under each."""
 
+    config: ModelConfig
+    sizes: Sizes
+
     config_class: ClassVar[type[ModelConfig]]
 
     @classmethod
@@ -93,6 +96,11 @@ class Model(nn.Module):
     @property
     def has_focuses(self) -> bool:
         """Whether the conditions are the vocabulary's focuses."""
+        return False
+
+    @property
+    def tied(self) -> bool:
+        """Whether the table of `self.embed` is also the output layer."""
         return False
 
     def loss(self, batch: Batch) -> Terms:

@@ -25,6 +25,7 @@ from focusjax.layers.attention import (
 )
 from focusjax.layers.embedding import Dropout, Embedding
 from focusjax.layers.masking import masked_mean, masked_softmax, pick
+from focusjax.layers.products import Dense
 from focusjax.layers.rnn import GRU, Bidirectional
 from focusjax.models.base import (
     Model,
@@ -91,6 +92,10 @@ class FocusCVAE(Model):
     def stages(cls, config: FocusCVAEConfig, sizes: Sizes) -> list[Stage]:
         return [Stage("cvae", cls(config, sizes), annealing_steps=config.annealing_steps)]
 
+    @property
+    def tied(self) -> bool:
+        return self.config.output_layer == "tied"
+
     @nn.nowrap
     def conditions(self, wanted: int) -> int:
         return wanted
@@ -98,9 +103,8 @@ class FocusCVAE(Model):
     def setup(self) -> None:
         config, vocabulary, size = self.config, self.sizes.vocabulary, self.config.hidden_size
         init = nn.initializers.glorot_uniform()
-        dense = partial(nn.Dense, kernel_init=init)
-        tied = config.output_layer == "tied"
-        self.embed = Embedding(vocabulary, size, init, tied)
+        dense = partial(Dense, kernel_init=init)
+        self.embed = Embedding(vocabulary, size, init, self.tied)
         self.dropout = Dropout(config.dropout)
         self.encoder = [Bidirectional(GRU, size) for _ in range(config.encoder_layers)]
         self.merge = [dense(size) for _ in range(config.encoder_layers)]
@@ -111,7 +115,7 @@ class FocusCVAE(Model):
         self.decoder = [GRU(size) for _ in range(config.decoder_layers)]
         coverage = "none" if config.variant == "foc" else config.coverage
         self.attention = CoverageAttention(config.attention_size, coverage)
-        self.output = dense(size if tied else vocabulary)
+        self.output = dense(size if self.tied else vocabulary)
         self.bow_hidden = dense(size)
         self.bow_output = dense(vocabulary)
 
@@ -148,7 +152,7 @@ class FocusCVAE(Model):
         """Eq. 7, before its softmax. The context is taken from h, without the focus."""
         context = (attention @ source.states)[..., :-1]
         logits = self.output(self.dropout(jnp.concatenate([outputs, context], axis=-1)))
-        if self.config.output_layer == "tied":
+        if self.tied:
             # h holds the embeddings, so from the first update a word gains by being attended to.
             logits = self.embed.logits(logits + context)
         return self.sizes.without_controls(logits)

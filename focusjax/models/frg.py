@@ -18,6 +18,7 @@ from focusjax.data.vocabulary import PAD
 from focusjax.layers import pointer
 from focusjax.layers.embedding import Dropout, Embedding
 from focusjax.layers.masking import masked_mean, masked_softmax, pick
+from focusjax.layers.products import Dense, product
 from focusjax.layers.rnn import Carry
 from focusjax.models.base import Model, Params, Sizes, Stage, Start, Step, Terms, previous_tokens
 from focusjax.models.frg_config import FRGConfig
@@ -61,18 +62,21 @@ class FRG(Model):
     def decoder_count(self) -> int:
         return self.sizes.focuses if self.focal else 1
 
+    @property
+    def tied(self) -> bool:
+        return self.config.output_layer == "tied"
+
     @nn.nowrap
     def conditions(self, wanted: int) -> int:
         return self.decoder_count
 
     def setup(self) -> None:
         config, vocabulary = self.config, self.sizes.vocabulary
-        tied = config.output_layer == "tied"
-        self.embed = Embedding(vocabulary, config.embedding_size, config.kernel_init, tied)
+        self.embed = Embedding(vocabulary, config.embedding_size, config.kernel_init, self.tied)
         self.encoder = MultiLevelEncoder(config, self.sizes)
         self.dropout = Dropout(config.dropout)
         self.output_dropout = Dropout(config.output_dropout)
-        self.ranker = nn.Dense(self.decoder_count, kernel_init=config.kernel_init)
+        self.ranker = Dense(self.decoder_count, kernel_init=config.kernel_init)
 
         # Only the shapes of these inputs matter: they size the weights.
         states, mask = jnp.zeros((1, 2 * config.encoder_size)), jnp.ones(1, bool)
@@ -80,9 +84,9 @@ class FRG(Model):
         inputs = jnp.zeros((1, config.embedding_size))
         decoder = FocalDecoder(config, parent=None)
         self.decoders = self._stack("decoders", self.decoder_count, decoder, encoding, inputs, mask)
-        if not tied:
+        if not self.tied:
             count = self.decoder_count if config.output_layer == "focal" else 1
-            layer = nn.Dense(vocabulary, kernel_init=config.kernel_init, parent=None)
+            layer = Dense(vocabulary, kernel_init=config.kernel_init, parent=None)
             self.outputs = self._stack("outputs", count, layer, jnp.zeros(config.feature_size))
 
     @nn.nowrap
@@ -115,7 +119,7 @@ class FRG(Model):
     ) -> pointer.Mixture:
         """Eq. 6's second layer and Eq. 8. Control tokens are neither generated nor copied."""
         features = self.output_dropout(reading.features)
-        if self.config.output_layer == "tied":
+        if self.tied:
             logits = self.embed.logits(features)
         else:
             logits = by_focus(_linear, self.outputs, features)
@@ -171,7 +175,7 @@ class FRG(Model):
 
 
 def _linear(weights: Params, features: Float[Array, "... input"]) -> Float[Array, "... output"]:
-    return features @ weights["kernel"] + weights["bias"]
+    return product(features, weights["kernel"]) + weights["bias"]
 
 
 def _only_set(weights: Params) -> Params | None:

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from focusjax.layers.attention import AdditiveAttention
 from focusjax.layers.masking import masked_softmax
+from focusjax.layers.products import Dense
 from focusjax.layers.rnn import LSTM, Carry
 from focusjax.models.frg_config import FRGConfig
 from focusjax.models.frg_encoder import Encoding
@@ -29,7 +30,7 @@ class FocalDecoder(nn.Module):
 
     def setup(self) -> None:
         config = self.config
-        dense = partial(nn.Dense, kernel_init=config.kernel_init)
+        dense = partial(Dense, kernel_init=config.kernel_init)
         self.reduce = [dense(config.decoder_size) for _ in range(LSTM.carry_length)]
         self.lstm = LSTM(config.decoder_size, config.lstm_init)
         self.attention = AdditiveAttention(config.attention_size, config.kernel_init)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from focusjax.checkpoints import open_checkpoints
+from focusjax.compilation import use_compilation_cache
 from focusjax.config import Config
 from focusjax.console import console
 from focusjax.data.codec import Codec
@@ -39,6 +40,7 @@ def train(
         overrides: settings by dotted key, such as `{"train.max_steps": 100}`.
         overwrite: start again instead of resuming.
     """
+    use_compilation_cache()
     folder = Path(out)
     settings = load_config(config, overrides)
     check_usable(folder)

@@ -8,7 +8,6 @@ from functools import partial, reduce
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Key
 
 from focusjax.checkpoints import Checkpoints, Progress
@@ -17,11 +16,11 @@ from focusjax.console import console, counted
 from focusjax.data.batches import Pairs
 from focusjax.data.buckets import Batcher, choose_shapes
 from focusjax.errors import TrainingError
-from focusjax.models.base import Params, Stage, initial_params
+from focusjax.models.base import Params, Stage
 from focusjax.training import step as steps
 from focusjax.training.monitor import Monitor
-from focusjax.training.optimizers import learning_rate, make_optimizer
-from focusjax.training.parallel import on_all_devices
+from focusjax.training.optimizers import learning_rate
+from focusjax.training.programs import Programs
 
 _SHORTEST_EPOCH = 50  # updates: a tiny corpus is not validated after every batch
 _MAX_SKIPPED = 10  # updates in a row whose loss or gradient was not finite
@@ -60,14 +59,6 @@ def fit(
     return progress
 
 
-def inherit(fresh: Params, inherited: Params) -> Params:
-    """Take over the weights of the same name. A single decoder is thus copied to each focus."""
-    flat = flatten_dict(fresh)
-    for name, weights in flatten_dict(inherited).items():
-        flat[name] = jnp.broadcast_to(weights, flat[name].shape)
-    return unflatten_dict(flat)
-
-
 def after_validation(progress: Progress, bound: float, scheduled: bool) -> Progress:
     """An extra validation, where `train.max_steps` cut the stage, uses up no patience."""
     if math.isfinite(bound) and (progress.best_bound is None or bound < progress.best_bound):
@@ -97,12 +88,7 @@ class StageTrainer:
         self.train = Batcher(train, shapes, config.train.batch_size)
         self.valid = Batcher(valid, shapes, config.train.batch_size)
         self.validate_every = config.train.validate_every or max(len(self.train), _SHORTEST_EPOCH)
-
-        self.optimizer = make_optimizer(config.optimizer, stage.learning_rate_scale)
-        rows = config.train.micro_batch_size
-        update = partial(steps.update, stage.model, self.optimizer)
-        self.update = on_all_devices(update, rows, donate=True)
-        self.measure = on_all_devices(partial(steps.validate, stage.model), rows)
+        self.programs = Programs(config, stage)
 
     def run(self, progress: Progress, inherited: Params) -> Progress:
         """Train until the stage is over or the run is paused. Either ends with a checkpoint."""
@@ -115,7 +101,8 @@ class StageTrainer:
         window: list[steps.Outcome] = []
         since, skipped = time.perf_counter(), 0
         for batch in self.train.shuffled((seed, progress.stage), progress.stage_step):
-            state, outcome = self.update(state, batch, train_key, np.int32(progress.stage_step))
+            done = np.int32(progress.stage_step)
+            state, outcome = self.programs.update(state, batch, train_key, done)
             if window:  # one update late, so that the device never waits for the host
                 skipped = self._count_skipped(skipped, window[-1], progress)
             window.append(outcome)
@@ -142,13 +129,9 @@ class StageTrainer:
         return progress
 
     def _state(self, progress: Progress, key: Key[Array, ""], inherited: Params) -> steps.State:
-        def begin(key: Key[Array, ""], inherited: Params) -> steps.State:
-            params = inherit(initial_params(self.stage.model, key), inherited)
-            return steps.State(params, self.optimizer.init(params))
-
         if progress.stage_step == 0:
-            return jax.jit(begin)(key, inherited)
-        shapes = jax.eval_shape(begin, key, {})._asdict()
+            return self.programs.begin(key, inherited)
+        shapes = jax.eval_shape(self.programs.begin, key, {})._asdict()
         return steps.State(**self.checkpoints.load(progress.step, shapes))
 
     def _announce(self, progress: Progress, params: Params) -> None:
@@ -189,6 +172,7 @@ class StageTrainer:
         self.monitor.record(progress.step, "train", figures)
 
     def _validate(self, progress: Progress, params: Params, key: Key[Array, ""]) -> float:
-        figures = self._summarize(_add_up([self.measure(params, b, key) for b in self.valid]))
+        totals = [self.programs.validate(params, batch, key) for batch in self.valid]
+        figures = self._summarize(_add_up(totals))
         self.monitor.record(progress.step, "valid", figures)
         return figures["bound"]

@@ -1,4 +1,4 @@
-"""Spreads a step over all local devices. The only file that knows pmap."""
+"""Spreads a step over the local devices. The only file that knows pmap."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -32,14 +32,18 @@ def split_batch(batch: Batch, devices: int, micro_batch_size: int | None) -> Bat
     return jax.tree.map(split, batch)
 
 
-def on_all_devices(
-    step: Callable[..., Any], micro_batch_size: int | None, donate: bool = False
+def on_devices(
+    step: Callable[..., Any],
+    micro_batch_size: int | None,
+    donate: bool = False,
+    count: int | None = None,
 ) -> Callable[..., Any]:
     """Compile `step(axis_name, state, micro_batches, *rest)` to take `(state, batch, *rest)`.
 
-    The state keeps its ordinary shapes, so nothing outside this file sees a device axis.
+    It runs on the first `count` local devices, or on all. The state keeps its ordinary shapes,
+    so nothing outside this file sees a device axis.
     """
-    devices = jax.local_device_count()
+    devices = count or jax.local_device_count()
 
     def on_device(axis_name: str | None, state: Any, micro_batches: Batch, rest: Any) -> Any:
         return step(axis_name, state, micro_batches, *rest)

@@ -1,5 +1,6 @@
 """One update and one validation step, as pure functions of one device's share of a batch."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from focusjax.data.batches import Batch
 from focusjax.data.vocabulary import PAD
+from focusjax.layers.products import precision
 from focusjax.models.base import Model, Params, Terms, Tree
 
 
@@ -51,10 +53,17 @@ def _counts(micro_batches: Batch, axis_name: str | None) -> Counts:
     return _over_devices(Counts(real.any(-1).sum(), real.sum()), axis_name)
 
 
-def _summed_terms(model: Model, params: Params, batch: Batch, keys: dict[str, Array]) -> Terms:
-    terms = model.apply({"params": params}, batch, rngs=keys, method="loss")
+def _summed_terms(model: Model, variables: Tree, batch: Batch, keys: dict[str, Array]) -> Terms:
+    terms = model.apply(variables, batch, rngs=keys, method="loss")
     real = (batch.target != PAD).any(-1)
     return jax.tree.map(lambda rows: jnp.where(real, rows.T, 0.0).sum(-1), terms)
+
+
+def _sum_over(part: Callable[[Array | int], Tree], count: int) -> Tree:
+    if count == 1:
+        return part(0)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, 0))
+    return jax.lax.fori_loop(0, count, lambda n, so_far: optax.tree.add(so_far, part(n)), zeros)
 
 
 def update(
@@ -65,8 +74,12 @@ def update(
     micro_batches: Batch,
     stage_key: Key[Array, ""],
     step: Int[Array, ""],
+    constants: Tree = None,
 ) -> tuple[State, Outcome]:
-    """`micro_batches` has a leading axis, over which the gradients are accumulated."""
+    """`micro_batches` has a leading axis, over which the gradients are accumulated.
+
+    `constants` are Flax collections that the model reads beside its parameters.
+    """
     # Counted over the whole update first, so that each part's gradient is simply added.
     counts = _counts(micro_batches, axis_name)
     weights = model.loss_weights(step)
@@ -77,18 +90,13 @@ def update(
     def objective(params: Params, number: Array | int) -> tuple[Array, Terms]:
         batch = jax.tree.map(lambda stacked: stacked[number], micro_batches)
         keys = {"latent": latent_key, "dropout": jax.random.fold_in(dropout_key, number)}
-        terms = _summed_terms(model, params, batch, keys)
+        terms = _summed_terms(model, {"params": params, **(constants or {})}, batch, keys)
         means = Totals(terms, counts).means()
         return jnp.array([weight * means[name] for name, weight in weights.items()]).sum(), terms
 
     part = partial(jax.value_and_grad(objective, has_aux=True), state.params)
-    if (parts := len(micro_batches.target)) == 1:
-        summed = part(0)
-    else:
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, 0))
-        summed = jax.lax.fori_loop(
-            0, parts, lambda n, so_far: optax.tree.add(so_far, part(n)), zeros
-        )
+    with precision(model.config.precision):
+        summed = _sum_over(part, len(micro_batches.target))
     (loss, terms), gradients = _over_devices(summed, axis_name)
 
     changes, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
@@ -103,6 +111,8 @@ def validate(
     model: Model, axis_name: str | None, params: Params, micro_batches: Batch, key: Key[Array, ""]
 ) -> Totals:
     """The terms without dropout."""
-    parts = jax.lax.map(partial(_summed_terms, model, params, keys={"latent": key}), micro_batches)
+    part = partial(_summed_terms, model, {"params": params}, keys={"latent": key})
+    with precision(model.config.precision):
+        parts = jax.lax.map(part, micro_batches)
     terms = jax.tree.map(lambda stacked: stacked.sum(0), parts)
     return Totals(_over_devices(terms, axis_name), _counts(micro_batches, axis_name))

@@ -7,7 +7,7 @@ from focusjax.decoding.search import score_replies
 from focusjax.models.base import initial_params, previous_tokens
 from focusjax.models.frg import FRG, hide_words
 from focusjax.models.frg_config import FRGConfig
-from focusjax.training.loop import inherit
+from focusjax.training.programs import inherit
 from tests.helpers import (
     BATCH,
     FOCUSES,

@@ -10,7 +10,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from focusjax.training import step
-from focusjax.training.parallel import on_all_devices
+from focusjax.training.parallel import on_devices
 from tests.helpers import BATCH, assert_close, random_params, run_python, tiny_cvae, tiny_frg
 
 MODELS = {"frg": tiny_frg(), "cvae": tiny_cvae()}
@@ -21,7 +21,7 @@ SGD = optax.sgd(1.0)
 
 @cache
 def compiled(model, micro_batch_size):
-    return on_all_devices(partial(step.update, model, SGD), micro_batch_size)
+    return on_devices(partial(step.update, model, SGD), micro_batch_size)
 
 
 def update(model, micro_batch_size=None, params=None, number=5):
@@ -56,7 +56,7 @@ def test_the_loss_is_the_weighted_mean_of_its_terms():
 
 def test_validation_sums_what_training_sums_and_has_no_dropout():
     model = tiny_frg(dropout=0.5, hide_words=0.5)
-    validate = on_all_devices(partial(step.validate, model), 4)
+    validate = on_devices(partial(step.validate, model), 4)
     totals = validate(random_params(model), UNEVEN, jax.random.key(0))
     assert_close(totals, update(MODELS["frg"])[1].totals)
     losses = {float(update(each, number=n)[1].loss) for each in (model, tiny_frg()) for n in (1, 2)}

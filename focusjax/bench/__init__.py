@@ -1,0 +1,1 @@
+"""`focusjax bench`: throughput on generated batches, without a corpus."""

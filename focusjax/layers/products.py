@@ -1,0 +1,64 @@
+"""Products with weights, in float32 or bfloat16. Their sums and results are always float32."""
+
+from contextlib import AbstractContextManager
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax.nn.initializers import Initializer
+from jaxtyping import Array, Float
+
+Precision = Literal["float32", "bfloat16"]
+
+
+def precision(name: Precision) -> AbstractContextManager[Any]:
+    """Applies to what is traced within it. Left alone, GPUs and TPUs round float32 operands."""
+    return jax.default_matmul_precision(name)
+
+
+def operand(values: Float[Array, "..."]) -> Float[Array, "..."]:
+    """Rounded to the current precision. JAX's own setting only allows that, and CPUs ignore it."""
+    rounded = jax.config.values["jax_default_matmul_precision"] == "bfloat16"
+    return values.astype(jnp.bfloat16) if rounded else values
+
+
+@jax.custom_vjp
+def product(
+    inputs: Float[Array, "... input"], weights: Float[Array, "input output"]
+) -> Float[Array, "... output"]:
+    return _forward(inputs, weights)[0]
+
+
+def _forward(inputs: Array, weights: Array) -> tuple[Array, tuple[Array, Array]]:
+    inputs, weights = operand(inputs), operand(weights)
+    return jnp.matmul(inputs, weights, preferred_element_type=float), (inputs, weights)
+
+
+def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    """JAX's own rule would multiply in float32, and then round the gradient."""
+    inputs, weights = saved
+    cotangent = cotangent.astype(weights.dtype)
+    rows = tuple(range(inputs.ndim - 1))
+    return (
+        jnp.matmul(cotangent, weights.T, preferred_element_type=float),
+        jnp.tensordot(inputs, cotangent, (rows, rows), preferred_element_type=float),
+    )
+
+
+product.defvjp(_forward, _backward)
+
+
+class Dense(nn.Module):
+    size: int
+    kernel_init: Initializer = nn.initializers.glorot_uniform()
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, inputs: Float[Array, "... input"]) -> Float[Array, "... size"]:
+        outputs = product(
+            inputs, self.param("kernel", self.kernel_init, (inputs.shape[-1], self.size))
+        )
+        if self.use_bias:
+            outputs += self.param("bias", nn.initializers.zeros, (self.size,))
+        return outputs

@@ -1,0 +1,39 @@
+"""A stage's compiled programs, which `train` runs and `bench` times."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array, Key
+
+from focusjax.config import Config
+from focusjax.models.base import Params, Stage, initial_params
+from focusjax.training import sparse, step
+from focusjax.training.optimizers import make_optimizer
+from focusjax.training.parallel import on_devices
+
+
+class Programs:
+    def __init__(self, config: Config, stage: Stage, devices: int | None = None) -> None:
+        self._model = stage.model
+        self._optimizer = make_optimizer(config.optimizer, stage.learning_rate_scale)
+        spread = partial(on_devices, micro_batch_size=config.train.micro_batch_size, count=devices)
+        self.begin = jax.jit(self._begin)
+        update = partial(step.update, stage.model, self._optimizer)
+        if sparse.is_exact(stage.model, config.optimizer):
+            update = partial(sparse.update_used_rows, update)
+        self.update = spread(update, donate=True)
+        self.validate = spread(partial(step.validate, stage.model))
+
+    def _begin(self, key: Key[Array, ""], inherited: Params) -> step.State:
+        params = inherit(initial_params(self._model, key), inherited)
+        return step.State(params, self._optimizer.init(params))
+
+
+def inherit(fresh: Params, inherited: Params) -> Params:
+    """Take over the weights of the same name. A single decoder is thus copied to each focus."""
+    flat = flatten_dict(fresh)
+    for name, weights in flatten_dict(inherited).items():
+        flat[name] = jnp.broadcast_to(weights, flat[name].shape)
+    return unflatten_dict(flat)
