@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/focusjax demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -ra
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

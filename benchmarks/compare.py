@@ -31,7 +31,7 @@ from benchmarks.peer.search import beam_search
 from benchmarks.peer.training import Trainer, peer_of
 from focusjax.bench.arithmetic import flops_an_example, product_rate
 from focusjax.bench.timing import calls_a_round, seconds_a_call
-from focusjax.bench.workload import REPLIES, Task, Workload
+from focusjax.bench.workload import DISTINCT_BATCHES, REPLIES, Task, Workload
 from focusjax.models.base import Stage
 from focusjax.presets import load_config
 from focusjax.training import step
@@ -92,17 +92,15 @@ def _seconds(task: Task, calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def race(tasks: dict[str, Task], rounds: int) -> dict[str, float]:
+def race(tasks: dict[str, Task], rounds: int, warm_up: int) -> dict[str, float]:
     """The median seconds a call of each task."""
     calls = {}
     for name, task in tasks.items():
-        seconds, began = _seconds(task, 1), time.perf_counter()
+        seconds = _seconds(task, 1)
         # A new mix of focuses can make the peer compile again, so all batches come round first.
-        for _ in range(8):
+        for _ in range(warm_up):
             seconds = _seconds(task, 1)
-            if seconds > 2 and time.perf_counter() - began < 2 * seconds:
-                break
-        calls[name] = 2 * calls_a_round(seconds) if seconds < 1 else 1
+        calls[name] = calls_a_round(seconds / 2)
     timed = [{n: _seconds(task, calls[n]) for n, task in tasks.items()} for _ in range(rounds)]
     return {name: statistics.median(each[name] for each in timed) for name in tasks}
 
@@ -117,7 +115,8 @@ def compare(preset: str, precision: str, rounds: int, forms: dict[str, Compile])
 
     def row(work: str, examples: int, ours: Task, peer: Callable[[Compile], Task]) -> None:
         torch.compiler.reset()
-        seconds = race({"ours": ours, **{name: peer(fuse) for name, fuse in forms.items()}}, rounds)
+        tasks = {"ours": ours, **{name: peer(fuse) for name, fuse in forms.items()}}
+        seconds = race(tasks, rounds, DISTINCT_BATCHES if work == "train focal" else 1)
         speeds = {name: examples / each for name, each in seconds.items()}
         own = speeds.pop("ours")
         peers = " / ".join(f"{speed:,.1f}" for speed in speeds.values())
@@ -138,7 +137,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
     options = parser.parse_args(arguments)
-    forms = {"eager": eager} if options.eager else {"eager": eager, "compiled": compiled}
+    forms: dict[str, Compile] = {"eager": eager, "compiled": compiled}
+    if options.eager:
+        del forms["compiled"]
     forms = forms if torch_device() else {}
     torch.backends.cudnn.allow_tf32 = False  # float32 means float32 on both sides
 

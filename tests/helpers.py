@@ -112,7 +112,7 @@ def step_by_step(model, params, source, previous, keys):
     def advance(state, tokens):
         tokens = jax.numpy.broadcast_to(tokens[:, None, None], (*keys.shape, 1))
         step = model.apply({"params": params}, start.memory, state, tokens, method="step")
-        return step.state, (jax.numpy.exp(step.log_probabilities), step.attention)
+        return step.state, (jax.numpy.exp(step.next_token.dense()), step.attention)
 
     _, steps = jax.lax.scan(advance, jax.tree.map(lambda x: x[:, :, None], start.state), previous.T)
     return jax.numpy.exp(start.log_prior), *(x[..., 0, :].transpose(1, 2, 0, 3) for x in steps)

@@ -1,4 +1,4 @@
-"""The PyTorch peer does the same work as focusjax, or timing one against the other means nothing."""
+"""The PyTorch peer does the same work as focusjax, or comparing their times means nothing."""
 
 from functools import partial
 

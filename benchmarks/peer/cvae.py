@@ -89,7 +89,7 @@ class PeerCVAE(nn.Module):
         return mean, log_variance.clamp(-MAX_LOG_VARIANCE, MAX_LOG_VARIANCE)
 
     def prepare(self, states: Tensor, mask: Tensor, mean: Tensor, z: Tensor) -> State:
-        """For z of [sample, batch, latent]: the focus, the first state, and what attention reads."""
+        """For z of [sample, batch, latent]: the focus, the first state, and attention's inputs."""
         scorer = self.focus_scores
         scores = layers.additive_scores(
             scorer.key(states), scorer.query(z)[:, :, None], scorer.vector

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,8 @@ def product_flops(jaxpr: Jaxpr) -> int:
     for equation in jaxpr.eqns:
         if equation.primitive.name == "dot_general":
             (summed, _), _ = equation.params["dimension_numbers"]
-            left, result = equation.invars[0].aval, equation.outvars[0].aval
+            left: Any = equation.invars[0].aval
+            result: Any = equation.outvars[0].aval
             total += 2 * result.size * math.prod(left.shape[axis] for axis in summed)
         inner = sum(map(product_flops, jaxprs_in_params(equation.params)))
         total += inner * equation.params.get("length", 1)

@@ -16,17 +16,18 @@ from focusjax.decoding.base import Rules
 from focusjax.decoding.search import search
 from focusjax.errors import InputError
 from focusjax.models import MODELS
-from focusjax.models.base import Params, Sizes, Stage, Tree, initial_params
+from focusjax.models.base import Params, Sizes, Stage, Tree
+from focusjax.training.parallel import replicate
 from focusjax.training.programs import Programs
 
 # Starts one more unit of work and returns its result, without waiting for it.
 Task = Callable[[], Tree]
 
 REPLIES = 3
+DISTINCT_BATCHES = 8
 _FOCUSES = 7  # as in the FRG paper's court hearings
 _SPEAKERS = 2
 _TURN_LENGTH = 13
-_DISTINCT_BATCHES = 8
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Workload:
         return Rules(length, length, decode.length_penalty, decode.block_ngrams, decode.ban_unknown)
 
     def batches(self, rows: int) -> list[Batch]:
-        return [self._batch(rows, np.random.default_rng(n)) for n in range(_DISTINCT_BATCHES)]
+        return [self._batch(rows, np.random.default_rng(n)) for n in range(DISTINCT_BATCHES)]
 
     def _batch(self, rows: int, random: np.random.Generator) -> Batch:
         words = self.sizes.first_piece, self.sizes.vocabulary
@@ -73,15 +74,13 @@ class Workload:
         return Batch._make((source, target, random.integers(_FOCUSES, size=rows, dtype=np.int32)))
 
     def params(self, stage: Stage) -> Params:
-        return jax.jit(initial_params, static_argnums=0)(stage.model, jax.random.key(0))
+        return Programs(self.config, stage).begin(jax.random.key(0), {}).params
 
     def training(self, stage: Stage, devices: int) -> Task:
         """One update a call, by the program that `train` runs."""
         programs, key = Programs(self.config, stage, devices), jax.random.key(0)
-        state, steps = programs.begin(key, {}), count()
+        state, steps = replicate(programs.begin(key, {}), devices), count()
         batches = self.batches(self.config.train.batch_size)
-        if devices > 1:  # pmap refuses what is already on one device
-            state = jax.device_get(state)
 
         def update() -> Tree:
             nonlocal state

@@ -22,9 +22,9 @@ def _fits(lengths: Lengths, shapes: Lengths) -> Bool[np.ndarray, "rows shapes"]:
     return np.all(lengths[:, None] <= shapes[None], axis=-1)
 
 
-def choose_shapes(splits: Sequence[Pairs], most: int) -> list[Shape]:
+def choose_shapes(pairs: Pairs, most: int) -> list[Shape]:
     """At most `most` shapes, the smallest first, each added for the padding that it saves."""
-    lengths = np.concatenate([_lengths(pairs) for pairs in splits])
+    lengths = _lengths(pairs)
     cell = -(-lengths.max(0) // _GRID)
     rounded = np.minimum(-(-lengths // cell) * cell, lengths.max(0))
     needs, counts = np.unique(rounded, axis=0, return_counts=True)

@@ -13,16 +13,24 @@ from jaxtyping import Array, Float, Int
 
 from focusjax.data.vocabulary import END, PAD, START, UNK
 from focusjax.layers.masking import LOG_ZERO
+from focusjax.layers.next_token import NextToken
 from focusjax.models.base import Tree
 
 Tokens = Int[Array, "... beam length"]
-LogProbabilities = Float[Array, "... beam vocab"]
-Advance = Callable[[Tree, Int[Array, "... beam"]], tuple[LogProbabilities, Tree]]
+Advance = Callable[[Tree, Int[Array, "... beam"]], tuple[NextToken, Tree]]
 
 
 class Hypotheses(NamedTuple):
     tokens: Tokens  # padded, and without the end token
     scores: Float[Array, "... beam"]  # minus infinity where there is no hypothesis
+
+
+class Choices(NamedTuple):
+    """Log-probabilities, which are minus infinity for what is not allowed."""
+
+    words: Int[Array, "... beam choice"]
+    going_on: Float[Array, "... beam choice"]
+    ending: Float[Array, "... beam"]
 
 
 @dataclass(frozen=True)
@@ -45,26 +53,29 @@ class Rules:
     ) -> Float[Array, "..."]:
         return log_probability / jnp.asarray(scored_tokens, float) ** self.length_penalty
 
-    def allow(
-        self, log_probabilities: LogProbabilities, tokens: Tokens, length: Int[Array, ""]
-    ) -> LogProbabilities:
-        """Minus infinity for each token that may not follow the first `length` of `tokens`."""
-        ids = jnp.arange(log_probabilities.shape[-1])
-        banned = (ids == END) | ((ids == UNK) & self.ban_unknown) | (length >= self.max_length)
-        allowed = jnp.where(
-            banned | (log_probabilities < LOG_ZERO / 2), -jnp.inf, log_probabilities
-        )
+    def choices(
+        self, next_token: NextToken, tokens: Tokens, length: Int[Array, ""], count: int | None
+    ) -> Choices:
+        """What may follow the first `length` of `tokens`: the `count` best words, or all."""
+        ending = next_token.at(jnp.full((*tokens.shape[:-1], 1), END))[..., 0]
+        if self.block_ngrams:
+            next_token = next_token.without(repeating_tokens(tokens, length, self.block_ngrams))
+        if count is None:
+            values = next_token.dense()
+            words = jnp.broadcast_to(jnp.arange(values.shape[-1]), values.shape)
+        else:  # with room for the bans below
+            values, words = next_token.shortlist(count + 1 + self.ban_unknown + bool(self.space))
+
+        banned = (words == END) | ((words == UNK) & self.ban_unknown) | (length >= self.max_length)
         may_end = length >= self.min_length
         if self.space is not None:
             after_space = last_tokens(tokens, length) == self.space
-            allowed = jnp.where(after_space[..., None] & (ids == self.space), -jnp.inf, allowed)
+            banned |= after_space[..., None] & (words == self.space)
             may_end &= ~after_space
-        if self.block_ngrams:
-            repeats = repeating_tokens(tokens, length, self.block_ngrams)
-            allowed = jnp.put_along_axis(allowed, repeats, -jnp.inf, axis=-1, inplace=False)
+        values = jnp.where(banned | (values < LOG_ZERO / 2), -jnp.inf, values)
         # A reply with nowhere to go ends, even if it is short.
-        may_end |= jnp.isneginf(allowed.max(-1))
-        return allowed.at[..., END].set(jnp.where(may_end, log_probabilities[..., END], -jnp.inf))
+        may_end |= jnp.isneginf(values.max(-1))
+        return Choices(words, values, jnp.where(may_end, ending, -jnp.inf))
 
 
 def repeating_tokens(tokens: Tokens, length: Int[Array, ""], n: int) -> Tokens:

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
-from focusjax.data.vocabulary import END, PAD
+from focusjax.data.vocabulary import PAD
 from focusjax.decoding.base import Advance, Hypotheses, Rules, add_beams, last_tokens
+from focusjax.layers.next_token import top
 from focusjax.models.base import Tree
 
 
@@ -18,16 +19,10 @@ class _Search(NamedTuple):
     finished: Hypotheses  # scored with the length penalty, best first
 
 
-def _top(scores: Float[Array, "... n"], count: int) -> tuple[Array, Array]:
-    # XLA's fast CPU kernel takes two axes.
-    values, indices = jax.lax.top_k(scores.reshape(-1, scores.shape[-1]), count)
-    return values.reshape(*scores.shape[:-1], count), indices.reshape(*scores.shape[:-1], count)
-
-
 def _reorder(tree: Tree, beams: Int[Array, "... beam"]) -> Tree:
     def take(leaf: Array) -> Array:
         index = beams.reshape(beams.shape + (1,) * (leaf.ndim - beams.ndim))
-        return jnp.take_along_axis(leaf, index, axis=beams.ndim - 1)
+        return jnp.take_along_axis(leaf, index, axis=beams.ndim - 1, mode="clip")
 
     return jax.tree.map(take, tree)
 
@@ -35,7 +30,7 @@ def _reorder(tree: Tree, beams: Int[Array, "... beam"]) -> Tree:
 def _keep_best(finished: Hypotheses, new: Hypotheses) -> Hypotheses:
     scores = jnp.concatenate([finished.scores, new.scores], axis=-1)
     tokens = jnp.concatenate([finished.tokens, new.tokens], axis=-2)
-    scores, beams = _top(scores, finished.scores.shape[-1])
+    scores, beams = top(scores, finished.scores.shape[-1])
     return Hypotheses(_reorder(tokens, beams), scores)
 
 
@@ -55,18 +50,19 @@ def beam_search(
 
     def extend(search: _Search) -> _Search:
         length, state, (tokens, scores), finished = search
-        log_probabilities, state = advance(state, last_tokens(tokens, length))
-        totals = scores[..., None] + rules.allow(log_probabilities, tokens, length)
-        vocabulary = totals.shape[-1]
-        going_on = jnp.where(jnp.arange(vocabulary) == END, -jnp.inf, totals)
-        scores, choices = _top(going_on.reshape(*shape, -1), width)
+        next_token, state = advance(state, last_tokens(tokens, length))
+        words, going_on, ending = rules.choices(next_token, tokens, length, width)
+        endings = scores + ending
+        scores, chosen = top((scores[..., None] + going_on).reshape(*shape, -1), width)
 
         # An ending counts only if it would have earned a place in the beam.
-        endings = jnp.where(totals[..., END] >= scores[..., -1:], totals[..., END], -jnp.inf)
+        endings = jnp.where(endings >= scores[..., -1:], endings, -jnp.inf)
         finished = _keep_best(finished, Hypotheses(tokens, rules.score(endings, length + 1)))
 
-        tokens, state = _reorder((tokens, state), choices // vocabulary)
-        live = Hypotheses(tokens.at[..., length].set(choices % vocabulary, mode="drop"), scores)
+        if width > 1:
+            tokens, state = _reorder((tokens, state), chosen // words.shape[-1])
+        word = _reorder(words.reshape(*shape, -1), chosen)
+        live = Hypotheses(tokens.at[..., length].set(word, mode="drop"), scores)
         return _Search(length + 1, state, live, finished)
 
     live = empty(width)

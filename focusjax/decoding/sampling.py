@@ -50,8 +50,9 @@ def sample(
     reply_keys = jax.vmap(lambda key: jax.random.split(key, count))(keys.ravel()).ravel()
 
     def extend(walk: _Walk) -> _Walk:
-        log_probabilities, state = advance(walk.state, last_tokens(walk.tokens, walk.length))
-        allowed = rules.allow(log_probabilities, walk.tokens, walk.length)
+        next_token, state = advance(walk.state, last_tokens(walk.tokens, walk.length))
+        words, going_on, ending = rules.choices(next_token, walk.tokens, walk.length, None)
+        allowed = jnp.where(words == END, ending[..., None], going_on)
         step_keys = jax.vmap(jax.random.fold_in, (0, None))(reply_keys, walk.length)
         chosen = jax.vmap(choose)(step_keys, allowed.reshape(len(step_keys), -1)).reshape(shape)
         total = walk.log_probability + jnp.where(walk.ended, 0.0, pick(allowed, chosen))

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
 from focusjax.config import DecodeConfig
-from focusjax.data.vocabulary import PAD, UNK
+from focusjax.data.vocabulary import PAD
 from focusjax.decoding.base import Advance, Hypotheses, Rules, add_beams
 from focusjax.decoding.beam import beam_search
 from focusjax.decoding.sampling import likeliest, sample, sampler
-from focusjax.layers.masking import pick
+from focusjax.layers.next_token import NextToken
 from focusjax.layers.products import precision
 from focusjax.models.base import Model, Params, Start, Tree, example_keys, previous_tokens
 
@@ -35,9 +35,9 @@ def _begin(
 
     start = apply(source, keys, method="start")
 
-    def advance(state: Tree, tokens: Array) -> tuple[Array, Tree]:
+    def advance(state: Tree, tokens: Array) -> tuple[NextToken, Tree]:
         step = apply(start.memory, state, tokens, method="step")
-        return step.log_probabilities, step.state
+        return step.next_token, step.state
 
     return start, advance
 
@@ -85,11 +85,13 @@ def score_replies(
     def read(at: Array, so_far: tuple[Tree, Array]) -> tuple[Tree, Array]:
         state, total = so_far
         inputs = jnp.broadcast_to(previous[:, at, None, None], (*keys.shape, 1))
-        log_probabilities, state = advance(state, inputs)
+        next_token, state = advance(state, inputs)
         token = target[:, at, None]
-        # A model that cannot copy has no place for an example's own words.
-        token = jnp.where(token < log_probabilities.shape[-1], token, UNK)
-        scored = pick(log_probabilities[:, :, 0], token)
+        if not next_token.words.size:  # a model that cannot copy has no place for unknown words
+            token = model.sizes.known(token)
+        scored = next_token.at(jnp.broadcast_to(token[..., None, None], (*inputs.shape, 1)))[
+            ..., 0, 0
+        ]
         return state, total + jnp.where(token != PAD, scored, 0.0)
 
     first = add_beams(start.state, 2, 1), jnp.zeros(keys.shape)

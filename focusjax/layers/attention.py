@@ -56,14 +56,17 @@ class AdditiveAttention(nn.Module):
         """W h, which stays the same through a whole reply."""
         return self.key(states)
 
+    def queries(self, states: Float[Array, "... query input"]) -> Float[Array, "... query size"]:
+        """U s + b."""
+        return self.query(states)
+
     def __call__(
         self,
         keys: Float[Array, "... source size"],
-        queries: Float[Array, "... query input"],
+        queries: Float[Array, "... query size"],
         extra: Float[Array, "... query #source size"] | float = 0.0,
     ) -> Float[Array, "... query source"]:
-        summed = keys[..., None, :, :] + self.query(queries)[..., None, :] + extra
-        return jnp.tanh(summed) @ self.vector[:, 0]
+        return jnp.tanh(keys[..., None, :, :] + queries[..., None, :] + extra) @ self.vector[:, 0]
 
 
 class FocusedSource(NamedTuple):
@@ -101,6 +104,9 @@ class CoverageAttention(nn.Module):
         covered: Float[Array, "... query source"],
     ) -> Float[Array, "... query source"]:
         """The weights of one step. `covered` is the sum of the earlier steps' weights."""
+        return self._attend(source, self.scores.queries(queries), covered)
+
+    def _attend(self, source: FocusedSource, queries: Array, covered: Array) -> Array:
         history: Array | float = 0.0
         if self.coverage == "pooled":
             history = self.history(covered @ source.states)[..., None, :]  # Eq. 6
@@ -115,13 +121,18 @@ class CoverageAttention(nn.Module):
         """The weights of every step of a known reply."""
 
         def step(layer: CoverageAttention, covered: Array, query: Array) -> tuple[Array, Array]:
-            weights = layer(source, query[:, None], covered[:, None])[:, 0]
+            weights = layer._attend(source, query[:, None], covered[:, None])[:, 0]
             return covered + weights, weights
 
+        # Keeping each step's [batch, source, size] would cost more than working it out again.
         scan = nn.scan(
-            step, variable_broadcast="params", split_rngs={"params": False}, in_axes=1, out_axes=1
+            nn.remat(step, prevent_cse=False),
+            variable_broadcast="params",
+            split_rngs={"params": False},
+            in_axes=1,
+            out_axes=1,
         )
-        return scan(self, jnp.zeros(source.mask.shape), queries)[1]
+        return scan(self, jnp.zeros(source.mask.shape), self.scores.queries(queries))[1]
 
 
 def focus_constraint(

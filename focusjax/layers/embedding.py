@@ -1,4 +1,4 @@
-"""Token embeddings, which can double as the output layer, and dropout."""
+"""Token embeddings, which can double as the output layer."""
 
 import jax.numpy as jnp
 from flax import linen as nn
@@ -35,13 +35,3 @@ class Embedding(nn.Module):
 
     def logits(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
         return product(features, self.table.T) + self.bias
-
-
-class Dropout(nn.Module):
-    """Active exactly when the caller supplies a "dropout" key, as only training does."""
-
-    rate: float
-
-    @nn.compact
-    def __call__(self, values: Float[Array, "..."]) -> Float[Array, "..."]:
-        return nn.Dropout(self.rate, deterministic=not self.has_rng("dropout"))(values)

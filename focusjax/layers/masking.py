@@ -27,7 +27,17 @@ def masked_mean(
     return total / jnp.maximum(mask.sum(-1, keepdims=True), 1)
 
 
+@jax.custom_jvp
 def pick(values: Float[Array, "... n"], index: Int[Array, "..."]) -> Float[Array, "..."]:
     """One entry of the last axis for each leading position."""
-    # A comparison fuses with its neighbours; a gather's gradient would be a scatter into zeros.
-    return jnp.where(jnp.arange(values.shape[-1]) == index[..., None], values, 0.0).sum(-1)
+    return jnp.take_along_axis(values, index[..., None], -1, mode="clip")[..., 0]
+
+
+@pick.defjvp
+def _pick_tangent(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """A comparison fuses with its neighbours; a gather's gradient would be a scatter into zeros."""
+    values, index = primals
+    chosen = jnp.arange(values.shape[-1]) == index[..., None]
+    return pick(values, index), jnp.where(chosen, tangents[0], 0.0).sum(-1)

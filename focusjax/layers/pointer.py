@@ -9,52 +9,66 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from focusjax.layers.masking import LOG_ZERO, masked_log_softmax, pick
+from focusjax.layers.masking import LOG_ZERO, masked_log_softmax
+from focusjax.layers.next_token import NextToken
+
+_NO_WORD = 2**30  # stands in for a word that an earlier position already lists
 
 
 class Mixture(NamedTuple):
-    """The logs of Eq. 8's two terms, each with its share of the gate."""
+    """The logs of p_gen, and of each position's attention times 1 - p_gen."""
 
-    # The first term is logits + offset. Apart, training needs no pass over the whole vocabulary.
-    logits: Float[Array, "... query vocab"]
-    offset: Float[Array, "... query"]
+    generating: Float[Array, "... query"]
     copied: Float[Array, "... query source"]
 
 
 def mixture(
     gate_logit: Float[Array, "... query"],
-    logits: Float[Array, "... query vocab"],
     attention_scores: Float[Array, "... query source"],
     copyable: Bool[Array, "... source"],
 ) -> Mixture:
-    """Attention is normalised over the copyable positions, so that the terms sum to 1."""
+    """Attention is normalised over the copyable positions, so that Eq. 8 sums to 1."""
     copyable = copyable[..., None, :]
     gate_logit = jnp.where(copyable.any(-1), gate_logit, -LOG_ZERO)
     return Mixture(
-        logits,
-        jax.nn.log_sigmoid(gate_logit) - jax.nn.logsumexp(logits, axis=-1),
+        jax.nn.log_sigmoid(gate_logit),
         jax.nn.log_sigmoid(-gate_logit)[..., None] + masked_log_softmax(attention_scores, copyable),
     )
 
 
 def target_log_probability(
-    terms: Mixture, source: Int[Array, "... source"], target: Int[Array, "... query"]
+    terms: Mixture,
+    generated: Float[Array, "... query"],
+    source: Int[Array, "... source"],
+    target: Int[Array, "... query"],
 ) -> Float[Array, "... query"]:
-    """Eq. 8 at one word a step, without building the extended vocabulary."""
-    known = target < terms.logits.shape[-1]
-    generated = jnp.where(known, pick(terms.logits, target) + terms.offset, LOG_ZERO)
+    """Eq. 8 at one word a step, given the log of its P_vocab."""
     matches = target[..., :, None] == source[..., None, :]
     copied = jax.nn.logsumexp(jnp.where(matches, terms.copied, LOG_ZERO), axis=-1)
-    return jnp.logaddexp(generated, copied)
+    return jnp.logaddexp(terms.generating + generated, copied)
 
 
-def extended_log_probabilities(
-    terms: Mixture, source: Int[Array, " source"]
-) -> Float[Array, "... vocab+source"]:
-    """Eq. 8 at every word of one example's extended vocabulary."""
-    generated = terms.logits + terms.offset[..., None]
-    generated = jnp.concatenate([generated, jnp.full_like(terms.copied, LOG_ZERO)], axis=-1)
-    # Only the source's words change, so they are mixed on their own and written back.
+def first_positions(tokens: Int[Array, "batch length"]) -> Int[Array, "batch length"]:
+    """Where each token first occurs in its row."""
+
+    def of_row(row: Array) -> Array:
+        order = jnp.argsort(row)
+        return order[jnp.searchsorted(row[order], row)]
+
+    return jax.vmap(of_row)(tokens)
+
+
+def next_token(
+    terms: Mixture,
+    vocabulary: NextToken,
+    source: Int[Array, "batch source"],
+    first: Int[Array, "batch source"],
+) -> NextToken:
+    """Eq. 8 at every word of the extended vocabulary. `first` is the source's `first_positions`."""
+    generated = vocabulary._replace(offset=vocabulary.offset + terms.generating)
     peak = terms.copied.max(-1, keepdims=True)
-    copied = peak + jnp.log(jnp.exp(terms.copied - peak) @ (source[:, None] == source[None, :]))
-    return generated.at[..., source].set(jnp.logaddexp(generated[..., source], copied))
+    add_up = jax.vmap(lambda weights, at: jnp.zeros_like(weights).at[..., at].add(weights))
+    copied = peak + jnp.log(add_up(jnp.exp(terms.copied - peak), first))
+    words = jnp.where(first == jnp.arange(source.shape[1]), source, _NO_WORD)
+    words = jnp.broadcast_to(jnp.expand_dims(words, tuple(range(1, copied.ndim - 1))), copied.shape)
+    return generated._replace(words=words, listed=jnp.logaddexp(generated.generated(words), copied))

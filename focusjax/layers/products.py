@@ -17,17 +17,27 @@ def precision(name: Precision) -> AbstractContextManager[Any]:
     return jax.default_matmul_precision(name)
 
 
+def _rounds() -> bool:
+    return jax.config.values["jax_default_matmul_precision"] == "bfloat16"
+
+
 def operand(values: Float[Array, "..."]) -> Float[Array, "..."]:
     """Rounded to the current precision. JAX's own setting only allows that, and CPUs ignore it."""
-    rounded = jax.config.values["jax_default_matmul_precision"] == "bfloat16"
-    return values.astype(jnp.bfloat16) if rounded else values
+    return values.astype(jnp.bfloat16) if _rounds() else values
 
 
-@jax.custom_vjp
 def product(
     inputs: Float[Array, "... input"], weights: Float[Array, "input output"]
 ) -> Float[Array, "... output"]:
-    return _forward(inputs, weights)[0]
+    # With two axes, the weights' gradient needs no transposed copy of the inputs.
+    rows = inputs.reshape(-1, inputs.shape[-1])
+    outputs = _rounded_product(rows, weights) if _rounds() else rows @ weights
+    return outputs.reshape(*inputs.shape[:-1], -1)
+
+
+@jax.custom_vjp
+def _rounded_product(rows: Array, weights: Array) -> Array:
+    return _forward(rows, weights)[0]
 
 
 def _forward(inputs: Array, weights: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -39,14 +49,13 @@ def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Arra
     """JAX's own rule would multiply in float32, and then round the gradient."""
     inputs, weights = saved
     cotangent = cotangent.astype(weights.dtype)
-    rows = tuple(range(inputs.ndim - 1))
     return (
         jnp.matmul(cotangent, weights.T, preferred_element_type=float),
-        jnp.tensordot(inputs, cotangent, (rows, rows), preferred_element_type=float),
+        jnp.matmul(inputs.T, cotangent, preferred_element_type=float),
     )
 
 
-product.defvjp(_forward, _backward)
+_rounded_product.defvjp(_forward, _backward)
 
 
 class Dense(nn.Module):

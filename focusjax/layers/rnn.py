@@ -15,27 +15,32 @@ from flax import linen as nn
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Bool, Float
 
-from focusjax.layers.products import Dense
+from focusjax.layers.products import Dense, operand, product
 
 # The output comes first: (h, c) for an LSTM and (h,) for a GRU.
 Carry = tuple[Float[Array, "... hidden"], ...]
-Gates = Float[Array, "... gates"]
+# An array for each gate. XLA does not vectorize a CPU kernel that slices a scan's input further.
+Gates = tuple[Float[Array, "... hidden"], ...]
 Cell = Callable[[Gates, Gates, Carry], Carry]
 
 
 def lstm_cell(from_input: Gates, from_state: Gates, carry: Carry) -> Carry:
-    write, forget, candidate, read = jnp.split(from_input + from_state, 4, axis=-1)
+    write, forget, candidate, read = map(jnp.add, from_input, from_state)
     memory = nn.sigmoid(forget) * carry[1] + nn.sigmoid(write) * jnp.tanh(candidate)
     return nn.sigmoid(read) * jnp.tanh(memory), memory
 
 
 def gru_cell(from_input: Gates, from_state: Gates, carry: Carry) -> Carry:
-    input_reset, input_update, input_candidate = jnp.split(from_input, 3, axis=-1)
-    state_reset, state_update, state_candidate = jnp.split(from_state, 3, axis=-1)
+    input_reset, input_update, input_candidate = from_input
+    state_reset, state_update, state_candidate = from_state
     reset = nn.sigmoid(input_reset + state_reset)
     update = nn.sigmoid(input_update + state_update)
     candidate = jnp.tanh(input_candidate + reset * state_candidate)
     return ((1 - update) * candidate + update * carry[0],)
+
+
+def _by_gate(joined: Float[Array, "... gates"], carry: Carry) -> Gates:
+    return tuple(jnp.split(joined, joined.shape[-1] // carry[0].shape[-1], axis=-1))
 
 
 def _masked_cell(
@@ -55,16 +60,18 @@ def _scan_forward(
     mask: Bool[Array, "time ..."],
     first: Carry,
 ) -> tuple[tuple[Carry, Float[Array, "time ... hidden"]], Any]:
+    kernel, gates = operand(kernel), _by_gate(from_inputs, first)
+
     def step(carry: Carry, now: tuple[Gates, Array]) -> tuple[Carry, Any]:
         from_input, real = now
-        from_state = carry[0] @ kernel + bias
+        from_state = _by_gate(product(carry[0], kernel) + bias, carry)
         updated = _masked_cell(cell, real, from_input, from_state, carry)
         return updated, (updated[0], from_state, carry)
 
     last, (outputs, from_states, carries) = jax.lax.scan(
-        step, first, (from_inputs, mask), reverse=reverse
+        step, first, (gates, mask), reverse=reverse
     )
-    return (last, outputs), (kernel, mask, from_inputs, from_states, carries)
+    return (last, outputs), (kernel, mask, gates, from_states, carries)
 
 
 def _scan_backward(cell: Cell, reverse: bool, saved: Any, cotangents: Any) -> tuple[Any, ...]:
@@ -75,8 +82,9 @@ def _scan_backward(cell: Cell, reverse: bool, saved: Any, cotangents: Any) -> tu
     def step(d_carry: Carry, now: Any) -> tuple[Carry, Any]:
         d_output, real, *arguments = now
         _, pull_back = jax.vjp(partial(_masked_cell, cell, real), *arguments)
-        d_from_input, d_from_state, d_carry = pull_back((d_carry[0] + d_output, *d_carry[1:]))
-        d_carry = (d_carry[0] + d_from_state @ transposed, *d_carry[1:])
+        *d_gates, d_carry = pull_back((d_carry[0] + d_output, *d_carry[1:]))
+        d_from_input, d_from_state = (jnp.concatenate(side, axis=-1) for side in d_gates)
+        d_carry = (d_carry[0] + product(d_from_state, transposed), *d_carry[1:])
         return d_carry, (d_from_input, d_from_state)
 
     d_first, by_step = jax.lax.scan(
@@ -84,7 +92,7 @@ def _scan_backward(cell: Cell, reverse: bool, saved: Any, cotangents: Any) -> tu
     )
     d_from_inputs, d_from_states = by_step
     d_gates = d_from_states.reshape(-1, kernel.shape[1])
-    d_kernel = carries[0].reshape(-1, kernel.shape[0]).T @ d_gates
+    d_kernel = product(carries[0].reshape(-1, kernel.shape[0]).T, d_gates)
     return d_kernel, d_gates.sum(0), d_from_inputs, None, d_first
 
 
@@ -128,7 +136,8 @@ class Recurrent(nn.Module):
         return jnp.where(mask[..., None], jnp.moveaxis(outputs, 0, -2), 0.0), last
 
     def step(self, inputs: Float[Array, "... input"], carry: Carry) -> Carry:
-        return type(self).cell(self.input(inputs), carry[0] @ self.kernel + self.bias, carry)
+        sides = self.input(inputs), product(carry[0], self.kernel) + self.bias
+        return type(self).cell(_by_gate(sides[0], carry), _by_gate(sides[1], carry), carry)
 
 
 class LSTM(Recurrent):

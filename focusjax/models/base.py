@@ -1,5 +1,6 @@
 """What the trainer and the search know of a model, and the token handling that models share."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,6 +14,7 @@ from focusjax.config import Config, ModelConfig
 from focusjax.data.batches import Batch
 from focusjax.data.vocabulary import END, START, UNK, Vocabulary
 from focusjax.layers.masking import LOG_ZERO
+from focusjax.layers.next_token import NextToken
 
 Params = dict[str, Any]
 Tree = Any  # any nest of arrays
@@ -60,7 +62,7 @@ class Start(NamedTuple):
 
 
 class Step(NamedTuple):
-    log_probabilities: Float[Array, "batch condition beam vocab"]
+    next_token: NextToken  # of [batch, condition, beam]
     state: Tree  # of [batch, condition, beam, ...]
     attention: Float[Array, "batch condition beam source"]
 
@@ -129,6 +131,10 @@ def initial_params(model: Model, key: Key[Array, ""]) -> Params:
     tokens = jnp.full((1, 1), UNK)
     batch = Batch(tokens, tokens, jnp.zeros(1, int))
     return model.init({"params": key, "latent": key}, batch, method="loss")["params"]
+
+
+def parameter_count(params: Params) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))
 
 
 def previous_tokens(target: Int[Array, "batch target"]) -> Int[Array, "batch target"]:

@@ -23,8 +23,10 @@ from focusjax.layers.attention import (
     FocusedSource,
     focus_constraint,
 )
-from focusjax.layers.embedding import Dropout, Embedding
+from focusjax.layers.dropout import Dropout
+from focusjax.layers.embedding import Embedding
 from focusjax.layers.masking import masked_mean, masked_softmax, pick
+from focusjax.layers.next_token import NextToken
 from focusjax.layers.products import Dense
 from focusjax.layers.rnn import GRU, Bidirectional
 from focusjax.models.base import (
@@ -133,7 +135,8 @@ class FocusCVAE(Model):
         self, post: Encoding, z: Float[Array, "batch sample latent"]
     ) -> Float[Array, "batch sample source"]:
         """Eq. 3."""
-        scores = self.focus_scores(self.focus_scores.keys(post.states), z)
+        scorer = self.focus_scores
+        scores = scorer(scorer.keys(post.states), scorer.queries(z))
         return masked_softmax(scores, post.mask[:, None])
 
     def first_state(
@@ -253,4 +256,4 @@ class FocusCVAE(Model):
         query = state.output if self.config.coverage == "pooled" else output
         attention = self.attention(memory, query, state.covered)
         state = DecoderState(tuple(layers), output, state.covered + attention)
-        return Step(nn.log_softmax(self.predict(output, attention, memory)), state, attention)
+        return Step(NextToken.softmax(self.predict(output, attention, memory)), state, attention)

@@ -5,7 +5,6 @@ example the weights of its own focus; the search runs every focus on every examp
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,8 +15,11 @@ from jaxtyping import Array, Float, Int, Key
 from focusjax.data.batches import Batch
 from focusjax.data.vocabulary import PAD
 from focusjax.layers import pointer
-from focusjax.layers.embedding import Dropout, Embedding
-from focusjax.layers.masking import masked_mean, masked_softmax, pick
+from focusjax.layers.dropout import Dropout, drawn
+from focusjax.layers.embedding import Embedding
+from focusjax.layers.masking import LOG_ZERO, masked_mean, masked_softmax, pick
+from focusjax.layers.next_token import NextToken
+from focusjax.layers.output import grouped_log_softmax_at, log_softmax_at
 from focusjax.layers.products import Dense, product
 from focusjax.layers.rnn import Carry
 from focusjax.models.base import Model, Params, Sizes, Stage, Start, Step, Terms, previous_tokens
@@ -28,6 +30,7 @@ from focusjax.models.frg_encoder import Encoding, MultiLevelEncoder
 
 class Memory(NamedTuple):
     source: Int[Array, "batch source"]
+    first: Int[Array, "batch source"]  # where each token first occurs
     encoding: Encoding
     keys: Float[Array, "batch focus source attention"]
 
@@ -114,29 +117,48 @@ class FRG(Model):
             return jnp.zeros((len(encoding.mask), 1))
         return nn.log_softmax(self.ranker(masked_mean(encoding.states, encoding.mask)))
 
-    def mixture(
-        self, reading: Reading, source: Int[Array, "... source"], by_focus: Callable[..., Array]
-    ) -> pointer.Mixture:
-        """Eq. 6's second layer and Eq. 8. Control tokens are neither generated nor copied."""
-        features = self.output_dropout(reading.features)
+    def logits(
+        self, features: Float[Array, "batch ... features"]
+    ) -> Float[Array, "batch ... vocab"]:
+        """Eq. 6's second layer. If each focus has its own, the second axis is the focus."""
         if self.tied:
             logits = self.embed.logits(features)
+        elif shared := _only_set(self.outputs):
+            logits = _linear(shared, features)
         else:
-            logits = by_focus(_linear, self.outputs, features)
-        logits = self.sizes.without_controls(logits)
-        copyable = source >= self.sizes.first_piece
-        return pointer.mixture(reading.gate_logit, logits, reading.scores, copyable)
+            logits = jax.vmap(_linear, in_axes=(0, 1), out_axes=1)(self.outputs, features)
+        return self.sizes.without_controls(logits)
+
+    def generated(
+        self, features: Float[Array, "batch target features"], batch: Batch
+    ) -> Float[Array, "batch target"]:
+        """The log of Eq. 6 at each word of the reply, under the row's own focus."""
+        words = self.sizes.known(batch.target)
+        if self.tied or _only_set(self.outputs):
+            values = log_softmax_at(self.logits(features), words)
+        else:
+            focus = jnp.where(words == PAD, self.decoder_count, batch.focus[:, None])
+            layers = self.outputs["kernel"], self.sizes.without_controls(self.outputs["bias"])
+            rows = features.reshape(words.size, -1), focus.ravel(), words.ravel()
+            values = grouped_log_softmax_at(*layers, *rows).reshape(words.shape)
+        return jnp.where(words == batch.target, values, LOG_ZERO)
+
+    def mixture(self, reading: Reading, source: Int[Array, "... source"]) -> pointer.Mixture:
+        """Control tokens are not copied."""
+        return pointer.mixture(reading.gate_logit, reading.scores, source >= self.sizes.first_piece)
 
     def loss(self, batch: Batch) -> Terms:
         if self.config.hide_words and self.has_rng("dropout"):
             batch = hide_words(batch, self.config.hide_words, self.sizes, self.make_rng("dropout"))
-        focus, mask = jnp.maximum(batch.focus, 0), batch.target != PAD
-        own_focus = partial(_with_own_focus, focus)  # Eq. 12
+        batch = batch._replace(focus=jnp.maximum(batch.focus, 0))
+        focus, mask = batch.focus, batch.target != PAD
         encoding = self.encode(batch.source)
         inputs = self.dropout(self.embed(self.sizes.known(previous_tokens(batch.target))))
-        reading = own_focus(self._decoder("__call__"), self.decoders, encoding, inputs, mask)
-        mixture = self.mixture(reading, batch.source, own_focus)
-        log_likelihoods = pointer.target_log_probability(mixture, batch.source, batch.target)
+        decode = self._decoder("__call__")
+        reading = _with_own_focus(focus, decode, self.decoders, encoding, inputs, mask)  # Eq. 12
+        generated = self.generated(self.output_dropout(reading.features), batch)
+        mixture = self.mixture(reading, batch.source)
+        log_likelihoods = pointer.target_log_probability(mixture, generated, *batch[:2])
         surprise = -jnp.where(mask, log_likelihoods, 0.0).sum(-1)  # Eq. 9
         generation = surprise / jnp.maximum(mask.sum(-1), 1)  # Eq. 10
         if not self.focal:
@@ -162,16 +184,18 @@ class FRG(Model):
         encoding = self.encode(source)
         start_all = jax.vmap(self._decoder("start"), in_axes=(0, None), out_axes=1)
         attention_keys, carry = start_all(self.decoders, encoding)
-        return Start(Memory(source, encoding, attention_keys), carry, self.rank(encoding))
+        memory = Memory(source, pointer.first_positions(source), encoding, attention_keys)
+        return Start(memory, carry, self.rank(encoding))
 
     def step(self, memory: Memory, state: Carry, tokens: Int[Array, "batch focus beam"]) -> Step:
         inputs = self.embed(self.sizes.known(tokens))
         step_all = jax.vmap(self._decoder("step"), in_axes=(0, None, 1, 1, 1), out_axes=1)
         reading, state = step_all(self.decoders, memory.encoding, memory.keys, inputs, state)
-        mixture = self.mixture(reading, memory.source[:, None], _with_every_focus)
-        log_probabilities = jax.vmap(pointer.extended_log_probabilities)(mixture, memory.source)
+        mixture = self.mixture(reading, memory.source[:, None])
+        vocabulary = NextToken.softmax(self.logits(reading.features))
+        next_token = pointer.next_token(mixture, vocabulary, memory.source, memory.first)
         attention = masked_softmax(reading.scores, memory.encoding.mask[:, None, None])
-        return Step(log_probabilities, state, attention)
+        return Step(next_token, state, attention)
 
 
 def _linear(weights: Params, features: Float[Array, "... input"]) -> Float[Array, "... output"]:
@@ -194,25 +218,14 @@ def _with_own_focus(
     return jax.vmap(layer)(jax.tree.map(lambda stacked: stacked[focus], weights), *inputs)
 
 
-def _with_every_focus(layer: Callable[..., Any], weights: Params, inputs: Array) -> Array:
-    """Run inputs of [batch, focus, ...], each focus with its weights."""
-    if shared := _only_set(weights):
-        return layer(shared, inputs)
-    return jax.vmap(layer, in_axes=(0, 1), out_axes=1)(weights, inputs)
-
-
 def hide_words(batch: Batch, rate: float, sizes: Sizes, key: Key[Array, ""]) -> Batch:
     """Make some of each source's words unknown, in its reply too, so that they must be copied.
 
     Not in the paper. Subword training text has few unknown words to learn copying from.
     """
-    source = batch.source
-    drawn = jax.random.bernoulli(key, rate, source.shape)
-    first = (source[:, :, None] == source[:, None, :]).argmax(-1) == jnp.arange(source.shape[1])
-    chosen = jnp.where(drawn & first & (source >= sizes.first_piece), source, -1)
-
-    def hide(tokens: Int[Array, "batch length"]) -> Int[Array, "batch length"]:
-        hidden = (tokens[:, :, None] == chosen[:, None, :]).any(-1)
-        return jnp.where(hidden, tokens + sizes.vocabulary + source.shape[1], tokens)
-
-    return batch._replace(source=hide(source), target=hide(batch.target))
+    source, target = batch.source, batch.target
+    shift = sizes.vocabulary + source.shape[1]  # past every id in use
+    rows = jnp.arange(len(source))[:, None]
+    in_source = drawn(key, rows * shift + source, rate) & (source >= sizes.first_piece)
+    in_target = ((target[:, :, None] == source[:, None]) & in_source[:, None]).any(-1)
+    return batch._replace(source=source + shift * in_source, target=target + shift * in_target)

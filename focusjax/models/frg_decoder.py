@@ -70,7 +70,7 @@ class FocalDecoder(nn.Module):
         states: Float[Array, "... query hidden"],
         inputs: Float[Array, "... query embedding"],
     ) -> Reading:
-        scores = self.attention(keys, states)  # Eq. 5
+        scores = self.attention(keys, self.attention.queries(states))  # Eq. 5
         context = masked_softmax(scores, encoding.mask[..., None, :]) @ encoding.states
         features = self.features(jnp.concatenate([states, context], axis=-1))  # Eq. 6
         gate_logit = self.gate(jnp.concatenate([context, states, inputs], axis=-1))  # Eq. 7

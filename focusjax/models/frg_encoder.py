@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from focusjax.data.vocabulary import BLOCK, PAD, UNSEEN_SPEAKER
 from focusjax.layers.attention import SelfAttention, same_speaker
-from focusjax.layers.embedding import Dropout
+from focusjax.layers.dropout import Dropout
 from focusjax.layers.rnn import LSTM, Bidirectional, Carry
 from focusjax.models.base import Sizes
 from focusjax.models.frg_config import FRGConfig

@@ -16,13 +16,15 @@ from focusjax.console import console, counted
 from focusjax.data.batches import Pairs
 from focusjax.data.buckets import Batcher, choose_shapes
 from focusjax.errors import TrainingError
-from focusjax.models.base import Params, Stage
+from focusjax.models.base import Params, Stage, parameter_count
 from focusjax.training import step as steps
 from focusjax.training.monitor import Monitor
 from focusjax.training.optimizers import learning_rate
+from focusjax.training.parallel import replicate
 from focusjax.training.programs import Programs
 
 _SHORTEST_EPOCH = 50  # updates: a tiny corpus is not validated after every batch
+_BATCHES_A_COMPILATION = 200  # fewer validation batches do not repay a shape of their own
 _MAX_SKIPPED = 10  # updates in a row whose loss or gradient was not finite
 
 
@@ -84,9 +86,10 @@ class StageTrainer:
         self.checkpoints, self.monitor = checkpoints, monitor
         if stage.labelled_only:
             train, valid = train.labelled(), valid.labelled()
-        shapes = choose_shapes([train, valid], config.train.buckets)
-        self.train = Batcher(train, shapes, config.train.batch_size)
-        self.valid = Batcher(valid, shapes, config.train.batch_size)
+        rows, buckets = config.train.batch_size, config.train.buckets
+        self.train = Batcher(train, choose_shapes(train, buckets), rows)
+        valid_buckets = min(buckets, 1 + len(valid) // (rows * _BATCHES_A_COMPILATION))
+        self.valid = Batcher(valid, choose_shapes(valid or train, valid_buckets), rows)
         self.validate_every = config.train.validate_every or max(len(self.train), _SHORTEST_EPOCH)
         self.programs = Programs(config, stage)
 
@@ -95,7 +98,7 @@ class StageTrainer:
         settings, seed = self.config.train, self.config.seed
         stage_key = jax.random.fold_in(jax.random.key(seed), progress.stage)
         init_key, train_key, valid_key = jax.random.split(stage_key, 3)
-        state = self._state(progress, init_key, inherited)
+        state = replicate(self._state(progress, init_key, inherited))
         self._announce(progress, state.params)
 
         window: list[steps.Outcome] = []
@@ -131,11 +134,11 @@ class StageTrainer:
     def _state(self, progress: Progress, key: Key[Array, ""], inherited: Params) -> steps.State:
         if progress.stage_step == 0:
             return self.programs.begin(key, inherited)
-        shapes = jax.eval_shape(self.programs.begin, key, {})._asdict()
+        shapes = self.programs.state_shapes()._asdict()
         return steps.State(**self.checkpoints.load(progress.step, shapes))
 
     def _announce(self, progress: Progress, params: Params) -> None:
-        size = sum(leaf.size for leaf in jax.tree.leaves(params))
+        size = parameter_count(params)
         console.print(
             f"stage {progress.stage + 1} ({self.stage.name}): {size:,} parameters, "
             f"{counted(len(self.train.pairs), 'example')}, padded to {self.train.shapes}"

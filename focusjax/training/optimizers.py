@@ -22,12 +22,21 @@ def learning_rate(config: OptimizerConfig, done: Int[Array, ""]) -> Float[Array,
     return config.learning_rate * factor
 
 
+def _clip(most: float) -> optax.GradientTransformation:
+    """As one factor. Optax divides each gradient, which XLA makes a pass of its own."""
+
+    def clip(gradients: Params, params: Params | None) -> Params:
+        return optax.tree.scale(most / jnp.maximum(optax.tree.norm(gradients), most), gradients)
+
+    return optax.stateless(clip)
+
+
 def make_optimizer(config: OptimizerConfig, scale: float = 1.0) -> optax.GradientTransformation:
     def matrices(params: Params) -> Params:
         return jax.tree.map_with_path(lambda path, _: path[-1].key != "bias", params)
 
     return optax.chain(
-        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+        _clip(config.clip_norm) if config.clip_norm else optax.identity(),
         optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)
         if config.name == "adam"
         else optax.scale_by_rss(config.initial_accumulator, eps=0.0),

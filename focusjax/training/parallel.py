@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from focusjax.data.batches import Batch
 
@@ -26,10 +27,19 @@ def split_batch(batch: Batch, devices: int, micro_batch_size: int | None) -> Bat
     rows = -(-share // parts)
 
     def split(array: np.ndarray) -> np.ndarray:
-        filler = np.zeros((devices * parts * rows - len(array), *array.shape[1:]), array.dtype)
-        return np.concatenate([array, filler]).reshape(devices, parts, rows, *array.shape[1:])
+        if missing := devices * parts * rows - len(array):
+            array = np.concatenate([array, np.zeros((missing, *array.shape[1:]), array.dtype)])
+        return array.reshape(devices, parts, rows, *array.shape[1:])
 
     return jax.tree.map(split, batch)
+
+
+def replicate(state: Any, count: int | None = None) -> Any:
+    """Placed as a step returns it. Otherwise the second update would compile again."""
+    devices = jax.local_devices()[:count]
+    if len(devices) == 1:
+        return jax.device_put(state, devices[0])
+    return jax.device_put(state, NamedSharding(Mesh(devices, _AXIS), PartitionSpec()))
 
 
 def on_devices(

@@ -1,6 +1,7 @@
 """A stage's compiled programs, which `train` runs and `bench` times."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +9,12 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Key
 
 from focusjax.config import Config
-from focusjax.models.base import Params, Stage, initial_params
+from focusjax.models.base import Params, Stage, initial_params, parameter_count
 from focusjax.training import sparse, step
 from focusjax.training.optimizers import make_optimizer
 from focusjax.training.parallel import on_devices
+
+_FEW_PARAMETERS = 20_000_000  # up to here, optimizing their initializers takes longer than it saves
 
 
 class Programs:
@@ -19,12 +22,21 @@ class Programs:
         self._model = stage.model
         self._optimizer = make_optimizer(config.optimizer, stage.learning_rate_scale)
         spread = partial(on_devices, micro_batch_size=config.train.micro_batch_size, count=devices)
-        self.begin = jax.jit(self._begin)
         update = partial(step.update, stage.model, self._optimizer)
         if sparse.is_exact(stage.model, config.optimizer):
             update = partial(sparse.update_used_rows, update)
         self.update = spread(update, donate=True)
         self.validate = spread(partial(step.validate, stage.model))
+
+    def begin(self, key: Key[Array, ""], inherited: Params) -> step.State:
+        """The stage's first state."""
+        lowered = jax.jit(self._begin).lower(key, inherited)
+        small = parameter_count(lowered.out_info.params) < _FEW_PARAMETERS
+        options: Any = {"xla_backend_optimization_level": 0} if small else None
+        return lowered.compile(options)(key, inherited)
+
+    def state_shapes(self) -> step.State:
+        return jax.eval_shape(self._begin, jax.random.key(0), {})
 
     def _begin(self, key: Key[Array, ""], inherited: Params) -> step.State:
         params = inherit(initial_params(self._model, key), inherited)

@@ -20,7 +20,7 @@ def pairs_of(lengths):
 @given(lengths, st.integers(1, 8), st.integers(1, 9))
 def test_an_epoch_holds_every_pair_once_and_whole(lengths, buckets, size):
     pairs = pairs_of(lengths)
-    batcher = Batcher(pairs, choose_shapes([pairs], buckets), size)
+    batcher = Batcher(pairs, choose_shapes(pairs, buckets), size)
     for epoch in (list(batcher), list(islice(batcher.shuffled([0], 0), len(batcher)))):
         assert len({(batch.source.shape, batch.target.shape) for batch in epoch}) <= buckets
         seen = [
@@ -35,7 +35,7 @@ def test_an_epoch_holds_every_pair_once_and_whole(lengths, buckets, size):
 @given(lengths, st.integers(0, 40))
 def test_a_batch_depends_on_the_seed_and_step_alone(lengths, step):
     pairs = pairs_of(lengths)
-    batcher = Batcher(pairs, choose_shapes([pairs], 3), 4)
+    batcher = Batcher(pairs, choose_shapes(pairs, 3), 4)
     from_the_start = list(islice(batcher.shuffled([7], 0), step, step + 20))
     assert_close(list(islice(batcher.shuffled([7], step), 20)), from_the_start, 0)
 
@@ -48,5 +48,5 @@ def test_epochs_and_seeds_differ_in_order():
 
 def test_buckets_cut_the_padding():
     pairs = pairs_of(np.random.default_rng(0).integers(1, [201, 21], (4000, 2)))
-    batches = Batcher(pairs, choose_shapes([pairs], 8), 16)
+    batches = Batcher(pairs, choose_shapes(pairs, 8), 16)
     assert np.hstack([np.hstack(batch[:2]).ravel() > 0 for batch in batches]).mean() > 0.8

@@ -16,6 +16,7 @@ from focusjax.decoding.base import Rules
 from focusjax.decoding.beam import beam_search
 from focusjax.decoding.sampling import likeliest, sample, sampler
 from focusjax.layers.masking import LOG_ZERO
+from focusjax.layers.next_token import NextToken
 from tests.helpers import assert_close
 
 A, B, C = WORDS = (4, 5, 6)
@@ -37,7 +38,8 @@ def table_of(usual, **after):
 
 
 def advance(table, before, tokens):
-    return jnp.asarray(table)[before, tokens], tokens
+    next_token = NextToken.softmax(jnp.asarray(table)[before, tokens])
+    return next_token._replace(offset=jnp.zeros(tokens.shape)), tokens
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3))

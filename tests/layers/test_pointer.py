@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from focusjax.layers import pointer
+from focusjax.layers.masking import LOG_ZERO
+from focusjax.layers.next_token import NextToken
 from tests.helpers import assert_close
 
 
@@ -13,11 +15,19 @@ def floats(*shape):
     return arrays("float32", shape, elements=st.floats(-20, 20, width=32))
 
 
+def one_word(gate, logits, scores, source, word):
+    generated = jax.numpy.append(jax.nn.log_softmax(logits[0]), np.full(4, LOG_ZERO))[word]
+    terms = pointer.mixture(gate, scores, source > 0)
+    return pointer.target_log_probability(terms, generated, source, jax.numpy.array([word]))[0]
+
+
 @jax.jit
 def both_forms(gate, logits, scores, source):
-    terms = pointer.mixture(gate, logits, scores, source > 0)
-    one_by_one = jax.vmap(lambda word: pointer.target_log_probability(terms, source, word[None])[0])
-    return pointer.extended_log_probabilities(terms, source)[0], one_by_one(np.arange(9))
+    terms = pointer.mixture(gate, scores, source > 0)
+    one_by_one = jax.vmap(lambda word: one_word(gate, logits, scores, source, word))
+    first = pointer.first_positions(source[None])
+    next_token = pointer.next_token(terms, NextToken.softmax(logits), source[None], first)
+    return next_token.dense()[0, :9], one_by_one(np.arange(9))
 
 
 @given(floats(1), floats(1, 5), floats(1, 4), arrays(int, 4, elements=st.integers(0, 8)))
@@ -41,8 +51,7 @@ def test_a_saturated_gate_can_still_learn(gate, target, expected, slope):
     source = np.array([2, 5])
 
     def loss(gate, logits, scores):
-        terms = pointer.mixture(gate, logits, scores, source > 0)
-        return -pointer.target_log_probability(terms, source, np.array([target]))[0]
+        return -one_word(gate, logits, scores, source, target)
 
     arguments = np.array([gate]), np.zeros((1, 5)), np.zeros((1, 2))
     value, gradients = jax.value_and_grad(loss, (0, 1, 2))(*arguments)

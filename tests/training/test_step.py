@@ -1,6 +1,7 @@
 """Run as a module, this file prints one update of each model on the devices that it finds."""
 
 import json
+from dataclasses import replace
 from functools import cache, partial
 
 import jax
@@ -9,9 +10,11 @@ import optax
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from focusjax.training import step
-from focusjax.training.parallel import on_devices
-from tests.helpers import BATCH, assert_close, random_params, run_python, tiny_cvae, tiny_frg
+from focusjax.config import OptimizerConfig
+from focusjax.training import sparse, step
+from focusjax.training.optimizers import make_optimizer
+from focusjax.training.parallel import on_devices, replicate
+from tests.helpers import BATCH, SIZES, assert_close, random_params, run_python, tiny_cvae, tiny_frg
 
 MODELS = {"frg": tiny_frg(), "cvae": tiny_cvae()}
 # Short replies first and long ones last, so that the devices' shares differ in tokens.
@@ -42,8 +45,48 @@ def test_accumulation_gives_the_same_update(model):
 
 def test_four_devices_give_the_same_update_as_one():
     printed = run_python("-m", __name__, JAX_NUM_CPU_DEVICES="4").stdout
-    for name, values in json.loads(printed).items():
+    results = json.loads(printed)
+    assert_close(np.array(results.pop("sparse")), dense_adagrad_state())
+    assert results.pop("recompiled") == []
+    for name, values in results.items():
         assert_close(np.array(values), flat(update(MODELS[name])))
+
+
+def adagrad_state(micro_batch_size=None, sparse_rows=True):
+    """After two updates. With more words than the batch has tokens, most rows are left out."""
+    model = replace(MODELS["frg"], sizes=replace(SIZES, vocabulary=300))
+    optimizer = make_optimizer(OptimizerConfig(name="adagrad", learning_rate=0.1, clip_norm=0.5))
+    function = partial(step.update, model, optimizer)
+    function = partial(sparse.update_used_rows, function) if sparse_rows else function
+    run = on_devices(function, micro_batch_size)
+    state = replicate(step.State(random_params(model), optimizer.init(random_params(model))))
+    batch = UNEVEN._replace(source=np.where(UNEVEN.source == 21, 301, UNEVEN.source))
+    for number in range(2):
+        state, _ = run(state, batch, jax.random.key(0), np.int32(number))
+    return np.asarray(ravel_pytree(jax.device_get(state))[0])
+
+
+@cache
+def dense_adagrad_state():
+    return adagrad_state(sparse_rows=False)
+
+
+def test_updating_only_the_used_rows_equals_the_dense_update():
+    assert_close(adagrad_state(micro_batch_size=4), dense_adagrad_state())
+
+
+@pytest.mark.parametrize(
+    ("output_layer", "settings", "exact"),
+    [
+        ("focal", {"name": "adagrad"}, True),
+        ("tied", {"name": "adagrad"}, False),
+        ("focal", {"name": "adagrad", "weight_decay": 0.1}, False),
+        ("focal", {"name": "adam"}, False),
+    ],
+)
+def test_rows_are_skipped_only_where_they_would_stand_still(output_layer, settings, exact):
+    model = tiny_frg(output_layer=output_layer)
+    assert sparse.is_exact(model, OptimizerConfig(**settings)) == exact
 
 
 def test_the_loss_is_the_weighted_mean_of_its_terms():
@@ -73,5 +116,12 @@ def test_a_loss_that_is_not_finite_leaves_the_parameters_alone():
 
 if __name__ == "__main__":
     assert jax.local_device_count() == 4
-    results = {"frg": update(MODELS["frg"]), "cvae": update(MODELS["cvae"], micro_batch_size=2)}
-    print(json.dumps({name: flat(result).tolist() for name, result in results.items()}))
+    results = {"frg": flat(update(MODELS["frg"])), "cvae": flat(update(MODELS["cvae"], 2))}
+    results["sparse"] = adagrad_state()
+
+    double, events = on_devices(lambda axis, state, batch: 2 * state, None), []
+    doubled = double(replicate(np.ones(3)), UNEVEN)
+    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    double(doubled, UNEVEN)
+    results["recompiled"] = np.array(events)
+    print(json.dumps({name: result.tolist() for name, result in results.items()}))

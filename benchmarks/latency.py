@@ -1,0 +1,51 @@
+"""How long a user waits: for `--help`, for `generate`, and for suggestions from a loaded run.
+
+Usage: python -m benchmarks.latency RUN RECORDS
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import focusjax
+from focusjax.data.records import read_records
+
+ROUNDS = 5
+PROMPTS = 100
+
+
+def seconds(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def time_command(*arguments: object) -> None:
+    command = [sys.executable, "-m", "focusjax", *map(str, arguments)]
+    run = partial(subprocess.run, command, check=True, capture_output=True)
+    first, *later = (seconds(run) for _ in range(1 + ROUNDS))
+    print(f"{arguments[0]}: {first:.2f} s at first, then {statistics.median(later):.2f} s")
+
+
+def main(run: Path, path: Path) -> None:
+    records = [record for _, record in read_records(path)][:PROMPTS]
+    time_command("--help")
+    with tempfile.TemporaryDirectory() as folder:
+        one = Path(folder) / "one.jsonl"
+        one.write_text(records[0].model_dump_json(exclude_none=True), encoding="utf-8")
+        time_command("generate", run, "--input", one)
+
+    model = focusjax.load(run)
+    prompts = [r.post or [turn.model_dump() for turn in r.spoken[:-1]] for r in records]
+    for _ in range(2):  # the first pass compiles
+        times = sorted(1000 * seconds(partial(model.suggest, prompt)) for prompt in prompts)
+    print(f"suggest: median {statistics.median(times):.1f} ms, slowest {times[-1]:.1f} ms")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))
