@@ -11,7 +11,7 @@ import jax
 from orbax.checkpoint import v1 as ocp
 
 from focusjax.errors import TrainingError
-from focusjax.models.base import Model, Params, Tree, initial_params
+from focusjax.models.base import Params, Tree
 from focusjax.run import CHECKPOINTS
 
 
@@ -57,11 +57,13 @@ class Checkpoints:
         )
         return jax.device_get(self._checkpointer.load_checkpointables(step, placed))
 
-    def best_params(self, model: Model) -> Params:
+    def best_params(self) -> Params:
         """The current stage's best parameters, or the latest if it has no best yet."""
         progress = self.progress()
-        shapes = jax.eval_shape(lambda: initial_params(model, jax.random.key(0)))
-        return self.load(progress.best_step or progress.step, {"params": shapes})["params"]
+        step = progress.best_step or progress.step
+        return jax.device_get(self._checkpointer.load_checkpointables(step, {"params": None}))[
+            "params"
+        ]
 
 
 @contextmanager

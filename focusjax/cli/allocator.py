@@ -1,6 +1,8 @@
-"""Keeps freed memory in the process, which only a program that owns its process may decide."""
+"""How memory is freed, which only a program that owns its process may decide."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 # From glibc's malloc.h.
@@ -17,3 +19,9 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         for option, value in ((_MMAP_MAX, 0), (_ARENA_MAX, 1), (_TRIM_THRESHOLD, 2**31 - 1)):
             libc.mallopt(option, value)
+
+
+def collect_garbage_seldom() -> None:
+    """Imports, tracing and corpora make many lasting objects, which Python keeps rescanning."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from focusjax.cli.allocator import keep_freed_memory
+from focusjax.cli.allocator import collect_garbage_seldom, keep_freed_memory
 from focusjax.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -164,6 +164,7 @@ def bench(
 
 def main(arguments: list[str] | None = None) -> None:
     keep_freed_memory()
+    collect_garbage_seldom()
     try:
         app(arguments, prog_name="focusjax")
     except (InputError, TrainingError, OSError) as error:

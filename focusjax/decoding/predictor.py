@@ -31,7 +31,7 @@ class Predictor:
         with open_checkpoints(run.folder) as checkpoints:
             stages = stages_of(run.config, run.codec.vocabulary)
             self._model = stages[checkpoints.progress().stage].model
-            self._params = jax.device_put(checkpoints.best_params(self._model))
+            self._params = jax.device_put(checkpoints.best_params())
         self._key = jax.random.key(run.config.seed)
         self._rules = _rules(run)
 

@@ -54,7 +54,7 @@ def fit(
     while not (is_finished(progress, stages, config.train) or is_paused(progress, config.train)):
         inherited = {}
         if stage_is_over(progress, config.train):
-            inherited = checkpoints.best_params(stages[progress.stage].model)
+            inherited = checkpoints.best_params()
             progress = Progress(step=progress.step, stage=progress.stage + 1)
         trainer = StageTrainer(config, stages[progress.stage], train, valid, checkpoints, monitor)
         progress = trainer.run(progress, inherited)
