@@ -2,6 +2,7 @@
 # docs/configuration.md has the keys that all models share.
 model:
   name: focus_cvae
+  precision: float32           # bfloat16: products round their operands; all state stays float32
   variant: foc_constrain       # foc_coverage: no constraint; foc: no coverage either
   hidden_size: 720             # also the embedding's, which is added to the encoder's output
   latent_size: 720

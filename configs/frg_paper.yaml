@@ -2,6 +2,7 @@
 # has the keys that all models share.
 model:
   name: frg
+  precision: float32           # bfloat16: products round their operands; all state stays float32
   embedding_size: 300
   encoder_size: 128            # each direction of both Bi-LSTMs
   level_size: 128              # speaker and block attention (Eq. 2-3)

@@ -28,7 +28,7 @@ optimizer:
 
 train:
   batch_size: 32
-  buckets: 2                   # in a short run, a third costs more to compile than it saves
+  buckets: 3                   # in a short run, more cost more to compile than they save
   max_steps: 1400
 
 decode:

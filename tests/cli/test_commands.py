@@ -87,7 +87,7 @@ def test_top_gives_each_focus_once_and_a_named_focus_gives_its_beams(frg_run):
         ([{"turns": []}], [], "in.jsonl, line 1: there is no text"),
         ([{"post": "a"}], ["--focus", "Weather"], "unknown focus Weather; this run has Closing,"),
         ([{"post": "a"}], ["--top", "0"], "top must be between"),
-        ([{"post": "a"}], ["model.dropout=0"], "only seed and decode.* can change"),
+        ([{"post": "a"}], ["model.dropout=0"], "only seed, model.precision and decode"),
         ([{"post": "a"}], ["decode.min_length=9", "decode.max_length=3"], "must not exceed"),
     ],
 )
