@@ -1,6 +1,6 @@
 """focusjax against the PyTorch peer, on one device of whatever kind JAX finds.
 
-Usage: python -m benchmarks.compare [PRESET ...] [--precision bfloat16] [--rounds N] [--eager]
+Usage: python -m benchmarks.compare [PRESET ...] [--precision bfloat16] [OPTION ...]
 
 Both run in this process, so they share the cores and the allocator's settings. They take turns,
 and each figure is the median round's. The peer is timed with and without `torch.compile`, and the
@@ -47,13 +47,13 @@ def torch_device() -> str | None:
     return {"cpu": "cpu", "gpu": on_gpu}.get(jax.default_backend())
 
 
-def check_against_cpu(workload: Workload) -> None:
+def check_against_cpu(workload: Workload, accelerator: jax.Device) -> None:
     stage, batch = workload.stages[-1], jax.tree.map(lambda x: x[None], workload.batches(4)[0])
     validate = jax.jit(partial(step.validate, stage.model, None))
     arguments = workload.params(stage), batch, jax.random.key(0)
     here, on_cpu = (
         validate(*jax.device_put(arguments, device)).means()["bound"]
-        for device in (jax.devices()[0], jax.devices("cpu")[0])
+        for device in (accelerator, jax.devices("cpu")[0])
     )
     tolerance = _TOLERANCE[workload.config.model.precision]
     np.testing.assert_allclose(here, on_cpu, tolerance, err_msg="the device disagrees with the CPU")
@@ -92,42 +92,49 @@ def _seconds(task: Task, calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def race(tasks: dict[str, Task], rounds: int, warm_up: int) -> dict[str, float]:
-    """The median seconds a call of each task."""
-    calls = {}
-    for name, task in tasks.items():
-        seconds = _seconds(task, 1)
-        # A new mix of focuses can make the peer compile again, so all batches come round first.
-        for _ in range(warm_up):
-            seconds = _seconds(task, 1)
-        calls[name] = calls_a_round(seconds / 2)
-    timed = [{n: _seconds(task, calls[n]) for n, task in tasks.items()} for _ in range(rounds)]
-    return {name: statistics.median(each[name] for each in timed) for name in tasks}
+def race(tasks: list[Task], rounds: int, warm_up: int) -> list[float]:
+    """The median seconds a call. `warm_up` lets the peer compile for each mix of focuses."""
+    calls = []
+    for task in tasks:
+        *_, seconds = (_seconds(task, 1) for _ in range(1 + warm_up))
+        calls.append(calls_a_round(seconds / 2))
+    timed = [list(map(_seconds, tasks, calls)) for _ in range(rounds)]
+    return list(map(statistics.median, zip(*timed, strict=True)))
 
 
-def compare(preset: str, precision: str, rounds: int, forms: dict[str, Compile]) -> None:
+def compare(preset: str, options: argparse.Namespace, forms: dict[str, Compile]) -> None:
     config = load_config(preset)
     rows = config.train.micro_batch_size or config.train.batch_size
-    overrides = {"model.precision": precision, "train.batch_size": rows}
+    overrides = {"model.precision": options.precision, "train.batch_size": rows}
     workload = Workload.of(load_config(preset, overrides))
-    check_against_cpu(workload)
-    flops, rate = flops_an_example(workload), product_rate(workload.config.model.precision)
+    if jax.default_backend() != "cpu":
+        check_against_cpu(workload, jax.devices()[0])
+    flops, rate = flops_an_example(workload), product_rate(options.precision)
 
-    def row(work: str, examples: int, ours: Task, peer: Callable[[Compile], Task]) -> None:
+    def row(work: str, examples: int, ours: list[Task], peer: Callable[[Compile], Task]) -> None:
         torch.compiler.reset()
-        tasks = {"ours": ours, **{name: peer(fuse) for name, fuse in forms.items()}}
-        seconds = race(tasks, rounds, DISTINCT_BATCHES if work == "train focal" else 1)
-        speeds = {name: examples / each for name, each in seconds.items()}
-        own = speeds.pop("ours")
-        peers = " / ".join(f"{speed:,.1f}" for speed in speeds.values())
-        ratio = f"{own / max(speeds.values()):.2f}" if speeds else ""
-        share = "" if work == "decode" else f"{flops * own / rate:.0%} of {rate / 1e9:,.0f}"
-        print(f"| `{preset}` | {work} | {examples} | {own:,.1f} | {peers} | {ratio} | {share} |")
+        tasks = [*ours, *map(peer, forms.values())]
+        seconds = race(tasks, options.rounds, DISTINCT_BATCHES if work == "train focal" else 1)
+        own, peers = np.split(examples / np.array(seconds), [len(ours)])
+        cells = (
+            _joined(own, ",.1f"),
+            _joined(peers, ",.1f"),
+            _joined(own / peers.max(), ".2f") if forms else "",
+            ""
+            if work == "decode"
+            else f"{_joined(flops * own / rate, '.0%')} of {rate / 1e9:,.0f}",
+        )
+        print(f"| `{preset}` | {work} | {examples} | {' | '.join(cells)} |", flush=True)
 
     for stage in workload.stages:
+        counts = range(1, 1 + options.cpu_devices)
         peer = partial(peer_training, workload, stage)
-        row(f"train {stage.name}", rows, workload.training(stage, 1), peer)
-    row("decode", config.decode.batch_size, workload.decoding(), partial(peer_decoding, workload))
+        row(f"train {stage.name}", rows, [workload.training(stage, n) for n in counts], peer)
+    row("decode", config.decode.batch_size, [workload.decoding()], partial(peer_decoding, workload))
+
+
+def _joined(values: np.ndarray, form: str) -> str:
+    return " / ".join(format(value, form) for value in values)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -136,7 +143,11 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--precision", choices=list(_TOLERANCE), default="float32")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--cpu-devices", type=int, default=1, help="also train on 2, up to this")
     options = parser.parse_args(arguments)
+    if options.cpu_devices > 1:
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_num_cpu_devices", options.cpu_devices)
     forms: dict[str, Compile] = {"eager": eager, "compiled": compiled}
     if options.eager:
         del forms["compiled"]
@@ -148,7 +159,7 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"| Preset | Work | Batch | focusjax | {peer} | Ratio | Share of GFLOP/s |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for preset in options.presets:
-        compare(preset, options.precision, options.rounds, forms)
+        compare(preset, options, forms)
 
 
 if __name__ == "__main__":

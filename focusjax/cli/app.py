@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import os
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -53,6 +54,8 @@ def demo(
     out: Annotated[Path, typer.Option(help="Where the corpus and runs go.")] = Path("runs/demo"),
 ) -> None:
     """Train both tiny models on synthetic court hearings, and show their suggestions."""
+    # Models this small take longer to optimize than to run. The user's own flags override this.
+    os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.getenv('XLA_FLAGS', '')}"
     from focusjax.cli.demo import run_demo
 
     run_demo(out)

@@ -31,7 +31,10 @@ def run_demo(folder: Path) -> None:
     data = folder / "synthetic_hearings"
     write_hearings(data, _HEARINGS)
     runs = {name: train(preset, data, folder / preset) for name, preset in _PRESETS.items()}
-    reports = {name: evaluate(run, data, "test", {}) for name, run in runs.items()}
+    reports = {
+        name: evaluate(run, data, "test", {}, floors=name == "FRG", perplexity=False)
+        for name, run in runs.items()
+    }
     suggestions = {name: load(run).suggest(_HISTORY) for name, run in runs.items()}
 
     out.print("\nTest scores on synthetic court hearings, beside replies that ignore the input:")

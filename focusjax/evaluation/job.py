@@ -15,7 +15,12 @@ from focusjax.run import PREDICTIONS, Run, write_whole
 
 
 def evaluate(
-    folder: Path, data: Path | None, split: str, overrides: Overrides, floors: bool = True
+    folder: Path,
+    data: Path | None,
+    split: str,
+    overrides: Overrides,
+    floors: bool = True,
+    perplexity: bool = True,
 ) -> Report:
     run = Run.open(folder)
     corpus = _corpus(run, data, split)  # split with the run's own seed, whatever the overrides
@@ -32,7 +37,7 @@ def evaluate(
         f"wrote {counted(len(examples), f'{split} prediction')} to {folder / PREDICTIONS}"
     )
     report = make_report(examples, candidates, floor_examples(corpus, lead, floors))
-    return report | {"perplexity": predictor.perplexity(examples, TOP)}
+    return report | {"perplexity": predictor.perplexity(examples, TOP)} if perplexity else report
 
 
 def _corpus(run: Run, data: Path | None, split: str) -> Corpus:
