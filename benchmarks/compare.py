@@ -111,30 +111,25 @@ def compare(preset: str, options: argparse.Namespace, forms: dict[str, Compile])
         check_against_cpu(workload, jax.devices()[0])
     flops, rate = flops_an_example(workload), product_rate(options.precision)
 
-    def row(work: str, examples: int, ours: list[Task], peer: Callable[[Compile], Task]) -> None:
+    def row(work: str, examples: int, ours: Task, peer: Callable[[Compile], Task]) -> None:
         torch.compiler.reset()
-        tasks = [*ours, *map(peer, forms.values())]
-        seconds = race(tasks, options.rounds, DISTINCT_BATCHES if work == "train focal" else 1)
-        own, peers = np.split(examples / np.array(seconds), [len(ours)])
+        tasks, warm_up = (
+            [ours, *map(peer, forms.values())],
+            DISTINCT_BATCHES if "focal" in work else 1,
+        )
+        own, *peers = (examples / seconds for seconds in race(tasks, options.rounds, warm_up))
         cells = (
-            _joined(own, ",.1f"),
-            _joined(peers, ",.1f"),
-            _joined(own / peers.max(), ".2f") if forms else "",
-            ""
-            if work == "decode"
-            else f"{_joined(flops * own / rate, '.0%')} of {rate / 1e9:,.0f}",
+            f"{own:,.1f}",
+            " / ".join(f"{speed:,.1f}" for speed in peers),
+            f"{own / max(peers):.2f}" if peers else "",
+            "" if work == "decode" else f"{flops * own / rate:.0%} of {rate / 1e9:,.0f}",
         )
         print(f"| `{preset}` | {work} | {examples} | {' | '.join(cells)} |", flush=True)
 
     for stage in workload.stages:
-        counts = range(1, 1 + options.cpu_devices)
         peer = partial(peer_training, workload, stage)
-        row(f"train {stage.name}", rows, [workload.training(stage, n) for n in counts], peer)
-    row("decode", config.decode.batch_size, [workload.decoding()], partial(peer_decoding, workload))
-
-
-def _joined(values: np.ndarray, form: str) -> str:
-    return " / ".join(format(value, form) for value in values)
+        row(f"train {stage.name}", rows, workload.training(stage, 1), peer)
+    row("decode", config.decode.batch_size, workload.decoding(), partial(peer_decoding, workload))
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -143,15 +138,12 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--precision", choices=list(_TOLERANCE), default="float32")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
-    parser.add_argument("--cpu-devices", type=int, default=1, help="also train on 2, up to this")
     options = parser.parse_args(arguments)
-    if options.cpu_devices > 1:
-        jax.config.update("jax_platforms", "cpu")
-        jax.config.update("jax_num_cpu_devices", options.cpu_devices)
     forms: dict[str, Compile] = {"eager": eager, "compiled": compiled}
     if options.eager:
         del forms["compiled"]
     forms = forms if torch_device() else {}
+    torch.set_flush_denormal(True)  # as XLA does; its threads inherit this when they start
     torch.backends.cudnn.allow_tf32 = False  # float32 means float32 on both sides
 
     print(f"{describe_devices()}; PyTorch {torch.__version__}; {options.precision}; examples/s\n")
