@@ -25,7 +25,8 @@ def product_flops(jaxpr: Jaxpr) -> int:
             (summed, _), _ = equation.params["dimension_numbers"]
             left: Any = equation.invars[0].aval
             result: Any = equation.outvars[0].aval
-            total += 2 * result.size * math.prod(left.shape[axis] for axis in summed)
+            terms = math.prod(left.shape[axis] for axis in summed)
+            total += 2 * result.size * terms if terms > 1 else 0  # with one term, it only spreads
         inner = sum(map(product_flops, jaxprs_in_params(equation.params)))
         total += inner * equation.params.get("length", 1)
     return total

@@ -5,7 +5,7 @@ from flax import linen as nn
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float, Int
 
-from focusjax.layers.products import product
+from focusjax.layers.products import add_bias, product
 
 # The collection in which a caller that passes only some rows of the table says which they are.
 ROWS = "rows"
@@ -34,4 +34,4 @@ class Embedding(nn.Module):
         return self.table[tokens] * (jnp.sqrt(self.size) if self.tied else 1.0)
 
     def logits(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
-        return product(features, self.table.T) + self.bias
+        return add_bias(product(features, self.table.T), self.bias)

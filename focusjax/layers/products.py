@@ -58,6 +58,15 @@ def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Arra
 _rounded_product.defvjp(_forward, _backward)
 
 
+def add_bias(values: Float[Array, "... n"], bias: Float[Array, " n"]) -> Float[Array, "... n"]:
+    """Spread by a product, so that its gradient is one too.
+
+    On several cores, XLA's sum down a vocabulary's columns takes as long as the rest of the layer.
+    """
+    ones = jnp.ones((values.size // len(bias), 1))
+    return values + jnp.matmul(ones, bias[None], precision="highest").reshape(values.shape)
+
+
 class Dense(nn.Module):
     size: int
     kernel_init: Initializer = nn.initializers.glorot_uniform()
@@ -69,5 +78,5 @@ class Dense(nn.Module):
             inputs, self.param("kernel", self.kernel_init, (inputs.shape[-1], self.size))
         )
         if self.use_bias:
-            outputs += self.param("bias", nn.initializers.zeros, (self.size,))
+            return add_bias(outputs, self.param("bias", nn.initializers.zeros, (self.size,)))
         return outputs

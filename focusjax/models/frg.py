@@ -20,7 +20,7 @@ from focusjax.layers.embedding import Embedding
 from focusjax.layers.masking import LOG_ZERO, masked_mean, masked_softmax, pick
 from focusjax.layers.next_token import NextToken
 from focusjax.layers.output import grouped_log_softmax_at, log_softmax_at
-from focusjax.layers.products import Dense, product
+from focusjax.layers.products import Dense, add_bias, product
 from focusjax.layers.rnn import Carry
 from focusjax.models.base import Model, Params, Sizes, Stage, Start, Step, Terms, previous_tokens
 from focusjax.models.frg_config import FRGConfig
@@ -199,7 +199,7 @@ class FRG(Model):
 
 
 def _linear(weights: Params, features: Float[Array, "... input"]) -> Float[Array, "... output"]:
-    return product(features, weights["kernel"]) + weights["bias"]
+    return add_bias(product(features, weights["kernel"]), weights["bias"])
 
 
 def _only_set(weights: Params) -> Params | None:
