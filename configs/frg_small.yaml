@@ -9,7 +9,7 @@ model:
   output_layer: tied           # a rare focus has too few examples for an output layer of its own
   init: glorot
   dropout: 0.1
-  output_dropout: 0.15
+  output_dropout: 0.2
   hide_words: 0.005
   focal_learning_rate_scale: 0.4
 
@@ -22,14 +22,14 @@ optimizer:
   learning_rate: 0.007
   schedule: cosine
   warmup_steps: 100
-  decay_steps: 1400
+  decay_steps: 1650
   clip_norm: 1.0
   weight_decay: 0.05
 
 train:
   batch_size: 32
   buckets: 3                   # in a short run, more cost more to compile than they save
-  max_steps: 1400
+  max_steps: 1650
 
 decode:
   beam_size: 1                 # on valid, wider beams gave shorter replies and no better scores
