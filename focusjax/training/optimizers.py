@@ -1,5 +1,7 @@
 """Adagrad and Adam, with their schedules. A schedule counts the updates of its own stage."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -22,11 +24,17 @@ def learning_rate(config: OptimizerConfig, done: Int[Array, ""]) -> Float[Array,
     return config.learning_rate * factor
 
 
+def global_norm(gradients: Params) -> Float[Array, ""]:
+    """By products of rows. XLA stores plain squares to share with Adam, and sums them slowly."""
+    squares = partial(jnp.einsum, "...i,...i", precision="highest")
+    return jnp.sqrt(sum(squares(leaf, leaf).sum() for leaf in jax.tree.leaves(gradients)))
+
+
 def _clip(most: float) -> optax.GradientTransformation:
     """As one factor. Optax divides each gradient, which XLA makes a pass of its own."""
 
     def clip(gradients: Params, params: Params | None) -> Params:
-        return optax.tree.scale(most / jnp.maximum(optax.tree.norm(gradients), most), gradients)
+        return optax.tree.scale(most / jnp.maximum(global_norm(gradients), most), gradients)
 
     return optax.stateless(clip)
 

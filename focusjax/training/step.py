@@ -13,6 +13,7 @@ from focusjax.data.batches import Batch
 from focusjax.data.vocabulary import PAD
 from focusjax.layers.products import precision
 from focusjax.models.base import Model, Params, Terms, Tree
+from focusjax.training.optimizers import global_norm
 
 
 class State(NamedTuple):
@@ -101,7 +102,7 @@ def update(
 
     changes, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
     updated = State(optax.apply_updates(state.params, changes), optimizer_state)
-    norm = optax.tree.norm(gradients)
+    norm = global_norm(gradients)
     finite = jnp.isfinite(loss) & jnp.isfinite(norm)
     state = jax.tree.map(partial(jnp.where, finite), updated, state)
     return state, Outcome(Totals(terms, counts), loss, norm, finite)
