@@ -13,7 +13,8 @@ from functools import partial
 from pathlib import Path
 
 import focusjax
-from focusjax.data.records import read_records
+from focusjax.config import DataConfig
+from focusjax.data.readers import read_records
 
 ROUNDS = 5
 PROMPTS = 100
@@ -33,7 +34,7 @@ def time_command(*arguments: object) -> None:
 
 
 def main(run: Path, path: Path) -> None:
-    records = [record for _, record in read_records(path)][:PROMPTS]
+    records = [record for _, record in read_records(path, DataConfig())][:PROMPTS]
     time_command("--help")
     with tempfile.TemporaryDirectory() as folder:
         one = Path(folder) / "one.jsonl"

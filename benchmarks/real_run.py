@@ -40,7 +40,9 @@ def main(data: Path, folder: Path) -> None:
     rate = real_rate(data, folder, 0)
     run, key = Run.open(folder), jax.random.key(0)
     config = run.config
-    pairs = run.codec.pairs(split_examples(load_corpus(data, 0), "train", config.data.lead))
+    pairs = run.codec.pairs(
+        split_examples(load_corpus(data, 0, config.data), "train", config.data.lead)
+    )
     batcher = Batcher(pairs, choose_shapes(pairs, config.train.buckets), config.train.batch_size)
     batches = list(
         islice(batcher.shuffled((config.seed, 0), 0), max(len(batcher), 2 * WINDOW * ROUNDS))

@@ -42,7 +42,7 @@ def preparing(folder: Path, examples: int) -> Cost:
     write_corpus(folder / str(examples), TURNS, 13, examples * 2 // TURNS)
     config = load_config("frg_small", {"data.lead": "judge"})
     start, held = time.perf_counter(), peak_host_memory_mb()
-    train = split_examples(load_corpus(folder / str(examples), 0), "train", "judge")
+    train = split_examples(load_corpus(folder / str(examples), 0, config.data), "train", "judge")
     pairs = Codec.learn(train, config).pairs(train)
     batcher = Batcher(pairs, choose_shapes(pairs, config.train.buckets), config.train.batch_size)
     for _ in islice(batcher.shuffled([0], 0), len(batcher)):

@@ -1,18 +1,21 @@
-"""Orbax checkpoints: the latest, and the best that it names. The only file that knows Orbax."""
+"""Checkpoints: the latest two, and the best that they name. The only file that knows Orbax."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import shutil
+import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import jax
+import numpy as np
 from orbax.checkpoint import v1 as ocp
 
-from focusjax.errors import TrainingError
+from focusjax.console import console
+from focusjax.errors import InputError, TrainingError
 from focusjax.models.base import Params, Tree
 from focusjax.run import CHECKPOINTS
+
+_DAMAGED = ".damaged"
 
 
 @dataclass(frozen=True)
@@ -27,50 +30,98 @@ class Progress:
     stale: int = 0  # validations since the best one
 
 
-class _KeepLatestAndBest:
-    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
-        latest = checkpoints[-1]
-        return [each.step in (latest.step, latest.metrics["best_step"]) for each in checkpoints]
+def _checksum(tree: Tree) -> int:
+    """Whatever the order of the leaves, which Orbax changes when it loads without a target."""
+    return sum(zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(tree))
 
 
 class Checkpoints:
-    def __init__(self, checkpointer: Any) -> None:
-        self._checkpointer = checkpointer
+    def __init__(self, run_folder: Path) -> None:
+        logging.getLogger("absl").setLevel(logging.CRITICAL)
+        self._folder = (run_folder / CHECKPOINTS).resolve()  # Orbax fails late on a relative path
+        self._latest = Progress()
+        self._damaged: set[int] = set()
 
-    def progress(self) -> Progress:
-        latest = self._checkpointer.latest
-        return Progress(**latest.metrics) if latest else Progress()
+    def _steps(self) -> list[int]:
+        """The newest first. A folder takes its step's name only when it is whole."""
+        names = (path.name for path in self._folder.glob("*"))
+        return sorted(map(int, filter(str.isdecimal, names)), reverse=True)
 
-    def save(self, progress: Progress, items: dict[str, Tree]) -> None:
-        """Saves host copies, which belong to no device, and returns once they are on disk."""
+    def _read(self, step: int, *items: str) -> tuple[Progress, dict[str, Tree]] | None:
+        """Nothing, if the checkpoint is damaged. That is reported once."""
+        if step in self._damaged:
+            return None
+        path = self._folder / str(step)
         try:
-            self._checkpointer.save_checkpointables(
-                progress.step, jax.device_get(items), metrics=asdict(progress)
-            )
-        except (OSError, ValueError) as error:
-            raise TrainingError(f"could not save step {progress.step}: {error}") from error
+            notes = ocp.checkpointables_metadata(path).custom_metadata
+            trees = ocp.load_checkpointables(path, dict.fromkeys(items)) if items else {}
+            trees = jax.device_get(trees)
+            if any(_checksum(trees[item]) != notes["checksums"][item] for item in items):
+                raise ValueError("its numbers are not those that were saved")
+            return Progress(**notes["progress"]), trees
+        except MemoryError:
+            raise
+        except Exception as error:  # Orbax raises another kind for each file that it can trip on
+            cause = " ".join(str(error).split())[:120]
+            console.print(f"the checkpoint of step {step} is damaged, and is not used: {cause}")
+            self._damaged.add(step)
+            return None
+
+    def _first_sound(self, steps: list[int], *items: str) -> tuple[Progress, dict[str, Tree]]:
+        if found := next(filter(None, (self._read(step, *items) for step in steps)), None):
+            return found
+        raise InputError(
+            f"every checkpoint in {self._folder} is damaged; "
+            "restore a copy, or train again with --overwrite"
+        )
+
+    def recover(self) -> Progress:
+        """Where training goes on from. Damaged checkpoints past it are set aside."""
+        if self._steps():
+            self._latest, _ = self._first_sound(self._steps(), "params", "optimizer")
+        for step in self._damaged:
+            aside = self._folder / f"{step}{_DAMAGED}"
+            shutil.rmtree(aside, ignore_errors=True)
+            (self._folder / str(step)).rename(aside)
+        self._damaged.clear()
+        return self._latest
+
+    def best(self) -> tuple[Progress, Params]:
+        """The current stage's best parameters, or else the latest."""
+        latest, _ = self._first_sound(self._steps())
+        progress, trees = self._first_sound(
+            [latest.best_step or latest.step, *self._steps()], "params"
+        )
+        return progress, trees["params"]
 
     def load(self, step: int, shapes: dict[str, Tree]) -> dict[str, Tree]:
         device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
         placed = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=device), shapes
         )
-        return jax.device_get(self._checkpointer.load_checkpointables(step, placed))
+        return jax.device_get(ocp.load_checkpointables(self._folder / str(step), placed))
 
-    def best_params(self) -> Params:
-        """The current stage's best parameters, or the latest if it has no best yet."""
-        progress = self.progress()
-        step = progress.best_step or progress.step
-        return jax.device_get(self._checkpointer.load_checkpointables(step, {"params": None}))[
-            "params"
-        ]
+    def save(self, progress: Progress, items: dict[str, Tree]) -> None:
+        """Saves host copies, which belong to no device, and returns once they are on disk."""
+        items = jax.device_get(items)
+        checksums = {name: _checksum(tree) for name, tree in items.items()}
+        notes = {"progress": asdict(progress), "checksums": checksums}
+        try:
+            ocp.save_checkpointables(
+                self._folder / str(progress.step), items, custom_metadata=notes
+            )
+        except (OSError, ValueError, RuntimeError) as error:
+            raise TrainingError(
+                f"could not save step {progress.step}: {' '.join(str(error).split())[:300]}; "
+                f"once there is room, the same command resumes at step {self._latest.step}"
+            ) from error
+        self._keep_only(progress, self._latest)
+        self._latest = progress
 
-
-@contextmanager
-def open_checkpoints(run_folder: Path) -> Iterator[Checkpoints]:
-    logging.getLogger("absl").setLevel(logging.ERROR)
-    folder = (run_folder / CHECKPOINTS).resolve()  # Orbax fails late on a relative path
-    with ocp.training.Checkpointer(
-        folder, preservation_policy=_KeepLatestAndBest()
-    ) as checkpointer:
-        yield Checkpoints(checkpointer)
+    def _keep_only(self, *wanted: Progress) -> None:
+        kept = {step for progress in wanted for step in (progress.step, progress.best_step)}
+        for step in set(self._steps()) - kept:
+            # Renamed first, so that a kill leaves no part of it under a step's name.
+            (self._folder / str(step)).rename(self._folder / f"{step}.old")
+        for path in (*self._folder.glob("*.old"), *self._folder.glob("*.orbax-checkpoint-tmp*")):
+            shutil.rmtree(path, ignore_errors=True)

@@ -1,8 +1,9 @@
 """Typed, frozen settings. Each model adds its own section, in its own file."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -31,7 +32,30 @@ class ModelConfig(Section):
     marks_turns: ClassVar[bool] = False
 
 
+class Columns(Section):
+    """What a table calls each column."""
+
+    conversation: str = "conversation"
+    speaker: str = "speaker"
+    text: str = "text"
+    focus: str | None = "focus"
+    turn: str | None = "turn"
+    history_only: str | None = "history_only"
+    post: str = "post"
+    response: str = "response"
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError("not a text encoding; try utf-8, gb18030, cp1252 or utf-16") from None
+    return name
+
+
 class DataConfig(Section):
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    columns: Columns = Columns()
     lead: str | None = None
     max_labels: NonNegativeInt | None = None
     tokenizer: Literal["sentencepiece", "words"] = "sentencepiece"
@@ -94,3 +118,6 @@ class Config(Section):
     optimizer: OptimizerConfig = OptimizerConfig()
     train: TrainConfig = TrainConfig()
     decode: DecodeConfig = DecodeConfig()
+
+    def with_data(self, **changes: Any) -> Self:
+        return self.model_copy(update={"data": self.data.model_copy(update=changes)})

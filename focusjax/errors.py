@@ -1,5 +1,8 @@
 """The two kinds of failure that get a message instead of a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(ValueError):
     """A mistake in a file, key or argument. The message names the place and the remedy."""
@@ -7,3 +10,13 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """Training cannot go on. The last good checkpoint is kept."""
+
+
+@contextmanager
+def naming_keys_if_out_of_memory(keys: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:  # JAX raises either of the last two
+        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+            raise TrainingError(f"the device ran out of memory; lower {keys}") from error
+        raise

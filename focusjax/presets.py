@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from flax.traverse_util import unflatten_dict
 from pydantic import ValidationError, create_model
 
 from focusjax.config import Config
@@ -54,18 +55,16 @@ def build_config(flat: Overrides) -> Config:
         raise InputError(f"model.name must be one of {', '.join(MODELS)}, not {name}")
     model_section = MODELS[name].config_class
     known = flatten(Config(model=model_section(name=name)).model_dump())
-    nested: dict[str, Any] = {}
-    for key, value in flat.items():
+    for key in flat:
         if key not in known:
             nearest = difflib.get_close_matches(key, known, n=1, cutoff=0)[0]
             raise InputError(f"unknown key {key}; the nearest is {nearest}")
-        section, _, field = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[field] = value
+    nested = unflatten_dict(dict(flat), sep=".")
     try:
         checked = create_model("Config", __base__=Config, model=(model_section, ...))(**nested)
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
         place = f"{key}={flat[key]}" if key in flat else key
-        raise InputError(f"{place}: {problem['msg']}") from None
+        raise InputError(f"{place}: {problem['msg'].removeprefix('Value error, ')}") from None
     return Config(**dict(checked))

@@ -2,17 +2,21 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
+from filelock import FileLock, Timeout
 
 from focusjax.config import Config
 from focusjax.data.codec import Codec
 from focusjax.data.tokenizer import Tokenizer
 from focusjax.data.vocabulary import Vocabulary
 from focusjax.errors import InputError
+from focusjax.files import write_whole
 from focusjax.presets import Overrides, build_config, flatten, load_config
 
 FORMAT_VERSION = 1
@@ -25,9 +29,12 @@ CHECKPOINTS = "checkpoints"
 METRICS = "metrics.jsonl"
 EVENTS = "tensorboard"
 PREDICTIONS = "predictions.jsonl"
+LOCK = "train.lock"
 # The manifest is deleted last and written first, so that a half-made run is known as ours.
 OWN_FILES = (CHECKPOINTS, EVENTS, METRICS, PREDICTIONS, TOKENIZER, VOCABULARY, CONFIG, MANIFEST)
 
+# How files are read. Data is known by its content, so these may change at any time.
+READING_KEYS = ("data.encoding", "data.columns.")
 # Keys that only bound or pace a run, and so may change when it resumes. So may `decode.*`.
 PACING_KEYS = (
     "train.max_steps",
@@ -100,13 +107,13 @@ class Run:
         return self.with_config(config)
 
     def changed_keys(self, config: Config, allowed: tuple[str, ...]) -> str:
-        """The changes from this run's settings, other than decoding and the allowed keys."""
+        """The changes to this run's settings, but for reading, decoding and the allowed keys."""
         old, new = flatten(self.config.model_dump()), flatten(config.model_dump())
         keys = ["model.name"] if old.keys() != new.keys() else old
         return ", ".join(
             f"{key} (was {old[key]}, now {new[key]})"
             for key in keys
-            if old[key] != new[key] and not key.startswith(("decode.", *allowed))
+            if old[key] != new[key] and not key.startswith(("decode.", *READING_KEYS, *allowed))
         )
 
 
@@ -123,20 +130,39 @@ def check_usable(folder: Path) -> None:
         raise InputError(f"{folder} is not a run but has {clashes[0]}; choose another --out")
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other processes out. The system lets go of the lock when its holder dies."""
+    missing = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"another process is training {folder}; end it, or choose another --out"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+        if missing and not (folder / MANIFEST).exists():  # the input was refused
+            (folder / LOCK).unlink(missing_ok=True)
+            with suppress(OSError):
+                for path in missing:
+                    path.rmdir()
+
+
 def delete_run(folder: Path) -> None:
     """Delete a run's own files, and leave any others."""
     for path in (folder / name for name in OWN_FILES):
         if path.is_dir():
-            shutil.rmtree(path)
+            # Renamed first, so that a kill leaves no half of a run to be resumed.
+            old = path.with_name(f"{path.name}.deleting")
+            shutil.rmtree(old, ignore_errors=True)
+            shutil.rmtree(path.rename(old))
         else:
             path.unlink(missing_ok=True)
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """An interruption leaves the old file or the new one, never a part."""
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
 
 
 def _json(value: Any) -> bytes:

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import settings
 
 import focusjax
+from focusjax.cli.app import main
 from focusjax.data.hearings import write_hearings
 from tests.helpers import QUICK_CVAE, QUICK_FRG
 
@@ -47,3 +48,16 @@ def frg_run(tmp_path_factory, hearings):
 @pytest.fixture(scope="session")
 def cvae_run(tmp_path_factory, hearings):
     return focusjax.train("cvae_tiny", hearings, tmp_path_factory.mktemp("cvae"), QUICK_CVAE)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert ending.value.code == status, err
+        return err if status else out
+
+    return run

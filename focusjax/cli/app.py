@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import os
+import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -18,6 +19,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+data_app = typer.Typer(help="Prepare a public corpus, or inspect any.", no_args_is_help=True)
+app.add_typer(data_app, name="data")
 
 
 class Split(StrEnum):
@@ -75,6 +78,7 @@ def train(
     """
     from focusjax.training import job
 
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     job.train(config, data, out, _overrides(settings), overwrite=overwrite)
 
 
@@ -97,7 +101,7 @@ def evaluate(
 @app.command()
 def generate(
     run: RunFolder,
-    input_file: Annotated[Path, typer.Option("--input", help='JSON Lines of "turns" or "post".')],
+    input_file: Annotated[Path, typer.Option("--input", help="Conversations or posts.")],
     settings: Settings = None,
     top: Annotated[int, typer.Option(help="How many replies for each record.")] = 3,
     focus: Annotated[str | None, typer.Option(help="Write every reply for this focus.")] = None,
@@ -108,8 +112,9 @@ def generate(
     from focusjax.decoding.predictor import Predictor
     from focusjax.run import Run
 
-    opened = Run.open(run).for_decoding(_overrides(settings))
-    prompts = read_prompts(input_file)
+    # The corpus's encoding says nothing of this file's, and a wrong one can misread in silence.
+    opened = Run.open(run).for_decoding({"data.encoding": "utf-8"} | _overrides(settings))
+    prompts = read_prompts(input_file, opened.config.data)
     results = Predictor(opened).predict([example for _, example in prompts], top, focus)
     for (name, _), candidates in zip(prompts, results, strict=True):
         typer.echo(Prediction(id=name, candidates=candidates).model_dump_json().encode())
@@ -124,17 +129,13 @@ def score(
     floors: Floors = True,
     json: Json = False,
 ) -> None:
-    """Score any system's predictions. The settings are data.lead and seed."""
+    """Score any system's predictions. The settings are seed and data.*."""
     from focusjax.cli.output import print_report
     from focusjax.evaluation.report import score_file
+    from focusjax.presets import load_config
 
-    overrides = _overrides(settings)
-    lead, seed = overrides.pop("data.lead", None), overrides.pop("seed", None) or "0"
-    if overrides:
-        raise InputError(f"unknown key {next(iter(overrides))}; score takes data.lead and seed")
-    if not seed.isdecimal():
-        raise InputError(f"seed={seed}: must be a whole number")
-    print_report(score_file(predictions, data, split.value, lead, int(seed), floors), json)
+    config = load_config("frg_small", _overrides(settings))  # for the keys that find the examples
+    print_report(score_file(predictions, data, split.value, config, floors), json)
 
 
 @app.command()
@@ -163,6 +164,47 @@ def bench(
     if counts:  # a machine without an accelerator simulates them
         jax.config.update("jax_num_cpu_devices", max(counts))
     print_bench(job.bench(load_config(config, _overrides(settings)), counts, profile), json)
+
+
+@data_app.command()
+def inspect(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help=_DATA_HELP)],
+    settings: Settings = None,
+    config: Annotated[
+        str | None,
+        typer.Option(
+            help="Whose tokens and limits to use: by default frg_small, or cvae_small for posts."
+        ),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Show what a corpus holds, and what a model would see of it."""
+    from focusjax.cli.inspection import print_findings
+    from focusjax.cli.output import print_json
+    from focusjax.data import inspection
+    from focusjax.data.corpus import load_corpus
+    from focusjax.presets import load_config
+
+    chosen = load_config(config or "frg_small", _overrides(settings))
+    corpus = load_corpus(path, chosen.seed, chosen.data)
+    if config is None and not any(record.turns for record in corpus.split("train")):
+        chosen = load_config("cvae_small", _overrides(settings))
+    (print_json if json else print_findings)(inspection.inspect(corpus, chosen))
+
+
+@data_app.command()
+def prepare(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="multiwoz, dailydialog_pp or meddg.")],
+    out: Annotated[Path, typer.Option(help="The folder for train, valid and test.")],
+    original: Annotated[
+        Path | None,
+        typer.Option("--from", help="Your copy of the original, instead of a download."),
+    ] = None,
+) -> None:
+    """Turn a public corpus into a folder for --data."""
+    from focusjax.data import public
+
+    public.prepare(name, out, original)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -48,9 +48,13 @@ peak memory: {peak_memory_mb:,.0f} MB on the host, {peak_device_memory_mb:,.0f} 
 out = Console(markup=False, highlight=False, emoji=False)
 
 
+def print_json(value: Any) -> None:
+    print(json.dumps(value))
+
+
 def print_report(report: Report, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(report))
+        print_json(report)
     else:
         print_scores({"system": report, **report["floors"]}, list(_LABELS), report["examples"])
 
@@ -68,7 +72,7 @@ def print_scores(systems: dict[str, Report], keys: Sequence[str], examples: int)
 
 def print_bench(figures: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(figures))
+        print_json(figures)
         return
     table = Table("work", box=box.SIMPLE_HEAD)
     for name in ("devices", "examples/s", "ms a batch", "compile s", "share of rate"):

@@ -1,6 +1,6 @@
 """Examples to token ids, and token ids back to text."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, Self
@@ -8,19 +8,26 @@ from typing import NamedTuple, Self
 from focusjax.config import Config
 from focusjax.data.batches import Pairs, Ragged
 from focusjax.data.examples import Example
+from focusjax.data.names import count_names, fold
 from focusjax.data.tokenizer import Tokenizer, train_tokenizer
 from focusjax.data.vocabulary import (
     BLOCK,
     END,
     FIRST_SPEAKER,
-    NO_FOCUS,
     UNK,
-    UNSEEN_SPEAKER,
     Vocabulary,
 )
 from focusjax.errors import InputError
 
 Split = Callable[[str], list[str]]
+
+MAX_SPEAKERS = 1000  # each is a token
+MAX_FOCUSES = 100  # each has a decoder
+
+
+def _check_count(names: Sized, most: int, kind: str, remedy: str) -> None:
+    if len(names) > most:
+        raise InputError(f"train has {len(names):,} {kind}, and the limit is {most:,}; {remedy}")
 
 
 class Source(NamedTuple):
@@ -39,7 +46,11 @@ class Codec:
         """Train a tokenizer on the examples, and collect their speakers and focuses."""
         conversations = {id(e.conversation): e.conversation for e in examples}.values()
         turns = [turn for conversation in conversations for turn in conversation]
-        speakers = sorted({turn.speaker for turn in turns}) if config.model.marks_turns else []
+        speakers = count_names(turn.speaker for turn in turns) if config.model.marks_turns else {}
+        focuses = count_names(example.focus for example in examples)
+        if config.model.marks_turns:
+            _check_count(speakers, MAX_SPEAKERS, "speakers", "name roles, not people")
+            _check_count(focuses, MAX_FOCUSES, "focuses", "merge the rare ones")
         room = config.data.vocab_size - FIRST_SPEAKER - len(speakers)
         if room < 1:
             least = config.data.vocab_size - room
@@ -49,7 +60,6 @@ class Codec:
         responses = [reply for example in posts for reply in example.replies]
         texts = [turn.text for turn in turns] + responses
         tokenizer, pieces = train_tokenizer(texts, config.data, room, config.seed)
-        focuses = sorted({example.focus for example in examples if example.focus})
         return cls(config, tokenizer, Vocabulary(tuple(speakers), tuple(pieces), tuple(focuses)))
 
     def source(self, example: Example, split: Split | None = None) -> Source:
@@ -57,11 +67,11 @@ class Codec:
         data, marks = self.config.data, self.config.model.marks_turns
         tokens: list[str | int] = []
         for turn in example.recent(data.max_turns):
-            if marks and turn.speaker == data.lead:
+            if marks and fold(turn.speaker) == fold(data.lead):
                 tokens.append(BLOCK)
             tokens += (split or self.tokenizer.split)(turn.text)
             if marks:
-                tokens.append(self.vocabulary.speaker_ids.get(turn.speaker, UNSEEN_SPEAKER))
+                tokens.append(self.vocabulary.speaker_id(turn.speaker))
         tokens = (tokens + [BLOCK] * marks)[-data.max_source_length :]
         while tokens and isinstance(tokens[0], int):  # marks that have nothing to close
             del tokens[0]
@@ -87,11 +97,13 @@ class Codec:
             for reply in example.replies:
                 sources.append(source.ids)
                 targets.append(self.target(split(reply), source)[:limit])
-                focuses.append(self.vocabulary.focus_ids.get(example.focus, NO_FOCUS))
+                focuses.append(self.vocabulary.focus_id(example.focus))
         return Pairs.of(Ragged.of(sources), Ragged.of(targets), focuses)
 
+    def pieces(self, ids: Iterable[int], source: Source) -> list[str]:
+        unknown = {number: piece for piece, number in source.unknown.items()}
+        return [unknown.get(number) or self.vocabulary.token(number) for number in ids]
+
     def text(self, ids: Iterable[int], source: Source) -> str:
-        pieces = {number: piece for piece, number in source.unknown.items()} | {UNK: "<unk>"}
-        first, known = self.vocabulary.first_piece, self.vocabulary.pieces
-        words = (number for number in ids if number >= first or number == UNK)
-        return self.tokenizer.join([pieces.get(n) or known[n - first] for n in words])
+        words = (number for number in ids if number >= self.vocabulary.first_piece or number == UNK)
+        return self.tokenizer.join(self.pieces(words, source))

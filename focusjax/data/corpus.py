@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from focusjax.data.records import Record, read_records
+from focusjax.config import DataConfig
+from focusjax.data.readers import SUFFIXES, read_records
+from focusjax.data.records import Record
 from focusjax.errors import InputError
 
 SPLITS = ("train", "valid", "test")
@@ -19,43 +21,50 @@ class Corpus:
 
     def split(self, name: str) -> list[Record]:
         if name not in self.splits:
-            raise InputError(f"{self.path} has no {name}.jsonl or {name}.jsonl.gz; add that file")
+            kinds = ", ".join(SUFFIXES[1:])
+            raise InputError(
+                f"{self.path} has no {name} file; add {name}.jsonl, or another kind: {kinds}"
+            )
         return self.splits[name]
 
     def fingerprint(self) -> str:
-        """A hash of what training sees, whatever the path, compression or line endings."""
+        """A hash of what training sees, whatever the path, format or encoding."""
         digest = hashlib.sha256()
         for name in ("train", "valid"):
             digest.update(name.encode())
             for record in self.splits.get(name, []):
-                digest.update(record.model_dump_json(exclude={"id"}, exclude_none=True).encode())
+                digest.update(
+                    record.model_dump_json(exclude={"id"}, exclude_defaults=True).encode()
+                )
         return digest.hexdigest()
 
 
-def load_corpus(path: Path, seed: int) -> Corpus:
+def load_corpus(path: Path, seed: int, config: DataConfig) -> Corpus:
     """A folder of split files, or one file that is split here."""
     if not path.is_dir():
-        return Corpus(path, split_records(read_corpus_file(path), seed))
+        return Corpus(path, split_records(read_corpus_file(path, config), seed))
     splits = {}
     for name in SPLITS:
-        files = [file for end in (".jsonl", ".jsonl.gz") if (file := path / (name + end)).exists()]
+        names = {name + suffix + end for suffix in SUFFIXES for end in ("", ".gz")}
+        files = sorted(file for file in path.iterdir() if file.name.lower() in names)
         if len(files) > 1:
             raise InputError(f"{path} has both {files[0].name} and {files[1].name}; keep one")
         if files:
-            splits[name] = read_corpus_file(files[0])
+            splits[name] = read_corpus_file(files[0], config)
     return Corpus(path, splits)
 
 
-def read_corpus_file(path: Path) -> list[Record]:
+def read_corpus_file(path: Path, config: DataConfig) -> list[Record]:
     records = []
     first_line: dict[str, int] = {}
-    for number, record in read_records(path):
+    for number, record in read_records(path, config):
         if record.post is not None and record.responses is None:
             raise InputError(f'{path}, line {number}: a post needs a list of "responses"')
-        if (first := first_line.setdefault(str(record.id), number)) != number:
+        if first := first_line.get(str(record.id)):
             raise InputError(
                 f"{path}, line {number}: line {first} has the id {record.id} too; make ids unique"
             )
+        first_line[str(record.id)] = number
         records.append(record)
     return records
 

@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from focusjax.config import DataConfig
 from focusjax.console import console, counted
 from focusjax.data.corpus import Corpus
-from focusjax.data.records import Record, Turn, read_records
+from focusjax.data.names import count_names, find_name, fold
+from focusjax.data.readers import read_records
+from focusjax.data.records import Record, Turn
 from focusjax.errors import InputError
 
 
@@ -36,10 +39,10 @@ def prompt(record: Record) -> Example:
     return Example(str(record.id), turns, len(turns))
 
 
-def read_prompts(path: Path) -> list[tuple[str | int | None, Example]]:
+def read_prompts(path: Path, config: DataConfig) -> list[tuple[str | int | None, Example]]:
     """Each record's id, as it was given, with its prompt."""
     prompts = []
-    for number, record in read_records(path):
+    for number, record in read_records(path, config, responses=False):
         if not record.spoken:
             raise InputError(
                 f"{path}, line {number}: there is no text to reply to; remove the line"
@@ -53,23 +56,25 @@ def find_lead(records: Sequence[Record], given: str | None) -> str | None:
     turns = [turn for record in records for turn in record.turns or ()]
     if not turns:
         return None
-    speakers = sorted({turn.speaker for turn in turns})
+    speakers = list(count_names(turn.speaker for turn in turns))
     choices = ", ".join(speakers[:20])
-    if given is not None:
-        if given not in speakers:
-            raise InputError(f"data.lead={given} never speaks; set it to one of: {choices}")
-        return given
-    labelled = {turn.speaker for turn in turns if turn.focus}
-    if len(labelled) != 1:
-        raise InputError(f"add data.lead=NAME to say whose replies are wanted: one of {choices}")
-    return labelled.pop()
+    if given is None:
+        labelled = list(count_names(t.speaker for t in turns if t.focus and not t.history_only))
+        if len(labelled) != 1:
+            raise InputError(
+                f"add data.lead=NAME to say whose replies are wanted: one of {choices}"
+            )
+        given = labelled[0]
+    if (lead := find_name(given, speakers)) is None:
+        raise InputError(f"data.lead={given} never speaks; set it to one of: {choices}")
+    return lead
 
 
 def split_examples(corpus: Corpus, name: str, lead: str | None) -> list[Example]:
     """The examples of one split. Blank texts are skipped, counted and reported."""
     records = corpus.split(name)
-    examples = [example for record in records for example in _examples_of(record, lead)]
-    if blanks := sum(map(_count_blanks, records)):
+    examples = examples_of(records, lead)
+    if blanks := sum(map(count_blanks, records)):
         console.print(f"{name}: skipped {counted(blanks, 'blank text')}")
     if not examples:
         raise InputError(
@@ -80,6 +85,10 @@ def split_examples(corpus: Corpus, name: str, lead: str | None) -> list[Example]
     return examples
 
 
+def examples_of(records: Sequence[Record], lead: str | None) -> list[Example]:
+    return [example for record in records for example in _examples_of(record, lead)]
+
+
 def _examples_of(record: Record, lead: str | None) -> Iterator[Example]:
     spoken = record.spoken
     if spoken and (responses := tuple(filter(None, record.responses or ()))) and record.post:
@@ -87,11 +96,11 @@ def _examples_of(record: Record, lead: str | None) -> Iterator[Example]:
     # Ids count every turn of the file, blank ones too, so that they can be looked up there.
     numbered = [(number, turn) for number, turn in enumerate(record.turns or ()) if turn.text]
     for position, (number, turn) in enumerate(numbered):
-        if position and turn.speaker == lead:
+        if position and fold(turn.speaker) == fold(lead) and not turn.history_only:
             yield Example(f"{record.id}#{number}", spoken, position, (turn.text,), turn.focus)
 
 
-def _count_blanks(record: Record) -> int:
+def count_blanks(record: Record) -> int:
     texts = [record.post, *(record.responses or ()), *(turn.text for turn in record.turns or ())]
     return texts.count("") + (record.turns == ()) + (record.responses == ())
 

@@ -1,42 +1,62 @@
-"""The records of a JSON Lines file, and the one reader of such files."""
+"""A record: a conversation, or a post with its responses. Every reader gives these."""
 
-import gzip
-import zlib
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
-from focusjax.errors import InputError
+from focusjax.data.names import fold
+
+# As spreadsheets and data frames write a missing value. "NA" and "None" can be real labels.
+_NO_LABEL = {None, "", "-", "n/a", "#n/a", "nan", "null"}
+
+
+def _text_of_parts(content: Any) -> Any:
+    """A chat message's content may be null, or a list of parts of which some are text."""
+    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+        return " ".join(str(part.get("text", "")) for part in content)
+    return "" if content is None else content
+
 
 Text = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
-Label = Annotated[Text | None, AfterValidator(lambda label: label or None)]
-Line = TypeVar("Line", bound=BaseModel)
+Label = Annotated[Text | None, AfterValidator(lambda x: None if fold(x) in _NO_LABEL else x)]
 
 
 class Turn(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
-    speaker: Text
-    text: Text
+    speaker: Annotated[Text, Field(validation_alias=AliasChoices("speaker", "role"))]
+    text: Annotated[
+        Text,
+        BeforeValidator(_text_of_parts),
+        Field(validation_alias=AliasChoices("text", "content")),
+    ]
     focus: Label = None
+    history_only: bool = False  # never a reply to learn or to score
 
 
 class Record(BaseModel):
-    """A conversation, or a post with its responses."""
-
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
     id: str | int | None = None
-    turns: tuple[Turn, ...] | None = None
+    turns: Annotated[
+        tuple[Turn, ...] | None, Field(validation_alias=AliasChoices("turns", "messages"))
+    ] = None
     post: Text | None = None
     responses: tuple[Text, ...] | None = None
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         if (self.turns is None) == (self.post is None):
-            raise ValueError('a record needs either "turns" or "post"')
+            raise ValueError('a record needs either "turns" or "post" (or a chat\'s "messages")')
         return self
 
     @property
@@ -50,33 +70,6 @@ def describe(error: ValidationError) -> str:
     """The first problem, with its field."""
     problem = error.errors()[0]
     field = ".".join(map(str, problem["loc"]))
-    # The JSON parser sees one line at a time, so its own line number would mislead.
+    # The JSON parser sees one record at a time, so its own line number would mislead.
     message = problem["msg"].removeprefix("Value error, ").replace("at line 1 column", "at column")
     return f"{field}: {message}" if field else message
-
-
-def read_lines(path: Path, schema: type[Line]) -> Iterator[tuple[int, Line]]:
-    """Each line that is not blank, with its number."""
-    number = 0
-    try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            for number, raw in enumerate(file, start=1):
-                if line := raw.decode("utf-8-sig").strip():
-                    yield number, schema.model_validate_json(line)
-    except ValidationError as error:
-        remedy = "each line must be one JSON object in the format of docs/data.md"
-        raise InputError(f"{path}, line {number}: {describe(error)}; {remedy}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}, line {number}: not UTF-8; save the file as UTF-8") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
-
-
-def read_records(path: Path) -> Iterator[tuple[int, Record]]:
-    """As `read_lines`. A record without an id takes its line number."""
-    number = 0
-    for number, record in read_lines(path, Record):
-        named = record if record.id is not None else record.model_copy(update={"id": str(number)})
-        yield number, named
-    if not number:
-        raise InputError(f"{path} is empty; it needs one JSON record a line")

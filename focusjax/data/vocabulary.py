@@ -6,7 +6,10 @@ Text is looked up among the pieces alone, so no text can produce a control token
 from dataclasses import dataclass
 from functools import cached_property
 
-PAD, UNK, START, END, BLOCK, UNSEEN_SPEAKER = range(6)
+from focusjax.data.names import fold
+
+_CONTROLS = ("pad", "unk", "start", "end", "b", "new speaker")
+PAD, UNK, START, END, BLOCK, UNSEEN_SPEAKER = range(len(_CONTROLS))
 FIRST_SPEAKER = UNSEEN_SPEAKER + 1
 NO_FOCUS = -1
 
@@ -26,13 +29,25 @@ class Vocabulary:
         return self.first_piece + len(self.pieces)
 
     @cached_property
-    def speaker_ids(self) -> dict[str, int]:
-        return {speaker: number for number, speaker in enumerate(self.speakers, FIRST_SPEAKER)}
-
-    @cached_property
     def piece_ids(self) -> dict[str, int]:
         return {piece: number for number, piece in enumerate(self.pieces, self.first_piece)}
 
+    def speaker_id(self, name: str) -> int:
+        return self._speaker_ids.get(fold(name), UNSEEN_SPEAKER)
+
+    def focus_id(self, name: str | None) -> int:
+        return self._focus_ids.get(fold(name), NO_FOCUS)
+
+    def token(self, number: int) -> str:
+        """As it is shown to people."""
+        if number >= self.first_piece:
+            return self.pieces[number - self.first_piece]
+        return f"<{(*_CONTROLS, *self.speakers)[number]}>"
+
     @cached_property
-    def focus_ids(self) -> dict[str | None, int]:
-        return {focus: number for number, focus in enumerate(self.focuses)}
+    def _speaker_ids(self) -> dict[str | None, int]:
+        return {fold(name): number for number, name in enumerate(self.speakers, FIRST_SPEAKER)}
+
+    @cached_property
+    def _focus_ids(self) -> dict[str | None, int]:
+        return {fold(name): number for number, name in enumerate(self.focuses)}

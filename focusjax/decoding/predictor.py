@@ -6,16 +6,17 @@ import jax
 import numpy as np
 
 from focusjax.candidates import Candidate
-from focusjax.checkpoints import open_checkpoints
+from focusjax.checkpoints import Checkpoints
 from focusjax.compilation import use_compilation_cache
 from focusjax.console import console, track
 from focusjax.data.batches import Ragged, Rows
 from focusjax.data.codec import Source
 from focusjax.data.examples import Example
+from focusjax.data.names import find_name, fold
 from focusjax.data.tokenizer import SPACE
 from focusjax.decoding.base import Rules
 from focusjax.decoding.search import Found, score_replies, search
-from focusjax.errors import InputError
+from focusjax.errors import InputError, naming_keys_if_out_of_memory
 from focusjax.models import stages_of
 from focusjax.run import Run
 
@@ -28,10 +29,9 @@ class Predictor:
     def __init__(self, run: Run) -> None:
         use_compilation_cache()
         self._run = run
-        with open_checkpoints(run.folder) as checkpoints:
-            stages = stages_of(run.config, run.codec.vocabulary)
-            self._model = stages[checkpoints.progress().stage].model
-            self._params = jax.device_put(checkpoints.best_params())
+        progress, params = Checkpoints(run.folder).best()
+        self._model = stages_of(run.config, run.codec.vocabulary)[progress.stage].model
+        self._params = jax.device_put(params)
         self._key = jax.random.key(run.config.seed)
         self._rules = _rules(run)
 
@@ -40,12 +40,13 @@ class Predictor:
         """The focuses that the model can write for. Empty if it has none."""
         return self._run.codec.vocabulary.focuses if self._model.has_focuses else ()
 
+    @naming_keys_if_out_of_memory("decode.batch_size, decode.beam_size or --top")
     def predict(
         self, examples: Sequence[Example], top: int, focus: str | None = None
     ) -> list[list[Candidate]]:
         if not 1 <= top <= MAX_TOP:
             raise InputError(f"top must be between 1 and {MAX_TOP}, not {top}")
-        if focus is not None and focus not in self.focuses:
+        if focus is not None and find_name(focus, self.focuses) is None:
             raise InputError(
                 f"unknown focus {focus}; this run has {', '.join(self.focuses) or 'none'}"
             )
@@ -67,7 +68,8 @@ class Predictor:
     def _mention_new_speakers(self, examples: Sequence[Example]) -> None:
         known = self._run.codec.vocabulary.speakers
         turns = self._run.config.data.max_turns
-        new = {turn.speaker for e in examples for turn in e.recent(turns)} - {*known, ""}
+        heard = {turn.speaker for example in examples for turn in example.recent(turns)}
+        new = [name for name in heard if name and find_name(name, known) is None]
         if any(known) and new:
             console.print(
                 f"new speakers, read as one unknown speaker: {', '.join(sorted(new)[:10])}; "
@@ -89,8 +91,11 @@ class Predictor:
             for at in places
             if np.isfinite(scores[at])
         ]
-        return [candidate for candidate in candidates if only in (None, candidate.focus)]
+        return [
+            candidate for candidate in candidates if fold(only) in (None, fold(candidate.focus))
+        ]
 
+    @naming_keys_if_out_of_memory("decode.batch_size")
     def perplexity(self, examples: Sequence[Example], samples: int) -> float:
         """Of the references, for each token, with the condition summed out."""
         pairs = self._run.codec.pairs(examples, cut=False)

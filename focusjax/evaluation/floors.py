@@ -9,6 +9,7 @@ from rapidfuzz.process import cdist
 
 from focusjax.candidates import Candidate
 from focusjax.data.examples import Example
+from focusjax.data.names import count_names
 from focusjax.evaluation.metrics import tokenize
 from focusjax.evaluation.scores import TOP
 
@@ -24,7 +25,7 @@ def floor_candidates(
     replies = [reply for example in train for reply in example.replies]
     drawn = random.integers(len(replies), size=(len(examples), TOP))
     # The constant also guesses focuses, the commonest first: the majority-class floor.
-    counts = Counter(example.focus for example in train if example.focus)
+    counts = Counter(count_names(example.focus for example in train))
     focuses = [*(focus for focus, _ in counts.most_common(TOP)), *[None] * TOP][:TOP]
     constant = best_constant(replies, random)
     # An echo as long as a reply is a far harder floor than the whole of a long post.

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from focusjax.candidates import Prediction
+from focusjax.config import DataConfig
 from focusjax.console import console, counted
 from focusjax.data.corpus import Corpus, load_corpus
 from focusjax.data.examples import find_lead, split_examples
@@ -10,8 +11,9 @@ from focusjax.decoding.predictor import Predictor
 from focusjax.errors import InputError
 from focusjax.evaluation.report import Report, floor_examples, make_report, whole_file
 from focusjax.evaluation.scores import TOP
+from focusjax.files import write_whole
 from focusjax.presets import Overrides
-from focusjax.run import PREDICTIONS, Run, write_whole
+from focusjax.run import PREDICTIONS, Run
 
 
 def evaluate(
@@ -23,10 +25,11 @@ def evaluate(
     perplexity: bool = True,
 ) -> Report:
     run = Run.open(folder)
-    corpus = _corpus(run, data, split)  # split with the run's own seed, whatever the overrides
+    decoding = run.for_decoding(overrides)
+    corpus = _corpus(run, data, split, decoding.config.data)
     lead = find_lead(corpus.split(split), run.config.data.lead)
     examples = split_examples(corpus, split, lead)
-    predictor = Predictor(run.for_decoding(overrides))
+    predictor = Predictor(decoding)
     candidates = predictor.predict(examples, TOP)
     lines = (
         Prediction(id=example.id, candidates=own).model_dump_json() + "\n"
@@ -40,11 +43,12 @@ def evaluate(
     return report | {"perplexity": predictor.perplexity(examples, TOP)} if perplexity else report
 
 
-def _corpus(run: Run, data: Path | None, split: str) -> Corpus:
+def _corpus(run: Run, data: Path | None, split: str, reading: DataConfig) -> Corpus:
+    """Split with the run's own seed, whatever the overrides."""
     path = data or Path(run.manifest.data_path)
     if data is None and not path.exists():
         raise InputError(f"the run's data is no longer at {path}; name its place with --data")
-    corpus = load_corpus(path, run.config.seed)
+    corpus = load_corpus(path, run.config.seed, reading)
     if corpus.fingerprint() == run.manifest.data_fingerprint:
         return corpus
     if data is None:
@@ -54,4 +58,4 @@ def _corpus(run: Run, data: Path | None, split: str) -> Corpus:
     if path.is_dir():
         return corpus
     console.print(f"{path} is not the file that the run was trained on, so all of it is scored")
-    return whole_file(path, split)
+    return whole_file(path, split, reading)

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from focusjax.candidates import Candidate, Prediction
+from focusjax.config import Config, DataConfig
 from focusjax.console import track
 from focusjax.data.corpus import Corpus, load_corpus, read_corpus_file
 from focusjax.data.examples import Example, find_lead, split_examples
-from focusjax.data.records import read_lines
+from focusjax.data.names import fold
+from focusjax.data.readers.json_values import read_json
 from focusjax.errors import InputError
 from focusjax.evaluation.floors import floor_candidates
 from focusjax.evaluation.scores import copy_rate, score_candidates
@@ -35,21 +37,19 @@ def floor_examples(corpus: Corpus, lead: str | None, wanted: bool) -> list[Examp
     return split_examples(corpus, "train", lead) if wanted and "train" in corpus.splits else []
 
 
-def whole_file(path: Path, split: str) -> Corpus:
+def whole_file(path: Path, split: str, config: DataConfig) -> Corpus:
     """One file as the split itself, for data that was held out by hand."""
-    return Corpus(path, {split: read_corpus_file(path)})
+    return Corpus(path, {split: read_corpus_file(path, config)})
 
 
-def score_file(
-    predictions: Path, data: Path, split: str, lead: str | None, seed: int, floors: bool
-) -> Report:
+def score_file(predictions: Path, data: Path, split: str, config: Config, floors: bool) -> Report:
     """Join predictions to the examples on id. A gap on either side is refused."""
     by_id = _read_predictions(predictions)
-    corpus = load_corpus(data, seed)
+    corpus, lead = load_corpus(data, config.seed, config.data), config.data.lead
     records = [record for records in corpus.splits.values() for record in records]
     # Predictions are made for the lead's turns, so their ids tell who that is.
     predicted = {
-        turn.speaker
+        fold(turn.speaker)
         for record in records
         for number, turn in enumerate(record.turns or ())
         if f"{record.id}#{number}" in by_id
@@ -58,7 +58,7 @@ def score_file(
     if data.is_file():
         named = {*by_id, *(name.rpartition("#")[0] for name in by_id)}
         if any(str(record.id) in named for record in corpus.split("train")):
-            corpus = whole_file(data, split)
+            corpus = whole_file(data, split, config.data)
 
     examples = split_examples(corpus, split, lead)
     ids = dict.fromkeys(example.id for example in examples)
@@ -76,7 +76,7 @@ def score_file(
 
 def _read_predictions(path: Path) -> dict[str, list[Candidate]]:
     by_id = {}
-    for number, prediction in read_lines(path, Prediction):
+    for number, prediction in read_json(path, Prediction, "utf-8"):
         if str(prediction.id) in by_id:
             raise InputError(f"{path}, line {number}: {prediction.id} is predicted twice; keep one")
         by_id[str(prediction.id)] = prediction.candidates

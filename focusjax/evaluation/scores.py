@@ -7,6 +7,7 @@ import numpy as np
 
 from focusjax.candidates import Candidate
 from focusjax.data.examples import Example
+from focusjax.data.names import fold
 from focusjax.evaluation import metrics
 from focusjax.evaluation.metrics import Texts
 
@@ -83,7 +84,7 @@ def _focus_accuracy(
 ) -> Scores:
     """Over the labelled examples, for a system that names focuses."""
     judged = [
-        (example.focus, [candidate.focus for candidate in own])
+        (fold(example.focus), [fold(candidate.focus) for candidate in own])
         for example, own in zip(examples, candidates, strict=True)
         if example.focus
     ]

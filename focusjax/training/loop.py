@@ -2,7 +2,8 @@
 
 import math
 import time
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import jax
@@ -33,30 +34,35 @@ def stage_is_over(progress: Progress, config: TrainConfig) -> bool:
     return out_of_patience or progress.stage_step >= config.max_steps
 
 
-def is_paused(progress: Progress, config: TrainConfig) -> bool:
-    return config.stop_after is not None and progress.step >= config.stop_after
-
-
 def is_finished(progress: Progress, stages: list[Stage], config: TrainConfig) -> bool:
     return progress.stage == len(stages) - 1 and stage_is_over(progress, config)
 
 
+@dataclass(frozen=True)
+class Context:
+    """What all stages of a run share."""
+
+    config: Config
+    checkpoints: Checkpoints
+    monitor: Monitor
+    signals: Sequence[int]  # those received so far
+
+    def is_paused(self, progress: Progress) -> bool:
+        limit = self.config.train.stop_after
+        return bool(self.signals) or (limit is not None and progress.step >= limit)
+
+
 def fit(
-    config: Config,
-    stages: list[Stage],
-    train: Pairs,
-    valid: Pairs,
-    checkpoints: Checkpoints,
-    monitor: Monitor,
+    context: Context, progress: Progress, stages: list[Stage], train: Pairs, valid: Pairs
 ) -> Progress:
-    """Train from the latest checkpoint until the last stage ends or the run is paused."""
-    progress = checkpoints.progress()
-    while not (is_finished(progress, stages, config.train) or is_paused(progress, config.train)):
-        inherited = {}
-        if stage_is_over(progress, config.train):
-            inherited = checkpoints.best_params()
+    """Train from `progress` until the last stage ends or the run is paused."""
+    settings = context.config.train
+    while not (is_finished(progress, stages, settings) or context.is_paused(progress)):
+        inherited: Params = {}
+        if stage_is_over(progress, settings):
+            _, inherited = context.checkpoints.best()
             progress = Progress(step=progress.step, stage=progress.stage + 1)
-        trainer = StageTrainer(config, stages[progress.stage], train, valid, checkpoints, monitor)
+        trainer = StageTrainer(context, stages[progress.stage], train, valid)
         progress = trainer.run(progress, inherited)
     return progress
 
@@ -73,17 +79,10 @@ def _add_up(totals: list[steps.Totals]) -> steps.Totals:
 
 
 class StageTrainer:
-    def __init__(
-        self,
-        config: Config,
-        stage: Stage,
-        train: Pairs,
-        valid: Pairs,
-        checkpoints: Checkpoints,
-        monitor: Monitor,
-    ) -> None:
-        self.config, self.stage = config, stage
-        self.checkpoints, self.monitor = checkpoints, monitor
+    def __init__(self, context: Context, stage: Stage, train: Pairs, valid: Pairs) -> None:
+        self.context, self.stage = context, stage
+        self.config = config = context.config
+        self.checkpoints, self.monitor = context.checkpoints, context.monitor
         if stage.labelled_only:
             train, valid = train.labelled(), valid.labelled()
         rows, buckets = config.train.batch_size, config.train.buckets
@@ -114,7 +113,8 @@ class StageTrainer:
 
             scheduled = progress.stage_step % self.validate_every == 0
             validating = scheduled or stage_is_over(progress, settings)
-            saving = progress.step % settings.checkpoint_every == 0 or is_paused(progress, settings)
+            paused = self.context.is_paused(progress)  # asked once: a signal can come any time
+            saving = paused or progress.step % settings.checkpoint_every == 0
             if not (validating or saving or progress.step % settings.log_every == 0):
                 continue
             skipped = self._count_skipped(skipped, outcome, progress)
@@ -126,7 +126,7 @@ class StageTrainer:
             over = stage_is_over(progress, settings)
             if saving or over or progress.best_step == progress.step:
                 self.checkpoints.save(progress, state._asdict())
-            if over or is_paused(progress, settings):
+            if over or paused:
                 break
             window, since = [], time.perf_counter()
         return progress

@@ -11,7 +11,8 @@ from rich import progress as bars
 from tensorboardX import SummaryWriter
 
 from focusjax.console import console
-from focusjax.run import EVENTS, METRICS, write_whole
+from focusjax.files import write_whole
+from focusjax.run import EVENTS, METRICS
 
 _OFF_SCREEN = ("gradient_norm", "learning_rate", "kl_penalty", "bound")
 

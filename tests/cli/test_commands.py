@@ -5,26 +5,13 @@ import numpy as np
 import pytest
 
 import focusjax
-from focusjax.cli.app import main
+from focusjax.config import DataConfig
 from focusjax.data.corpus import load_corpus
 from focusjax.data.examples import split_examples
 from focusjax.training import step
 from tests.helpers import read_jsonl, run_python, write_jsonl
 
 TURNS = [{"speaker": "plaintiff", "text": "I lent Kamo 4700 yuan."}]
-
-
-@pytest.fixture
-def cli(capsys):
-    def run(*arguments, status=0):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ending:
-            main([str(argument) for argument in arguments])
-        out, err = capsys.readouterr()
-        assert ending.value.code == status, err
-        return err if status else out
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -65,8 +52,16 @@ def test_generate_answers_each_record_in_order_whatever_the_batch(cli, frg_run, 
 
 
 def test_a_speaker_that_the_run_never_saw_is_mentioned(frg_run, capsys):
-    focusjax.load(frg_run).suggest([*TURNS, {"speaker": "Judge", "text": "Go on."}])
-    assert "unknown speaker: Judge; the run knows defendant, judge" in capsys.readouterr().err
+    focusjax.load(frg_run).suggest([*TURNS, {"speaker": "Clerk", "text": "Go on."}])
+    assert "unknown speaker: Clerk; the run knows defendant, judge" in capsys.readouterr().err
+
+
+def test_speakers_and_focuses_are_known_in_any_case(cli, frg_run, tmp_path):
+    table = tmp_path / "in.csv"
+    table.write_text("Conversation,Speaker,Text\nc,PLAINTIFF,I lent Kamo 4700 yuan.\n")
+    line = json.loads(cli("generate", frg_run, "--input", table, "--focus", "interest"))
+    expected = focusjax.load(frg_run).suggest(TURNS, focus="Interest")
+    assert line == {"id": "c", "candidates": [candidate.model_dump() for candidate in expected]}
 
 
 def test_top_gives_each_focus_once_and_a_named_focus_gives_its_beams(frg_run):
@@ -123,7 +118,7 @@ def test_eval_writes_predictions_that_score_agrees_with(cli, frg_run, hearings, 
 
 def test_perplexity_sums_the_focus_out(frg_run, hearings):
     predictor = focusjax.load(frg_run)._predictor
-    examples = split_examples(load_corpus(hearings, 0), "test", "judge")[:1]
+    examples = split_examples(load_corpus(hearings, 0, DataConfig()), "test", "judge")[:1]
     pairs = predictor._run.codec.pairs(examples)
     batch = pairs.batch(np.zeros(5, int), 5, (96, 24))._replace(focus=np.arange(5))
     terms = predictor._model.apply({"params": predictor._params}, batch, method="loss")

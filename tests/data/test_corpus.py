@@ -4,6 +4,7 @@ import json
 import pytest
 
 from focusjax import InputError
+from focusjax.config import DataConfig
 from focusjax.data.corpus import load_corpus, read_corpus_file
 from focusjax.data.examples import find_lead, limit_labels, split_examples
 from tests.helpers import write_jsonl
@@ -14,6 +15,7 @@ def conversation(name, *turns):
     return {"id": name, "turns": [dict(zip(fields, turn, strict=False)) for turn in turns]}
 
 
+CONFIG = DataConfig()
 VISIT = conversation(
     "v",
     ("doctor", "你好"),
@@ -26,7 +28,7 @@ GOOD = json.dumps(VISIT, ensure_ascii=False).encode()
 
 def corpus_of(folder, *records):
     write_jsonl(folder / "train.jsonl", records)
-    return load_corpus(folder, 0)
+    return load_corpus(folder, 0, CONFIG)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +49,7 @@ def test_a_bad_record_is_named_by_file_and_line(tmp_path, line, cause):
     path = tmp_path / "talks.jsonl"
     path.write_bytes(GOOD + b"\n\n" + line + b"\n")
     with pytest.raises(InputError, match=f"talks.jsonl, line 3: .*{cause}"):
-        read_corpus_file(path)
+        read_corpus_file(path, CONFIG)
 
 
 @pytest.mark.parametrize("content", [None, b"", gzip.compress(GOOD, mtime=0)[:30], GOOD])
@@ -55,15 +57,15 @@ def test_a_missing_empty_or_broken_file_is_named(tmp_path, content):
     if content is not None:
         (tmp_path / "talks.jsonl.gz").write_bytes(content)
     with pytest.raises(InputError, match=r"talks\.jsonl\.gz"):
-        load_corpus(tmp_path / "talks.jsonl.gz", 0)
+        load_corpus(tmp_path / "talks.jsonl.gz", 0, CONFIG)
 
 
 def test_data_is_known_by_its_content(tmp_path):
     clean = corpus_of(tmp_path, VISIT)
     (tmp_path / "train.jsonl").unlink()
     (tmp_path / "train.jsonl.gz").write_bytes(gzip.compress(b"\xef\xbb\xbf" + GOOD + b"\r\n\r\n"))
-    assert load_corpus(tmp_path, 0).splits == clean.splits
-    assert load_corpus(tmp_path, 0).fingerprint() == clean.fingerprint()
+    assert load_corpus(tmp_path, 0, CONFIG).splits == clean.splits
+    assert load_corpus(tmp_path, 0, CONFIG).fingerprint() == clean.fingerprint()
     (tmp_path / "train.jsonl.gz").unlink()
     other = conversation("v", ("doctor", "你好"))
     assert corpus_of(tmp_path, other).fingerprint() != clean.fingerprint()
@@ -72,15 +74,15 @@ def test_data_is_known_by_its_content(tmp_path):
 @pytest.mark.parametrize(("count", "sizes"), [(3, [1, 1, 1]), (100, [80, 10, 10])])
 def test_one_file_is_split_by_seed_with_no_part_empty(tmp_path, count, sizes):
     path = write_jsonl(tmp_path / "all.jsonl", [VISIT | {"id": n} for n in range(count)])
-    splits = load_corpus(path, 0).splits
+    splits = load_corpus(path, 0, CONFIG).splits
     assert [len(records) for records in splits.values()] == sizes
     assert sorted(record.id for part in splits.values() for record in part) == list(range(count))
-    assert splits == load_corpus(path, 0).splits != load_corpus(path, 1).splits
+    assert splits == load_corpus(path, 0, CONFIG).splits != load_corpus(path, 1, CONFIG).splits
 
 
 def test_a_repeated_post_stays_in_one_split(tmp_path):
     pairs = [{"post": f"post {n % 10}", "responses": [f"reply {n}"]} for n in range(100)]
-    splits = load_corpus(write_jsonl(tmp_path / "pairs.jsonl", pairs), 0).splits
+    splits = load_corpus(write_jsonl(tmp_path / "pairs.jsonl", pairs), 0, CONFIG).splits
     assert [len({record.post for record in part}) for part in splits.values()] == [8, 1, 1]
 
 

@@ -1,33 +1,15 @@
 import shutil
 
-import jax
 import numpy as np
 import pytest
 from orbax.checkpoint import v1 as ocp
 
 import focusjax
 from focusjax import InputError, TrainingError
-from focusjax.checkpoints import Progress, open_checkpoints
+from focusjax.checkpoints import Progress
 from focusjax.training.loop import StageTrainer, after_validation
 from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close, read_jsonl, run_python, write_jsonl
-
-
-def progress_of(run):
-    with open_checkpoints(run) as checkpoints:
-        return checkpoints.progress()
-
-
-def state_of(run):
-    state = ocp.load_checkpointables(run / "checkpoints" / str(progress_of(run).step))
-    return jax.device_get([state["params"], state["optimizer"]])
-
-
-def files_of(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def steps_saved(run):
-    return sorted(int(path.name) for path in run.glob("checkpoints/[0-9]*"))
+from tests.training.runs import files_of, progress_of, state_of, steps_saved
 
 
 @pytest.mark.parametrize(
@@ -118,7 +100,7 @@ def test_a_failed_save_is_an_error_and_keeps_the_last_checkpoint(
         raise OSError("No space left on device")
 
     run = shutil.copytree(cvae_run, tmp_path / "run")
-    monkeypatch.setattr(ocp.training.Checkpointer, "save_checkpointables", full_disk)
+    monkeypatch.setattr(ocp, "save_checkpointables", full_disk)
     with pytest.raises(TrainingError, match="could not save step 11: No space"):
         focusjax.train("cvae_tiny", hearings, run, QUICK_CVAE | {"train.max_steps": 11})
     assert steps_saved(run) == steps_saved(cvae_run)

@@ -1,0 +1,34 @@
+"""Files to records. The suffix chooses the reader, and any other is read as JSON."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from focusjax.config import DataConfig
+from focusjax.data.readers.json_values import read_json
+from focusjax.data.readers.parallel import read_parallel
+from focusjax.data.readers.tables import read_table
+from focusjax.data.readers.text import kind_of
+from focusjax.data.records import Record
+from focusjax.errors import InputError
+
+SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".src")
+
+
+def read_records(
+    path: Path, config: DataConfig, responses: bool = True
+) -> Iterator[tuple[int, Record]]:
+    """Each record with its first line. One without an id takes its number, from 1.
+
+    Without `responses`, pairs need none, and each stays a record of its own.
+    """
+    if kind_of(path) in (".csv", ".tsv"):
+        records = read_table(path, config, responses)
+    elif kind_of(path) in (".src", ".tgt"):
+        records = read_parallel(path, config.encoding, responses)
+    else:
+        records = read_json(path, Record, config.encoding)
+    count = 0
+    for count, (line, record) in enumerate(records, start=1):
+        yield line, record.model_copy(update={"id": str(count)}) if record.id is None else record
+    if not count:
+        raise InputError(f"{path} is empty; it needs at least one conversation or post")
