@@ -54,7 +54,8 @@ def test_training_and_search_lower_for_gpus_and_tpus(make, optimizer, precision)
         if precision == "float32":  # or a GPU or TPU would round the operands
             assert all("HIGHEST" in dot for dot in dots)
         else:
-            assert sum("bf16" in dot for dot in dots) > len(dots) / 2
+            rounded = [dot for dot in dots if "HIGHEST" not in dot]  # biases and norms stay exact
+            assert sum("bf16" in dot for dot in rounded) > len(rounded) / 2
 
 
 def test_a_bfloat16_product_rounds_its_operands_and_nothing_else():

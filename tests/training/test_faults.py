@@ -20,6 +20,17 @@ from tests.training.runs import files_of, progress_of, state_of, steps_saved
 SETTINGS = [f"{key}={value}" for key, value in QUICK_CVAE.items()]
 
 
+@pytest.fixture
+def usual_handlers():
+    """A shell starts a background job with Ctrl-C ignored, and the command sets SIGTERM's."""
+    interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
+    terminate = signal.getsignal(signal.SIGTERM)
+    yield
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, terminate)
+
+
+@pytest.mark.usefixtures("usual_handlers")
 def test_ctrl_c_and_sigterm_save_the_update_in_hand(cli, cvae_run, hearings, tmp_path, monkeypatch):
     signals = iter([None, None, signal.SIGINT, None, signal.SIGTERM])
 
