@@ -29,17 +29,20 @@ class _Groups(NamedTuple):
     counts: Int[Array, " groups"]
 
     def scan(self, visit: Callable[..., Any], carry: Any, stacked: Any = None) -> Any:
-        """Calls `visit(width, carry, own slice of stacked, start, is the row the group's own)`."""
+        """Calls `visit(carry, layer, window, start, own)` for each group, with its `stacked` layer.
+
+        `window` cuts an array's rows from `start` on, and `own` says which of them are the group's.
+        """
         rows, widths = len(self.order), [_SMALLEST_WINDOW]
         while widths[-1] < rows:
             widths.append(widths[-1] + _SMALLEST_WINDOW * max(1, widths[-1] // 32))
         widths[-1] = rows
 
-        def through_window(width: int, carry: Any, own: Any, first: Array, count: Array) -> Any:
+        def through_window(width: int, carry: Any, layer: Any, first: Array, count: Array) -> Any:
             start = jnp.minimum(first, rows - width)
             place = start + jnp.arange(width) - first
             window = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=width)
-            return visit(carry, own, window, start, (place >= 0) & (place < count))
+            return visit(carry, layer, window, start, (place >= 0) & (place < count))
 
         def step(carry: Any, group: Any) -> Any:
             branches = [partial(through_window, width) for width in widths]
