@@ -1,7 +1,5 @@
 """Adagrad and Adam, with their schedules. A schedule counts the updates of its own stage."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import optax
@@ -25,9 +23,9 @@ def learning_rate(config: OptimizerConfig, done: Int[Array, ""]) -> Float[Array,
 
 
 def global_norm(gradients: Params) -> Float[Array, ""]:
-    """By products of rows. XLA stores plain squares to share with Adam, and sums them slowly."""
-    squares = partial(jnp.einsum, "...i,...i", precision="highest")
-    return jnp.sqrt(sum(squares(leaf, leaf).sum() for leaf in jax.tree.leaves(gradients)))
+    """Behind a barrier. XLA would store the squares to share with Adam, and sum them slowly."""
+    leaves = jax.lax.optimization_barrier([leaf.ravel() for leaf in jax.tree.leaves(gradients)])
+    return jnp.sqrt(sum(jnp.vdot(leaf, leaf, precision="highest") for leaf in leaves))
 
 
 def _clip(most: float) -> optax.GradientTransformation:
