@@ -34,7 +34,8 @@ def test_the_batches_are_full_and_span_the_vocabulary(preset, lengths, words):
     assert len(set(focus)) == 7
     if preset == "frg_paper":
         for level in (utterances, blocks):
-            assert (level(source, workload.sizes).members.sum(-1) == 1).all()
+            _, index, visible = level(source, workload.sizes)
+            assert (index.max(-1) == visible.sum((1, 2)) - 1).all()
 
 
 def test_bench_reports_each_number_of_devices_and_writes_traces(tmp_path):

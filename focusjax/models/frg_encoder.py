@@ -1,10 +1,12 @@
 """FRG's multi-level encoder (section 4.1, Eq. 1-4)."""
 
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from focusjax.data.vocabulary import BLOCK, PAD, UNSEEN_SPEAKER
 from focusjax.layers.attention import SelfAttention, same_speaker
@@ -21,34 +23,44 @@ class Encoding(NamedTuple):
 
 
 class Segments(NamedTuple):
-    """Utterances or blocks, as matrices that pick and spread token states by a product."""
+    """Utterances or blocks."""
 
-    ends: Bool[Array, "batch segment source"]
-    members: Bool[Array, "batch source segment"]
+    ends: Int[Array, "batch segment"]  # the place of each one's last token
+    of_token: Int[Array, "batch source"]
+    visible: Bool[Array, "batch 1 segment"]
 
-    @property
-    def visible(self) -> Bool[Array, "batch 1 segment"]:
-        return self.ends.any(-1)[:, None, :]
+    def at_ends(
+        self, by_token: Shaped[Array, "batch source ..."]
+    ) -> Shaped[Array, "batch segment ..."]:
+        return _take(by_token, self.ends)
+
+    def spread(self, by_segment: Float[Array, "batch segment n"]) -> Float[Array, "batch source n"]:
+        return _take(by_segment, self.of_token)
+
+
+def _take(values: Array, places: Int[Array, "batch n"]) -> Array:
+    return jax.vmap(partial(jnp.take, axis=0, mode="clip"))(values, places)
 
 
 def segments(
     is_end: Bool[Array, "batch source"], index: Int[Array, "batch source"], count: int
 ) -> Segments:
-    members = index[..., None] == jnp.arange(count)
-    return Segments((members & is_end[..., None]).mT, members)
+    length = is_end.shape[1]
+    ends = jnp.sort(jnp.where(is_end, jnp.arange(length), length))[:, :count]
+    return Segments(ends, index, ends[:, None] < length)
 
 
 def utterances(source: Int[Array, "batch source"], sizes: Sizes) -> Segments:
     """x(i) of Eq. 4. A speaker token ends its utterance, and a <b> joins the one before it."""
     is_end = (source >= UNSEEN_SPEAKER) & (source < sizes.first_piece)
     index = is_end.cumsum(-1) - is_end - (source == BLOCK)
-    return segments(is_end, index, min(sizes.max_turns, source.shape[1]))
+    return segments(is_end, index, sizes.max_turns)
 
 
 def blocks(source: Int[Array, "batch source"], sizes: Sizes) -> Segments:
     """y(i) of Eq. 4. A <b> belongs to the block that it closes."""
     is_end = source == BLOCK
-    return segments(is_end, is_end.cumsum(-1) - is_end, min(sizes.max_turns, source.shape[1]))
+    return segments(is_end, is_end.cumsum(-1) - is_end, sizes.max_turns)
 
 
 class MultiLevelEncoder(nn.Module):
@@ -81,17 +93,17 @@ class MultiLevelEncoder(nn.Module):
     ) -> Float[Array, "batch source level"]:
         """Eq. 1-2: each utterance attends to those of its own speaker."""
         turns = utterances(source, self.sizes)
-        same = same_speaker((turns.ends * source[:, None]).sum(-1))
+        same = same_speaker(turns.at_ends(source))
         if self.config.speaker_mask == "exclude":
-            attended, _ = self.speaker_attention(turns.ends @ tokens, turns.visible & same)
+            attended, _ = self.speaker_attention(turns.at_ends(tokens), turns.visible & same)
         else:  # as printed: other speakers get a score of 0, and so keep some weight
-            attended, _ = self.speaker_attention(turns.ends @ tokens, turns.visible, same)
-        return turns.members @ attended
+            attended, _ = self.speaker_attention(turns.at_ends(tokens), turns.visible, same)
+        return turns.spread(attended)
 
     def block_level(
         self, source: Int[Array, "batch source"], tokens: Float[Array, "batch source hidden"]
     ) -> Float[Array, "batch source level"]:
         """Eq. 3: each block attends to all blocks."""
         spans = blocks(source, self.sizes)
-        attended, _ = self.block_attention(spans.ends @ tokens, spans.visible)
-        return spans.members @ attended
+        attended, _ = self.block_attention(spans.at_ends(tokens), spans.visible)
+        return spans.spread(attended)
