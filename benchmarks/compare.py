@@ -33,9 +33,9 @@ from focusjax.bench.arithmetic import flops_an_example, product_rate
 from focusjax.bench.timing import calls_a_round, seconds_a_call
 from focusjax.bench.workload import DISTINCT_BATCHES, REPLIES, Task, Workload
 from focusjax.models.base import Stage
+from focusjax.parallel import describe_devices
 from focusjax.presets import load_config
 from focusjax.training import step
-from focusjax.training.parallel import describe_devices
 
 PRESETS = ("frg_paper", "cvae_small", "cvae_paper")
 _TOLERANCE = {"float32": 1e-4, "bfloat16": 2e-2}

@@ -76,8 +76,8 @@ def main(folder: Path, kills: int) -> None:
         if preset == "frg_tiny":
             plan[kills // 2 : kills // 2 + 2] = ["changing stage"] * 2
         unbroken, killed = folder / f"{preset}_unbroken", folder / f"{preset}_killed"
+        hits = kill_and_finish(command, killed, steps, plan)  # first, while it must tokenize
         kill_and_finish(command, unbroken, steps, [])
-        hits = kill_and_finish(command, killed, steps, plan)
         np.testing.assert_equal(final_state(killed), final_state(unbroken))
         print(f"{preset}: identical after {hits.total()} kills: {dict(hits)}", flush=True)
 

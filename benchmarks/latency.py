@@ -15,6 +15,7 @@ from pathlib import Path
 import focusjax
 from focusjax.config import DataConfig
 from focusjax.data.readers import read_records
+from focusjax.data.records import RECORD
 
 ROUNDS = 5
 PROMPTS = 100
@@ -38,11 +39,11 @@ def main(run: Path, path: Path) -> None:
     time_command("--help")
     with tempfile.TemporaryDirectory() as folder:
         one = Path(folder) / "one.jsonl"
-        one.write_text(records[0].model_dump_json(exclude_none=True), encoding="utf-8")
+        one.write_bytes(RECORD.dump_json(records[0], exclude_none=True))
         time_command("generate", run, "--input", one)
 
     model = focusjax.load(run)
-    prompts = [r.post or [turn.model_dump() for turn in r.spoken[:-1]] for r in records]
+    prompts = [r.post or list(map(vars, r.spoken[:-1])) for r in records]
     for _ in range(2):  # the first pass compiles
         times = sorted(1000 * seconds(partial(model.suggest, prompt)) for prompt in prompts)
     print(f"suggest: median {statistics.median(times):.1f} ms, slowest {times[-1]:.1f} ms")

@@ -18,12 +18,11 @@ import numpy as np
 import focusjax
 from focusjax.bench.timing import seconds_a_call
 from focusjax.cli.allocator import keep_freed_memory
-from focusjax.data.buckets import Batcher, choose_shapes
-from focusjax.data.corpus import load_corpus
-from focusjax.data.examples import split_examples
+from focusjax.data.buckets import Batcher
+from focusjax.data.tokenized import Tokenizing
 from focusjax.models import stages_of
+from focusjax.parallel import replicate
 from focusjax.run import METRICS, Run
-from focusjax.training.parallel import replicate
 from focusjax.training.programs import Programs
 
 ROUNDS = 5
@@ -40,10 +39,8 @@ def main(data: Path, folder: Path) -> None:
     rate = real_rate(data, folder, 0)
     run, key = Run.open(folder), jax.random.key(0)
     config = run.config
-    pairs = run.codec.pairs(
-        split_examples(load_corpus(data, 0, config.data), "train", config.data.lead)
-    )
-    batcher = Batcher(pairs, choose_shapes(pairs, config.train.buckets), config.train.batch_size)
+    pairs = Tokenizing(data, config).pairs(run.codec).train
+    batcher = Batcher(pairs, config.train.batch_size, config.train.buckets)
     batches = list(
         islice(batcher.shuffled((config.seed, 0), 0), max(len(batcher), 2 * WINDOW * ROUNDS))
     )

@@ -6,7 +6,9 @@ Each case runs `frg_small` in a process of its own. Time leaves out compiling, a
 process held before the work, since either would flatter the ratio.
 """
 
+import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -24,10 +26,8 @@ from focusjax.bench.job import peak_host_memory_mb
 from focusjax.bench.timing import measure
 from focusjax.bench.workload import REPLIES, Workload
 from focusjax.cli.allocator import keep_freed_memory
-from focusjax.data.buckets import Batcher, choose_shapes
-from focusjax.data.codec import Codec
-from focusjax.data.corpus import load_corpus
-from focusjax.data.examples import split_examples
+from focusjax.data.buckets import Batcher
+from focusjax.data.tokenized import Tokenizing
 from focusjax.decoding.search import search
 from focusjax.presets import load_config
 from focusjax.training.programs import Programs
@@ -42,9 +42,9 @@ def preparing(folder: Path, examples: int) -> Cost:
     write_corpus(folder / str(examples), TURNS, 13, examples * 2 // TURNS)
     config = load_config("frg_small", {"data.lead": "judge"})
     start, held = time.perf_counter(), peak_host_memory_mb()
-    train = split_examples(load_corpus(folder / str(examples), 0, config.data), "train", "judge")
-    pairs = Codec.learn(train, config).pairs(train)
-    batcher = Batcher(pairs, choose_shapes(pairs, config.train.buckets), config.train.batch_size)
+    tokenizing = Tokenizing(folder / str(examples), config)
+    pairs = tokenizing.pairs(tokenizing.codec()).train
+    batcher = Batcher(pairs, config.train.batch_size, config.train.buckets)
     for _ in islice(batcher.shuffled([0], 0), len(batcher)):
         pass
     return time.perf_counter() - start, peak_host_memory_mb() - held
@@ -84,7 +84,9 @@ def main(folder: Path) -> None:
         "tokens of history, an update": (training, 200),
         "tokens of history, a batch decoded": (decoding, 200),
     }
+    folder.mkdir(parents=True, exist_ok=True)
     print("| Work | Seconds | Ratio | MB | Ratio |\n|---|--:|--:|--:|--:|")
+    os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=folder.resolve())  # an empty cache
     spawn = get_context("spawn")
     with ProcessPoolExecutor(1, spawn, keep_freed_memory, max_tasks_per_child=1) as pool:
         for name, (case, size) in cases.items():

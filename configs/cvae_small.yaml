@@ -25,14 +25,14 @@ optimizer:
   learning_rate: 0.005
   schedule: cosine
   warmup_steps: 100
-  decay_steps: 2100
+  decay_steps: 2800
   clip_norm: 1.0
   weight_decay: 0.03
 
 train:
   batch_size: 64
   buckets: 2
-  max_steps: 2100
+  max_steps: 2800
 
 decode:
   block_ngrams: 2

@@ -3,6 +3,7 @@
 import logging
 import shutil
 import zlib
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -10,12 +11,15 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
+from focusjax import hosts
 from focusjax.console import console
 from focusjax.errors import InputError, TrainingError
 from focusjax.models.base import Params, Tree
 from focusjax.run import CHECKPOINTS
 
 _DAMAGED = ".damaged"
+
+Choose = Callable[[list[str]], list[str]]  # the items to read, of those that a checkpoint has
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ def _checksum(tree: Tree) -> int:
     return sum(zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(tree))
 
 
+def _present(items: dict[str, Tree]) -> dict[str, Tree]:
+    return {name: tree for name, tree in items.items() if tree is not None}
+
+
 class Checkpoints:
     def __init__(self, run_folder: Path) -> None:
         logging.getLogger("absl").setLevel(logging.CRITICAL)
@@ -47,13 +55,14 @@ class Checkpoints:
         names = (path.name for path in self._folder.glob("*"))
         return sorted(map(int, filter(str.isdecimal, names)), reverse=True)
 
-    def _read(self, step: int, *items: str) -> tuple[Progress, dict[str, Tree]] | None:
+    def _read(self, step: int, choose: Choose) -> tuple[Progress, dict[str, Tree]] | None:
         """Nothing, if the checkpoint is damaged. That is reported once."""
         if step in self._damaged:
             return None
         path = self._folder / str(step)
         try:
             notes = ocp.checkpointables_metadata(path).custom_metadata
+            items = choose(list(notes["checksums"]))
             trees = ocp.load_checkpointables(path, dict.fromkeys(items)) if items else {}
             trees = jax.device_get(trees)
             if any(_checksum(trees[item]) != notes["checksums"][item] for item in items):
@@ -67,8 +76,8 @@ class Checkpoints:
             self._damaged.add(step)
             return None
 
-    def _first_sound(self, steps: list[int], *items: str) -> tuple[Progress, dict[str, Tree]]:
-        if found := next(filter(None, (self._read(step, *items) for step in steps)), None):
+    def _first_sound(self, steps: list[int], choose: Choose) -> tuple[Progress, dict[str, Tree]]:
+        if found := next(filter(None, (self._read(step, choose) for step in steps)), None):
             return found
         raise InputError(
             f"every checkpoint in {self._folder} is damaged; "
@@ -78,8 +87,9 @@ class Checkpoints:
     def recover(self) -> Progress:
         """Where training goes on from. Damaged checkpoints past it are set aside."""
         if self._steps():
-            self._latest, _ = self._first_sound(self._steps(), "params", "optimizer")
-        for step in self._damaged:
+            self._latest, _ = self._first_sound(self._steps(), list)
+        hosts.wait()
+        for step in self._damaged if hosts.is_first() else ():
             aside = self._folder / f"{step}{_DAMAGED}"
             shutil.rmtree(aside, ignore_errors=True)
             (self._folder / str(step)).rename(aside)
@@ -87,23 +97,22 @@ class Checkpoints:
         return self._latest
 
     def best(self) -> tuple[Progress, Params]:
-        """The current stage's best parameters, or else the latest."""
-        latest, _ = self._first_sound(self._steps())
+        """The current stage's best parameters, or else the latest. Averaged ones, if kept."""
+        latest, _ = self._first_sound(self._steps(), lambda _: [])
         progress, trees = self._first_sound(
-            [latest.best_step or latest.step, *self._steps()], "params"
+            [latest.best_step or latest.step, *self._steps()],
+            lambda items: ["average" if "average" in items else "params"],
         )
-        return progress, trees["params"]
+        return progress, trees.popitem()[1]
 
     def load(self, step: int, shapes: dict[str, Tree]) -> dict[str, Tree]:
-        device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-        placed = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=device), shapes
-        )
-        return jax.device_get(ocp.load_checkpointables(self._folder / str(step), placed))
+        """On the host, in the form of `shapes`."""
+        like = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), _present(shapes))
+        return ocp.load_checkpointables(self._folder / str(step), like)
 
     def save(self, progress: Progress, items: dict[str, Tree]) -> None:
         """Saves host copies, which belong to no device, and returns once they are on disk."""
-        items = jax.device_get(items)
+        items = jax.device_get(_present(items))
         checksums = {name: _checksum(tree) for name, tree in items.items()}
         notes = {"progress": asdict(progress), "checksums": checksums}
         try:
@@ -115,7 +124,8 @@ class Checkpoints:
                 f"could not save step {progress.step}: {' '.join(str(error).split())[:300]}; "
                 f"once there is room, the same command resumes at step {self._latest.step}"
             ) from error
-        self._keep_only(progress, self._latest)
+        if hosts.is_first():
+            self._keep_only(progress, self._latest)
         self._latest = progress
 
     def _keep_only(self, *wanted: Progress) -> None:

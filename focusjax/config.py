@@ -1,10 +1,12 @@
 """Typed, frozen settings. Each model adds its own section, in its own file."""
 
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -17,6 +19,7 @@ from pydantic import (
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
+PathText = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, Path) else x)]
 
 
 class Section(BaseModel):
@@ -77,18 +80,27 @@ class OptimizerConfig(Section):
     beta2: Rate = 0.999
     epsilon: PositiveFloat = 1e-8
     initial_accumulator: PositiveFloat = 0.1
+    averaging: Rate = 0.0
 
 
 class TrainConfig(Section):
     batch_size: PositiveInt = 32
     micro_batch_size: PositiveInt | None = None
     buckets: PositiveInt = 8
+    start_from: PathText | None = None
+    word_vectors: PathText | None = None
     max_steps: PositiveInt = 100_000
     stop_after: PositiveInt | None = None
     patience: PositiveInt | None = 5
     validate_every: PositiveInt | None = None
     checkpoint_every: PositiveInt = 1000
     log_every: PositiveInt = 50
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if self.start_from and self.word_vectors:
+            raise ValueError("give either train.start_from or train.word_vectors")
+        return self
 
 
 class DecodeConfig(Section):

@@ -1,6 +1,6 @@
 """Progress and notices go to standard error, which leaves standard output to results."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sized
 from typing import TypeVar
 
 from rich import progress
@@ -15,8 +15,8 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def track(items: Sequence[Item], task: str) -> Iterable[Item]:
-    """With a passing progress bar, if there is a terminal and more than one item."""
-    if len(items) < 2 or not console.is_terminal:
+def track(items: Iterable[Item], task: str, total: int | None = None) -> Iterable[Item]:
+    """With a passing progress bar, if there is a terminal and there may be more than one item."""
+    if not console.is_terminal or (isinstance(items, Sized) and len(items) < 2):
         return items
-    return progress.track(items, task, console=console, transient=True)
+    return progress.track(items, task, total, console=console, transient=True)

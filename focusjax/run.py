@@ -6,15 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import yaml
 from filelock import FileLock, Timeout
 
 from focusjax.config import Config
-from focusjax.data.codec import Codec
-from focusjax.data.tokenizer import Tokenizer
-from focusjax.data.vocabulary import Vocabulary
+from focusjax.data.codec import TOKENIZER, VOCABULARY, Codec
 from focusjax.errors import InputError
 from focusjax.files import write_whole
 from focusjax.presets import Overrides, build_config, flatten, load_config
@@ -23,8 +21,6 @@ FORMAT_VERSION = 1
 
 MANIFEST = "run.json"
 CONFIG = "config.yaml"
-VOCABULARY = "vocabulary.json"
-TOKENIZER = "tokenizer.model"
 CHECKPOINTS = "checkpoints"
 METRICS = "metrics.jsonl"
 EVENTS = "tensorboard"
@@ -77,22 +73,18 @@ class Run:
             manifest = json.loads((folder / MANIFEST).read_bytes())
             if manifest["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{folder} was written by a newer focusjax; upgrade to open it")
-            config = load_config(folder / CONFIG)
-            words = json.loads((folder / VOCABULARY).read_bytes())
-            model = None if config.data.tokenizer == "words" else (folder / TOKENIZER).read_bytes()
+            codec = Codec.read(folder, load_config(folder / CONFIG))
         except (OSError, json.JSONDecodeError) as error:
             raise InputError(f"the run in {folder} is damaged: {error}") from None
-        vocabulary = Vocabulary(**{name: tuple(values) for name, values in words.items()})
-        return cls(folder, Manifest(**manifest), Codec(config, Tokenizer(model), vocabulary))
+        return cls(folder, Manifest(**manifest), codec)
 
     def save(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        write_whole(self.folder / MANIFEST, _json(asdict(self.manifest)))
+        write_whole(self.folder / MANIFEST, json.dumps(asdict(self.manifest), indent=1).encode())
         settings = yaml.safe_dump(self.config.model_dump(), sort_keys=False, allow_unicode=True)
         write_whole(self.folder / CONFIG, settings.encode())
-        write_whole(self.folder / VOCABULARY, _json(asdict(self.codec.vocabulary)))
-        if self.codec.tokenizer.model:
-            write_whole(self.folder / TOKENIZER, self.codec.tokenizer.model)
+        for name, content in self.codec.files().items():
+            write_whole(self.folder / name, content)
 
     def with_config(self, config: Config) -> Self:
         return replace(self, codec=replace(self.codec, config=config))
@@ -163,7 +155,3 @@ def delete_run(folder: Path) -> None:
             shutil.rmtree(path.rename(old))
         else:
             path.unlink(missing_ok=True)
-
-
-def _json(value: Any) -> bytes:
-    return json.dumps(value, ensure_ascii=False, indent=1).encode()

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from focusjax.candidates import Candidate
 from focusjax.data.examples import prompt
-from focusjax.data.records import Record, describe
+from focusjax.data.records import RECORD, describe
 from focusjax.decoding.predictor import Predictor
 from focusjax.errors import InputError
 from focusjax.presets import Overrides
@@ -44,7 +44,7 @@ class Suggester:
         """
         field = "post" if isinstance(turns_or_post, str) else "turns"
         try:
-            record = Record.model_validate({field: turns_or_post})
+            record = RECORD.validate_python({field: turns_or_post})
         except ValidationError as error:
             raise InputError(describe(error)) from None
         return self._predictor.predict([prompt(record)], top, focus)[0]

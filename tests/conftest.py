@@ -22,9 +22,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def compile_each_program_once(tmp_path_factory):
-    """In a folder that the workers and their subprocesses share, and that is not the user's."""
+    """And tokenize each corpus once, in a folder that the workers share and is not the user's."""
     base = tmp_path_factory.getbasetemp()
     folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "xla")
+    os.environ["XDG_CACHE_HOME"] = f"{folder}-tokens"
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**31)
     jax.config.update("jax_compilation_cache_dir", folder)

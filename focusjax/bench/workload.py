@@ -17,7 +17,7 @@ from focusjax.decoding.search import search
 from focusjax.errors import InputError
 from focusjax.models import MODELS
 from focusjax.models.base import Params, Sizes, Stage, Tree
-from focusjax.training.parallel import replicate
+from focusjax.parallel import replicate
 from focusjax.training.programs import Programs
 
 # Starts one more unit of work and returns its result, without waiting for it.

@@ -71,13 +71,21 @@ def train(
     out: Annotated[Path, typer.Option(help="The run folder.")],
     settings: Settings = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Start again.")] = False,
+    coordinator: Annotated[
+        str, typer.Option(metavar="ADDRESS:PORT", help="Host 0's, to train on several hosts.")
+    ] = "",
+    hosts: Annotated[int, typer.Option(help="How many hosts train together.")] = 1,
+    host: Annotated[int, typer.Option(help="This host's number, from 0.")] = 0,
 ) -> None:
     """Train a model. The same command again resumes it.
 
     Presets: frg_tiny, frg_small, frg_paper, cvae_tiny, cvae_small, cvae_paper.
     """
+    from focusjax.hosts import join
     from focusjax.training import job
 
+    if coordinator or (hosts, host) != (1, 0):
+        join(coordinator, hosts, host)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     job.train(config, data, out, _overrides(settings), overwrite=overwrite)
 

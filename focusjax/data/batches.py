@@ -1,7 +1,7 @@
 """Token arrays, and the padded batches that are cut from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, Self
 
@@ -27,27 +27,31 @@ class Ragged:
     """Sequences of different lengths in one flat array."""
 
     tokens: Int[np.ndarray, " tokens"]
-    starts: Rows
-    lengths: Rows
+    bounds: Int[np.ndarray, " rows+1"]
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int]]) -> Self:
-        lengths = np.array([len(sequence) for sequence in sequences], np.int64)
-        tokens = np.fromiter(chain.from_iterable(sequences), np.int32)
-        return cls(tokens, lengths.cumsum() - lengths, lengths)
+        bounds = np.cumsum([0, *map(len, sequences)], dtype=np.int64)
+        return cls(np.fromiter(chain.from_iterable(sequences), np.int32), bounds)
 
-    def select(self, rows: Rows) -> Self:
-        return replace(self, starts=self.starts[rows], lengths=self.lengths[rows])
+    @property
+    def lengths(self) -> Rows:
+        return np.diff(self.bounds)
+
+    def lengths_at(self, rows: Rows) -> Rows:
+        return self.bounds[rows + 1] - self.bounds[rows]
 
     def pad(self, rows: Rows, height: int, width: int) -> Int[np.ndarray, "height width"]:
-        real = np.arange(width) < self.lengths[rows, None]
+        real = np.arange(width) < self.lengths_at(rows)[:, None]
         padded = np.full((height, width), PAD, np.int32)
-        padded[: len(rows)][real] = self.tokens[(self.starts[rows, None] + np.arange(width))[real]]
+        padded[: len(rows)][real] = self.tokens[(self.bounds[rows, None] + np.arange(width))[real]]
         return padded
 
 
 @dataclass(frozen=True)
 class Pairs:
+    """The arrays may be mapped from files, so only `Ragged.lengths` reads one whole."""
+
     source: Ragged
     target: Ragged
     focus: Rows
@@ -58,10 +62,6 @@ class Pairs:
 
     def __len__(self) -> int:
         return len(self.focus)
-
-    def labelled(self) -> "Pairs":
-        rows = np.flatnonzero(self.focus != NO_FOCUS)
-        return Pairs(self.source.select(rows), self.target.select(rows), self.focus[rows])
 
     def batch(self, rows: Rows, height: int, shape: Shape) -> Batch:
         focus = np.pad(self.focus[rows], (0, height - len(rows)), constant_values=NO_FOCUS)

@@ -1,14 +1,17 @@
 """Examples to token ids, and token ids back to text."""
 
-from collections.abc import Callable, Iterable, Sequence, Sized
-from dataclasses import dataclass
-from functools import lru_cache
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import NamedTuple, Self
 
 from focusjax.config import Config
 from focusjax.data.batches import Pairs, Ragged
 from focusjax.data.examples import Example
 from focusjax.data.names import count_names, fold
+from focusjax.data.records import Turn
 from focusjax.data.tokenizer import Tokenizer, train_tokenizer
 from focusjax.data.vocabulary import (
     BLOCK,
@@ -21,6 +24,9 @@ from focusjax.errors import InputError
 
 Split = Callable[[str], list[str]]
 
+VOCABULARY = "vocabulary.json"
+TOKENIZER = "tokenizer.model"
+
 MAX_SPEAKERS = 1000  # each is a token
 MAX_FOCUSES = 100  # each has a decoder
 
@@ -28,6 +34,30 @@ MAX_FOCUSES = 100  # each has a decoder
 def _check_count(names: Sized, most: int, kind: str, remedy: str) -> None:
     if len(names) > most:
         raise InputError(f"train has {len(names):,} {kind}, and the limit is {most:,}; {remedy}")
+
+
+def _turns(examples: Iterable[Example]) -> Iterator[Turn]:
+    """Each once, though the examples of a conversation share them."""
+    seen = None
+    for example in examples:
+        if example.conversation is not seen:
+            yield from (seen := example.conversation)
+
+
+def _texts(examples: Iterable[Example]) -> Iterator[str]:
+    seen = None
+    for example in examples:
+        if example.conversation is not seen:
+            seen = example.conversation
+            yield from (turn.text for turn in seen)
+        if example.position == len(seen):  # a conversation's replies are among its turns
+            yield from example.replies
+
+
+def _focuses(examples: Iterable[Example], config: Config) -> tuple[str, ...]:
+    focuses = count_names(example.focus for example in examples) if config.model.marks_turns else {}
+    _check_count(focuses, MAX_FOCUSES, "focuses", "merge the rare ones")
+    return tuple(focuses)
 
 
 class Source(NamedTuple):
@@ -42,25 +72,35 @@ class Codec:
     vocabulary: Vocabulary
 
     @classmethod
-    def learn(cls, examples: Sequence[Example], config: Config) -> Self:
+    def learn(cls, examples: Iterable[Example], config: Config) -> Self:
         """Train a tokenizer on the examples, and collect their speakers and focuses."""
-        conversations = {id(e.conversation): e.conversation for e in examples}.values()
-        turns = [turn for conversation in conversations for turn in conversation]
-        speakers = count_names(turn.speaker for turn in turns) if config.model.marks_turns else {}
-        focuses = count_names(example.focus for example in examples)
-        if config.model.marks_turns:
-            _check_count(speakers, MAX_SPEAKERS, "speakers", "name roles, not people")
-            _check_count(focuses, MAX_FOCUSES, "focuses", "merge the rare ones")
+        marks = config.model.marks_turns
+        speakers = count_names(turn.speaker for turn in _turns(examples)) if marks else {}
+        _check_count(speakers, MAX_SPEAKERS, "speakers", "name roles, not people")
+        focuses = _focuses(examples, config)
         room = config.data.vocab_size - FIRST_SPEAKER - len(speakers)
         if room < 1:
             least = config.data.vocab_size - room
             raise InputError(f"raise data.vocab_size: control and speaker tokens take {least} ids")
-        # A conversation's replies are among its turns; a post's are not.
-        posts = (example for example in examples if example.position == len(example.conversation))
-        responses = [reply for example in posts for reply in example.replies]
-        texts = [turn.text for turn in turns] + responses
-        tokenizer, pieces = train_tokenizer(texts, config.data, room, config.seed)
-        return cls(config, tokenizer, Vocabulary(tuple(speakers), tuple(pieces), tuple(focuses)))
+        tokenizer, pieces = train_tokenizer(_texts(examples), config.data, room, config.seed)
+        return cls(config, tokenizer, Vocabulary(tuple(speakers), tuple(pieces), focuses))
+
+    def with_focuses_of(self, examples: Iterable[Example]) -> Self:
+        """The same tokens, for another corpus or other labels."""
+        focuses = _focuses(examples, self.config)
+        return replace(self, vocabulary=replace(self.vocabulary, focuses=focuses))
+
+    def files(self) -> dict[str, bytes]:
+        words = json.dumps(asdict(self.vocabulary), ensure_ascii=False, indent=1).encode()
+        return {VOCABULARY: words} | ({TOKENIZER: model} if (model := self.tokenizer.model) else {})
+
+    @classmethod
+    def read(cls, folder: Path, config: Config) -> Self:
+        """From where its `files` were written."""
+        words = json.loads((folder / VOCABULARY).read_bytes())
+        vocabulary = Vocabulary(**{name: tuple(values) for name, values in words.items()})
+        model = None if config.data.tokenizer == "words" else (folder / TOKENIZER).read_bytes()
+        return cls(config, Tokenizer(model), vocabulary)
 
     def source(self, example: Example, split: Split | None = None) -> Source:
         """The most recent turns and tokens. With marks, FRG's input I of section 4.1."""
@@ -76,21 +116,25 @@ class Codec:
         while tokens and isinstance(tokens[0], int):  # marks that have nothing to close
             del tokens[0]
 
-        known = self.vocabulary.piece_ids
-        strange = dict.fromkeys(t for t in tokens if isinstance(t, str) and t not in known)
+        known = self.vocabulary.ids
+        with suppress(KeyError):
+            return Source(list(map(known.__getitem__, tokens)), {})
+        strange = dict.fromkeys(str(token) for token in tokens if token not in known)
         unknown = {piece: number for number, piece in enumerate(strange, self.vocabulary.size)}
-        ids = [t if isinstance(t, int) else known.get(t) or unknown[t] for t in tokens]
+        ids = [known.get(token) or unknown[str(token)] for token in tokens]
         return Source(ids, unknown)
 
     def target(self, pieces: Sequence[str], source: Source) -> list[int]:
-        ids = [self.vocabulary.piece_ids.get(p) or source.unknown.get(p, UNK) for p in pieces]
-        return [*ids, END]
+        known, unknown = self.vocabulary.piece_ids, source.unknown
+        return [known.get(piece) or unknown.get(piece, UNK) for piece in pieces] + [END]
 
-    def pairs(self, examples: Iterable[Example], cut: bool = True) -> Pairs:
+    def pairs(self, examples: Sequence[Example], cut: bool = True) -> Pairs:
         """One pair for each reply. One that is cut has no end token: it did not end there."""
         limit = self.config.data.max_target_length if cut else None
-        # Neighbouring examples share most of their turns.
-        split = lru_cache(maxsize=2 * self.config.data.max_turns)(self.tokenizer.split)
+        turns = self.config.data.max_turns
+        said = {turn.text for example in examples for turn in example.recent(turns)}
+        texts = list(said.union(*(example.replies for example in examples)))
+        split = dict(zip(texts, self.tokenizer.split_all(texts), strict=True)).__getitem__
         sources, targets, focuses = [], [], []
         for example in examples:
             source = self.source(example, split)

@@ -1,25 +1,34 @@
 """A corpus: records in train, valid and test splits, known by its content."""
 
 import hashlib
+from array import array
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Int
+from pydantic import TypeAdapter
 
 from focusjax.config import DataConfig
+from focusjax.console import track
 from focusjax.data.readers import SUFFIXES, read_records
 from focusjax.data.records import Record
+from focusjax.data.streams import Spool, chunks
 from focusjax.errors import InputError
 
 SPLITS = ("train", "valid", "test")
+_RECORDS = TypeAdapter(list[Record])
+# Named, so that a new field of a record changes no run's fingerprint.
+_HASHED = {"__all__": {"turns", "post", "responses"}}
+_RECORDS_A_HASH = 128
 
 
 @dataclass(frozen=True)
 class Corpus:
     path: Path
-    splits: dict[str, list[Record]]
+    splits: dict[str, Spool[Record]]
 
-    def split(self, name: str) -> list[Record]:
+    def split(self, name: str) -> Spool[Record]:
         if name not in self.splits:
             kinds = ", ".join(SUFFIXES[1:])
             raise InputError(
@@ -32,10 +41,8 @@ class Corpus:
         digest = hashlib.sha256()
         for name in ("train", "valid"):
             digest.update(name.encode())
-            for record in self.splits.get(name, []):
-                digest.update(
-                    record.model_dump_json(exclude={"id"}, exclude_defaults=True).encode()
-                )
+            for chunk in chunks(self.splits.get(name, ()), _RECORDS_A_HASH):
+                digest.update(_RECORDS.dump_json(chunk, include=_HASHED, exclude_defaults=True))
         return digest.hexdigest()
 
 
@@ -43,42 +50,55 @@ def load_corpus(path: Path, seed: int, config: DataConfig) -> Corpus:
     """A folder of split files, or one file that is split here."""
     if not path.is_dir():
         return Corpus(path, split_records(read_corpus_file(path, config), seed))
-    splits = {}
+    files = split_files(path).items()
+    return Corpus(path, {name: read_corpus_file(file, config) for name, file in files})
+
+
+def split_files(folder: Path) -> dict[str, Path]:
+    found = {}
     for name in SPLITS:
         names = {name + suffix + end for suffix in SUFFIXES for end in ("", ".gz")}
-        files = sorted(file for file in path.iterdir() if file.name.lower() in names)
+        files = sorted(file for file in folder.iterdir() if file.name.lower() in names)
         if len(files) > 1:
-            raise InputError(f"{path} has both {files[0].name} and {files[1].name}; keep one")
+            raise InputError(f"{folder} has both {files[0].name} and {files[1].name}; keep one")
         if files:
-            splits[name] = read_corpus_file(files[0], config)
-    return Corpus(path, splits)
+            found[name] = files[0]
+    return found
 
 
-def read_corpus_file(path: Path, config: DataConfig) -> list[Record]:
-    records = []
-    first_line: dict[str, int] = {}
-    for number, record in read_records(path, config):
+def read_corpus_file(path: Path, config: DataConfig) -> Spool[Record]:
+    records = Spool[Record]()
+    lines, hashed_ids = array("q"), array("q")
+    for line, record in track(read_records(path, config), f"reading {path.name}"):
         if record.post is not None and record.responses is None:
-            raise InputError(f'{path}, line {number}: a post needs a list of "responses"')
-        if first := first_line.get(str(record.id)):
-            raise InputError(
-                f"{path}, line {number}: line {first} has the id {record.id} too; make ids unique"
-            )
-        first_line[str(record.id)] = number
+            raise InputError(f'{path}, line {line}: a post needs a list of "responses"')
         records.append(record)
+        lines.append(line)
+        hashed_ids.append(hash(str(record.id)))
+    first = _first_places(np.array(hashed_ids))
+    for again in np.flatnonzero(first != np.arange(len(first)))[:1]:
+        name = next(record.id for place, record in enumerate(records) if place == again)
+        raise InputError(
+            f"{path}, line {lines[again]}: line {lines[first[again]]} has the id {name} too; "
+            "make ids unique"
+        )
     return records
 
 
-def split_records(records: list[Record], seed: int) -> dict[str, list[Record]]:
+def _first_places(values: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    """Where each value first occurs."""
+    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return first[inverse]
+
+
+def split_records(records: Spool[Record], seed: int) -> dict[str, Spool[Record]]:
     """80/10/10 by conversation. Records with the same post stay together, or test would leak."""
-    groups = [record.post or number for number, record in enumerate(records)]
-    distinct = list(dict.fromkeys(groups))
-    if len(distinct) < len(SPLITS):
-        return {"train": records, "valid": [], "test": []}
-    held_out = max(1, round(len(distinct) / 10))
-    names = ["train"] * (len(distinct) - 2 * held_out) + ["valid", "test"] * held_out
-    split_of = dict(zip(distinct, np.random.default_rng(seed).permutation(names), strict=True))
-    splits: dict[str, list[Record]] = {name: [] for name in SPLITS}
-    for record, group in zip(records, groups, strict=True):
-        splits[split_of[group]].append(record)
+    hashes = (hash(record.post or number) for number, record in enumerate(records))
+    distinct, groups = np.unique(_first_places(np.fromiter(hashes, np.int64)), return_inverse=True)
+    held_out = max(1, round(len(distinct) / 10)) if len(distinct) >= len(SPLITS) else 0
+    shares = np.repeat(np.arange(len(SPLITS)), [len(distinct) - 2 * held_out, held_out, held_out])
+    splits = {name: Spool[Record]() for name in SPLITS}
+    numbers = np.random.default_rng(seed).permutation(shares)[groups]
+    for record, number in zip(records, numbers, strict=True):
+        splits[SPLITS[number]].append(record)
     return splits

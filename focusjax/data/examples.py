@@ -1,8 +1,8 @@
 """Examples: a history and the reply or replies that followed it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from focusjax.data.corpus import Corpus
 from focusjax.data.names import count_names, find_name, fold
 from focusjax.data.readers import read_records
 from focusjax.data.records import Record, Turn
+from focusjax.data.streams import Stream
 from focusjax.errors import InputError
 
 
-@dataclass(frozen=True, slots=True)
-class Example:
+class Example(NamedTuple):
     id: str
     conversation: tuple[Turn, ...]  # shared by all the examples that it gives
     position: int
@@ -51,12 +51,12 @@ def read_prompts(path: Path, config: DataConfig) -> list[tuple[str | int | None,
     return prompts
 
 
-def find_lead(records: Sequence[Record], given: str | None) -> str | None:
+def find_lead(records: Iterable[Record], given: str | None) -> str | None:
     """The speaker whose turns are the replies. A corpus of posts needs none."""
-    turns = [turn for record in records for turn in record.turns or ()]
-    if not turns:
-        return None
+    turns = Stream(lambda: (turn for record in records for turn in record.turns or ()))
     speakers = list(count_names(turn.speaker for turn in turns))
+    if not speakers:
+        return None
     choices = ", ".join(speakers[:20])
     if given is None:
         labelled = list(count_names(t.speaker for t in turns if t.focus and not t.history_only))
@@ -70,13 +70,13 @@ def find_lead(records: Sequence[Record], given: str | None) -> str | None:
     return lead
 
 
-def split_examples(corpus: Corpus, name: str, lead: str | None) -> list[Example]:
+def split_examples(corpus: Corpus, name: str, lead: str | None) -> Stream[Example]:
     """The examples of one split. Blank texts are skipped, counted and reported."""
     records = corpus.split(name)
     examples = examples_of(records, lead)
     if blanks := sum(map(count_blanks, records)):
         console.print(f"{name}: skipped {counted(blanks, 'blank text')}")
-    if not examples:
+    if not any(examples):
         raise InputError(
             f"the {name} split of {corpus.path} has no example: it needs a post with a response, "
             "or a turn of data.lead that follows another turn. One file needs at least three "
@@ -85,16 +85,18 @@ def split_examples(corpus: Corpus, name: str, lead: str | None) -> list[Example]
     return examples
 
 
-def examples_of(records: Sequence[Record], lead: str | None) -> list[Example]:
-    return [example for record in records for example in _examples_of(record, lead)]
+def examples_of(records: Iterable[Record], lead: str | None) -> Stream[Example]:
+    return Stream(lambda: (example for record in records for example in _examples_of(record, lead)))
 
 
 def _examples_of(record: Record, lead: str | None) -> Iterator[Example]:
     spoken = record.spoken
     if spoken and (responses := tuple(filter(None, record.responses or ()))) and record.post:
         yield Example(str(record.id), spoken, 1, responses)
+    if not record.turns:
+        return
     # Ids count every turn of the file, blank ones too, so that they can be looked up there.
-    numbered = [(number, turn) for number, turn in enumerate(record.turns or ()) if turn.text]
+    numbered = [(number, turn) for number, turn in enumerate(record.turns) if turn.text]
     for position, (number, turn) in enumerate(numbered):
         if position and fold(turn.speaker) == fold(lead) and not turn.history_only:
             yield Example(f"{record.id}#{number}", spoken, position, (turn.text,), turn.focus)
@@ -106,17 +108,18 @@ def count_blanks(record: Record) -> int:
 
 
 def limit_labels(
-    train: list[Example], valid: list[Example], limit: int | None, seed: int
-) -> tuple[list[Example], list[Example]]:
+    train: Iterable[Example], valid: Iterable[Example], limit: int | None, seed: int
+) -> tuple[Iterable[Example], Iterable[Example]]:
     """Keep at most `limit` labels in train, and a like share of valid's."""
-    labelled = sum(example.focus is not None for example in train)
-    if limit is None or limit >= labelled:
+    if limit is None or limit >= (labelled := sum(e.focus is not None for e in train)):
         return train, valid
 
-    def thin(examples: list[Example]) -> list[Example]:
+    def thin(examples: Iterable[Example]) -> Iterable[Example]:
         rows = [row for row, example in enumerate(examples) if example.focus is not None]
         count = -(-len(rows) * limit // labelled)
         kept = set(np.random.default_rng(seed).permutation(rows)[:count].tolist())
-        return [e if row in kept else replace(e, focus=None) for row, e in enumerate(examples)]
+        return Stream(
+            lambda: (e if n in kept else e._replace(focus=None) for n, e in enumerate(examples))
+        )
 
     return thin(train), thin(valid)

@@ -1,7 +1,7 @@
 """`focusjax data inspect`: what a corpus holds, and what a model would see of it."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -14,13 +14,14 @@ from focusjax.data.corpus import Corpus
 from focusjax.data.examples import Example, count_blanks, examples_of, find_lead, limit_labels
 from focusjax.data.names import count_names
 from focusjax.data.records import Record
+from focusjax.data.streams import Spool, sample
 from focusjax.errors import InputError
 
 Findings = dict[str, Any]
 
 PERCENTILES = (50, 90, 99, 100)
 _SHOWN = 3
-_MEASURED = 20_000  # examples of a split, evenly spaced
+_MEASURED = 20_000  # examples of a split
 
 
 def inspect(corpus: Corpus, config: Config) -> Findings:
@@ -32,20 +33,22 @@ def inspect(corpus: Corpus, config: Config) -> Findings:
             raise
         return {"splits": splits, "notice": str(error)}
 
-    examples = {name: examples_of(records, lead) for name, records in corpus.splits.items()}
+    examples: dict[str, Iterable[Example]] = {
+        name: examples_of(records, lead) for name, records in corpus.splits.items()
+    }
     examples["train"], _ = limit_labels(examples["train"], [], config.data.max_labels, config.seed)
-    if not examples["train"]:
+    if not any(examples["train"]):
         return {"splits": splits, "notice": "train has no example: no reply follows a turn or post"}
     codec = Codec.learn(examples["train"], config.with_data(lead=lead))
     for name, own in examples.items():
-        idle = sum(not examples_of([record], lead) for record in corpus.splits[name])
+        idle = sum(not any(examples_of([record], lead)) for record in corpus.splits[name])
         splits[name] |= {
             "records_without_example": idle,
-            "examples": len(own),
+            "examples": sum(1 for _ in own),
             "pairs": sum(len(example.replies) for example in own),
             "unlabelled": sum(example.focus is None for example in own),
             "focuses": count_names(example.focus for example in own),
-            **(_lengths(_spaced(own, _MEASURED), codec) if own else {}),
+            **(_lengths(sample(own, _MEASURED, seed=0), codec) if any(own) else {}),
         }
     return {
         "lead": lead,
@@ -55,15 +58,13 @@ def inspect(corpus: Corpus, config: Config) -> Findings:
         "max_target_length": config.data.max_target_length,
         "splits": splits,
         "duplicates": _duplicates(examples),
-        "examples": [_as_seen(example, codec) for example in _spaced(examples["train"], _SHOWN)],
+        "examples": [
+            _as_seen(example, codec) for example in sample(examples["train"], _SHOWN, seed=0)
+        ],
     }
 
 
-def _spaced(examples: Sequence[Example], most: int) -> Sequence[Example]:
-    return examples[:: -(-len(examples) // most)]
-
-
-def _contents(records: Sequence[Record]) -> Findings:
+def _contents(records: Spool[Record]) -> Findings:
     return {
         "records": len(records),
         "speakers": count_names(turn.speaker for r in records for turn in r.turns or ()),
@@ -90,12 +91,21 @@ def _lengths(examples: Sequence[Example], codec: Codec) -> Findings:
     return findings
 
 
-def _duplicates(examples: dict[str, list[Example]]) -> dict[str, int]:
+def _hashed_histories(examples: Iterable[Example]) -> Iterator[int]:
+    """Each hash goes on from the one before, so a long conversation is read once."""
+    conversation, hashed, done = None, 0, 0
+    for example in examples:
+        if example.conversation is not conversation:
+            conversation, hashed, done = example.conversation, 0, 0
+        for turn in conversation[done : example.position]:
+            hashed = hash((hashed, turn.text))
+        done = example.position
+        yield hashed
+
+
+def _duplicates(examples: dict[str, Iterable[Example]]) -> dict[str, int]:
     """Examples of a later split whose whole history an earlier split has too."""
-    histories = {
-        name: [hash(tuple(turn.text for turn in example.history)) for example in own]
-        for name, own in examples.items()
-    }
+    histories = {name: np.fromiter(_hashed_histories(own), int) for name, own in examples.items()}
     return {
         f"{later}_in_{earlier}": int(np.isin(histories[later], histories[earlier]).sum())
         for earlier, later in combinations(histories, 2)

@@ -1,16 +1,19 @@
 """A record: a conversation, or a post with its responses. Every reader gives these."""
 
-from typing import Annotated, Any, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
     AliasChoices,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    TypeAdapter,
     ValidationError,
-    model_validator,
+    dataclasses,
+    with_config,
 )
 
 from focusjax.data.names import fold
@@ -30,8 +33,14 @@ Text = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
 Label = Annotated[Text | None, AfterValidator(lambda x: None if fold(x) in _NO_LABEL else x)]
 
 
-class Turn(BaseModel):
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+# Dataclasses, since they come back from disk several times as fast as pydantic's models.
+_SETTINGS = ConfigDict(coerce_numbers_to_str=True, revalidate_instances="always")
+
+
+@with_config(_SETTINGS)
+@dataclass(frozen=True)
+class Turn:
+    """Checked and tidied when it enters a record."""
 
     speaker: Annotated[Text, Field(validation_alias=AliasChoices("speaker", "role"))]
     text: Annotated[
@@ -43,9 +52,8 @@ class Turn(BaseModel):
     history_only: bool = False  # never a reply to learn or to score
 
 
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
-
+@dataclasses.dataclass(config=_SETTINGS)
+class Record:
     id: str | int | None = None
     turns: Annotated[
         tuple[Turn, ...] | None, Field(validation_alias=AliasChoices("turns", "messages"))
@@ -53,17 +61,19 @@ class Record(BaseModel):
     post: Text | None = None
     responses: tuple[Text, ...] | None = None
 
-    @model_validator(mode="after")
-    def _is_one_kind(self) -> Self:
+    def __post_init__(self) -> None:
         if (self.turns is None) == (self.post is None):
             raise ValueError('a record needs either "turns" or "post" (or a chat\'s "messages")')
-        return self
 
-    @property
+    @cached_property
     def spoken(self) -> tuple[Turn, ...]:
         """The turns that have text. A post is one turn by a nameless speaker."""
-        turns = (Turn(speaker="", text=self.post),) if self.post else self.turns or ()
-        return tuple(turn for turn in turns if turn.text)
+        if self.post:
+            return (Turn(speaker="", text=self.post),)
+        return tuple(turn for turn in self.turns or () if turn.text)
+
+
+TURN, RECORD = TypeAdapter(Turn), TypeAdapter(Record)
 
 
 def describe(error: ValidationError) -> str:

@@ -3,16 +3,19 @@
 import io
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
-import numpy as np
 import sentencepiece
 
 from focusjax.config import DataConfig
+from focusjax.data.streams import sample
 
 SPACE = "▁"
-_MAX_TRAINING_TEXTS = 500_000
+_MAX_TRAINING_TEXTS = 200_000
 _MAX_TRAINING_CHARACTERS = 2_000
+_MOST_REMEMBERED = 100_000  # words
+_UNSPACED = "\n"  # marks a first word that takes no space; no word holds one
 
 
 class Tokenizer:
@@ -21,42 +24,63 @@ class Tokenizer:
     def __init__(self, model: bytes | None) -> None:
         self.model = model
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=model) if model else None
+        self._pieces_of: dict[str, list[str]] = {}
 
     def split(self, text: str) -> list[str]:
         """Unknown pieces keep their text, so that they can be copied."""
+        return self.split_all([text])[0]
+
+    def split_all(self, texts: Sequence[str]) -> list[list[str]]:
+        """No piece crosses a space, so each distinct word is split once, on all cores."""
         if self._processor is None:
-            return text.split()
-        return self._processor.encode(_mark_first_word(text), out_type=str)
+            return [text.split() for text in texts]
+        if len(self._pieces_of) > _MOST_REMEMBERED:
+            self._pieces_of = {}
+        known = self._pieces_of
+        by_word = list(map(_words, texts))
+        new = list({word for words in by_word for word in words if word not in known})
+        spaced = [word[1:] if word[0] == _UNSPACED else " " + word for word in new]
+        known.update(zip(new, self._processor.encode(spaced, out_type=str), strict=True))
+        return [list(chain.from_iterable(map(known.__getitem__, words))) for words in by_word]
 
     def join(self, pieces: Sequence[str]) -> str:
         text = " ".join(pieces) if self._processor is None else "".join(pieces).replace(SPACE, " ")
         return " ".join(text.split())
 
 
-def _mark_first_word(text: str) -> str:
-    """Make a word the same piece at the start as in the middle, so that it can be copied.
+def _takes_a_space(text: str) -> bool:
+    """A word must be the same piece at the start as in the middle, so that it can be copied.
 
     That takes a leading space in English, and none in scripts that are written without spaces.
     """
-    return text if not text or unicodedata.east_asian_width(text[0]) in "WF" else " " + text
+    return bool(text) and unicodedata.east_asian_width(text[0]) not in "WF"
+
+
+def _words(text: str) -> list[str]:
+    words = text.split()
+    if words and not _takes_a_space(words[0]):
+        words[0] = _UNSPACED + words[0]
+    return words
 
 
 def train_tokenizer(
-    texts: Sequence[str], config: DataConfig, size: int, seed: int
+    texts: Iterable[str], config: DataConfig, size: int, seed: int
 ) -> tuple[Tokenizer, list[str]]:
-    """A tokenizer, and at most `size` of its pieces, the most frequent first."""
+    """A tokenizer, and at most `size` of its pieces."""
     if config.tokenizer == "words":
         counts = Counter(word for text in texts for word in text.split())
         return Tokenizer(None), [word for word, _ in counts.most_common(size)]
 
     # SentencePiece's own sampling differs between processes, and it drops long lines silently.
-    rows = np.random.default_rng(seed).permutation(len(texts))[:_MAX_TRAINING_TEXTS]
-    sample = [_mark_first_word(texts[row][:_MAX_TRAINING_CHARACTERS]) for row in rows]
-    characters = len(set("".join(sample)))
+    shortened = (text[:_MAX_TRAINING_CHARACTERS] for text in texts)
+    drawn = sample(shortened, _MAX_TRAINING_TEXTS, seed)
+    drawn = [" " * _takes_a_space(text) + text for text in drawn]
+    characters = len(set("".join(drawn)))
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(sample),
+        sentence_iterator=iter(drawn),
         model_writer=model,
+        model_type="bpe",  # on small corpora, the unigram model splits common words
         vocab_size=max(size, characters + 1) + 1,  # room for every character, and for its <unk>
         hard_vocab_limit=False,
         character_coverage=0.9999,
@@ -66,13 +90,12 @@ def train_tokenizer(
         max_sentence_length=4 * _MAX_TRAINING_CHARACTERS + 4,
         bos_id=-1,
         eos_id=-1,
-        num_threads=2,  # the pieces depend on it
         minloglevel=2,
     )
     processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     pieces = processor.id_to_piece(list(range(1, processor.vocab_size())))
     if len(pieces) > size:
         # By use, not by SentencePiece's score, which is lowest for the characters of set phrases.
-        counts = Counter(piece for text in sample for piece in processor.encode(text, out_type=str))
+        counts = Counter(piece for text in drawn for piece in processor.encode(text, out_type=str))
         pieces = sorted(pieces, key=lambda piece: -counts[piece])[:size]
     return Tokenizer(model.getvalue()), pieces

@@ -1,6 +1,8 @@
 """A run's model at work on many examples: replies as text, and perplexity."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,6 +20,8 @@ from focusjax.decoding.base import Rules
 from focusjax.decoding.search import Found, score_replies, search
 from focusjax.errors import InputError, naming_keys_if_out_of_memory
 from focusjax.models import stages_of
+from focusjax.models.base import Model
+from focusjax.parallel import by_rows, replicate
 from focusjax.run import Run
 
 MAX_TOP = 100
@@ -31,7 +35,7 @@ class Predictor:
         self._run = run
         progress, params = Checkpoints(run.folder).best()
         self._model = stages_of(run.config, run.codec.vocabulary)[progress.stage].model
-        self._params = jax.device_put(params)
+        self._params = replicate(params)
         self._key = jax.random.key(run.config.seed)
         self._rules = _rules(run)
 
@@ -55,11 +59,11 @@ class Predictor:
         n_best = top if conditions == 1 or focus is not None else 1
         sources = [self._run.codec.source(example) for example in examples]
         tokens = Ragged.of([source.ids for source in sources])
-        settings = self._run.config.decode, self._rules, conditions, n_best
+        find = _searcher(self._model, self._run.config.decode, self._rules, conditions, n_best)
 
         results: list[list[Candidate]] = [[] for _ in examples]
         for rows, padded in self._batches(tokens, "decoding"):
-            found = jax.device_get(search(self._model, self._params, padded, self._key, *settings))
+            found = find((self._params, self._key), padded)
             for place, row in enumerate(rows):
                 own = jax.tree.map(lambda array, place=place: array[place], found)
                 results[row] = self._candidates(own, sources[row], focus)[:top]
@@ -99,13 +103,11 @@ class Predictor:
     def perplexity(self, examples: Sequence[Example], samples: int) -> float:
         """Of the references, for each token, with the condition summed out."""
         pairs = self._run.codec.pairs(examples, cut=False)
-        conditions = self._model.conditions(samples)
+        score = _scorer(self._model, self._model.conditions(samples))
         total = 0.0
         for rows, source in self._batches(pairs.source, "perplexity"):
             target = pairs.target.pad(rows, len(source), int(pairs.target.lengths.max()))
-            joint = np.add(
-                *score_replies(self._model, self._params, source, target, self._key, conditions)
-            )
+            joint = np.add(*score((self._params, self._key), source, target))
             total += np.logaddexp.reduce(joint[: len(rows)], axis=-1).sum()
         return float(np.exp(-total / pairs.target.lengths.sum()))
 
@@ -113,11 +115,24 @@ class Predictor:
         """Sources of like length together, padded to powers of two so that few shapes compile."""
         config, order = self._run.config, np.argsort(sources.lengths, kind="stable")
         height = min(config.decode.batch_size, _power_of_two(len(order)))
+        height += -height % jax.local_device_count()
         for first in track(range(0, len(order), height), task):
             rows = order[first : first + height]
             alike = order if len(order) <= _FEW_BATCHES * height else rows
             width = max(_NARROWEST, _power_of_two(sources.lengths[alike].max()))
             yield rows, sources.pad(rows, height, min(width, config.data.max_source_length))
+
+
+@cache
+def _searcher(model: Model, *settings: Any) -> Callable[..., Found]:
+    return by_rows(lambda shared, source: search(model, shared[0], source, shared[1], *settings))
+
+
+@cache
+def _scorer(model: Model, conditions: int) -> Callable[..., Any]:
+    return by_rows(
+        lambda shared, *pair: score_replies(model, shared[0], *pair, shared[1], conditions)
+    )
 
 
 def _power_of_two(least: int) -> int:

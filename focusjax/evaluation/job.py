@@ -28,7 +28,7 @@ def evaluate(
     decoding = run.for_decoding(overrides)
     corpus = _corpus(run, data, split, decoding.config.data)
     lead = find_lead(corpus.split(split), run.config.data.lead)
-    examples = split_examples(corpus, split, lead)
+    examples = list(split_examples(corpus, split, lead))
     predictor = Predictor(decoding)
     candidates = predictor.predict(examples, TOP)
     lines = (

@@ -1,8 +1,12 @@
 """A system's scores beside the floors, and the scoring of a predictions file."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from focusjax.candidates import Candidate, Prediction
 from focusjax.config import Config, DataConfig
@@ -11,11 +15,14 @@ from focusjax.data.corpus import Corpus, load_corpus, read_corpus_file
 from focusjax.data.examples import Example, find_lead, split_examples
 from focusjax.data.names import fold
 from focusjax.data.readers.json_values import read_json
+from focusjax.data.streams import Stream, sample
 from focusjax.errors import InputError
 from focusjax.evaluation.floors import floor_candidates
 from focusjax.evaluation.scores import copy_rate, score_candidates
 
 Report = dict[str, Any]
+
+_FLOOR_EXAMPLES = 100_000
 
 
 def make_report(
@@ -34,7 +41,9 @@ def make_report(
 
 
 def floor_examples(corpus: Corpus, lead: str | None, wanted: bool) -> list[Example]:
-    return split_examples(corpus, "train", lead) if wanted and "train" in corpus.splits else []
+    if not wanted or "train" not in corpus.splits:
+        return []
+    return sample(split_examples(corpus, "train", lead), _FLOOR_EXAMPLES, seed=0)
 
 
 def whole_file(path: Path, split: str, config: DataConfig) -> Corpus:
@@ -46,7 +55,7 @@ def score_file(predictions: Path, data: Path, split: str, config: Config, floors
     """Join predictions to the examples on id. A gap on either side is refused."""
     by_id = _read_predictions(predictions)
     corpus, lead = load_corpus(data, config.seed, config.data), config.data.lead
-    records = [record for records in corpus.splits.values() for record in records]
+    records = Stream(partial(chain, *corpus.splits.values()))
     # Predictions are made for the lead's turns, so their ids tell who that is.
     predicted = {
         fold(turn.speaker)
@@ -60,7 +69,7 @@ def score_file(predictions: Path, data: Path, split: str, config: Config, floors
         if any(str(record.id) in named for record in corpus.split("train")):
             corpus = whole_file(data, split, config.data)
 
-    examples = split_examples(corpus, split, lead)
+    examples = list(split_examples(corpus, split, lead))
     ids = dict.fromkeys(example.id for example in examples)
     remedy = "check --data and --split, and seed=N if one file was split with another seed"
     if missing := [name for name in ids if name not in by_id]:
@@ -76,7 +85,7 @@ def score_file(predictions: Path, data: Path, split: str, config: Config, floors
 
 def _read_predictions(path: Path) -> dict[str, list[Candidate]]:
     by_id = {}
-    for number, prediction in read_json(path, Prediction, "utf-8"):
+    for number, prediction in read_json(path, TypeAdapter(Prediction), "utf-8"):
         if str(prediction.id) in by_id:
             raise InputError(f"{path}, line {number}: {prediction.id} is predicted twice; keep one")
         by_id[str(prediction.id)] = prediction.candidates

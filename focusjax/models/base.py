@@ -105,6 +105,11 @@ class Model(nn.Module):
         """Whether the table of `self.embed` is also the output layer."""
         return False
 
+    @nn.nowrap
+    def mix_focuses(self, params: Params, shares: Float[np.ndarray, "new old"]) -> Params:
+        """Parameters for other focuses, each a mix of the old ones."""
+        raise NotImplementedError
+
     def loss(self, batch: Batch) -> Terms:
         raise NotImplementedError
 

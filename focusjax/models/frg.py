@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Float, Int, Key
 
@@ -72,6 +73,12 @@ class FRG(Model):
     @nn.nowrap
     def conditions(self, wanted: int) -> int:
         return self.decoder_count
+
+    @nn.nowrap
+    def mix_focuses(self, params: Params, shares: Float[np.ndarray, "new old"]) -> Params:
+        stacks = {name: params[name] for name in ("decoders", "outputs") if name in params}
+        mixed = jax.tree.map(lambda x: np.tensordot(shares, x, 1) if len(x) > 1 else x, stacks)
+        return params | mixed | {"ranker": jax.tree.map(lambda x: x @ shares.T, params["ranker"])}
 
     def setup(self) -> None:
         config, vocabulary = self.config, self.sizes.vocabulary

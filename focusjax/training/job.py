@@ -1,20 +1,20 @@
 """`focusjax.train`: accept the input, start or resume the run folder, and fit."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from focusjax.checkpoints import Checkpoints
+from focusjax import hosts
+from focusjax.checkpoints import Checkpoints, Progress
 from focusjax.compilation import use_compilation_cache
 from focusjax.config import Config
 from focusjax.console import console
-from focusjax.data.batches import Pairs
-from focusjax.data.codec import Codec
-from focusjax.data.corpus import Corpus, load_corpus
-from focusjax.data.examples import find_lead, limit_labels, split_examples
+from focusjax.data.names import fold
+from focusjax.data.tokenized import Tokenized, Tokenizing
 from focusjax.errors import InputError, naming_keys_if_out_of_memory
 from focusjax.models import stages_of
+from focusjax.models.base import Params
+from focusjax.parallel import describe_devices
 from focusjax.presets import Overrides, load_config
 from focusjax.run import (
     PACING_KEYS,
@@ -27,10 +27,10 @@ from focusjax.run import (
 )
 from focusjax.training.loop import Context, fit, is_finished
 from focusjax.training.monitor import open_monitor
-from focusjax.training.parallel import describe_devices
+from focusjax.training.origins import first_weights, open_origin
 from focusjax.training.signals import deferred_signals
 
-_REPLY_LENGTH_PERCENTILES = (1, 99)
+_START_AGAIN = "choose another --out, or start again with --overwrite"
 _MEMORY_KEYS = "train.micro_batch_size (the run then resumes) or data.max_source_length"
 
 
@@ -52,29 +52,49 @@ def train(
         overwrite: start again instead of resuming.
     """
     use_compilation_cache()
-    folder = Path(out)
-    settings = load_config(config, overrides)
-    check_usable(folder)
-    corpus = load_corpus(Path(data), settings.seed, settings.data)
-    lead = find_lead(corpus.split("train"), settings.data.lead)
-    settings = settings.with_data(lead=lead)
-    examples = limit_labels(
-        split_examples(corpus, "train", lead),
-        split_examples(corpus, "valid", lead),
-        settings.data.max_labels,
-        settings.seed,
-    )
-
-    with locked(folder):
-        resuming = has_checkpoint(folder) and not overwrite
-        reopened = _reopen(folder, settings, corpus) if resuming else None
-        codec = reopened.codec if reopened else Codec.learn(examples[0], settings)
-        train_pairs, valid_pairs = map(codec.pairs, examples)
-        _fit(reopened or _create(folder, corpus, codec, train_pairs), train_pairs, valid_pairs)
+    folder, path = Path(out), Path(data)
+    with ExitStack() as lock:
+        with hosts.together():
+            settings = load_config(config, overrides)
+            check_usable(folder)
+            if hosts.is_first():
+                lock.enter_context(locked(folder))
+            resuming = has_checkpoint(folder) and not overwrite
+            run, pairs, weights = (_reopen if resuming else _begin)(folder, settings, path)
+        if not hosts.agree(repr((resuming, settings, pairs.facts, run.codec.files())).encode()):
+            raise InputError("the hosts differ; give all the same data, settings and shared --out")
+        with hosts.together():
+            if hosts.is_first() and not resuming:
+                delete_run(folder)
+                run.save()
+        _fit(run, pairs, weights)
     return folder
 
 
-def _fit(run: Run, train: Pairs, valid: Pairs) -> None:
+def _begin(folder: Path, config: Config, data: Path) -> tuple[Run, Tokenized, Params]:
+    origin, tokenizing = open_origin(config, folder), Tokenizing(data, config)
+    codec = tokenizing.codec(origin.codec if origin else None)
+    weights = first_weights(codec, origin)
+    pairs = tokenizing.pairs(codec)
+    return Run(folder, Manifest(str(data.resolve()), *pairs.facts), codec), pairs, weights
+
+
+def _reopen(folder: Path, config: Config, data: Path) -> tuple[Run, Tokenized, Params]:
+    """The run in `folder`, provided that this command continues it."""
+    run = Run.open(folder)
+    lead = run.config.data.lead
+    if lead is None or fold(config.data.lead) in (None, fold(lead)):
+        config = config.with_data(lead=lead)
+    if changed := run.changed_keys(config, allowed=PACING_KEYS):
+        raise InputError(f"{folder} cannot resume with a change of {changed}; {_START_AGAIN}")
+    run = run.with_config(config)
+    pairs = Tokenizing(data, config).pairs(run.codec)
+    if run.manifest.data_fingerprint != pairs.facts.fingerprint:
+        raise InputError(f"{folder} was trained on other data than {data}; {_START_AGAIN}")
+    return replace(run, manifest=replace(run.manifest, data_path=str(data.resolve()))), pairs, {}
+
+
+def _fit(run: Run, pairs: Tokenized, weights: Params) -> None:
     config, vocabulary = run.config, run.codec.vocabulary
     stages, checkpoints = stages_of(config, vocabulary), Checkpoints(run.folder)
     progress = checkpoints.recover()
@@ -82,8 +102,11 @@ def _fit(run: Run, train: Pairs, valid: Pairs) -> None:
         console.print(f"{run.folder} finished at step {progress.step}; there is nothing to do")
         return
     if progress.step:
-        run.save()
+        if hosts.is_first():
+            run.save()
         console.print(f"resuming at step {progress.step}")
+    elif config.train.start_from:  # which has done the work of the earlier stages
+        progress = Progress(stage=len(stages) - 1)
     console.print(f"devices: {describe_devices()}")
     console.print(f"vocabulary: {vocabulary.size:,} tokens")
     for notice in filter(None, (stage.notice for stage in stages)):
@@ -94,32 +117,9 @@ def _fit(run: Run, train: Pairs, valid: Pairs) -> None:
             naming_keys_if_out_of_memory(_MEMORY_KEYS),
         ):
             context = Context(config, checkpoints, monitor, signals)
-            progress = fit(context, progress, stages, train, valid)
+            progress = fit(context, progress, stages, pairs.train, pairs.valid, weights)
         ending = "finished" if is_finished(progress, stages, config.train) else "paused"
         used = progress.best_step or progress.step
         console.print(
             f"{ending} at step {progress.step}; replies will use the checkpoint of step {used}"
         )
-
-
-def _create(folder: Path, corpus: Corpus, codec: Codec, train: Pairs) -> Run:
-    shortest, longest = np.percentile(train.target.lengths, _REPLY_LENGTH_PERCENTILES)
-    place = str(corpus.path.resolve())
-    # The lengths include the end token, which the limits of the search do not count.
-    manifest = Manifest(place, corpus.fingerprint(), max(1, int(shortest) - 1), int(longest))
-    run = Run(folder, manifest, codec)
-    delete_run(folder)
-    run.save()
-    return run
-
-
-def _reopen(folder: Path, config: Config, corpus: Corpus) -> Run:
-    """The run in `folder`, provided that this command continues it."""
-    run = Run.open(folder)
-    remedy = "choose another --out, or start again with --overwrite"
-    if changed := run.changed_keys(config, allowed=PACING_KEYS):
-        raise InputError(f"{folder} cannot resume with a change of {changed}; {remedy}")
-    if run.manifest.data_fingerprint != corpus.fingerprint():
-        raise InputError(f"{folder} was trained on other data than {corpus.path}; {remedy}")
-    manifest = replace(run.manifest, data_path=str(corpus.path.resolve()))
-    return replace(run.with_config(config), manifest=manifest)

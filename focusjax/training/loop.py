@@ -11,21 +11,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Key
 
+from focusjax import hosts
 from focusjax.checkpoints import Checkpoints, Progress
 from focusjax.config import Config, TrainConfig
 from focusjax.console import console, counted
 from focusjax.data.batches import Pairs
-from focusjax.data.buckets import Batcher, choose_shapes
+from focusjax.data.buckets import Batcher
+from focusjax.data.streams import ahead
 from focusjax.errors import TrainingError
 from focusjax.models.base import Params, Stage, parameter_count
+from focusjax.parallel import replicate
 from focusjax.training import step as steps
 from focusjax.training.monitor import Monitor
 from focusjax.training.optimizers import learning_rate
-from focusjax.training.parallel import replicate
 from focusjax.training.programs import Programs
 
 _SHORTEST_EPOCH = 50  # updates: a tiny corpus is not validated after every batch
 _BATCHES_A_COMPILATION = 200  # fewer validation batches do not repay a shape of their own
+_BATCHES_AHEAD = 4
 _MAX_SKIPPED = 10  # updates in a row whose loss or gradient was not finite
 
 
@@ -48,17 +51,25 @@ class Context:
     signals: Sequence[int]  # those received so far
 
     def is_paused(self, progress: Progress) -> bool:
-        limit = self.config.train.stop_after
-        return bool(self.signals) or (limit is not None and progress.step >= limit)
+        """Hosts must ask each other about signals, and so do it only where they wait anyway."""
+        settings = self.config.train
+        if settings.stop_after is not None and progress.step >= settings.stop_after:
+            return True
+        asking = jax.process_count() == 1 or progress.step % settings.log_every == 0
+        return asking and hosts.on_any(bool(self.signals))
 
 
 def fit(
-    context: Context, progress: Progress, stages: list[Stage], train: Pairs, valid: Pairs
+    context: Context,
+    progress: Progress,
+    stages: list[Stage],
+    train: Pairs,
+    valid: Pairs,
+    inherited: Params,
 ) -> Progress:
     """Train from `progress` until the last stage ends or the run is paused."""
     settings = context.config.train
     while not (is_finished(progress, stages, settings) or context.is_paused(progress)):
-        inherited: Params = {}
         if stage_is_over(progress, settings):
             _, inherited = context.checkpoints.best()
             progress = Progress(step=progress.step, stage=progress.stage + 1)
@@ -83,12 +94,11 @@ class StageTrainer:
         self.context, self.stage = context, stage
         self.config = config = context.config
         self.checkpoints, self.monitor = context.checkpoints, context.monitor
-        if stage.labelled_only:
-            train, valid = train.labelled(), valid.labelled()
         rows, buckets = config.train.batch_size, config.train.buckets
-        self.train = Batcher(train, choose_shapes(train, buckets), rows)
+        whose = stage.labelled_only, jax.process_index(), jax.process_count()
+        self.train = Batcher(train, rows, buckets, *whose)
         valid_buckets = min(buckets, 1 + len(valid) // (rows * _BATCHES_A_COMPILATION))
-        self.valid = Batcher(valid, choose_shapes(valid or train, valid_buckets), rows)
+        self.valid = Batcher(valid, rows, valid_buckets, *whose)
         self.validate_every = config.train.validate_every or max(len(self.train), _SHORTEST_EPOCH)
         self.programs = Programs(config, stage)
 
@@ -102,7 +112,8 @@ class StageTrainer:
 
         window: list[steps.Outcome] = []
         since, skipped = time.perf_counter(), 0
-        for batch in self.train.shuffled((seed, progress.stage), progress.stage_step):
+        batches = self.train.shuffled((seed, progress.stage), progress.stage_step)
+        for batch in ahead(batches, _BATCHES_AHEAD):
             done = np.int32(progress.stage_step)
             state, outcome = self.programs.update(state, batch, train_key, done)
             if window:  # one update late, so that the device never waits for the host
@@ -120,7 +131,7 @@ class StageTrainer:
             skipped = self._count_skipped(skipped, outcome, progress)
             self._log(progress, window, time.perf_counter() - since)
             if validating and len(self.valid):
-                bound = self._validate(progress, state.params, valid_key)
+                bound = self._validate(progress, state.used, valid_key)
                 if progress.stage_step >= self.stage.annealing_steps:
                     progress = after_validation(progress, bound, scheduled)
             over = stage_is_over(progress, settings)
@@ -141,7 +152,7 @@ class StageTrainer:
         size = parameter_count(params)
         console.print(
             f"stage {progress.stage + 1} ({self.stage.name}): {size:,} parameters, "
-            f"{counted(len(self.train.pairs), 'example')}, padded to {self.train.shapes}"
+            f"{counted(self.train.examples, 'example')}, padded to {self.train.shapes}"
         )
         if not len(self.valid):
             console.print("valid has no labels: this stage runs to train.max_steps unchecked")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TextIO
 from rich import progress as bars
 from tensorboardX import SummaryWriter
 
+from focusjax import hosts
 from focusjax.console import console
 from focusjax.files import write_whole
 from focusjax.run import EVENTS, METRICS
@@ -57,15 +59,17 @@ class _TwoLineBar(bars.Progress):
 @contextmanager
 def open_monitor(folder: Path, step: int) -> Iterator[Monitor]:
     """Continues the logs from `step`. What a killed run wrote past it is dropped."""
-    path = folder / METRICS
-    if path.exists():
+    path = folder / METRICS if hosts.is_first() else Path(os.devnull)
+    if path.is_file():
         whole_lines = path.read_bytes().split(b"\n")[:-1]
         kept = [line + b"\n" for line in whole_lines if json.loads(line)["step"] <= step]
         write_whole(path, b"".join(kept))
     columns = ("{task.description}", bars.BarColumn(), bars.MofNCompleteColumn())
     with (
         path.open("a", encoding="utf-8") as lines,
-        closing(SummaryWriter(str(folder / EVENTS), purge_step=step + 1)) as events,
+        closing(
+            SummaryWriter(str(folder / EVENTS), purge_step=step + 1, write_to_disk=hosts.is_first())
+        ) as events,
         _TwoLineBar(
             *columns,
             bars.TimeRemainingColumn(),

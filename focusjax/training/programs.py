@@ -10,9 +10,9 @@ from jaxtyping import Array, Key
 
 from focusjax.config import Config
 from focusjax.models.base import Params, Stage, initial_params, parameter_count
+from focusjax.parallel import on_devices
 from focusjax.training import sparse, step
 from focusjax.training.optimizers import make_optimizer
-from focusjax.training.parallel import on_devices
 
 _FEW_PARAMETERS = 20_000_000  # up to here, optimizing their initializers takes longer than it saves
 
@@ -25,6 +25,9 @@ class Programs:
         update = partial(step.update, stage.model, self._optimizer)
         if sparse.is_exact(stage.model, config.optimizer):
             update = partial(sparse.update_used_rows, update)
+        self._averaging = config.optimizer.averaging
+        if self._averaging:
+            update = partial(step.update_and_average, update, self._averaging)
         self.update = spread(update, donate=True)
         self.validate = spread(partial(step.validate, stage.model))
 
@@ -40,12 +43,12 @@ class Programs:
 
     def _begin(self, key: Key[Array, ""], inherited: Params) -> step.State:
         params = inherit(initial_params(self._model, key), inherited)
-        return step.State(params, self._optimizer.init(params))
+        return step.State(params, self._optimizer.init(params), params if self._averaging else None)
 
 
 def inherit(fresh: Params, inherited: Params) -> Params:
-    """Take over the weights of the same name. A single decoder is thus copied to each focus."""
+    """Take over the weights of the same name, but for NaN. A single decoder goes to each focus."""
     flat = flatten_dict(fresh)
     for name, weights in flatten_dict(inherited).items():
-        flat[name] = jnp.broadcast_to(weights, flat[name].shape)
+        flat[name] = jnp.where(jnp.isnan(weights), flat[name], weights)
     return unflatten_dict(flat)

@@ -19,6 +19,12 @@ from focusjax.training.optimizers import global_norm
 class State(NamedTuple):
     params: Params
     optimizer: optax.OptState
+    average: Params | None = None  # of the parameters so far, if one is kept
+
+    @property
+    def used(self) -> Params:
+        """What is validated, and what writes replies."""
+        return self.average or self.params
 
 
 class Counts(NamedTuple):
@@ -106,6 +112,21 @@ def update(
     finite = jnp.isfinite(loss) & jnp.isfinite(norm)
     state = jax.tree.map(partial(jnp.where, finite), updated, state)
     return state, Outcome(Totals(terms, counts), loss, norm, finite)
+
+
+def update_and_average(
+    update: Callable[..., tuple[State, Outcome]],
+    decay: float,
+    axis_name: str | None,
+    state: State,
+    micro_batches: Batch,
+    stage_key: Key[Array, ""],
+    step: Int[Array, ""],
+) -> tuple[State, Outcome]:
+    """The average is short at first, so that it soon forgets the untrained weights."""
+    new, outcome = update(axis_name, state._replace(average=None), micro_batches, stage_key, step)
+    share = 1 - jnp.minimum(decay, (1 + step) / (10 + step))
+    return new._replace(average=optax.incremental_update(new.params, state.average, share)), outcome
 
 
 def validate(

@@ -116,9 +116,22 @@ def test_eval_writes_predictions_that_score_agrees_with(cli, frg_run, hearings, 
     assert "predicted twice" in score(lines + lines[:1], status=2)
 
 
+def test_three_devices_predict_and_score_as_one_does(cli, frg_run, hearings, tmp_path):
+    run = shutil.copytree(frg_run, tmp_path / "run")
+
+    def texts():
+        lines = read_jsonl(run / "predictions.jsonl")
+        return [(line["id"], [c["text"] for c in line["candidates"]]) for line in lines]
+
+    one, expected = json.loads(cli("eval", run, "--json", "--no-floors")), texts()
+    printed = run_python("eval.py", run, "--json", "--no-floors", JAX_NUM_CPU_DEVICES="3").stdout
+    assert texts() == expected
+    assert json.loads(printed)["perplexity"] == pytest.approx(one["perplexity"], rel=1e-5)
+
+
 def test_perplexity_sums_the_focus_out(frg_run, hearings):
     predictor = focusjax.load(frg_run)._predictor
-    examples = split_examples(load_corpus(hearings, 0, DataConfig()), "test", "judge")[:1]
+    examples = list(split_examples(load_corpus(hearings, 0, DataConfig()), "test", "judge"))[:1]
     pairs = predictor._run.codec.pairs(examples)
     batch = pairs.batch(np.zeros(5, int), 5, (96, 24))._replace(focus=np.arange(5))
     terms = predictor._model.apply({"params": predictor._params}, batch, method="loss")

@@ -1,4 +1,5 @@
 import pytest
+from sentencepiece import SentencePieceProcessor
 
 from focusjax import InputError
 from focusjax.data.codec import Codec
@@ -76,6 +77,15 @@ def test_a_word_is_the_same_piece_at_the_start_of_a_reply():
     split = learn([CHINESE]).tokenizer.split
     assert split("we met") == split("Then we met")[-len(split("we met")) :]
     assert split("鑫淼") == ["鑫淼"]
+
+
+def test_splitting_word_by_word_gives_sentencepieces_own_pieces():
+    tokenizer = learn([CHINESE, HEARING]).tokenizer
+    whole = SentencePieceProcessor(model_proto=tokenizer.model)
+    texts = [" Then we met. we met 鑫淼 淼 5元", "还了吗， 利息呢 还了吗，", " a b"] * 2
+    assert tokenizer.split_all([text.strip() for text in texts]) == whole.encode(
+        texts, out_type=str
+    )
 
 
 def test_only_the_sources_unknown_words_extend_the_vocabulary():

@@ -26,6 +26,10 @@ VISIT = conversation(
 GOOD = json.dumps(VISIT, ensure_ascii=False).encode()
 
 
+def splits_of(path, seed=0):
+    return {name: list(part) for name, part in load_corpus(path, seed, CONFIG).splits.items()}
+
+
 def corpus_of(folder, *records):
     write_jsonl(folder / "train.jsonl", records)
     return load_corpus(folder, 0, CONFIG)
@@ -64,7 +68,7 @@ def test_data_is_known_by_its_content(tmp_path):
     clean = corpus_of(tmp_path, VISIT)
     (tmp_path / "train.jsonl").unlink()
     (tmp_path / "train.jsonl.gz").write_bytes(gzip.compress(b"\xef\xbb\xbf" + GOOD + b"\r\n\r\n"))
-    assert load_corpus(tmp_path, 0, CONFIG).splits == clean.splits
+    assert splits_of(tmp_path) == {"train": list(clean.split("train"))}
     assert load_corpus(tmp_path, 0, CONFIG).fingerprint() == clean.fingerprint()
     (tmp_path / "train.jsonl.gz").unlink()
     other = conversation("v", ("doctor", "你好"))
@@ -74,10 +78,10 @@ def test_data_is_known_by_its_content(tmp_path):
 @pytest.mark.parametrize(("count", "sizes"), [(3, [1, 1, 1]), (100, [80, 10, 10])])
 def test_one_file_is_split_by_seed_with_no_part_empty(tmp_path, count, sizes):
     path = write_jsonl(tmp_path / "all.jsonl", [VISIT | {"id": n} for n in range(count)])
-    splits = load_corpus(path, 0, CONFIG).splits
+    splits = splits_of(path)
     assert [len(records) for records in splits.values()] == sizes
     assert sorted(record.id for part in splits.values() for record in part) == list(range(count))
-    assert splits == load_corpus(path, 0, CONFIG).splits != load_corpus(path, 1, CONFIG).splits
+    assert splits == splits_of(path) != splits_of(path, 1)
 
 
 def test_a_repeated_post_stays_in_one_split(tmp_path):
@@ -106,8 +110,8 @@ def test_the_lead_is_the_labelled_speaker_or_must_be_named(tmp_path):
 
 def test_max_labels_keeps_all_examples_and_a_like_share_of_valid_labels(tmp_path):
     corpus = corpus_of(tmp_path, *(VISIT | {"id": n} for n in range(100)))
-    examples = split_examples(corpus, "train", "doctor")
-    train, valid = limit_labels(examples, examples[:30], 20, seed=0)
+    examples = list(split_examples(corpus, "train", "doctor"))
+    train, valid = map(list, limit_labels(examples, examples[:30], 20, seed=0))
     assert [len(train), len(valid)] == [100, 30]
     assert [sum(e.focus is not None for e in part) for part in (train, valid)] == [20, 6]
-    assert train != limit_labels(examples, examples[:30], 20, seed=1)[0]
+    assert train != list(limit_labels(examples, examples[:30], 20, seed=1)[0])

@@ -47,7 +47,7 @@ def read(tmp_path):
         config = load_config("frg_tiny", {"data": settings}).data
         raw = content.encode(config.encoding) if isinstance(content, str) else content
         (tmp_path / name).write_bytes(gzip.compress(raw) if name.endswith(".gz") else raw)
-        return read_corpus_file(tmp_path / name, config)
+        return list(read_corpus_file(tmp_path / name, config))
 
     return read
 
@@ -115,7 +115,7 @@ def test_letter_case_makes_no_new_speaker_or_focus(read):
     def learned(rows):
         records, config = read("c.csv", table(rows)), load_config("frg_tiny")
         config = config.with_data(lead=find_lead(records, "DOCTOR"), tokenizer="words")
-        examples = examples_of(records, config.data.lead)
+        examples = list(examples_of(records, config.data.lead))
         codec = Codec.learn(examples, config)
         pairs = codec.pairs(examples)
         return codec.vocabulary, pairs.source.tokens.tolist(), pairs.focus.tolist()
@@ -151,7 +151,7 @@ def test_pairs_are_grouped_by_post_in_a_corpus_but_not_as_prompts(read, tmp_path
     (tmp_path / "train.tgt.gz").write_bytes(gzip.compress(b'Hello\r\nGo "home"\r\nHey\r\n\r\n'))
     assert read("train.src", '"Hi\nBye\n"Hi') == expected
     config = load_config("frg_tiny").data
-    assert load_corpus(tmp_path, 0, config).splits == {"train": expected}
+    assert list(load_corpus(tmp_path, 0, config).split("train")) == expected
     for name in ("p.csv", "train.src"):
         assert [name for name, _ in read_prompts(tmp_path / name, config)] == ["1", "2", "3"]
     with pytest.raises(InputError, match=r"train\.src ends before line 3 of .*train\.tgt"):

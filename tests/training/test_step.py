@@ -11,26 +11,37 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from focusjax.config import OptimizerConfig
+from focusjax.parallel import on_devices, replicate
 from focusjax.training import sparse, step
 from focusjax.training.optimizers import make_optimizer
-from focusjax.training.parallel import on_devices, replicate
 from tests.helpers import BATCH, SIZES, assert_close, random_params, run_python, tiny_cvae, tiny_frg
 
 MODELS = {"frg": tiny_frg(), "cvae": tiny_cvae()}
 # Short replies first and long ones last, so that the devices' shares differ in tokens.
 UNEVEN = jax.tree.map(lambda rows: rows[[1, 1, 1, 1, 0, 0, 0, 2, 2, 2, 2]], BATCH)
 SGD = optax.sgd(1.0)
+# The model, the devices and the rows of a micro-batch: each number with and without accumulation.
+SPREADS = [
+    ("frg", 2, None),
+    ("cvae", 2, 4),
+    ("frg", 4, 2),
+    ("cvae", 4, None),
+    ("frg", 8, None),
+    ("cvae", 8, 1),
+]
 
 
 @cache
-def compiled(model, micro_batch_size):
-    return on_devices(partial(step.update, model, SGD), micro_batch_size)
+def compiled(model, micro_batch_size, devices):
+    return on_devices(partial(step.update, model, SGD), micro_batch_size, count=devices)
 
 
-def update(model, micro_batch_size=None, params=None, number=5):
+def update(model, micro_batch_size=None, params=None, number=5, devices=None):
     params = params or random_params(model)
     state = step.State(params, SGD.init(params))
-    return compiled(model, micro_batch_size)(state, UNEVEN, jax.random.key(0), np.int32(number))
+    return compiled(model, micro_batch_size, devices)(
+        state, UNEVEN, jax.random.key(0), np.int32(number)
+    )
 
 
 def flat(result):
@@ -40,16 +51,16 @@ def flat(result):
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_accumulation_gives_the_same_update(model):
-    assert_close(flat(update(model, micro_batch_size=4)), flat(update(model)))
+    assert_close(flat(update(model, micro_batch_size=4)), flat(update(model)), 1e-5)
 
 
-def test_four_devices_give_the_same_update_as_one():
-    printed = run_python("-m", __name__, JAX_NUM_CPU_DEVICES="4").stdout
-    results = json.loads(printed)
+def test_any_number_of_devices_gives_the_same_update_as_one():
+    results = json.loads(run_python("-m", __name__, JAX_NUM_CPU_DEVICES="8").stdout)
     assert_close(np.array(results.pop("sparse")), dense_adagrad_state())
     assert results.pop("recompiled") == []
+    assert len(results) == len(SPREADS)
     for name, values in results.items():
-        assert_close(np.array(values), flat(update(MODELS[name])))
+        assert_close(np.array(values), flat(update(MODELS[name.split()[0]])), 1e-5)
 
 
 def adagrad_state(micro_batch_size=None, sparse_rows=True):
@@ -106,6 +117,16 @@ def test_validation_sums_what_training_sums_and_has_no_dropout():
     assert len(losses) == 3  # dropout differs from step to step
 
 
+def test_the_average_follows_the_parameters_at_its_own_pace():
+    def add_one(axis_name, state, *rest):
+        return step.State({"w": state.params["w"] + 1}, ()), None
+
+    state = step.State({"w": 0.0}, (), {"w": 0.0})
+    for number, expected in ((0, 0.9), (100, (0.9 + 2) / 2)):
+        state, _ = step.update_and_average(add_one, 0.5, None, state, None, None, number)
+        assert state.used["w"] == pytest.approx(expected)
+
+
 def test_a_loss_that_is_not_finite_leaves_the_parameters_alone():
     params = jax.tree.map(np.copy, random_params(MODELS["frg"]))
     params["ranker"]["bias"][0] = np.inf
@@ -115,8 +136,10 @@ def test_a_loss_that_is_not_finite_leaves_the_parameters_alone():
 
 
 if __name__ == "__main__":
-    assert jax.local_device_count() == 4
-    results = {"frg": flat(update(MODELS["frg"])), "cvae": flat(update(MODELS["cvae"], 2))}
+    results = {
+        f"{name} {devices}": flat(update(MODELS[name], rows, devices=devices))
+        for name, devices, rows in SPREADS
+    }
     results["sparse"] = adagrad_state()
 
     double, events = on_devices(lambda axis, state, batch: 2 * state, None), []

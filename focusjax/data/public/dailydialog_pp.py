@@ -2,10 +2,11 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from focusjax.data.public.sources import Source
-from focusjax.data.records import Record
+from focusjax.data.records import RECORD, Record
 
 SOURCE = Source(
     "DailyDialog++ is by Sai et al., with contexts from DailyDialog, under CC BY-NC-SA 4.0.",
@@ -33,7 +34,8 @@ def convert(files: list[Path]) -> dict[str, list[Record]]:
         kept = (
             record
             for record in records
-            if record.post not in earlier and not _EMAIL_ADDRESS.search(record.model_dump_json())
+            if record.post not in earlier
+            and not _EMAIL_ADDRESS.search(RECORD.dump_json(record).decode())
         )
-        splits[split] = [r.model_copy(update={"id": f"{split}-{n}"}) for n, r in enumerate(kept)]
+        splits[split] = [replace(r, id=f"{split}-{n}") for n, r in enumerate(kept)]
     return splits

@@ -5,13 +5,19 @@ from pathlib import Path
 
 from focusjax.config import DataConfig
 from focusjax.data.readers.json_values import read_json
-from focusjax.data.readers.parallel import read_parallel
+from focusjax.data.readers.parallel import read_parallel, sides
 from focusjax.data.readers.tables import read_table
 from focusjax.data.readers.text import kind_of
-from focusjax.data.records import Record
+from focusjax.data.records import RECORD, Record
 from focusjax.errors import InputError
 
 SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".src")
+_PARALLEL = (".src", ".tgt")
+
+
+def files_behind(path: Path) -> tuple[Path, ...]:
+    """Those that are read for the records of `path`."""
+    return sides(path) if kind_of(path) in _PARALLEL else (path,)
 
 
 def read_records(
@@ -23,12 +29,14 @@ def read_records(
     """
     if kind_of(path) in (".csv", ".tsv"):
         records = read_table(path, config, responses)
-    elif kind_of(path) in (".src", ".tgt"):
+    elif kind_of(path) in _PARALLEL:
         records = read_parallel(path, config.encoding, responses)
     else:
-        records = read_json(path, Record, config.encoding)
+        records = read_json(path, RECORD, config.encoding)
     count = 0
     for count, (line, record) in enumerate(records, start=1):
-        yield line, record.model_copy(update={"id": str(count)}) if record.id is None else record
+        if record.id is None:
+            record.id = str(count)
+        yield line, record
     if not count:
         raise InputError(f"{path} is empty; it needs at least one conversation or post")

@@ -7,22 +7,22 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from focusjax.data.readers.text import MAX_LINE, read_pieces, within_limit
 from focusjax.data.records import describe
 from focusjax.errors import InputError
 
-Value = TypeVar("Value", bound=BaseModel)
+Value = TypeVar("Value")
 
 _REMEDY = "write one JSON object a line, or one array of them, in the format of docs/data.md"
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
 
-def read_json(path: Path, schema: type[Value], encoding: str) -> Iterator[tuple[int, Value]]:
+def read_json(path: Path, schema: TypeAdapter[Value], encoding: str) -> Iterator[tuple[int, Value]]:
     for line, text in _texts(path, encoding):
         try:
-            yield line, schema.model_validate_json(within_limit(text, path, line))
+            yield line, schema.validate_json(within_limit(text, path, line))
         except ValidationError as error:
             raise InputError(f"{path}, line {line}: {describe(error)}; {_REMEDY}") from None
 

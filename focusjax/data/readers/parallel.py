@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 from pathlib import Path
 
+from focusjax.data.readers.grouping import grouped
 from focusjax.data.readers.text import kind_of, read_lines
 from focusjax.data.records import Record
 from focusjax.errors import InputError
@@ -11,26 +12,28 @@ from focusjax.errors import InputError
 
 def group_pairs(pairs: Iterable[tuple[int, str, str]]) -> Iterator[tuple[int, Record]]:
     """One record for each post, so that a reply is scored against all of its responses."""
-    posts: dict[str, tuple[int, list[str]]] = {}
-    for line, post, response in pairs:
-        posts.setdefault(" ".join(post.split()), (line, []))[1].append(response)
-    for post, (line, responses) in posts.items():
-        yield line, Record(post=post, responses=tuple(responses))
+    keyed = ((" ".join(post.split()), (line, response)) for line, post, response in pairs)
+    for post, rows in grouped(keyed):
+        yield rows[0][0], Record(post=post, responses=tuple(response for _, response in rows))
 
 
 def read_parallel(path: Path, encoding: str, responses: bool) -> Iterator[tuple[int, Record]]:
     if not responses:
         posts = enumerate(read_lines(path, encoding), start=1)
         return ((line, Record(post=post)) for line, post in posts)
-    return group_pairs(_aligned(_side(path, ".src"), _side(path, ".tgt"), encoding))
+    return group_pairs(_aligned(*sides(path), encoding))
+
+
+def sides(path: Path) -> tuple[Path, Path]:
+    return _side(path, ".src"), _side(path, ".tgt")
 
 
 def _side(path: Path, suffix: str) -> Path:
     if kind_of(path) == suffix:
         return path
     stem = path.name[: path.name.lower().rindex(kind_of(path))]
-    sides = [path.with_name(stem + suffix + end) for end in ("", ".gz")]
-    return next(filter(Path.exists, sides), sides[0])
+    names = [path.with_name(stem + suffix + end) for end in ("", ".gz")]
+    return next(filter(Path.exists, names), names[0])
 
 
 def _aligned(source: Path, target: Path, encoding: str) -> Iterator[tuple[int, str, str]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +13,9 @@ from focusjax.config import DataConfig
 from focusjax.console import console, counted
 from focusjax.data.names import count_names, fold
 from focusjax.data.readers.cells import find_header, no_such_column, read_rows
+from focusjax.data.readers.grouping import grouped
 from focusjax.data.readers.parallel import group_pairs
-from focusjax.data.records import Record, Turn, describe
+from focusjax.data.records import TURN, Record, Turn, describe
 from focusjax.errors import InputError
 
 _UTTERANCES = ("conversation", "speaker", "text")
@@ -44,11 +46,8 @@ def read_table(path: Path, config: DataConfig, responses: bool) -> Iterator[tupl
 def _conversations(
     path: Path, rows: Iterable[tuple[int, dict[str, str]]]
 ) -> Iterator[tuple[int, Record]]:
-    conversations: dict[str, list[_Row]] = {}
-    for line, cells in rows:
-        conversations.setdefault(cells["conversation"], []).append(_row(path, line, cells))
     ties = 0
-    for name, own in conversations.items():
+    for name, own in grouped((cells["conversation"], _row(path, n, cells)) for n, cells in rows):
         in_order = sorted(own, key=lambda row: row.place)
         merged = [_merge(path, list(same)) for _, same in groupby(in_order, lambda row: row.place)]
         ties += sum(tied for _, tied in merged)
@@ -72,7 +71,7 @@ def _row(path: Path, line: int, cells: dict[str, str]) -> _Row:
         )
     try:
         given = {key: cell for key, cell in cells.items() if cell or key == "text"}
-        return _Row(place, line, Turn.model_validate(given))
+        return _Row(place, line, TURN.validate_python(given))
     except ValidationError as error:
         raise InputError(f"{path}, line {line}: {describe(error)}; write yes or no") from None
 
@@ -91,4 +90,4 @@ def _merge(path: Path, rows: list[_Row]) -> tuple[Turn, bool]:
     votes = count_names(row.turn.focus for row in rows)
     winners = [label for label, count in votes.items() if count == max(votes.values())]
     focus = winners[0] if len(winners) == 1 else None
-    return first.turn.model_copy(update={"focus": focus}), len(winners) > 1
+    return replace(first.turn, focus=focus), len(winners) > 1

@@ -1,4 +1,4 @@
-"""Spreads a step over the local devices. The only file that knows pmap."""
+"""Spreads a step or a search over devices. The only file that knows pmap."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -15,8 +15,10 @@ _AXIS = "devices"
 
 
 def describe_devices() -> str:
-    kinds = Counter(device.device_kind for device in jax.local_devices())
+    kinds = Counter(device.device_kind for device in jax.devices())
     listed = ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
+    if jax.process_count() > 1:
+        listed += f" on {jax.process_count()} hosts"
     return f"{listed} (JAX {jax.__version__}, {jax.default_backend()} backend)"
 
 
@@ -50,17 +52,18 @@ def on_devices(
 ) -> Callable[..., Any]:
     """Compile `step(axis_name, state, micro_batches, *rest)` to take `(state, batch, *rest)`.
 
-    It runs on the first `count` local devices, or on all. The state keeps its ordinary shapes,
-    so nothing outside this file sees a device axis.
+    It runs on the first `count` local devices, or on all of all hosts, each of which brings its
+    share of the batch. The state keeps its ordinary shapes, so no other file sees a device axis.
     """
     devices = count or jax.local_device_count()
+    alone = (count or jax.device_count()) == 1
 
     def on_device(axis_name: str | None, state: Any, micro_batches: Batch, rest: Any) -> Any:
         return step(axis_name, state, micro_batches, *rest)
 
     donated = (0,) if donate else ()
     compiled: Callable[..., Any]
-    if devices == 1:
+    if alone:
         compiled = jax.jit(partial(on_device, None), donate_argnums=donated)
     else:
         mapped = partial(on_device, _AXIS)
@@ -69,8 +72,25 @@ def on_devices(
 
     def run(state: Any, batch: Batch, *rest: Any) -> Any:
         shares = split_batch(batch, devices, micro_batch_size)
-        return compiled(
-            state, shares if devices > 1 else jax.tree.map(lambda x: x[0], shares), rest
-        )
+        return compiled(state, jax.tree.map(lambda x: x[0], shares) if alone else shares, rest)
+
+    return run
+
+
+def by_rows(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function(shared, *rows)` so that each local device takes some of the rows.
+
+    Their number must be a multiple of the devices'. The results come back on the host.
+    """
+    devices = jax.local_devices()
+    if len(devices) == 1:
+        single = jax.jit(function)
+        return lambda *arguments: jax.device_get(single(*arguments))
+    axes: Any = (None, 0)
+    mapped = jax.pmap(lambda shared, rows: function(shared, *rows), in_axes=axes, devices=devices)
+
+    def run(shared: Any, *rows: Any) -> Any:
+        shares = jax.tree.map(lambda x: x.reshape(len(devices), -1, *x.shape[1:]), rows)
+        return jax.tree.map(np.concatenate, jax.device_get(mapped(shared, shares)))
 
     return run

@@ -1,0 +1,93 @@
+"""How long a corpus of the CVAE paper's size takes to be ready, and how much memory.
+
+Usage: python -m benchmarks.large_corpus FOLDER [jsonl|src] [PAIRS]
+
+Each start is a process of its own, which does what `train cvae_paper` does before it makes the
+model, and then draws batches. The first has an empty cache. Memory is read as Linux reports it.
+"""
+
+import json
+import os
+import re
+import string
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+
+from focusjax.cli.allocator import collect_garbage_seldom, keep_freed_memory
+from focusjax.data.buckets import Batcher
+from focusjax.data.tokenized import Tokenizing
+from focusjax.presets import load_config
+
+_WORDS = 60_000
+_LENGTHS = 8, 25  # words a side: 16 on average
+_PART = 10_000
+_BATCHES = 1000
+
+
+def write_pairs(folder: Path, kind: str, count: int) -> None:
+    """Made-up words with Zipf's frequencies. No post repeats."""
+    random = np.random.default_rng(0)
+    letters = list(string.ascii_lowercase)
+    words = np.array(
+        ["".join(random.choice(letters, n)) for n in random.integers(2, 9, _WORDS)], "O"
+    )
+    weights = 1 / np.arange(1, _WORDS + 1)
+
+    def texts() -> list[str]:
+        rows = random.choice(words, (_PART, _LENGTHS[1]), p=weights / weights.sum()).tolist()
+        lengths = random.integers(*_LENGTHS, _PART)
+        return [" ".join(row[:length]) for row, length in zip(rows, lengths, strict=True)]
+
+    folder.mkdir(parents=True)
+    for split, size in (("train", count), ("valid", _PART)):
+        for _ in range(size // _PART):
+            lines = {"src": texts(), "tgt": texts()}
+            if kind == "jsonl":
+                pairs = zip(*lines.values(), strict=True)
+                lines = {kind: [json.dumps({"post": p, "responses": [r]}) for p, r in pairs]}
+            for suffix, own in lines.items():
+                with (folder / f"{split}.{suffix}").open("a") as file:
+                    file.write("\n".join(own) + "\n")
+
+
+def _megabytes(field: str) -> str:
+    kilobytes = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return f"{int(kilobytes[0]) * 1024 / 1e6:,.0f}"
+
+
+def start(data: Path) -> str:
+    keep_freed_memory()
+    collect_garbage_seldom()
+    began, config = time.perf_counter(), load_config("cvae_paper")
+    tokenizing = Tokenizing(data, config)
+    pairs = tokenizing.pairs(tokenizing.codec()).train
+    batches = Batcher(pairs, config.train.batch_size, config.train.buckets).shuffled([0], 0)
+    next(batches)
+    seconds, peak = time.perf_counter() - began, _megabytes("VmHWM")
+    for _ in islice(batches, _BATCHES):
+        pass
+    tokens = len(pairs.source.tokens) / len(pairs)
+    return f"{len(pairs):,} | {tokens:.1f} | {seconds:.1f} | {peak} | {_megabytes('RssAnon')}"
+
+
+def main(folder: Path, kind: str = "jsonl", count: str = "4100000") -> None:
+    data = folder / f"{kind}_{count}"
+    if not data.exists():
+        write_pairs(data, kind, int(count))
+    print("| Start | Pairs | Tokens a post | Seconds | Peak MB | Own MB, after 1,000 batches |")
+    with tempfile.TemporaryDirectory(dir=folder.resolve()) as cache:
+        os.environ["XDG_CACHE_HOME"] = cache
+        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+            for name in ("first", "second"):
+                print(f"| {name} | {pool.submit(start, data).result()} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), *sys.argv[2:])

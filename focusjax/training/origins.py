@@ -1,0 +1,81 @@
+"""Where a run's first weights come from, if not from chance: another run, or word vectors."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from focusjax.checkpoints import Checkpoints
+from focusjax.config import Config
+from focusjax.console import console
+from focusjax.data.codec import Codec
+from focusjax.data.names import fold
+from focusjax.data.word_vectors import read_word_vectors
+from focusjax.errors import InputError
+from focusjax.models import stages_of
+from focusjax.models.base import Model, Params, initial_params
+from focusjax.run import Run
+
+
+def open_origin(config: Config, out: Path) -> Run | None:
+    """The run of `train.start_from`."""
+    if config.train.start_from is None:
+        return None
+    origin = Run.open(Path(config.train.start_from))
+    if origin.folder.resolve() == out.resolve():
+        raise InputError(f"train.start_from is {out} itself; choose another --out")
+    old = origin.config
+    if old.model.marks_turns != config.model.marks_turns:
+        raise InputError(
+            f"{origin.folder} is a {old.model.name} run; start from a run of this model"
+        )
+    if old.data.tokenizer != config.data.tokenizer:
+        raise InputError(f"add data.tokenizer={old.data.tokenizer}, as {origin.folder} has it")
+    return origin
+
+
+def first_weights(codec: Codec, origin: Run | None) -> Params:
+    """Those that are given. In the embedding, NaN marks a row that is not."""
+    stages = stages_of(codec.config, codec.vocabulary)
+    if origin:
+        return _weights_of(origin, codec, stages[-1].model)
+    if codec.config.train.word_vectors:
+        return _embedding(Path(codec.config.train.word_vectors), codec, stages[0].model)
+    return {}
+
+
+def _shapes(model: Model) -> Params:
+    return jax.eval_shape(lambda: initial_params(model, jax.random.key(0)))
+
+
+def _weights_of(origin: Run, codec: Codec, model: Model) -> Params:
+    progress, params = Checkpoints(origin.folder).best()
+    if stages_of(origin.config, origin.codec.vocabulary)[progress.stage].model.has_focuses:
+        # A focus keeps the weights of its name. A new one gets the mean of all.
+        new = codec.vocabulary.focuses if model.has_focuses else (None,)
+        old = origin.codec.vocabulary.focuses
+        same = np.array([[fold(ours) == fold(theirs) for theirs in old] for ours in new])
+        same |= ~same.any(1, keepdims=True)
+        params = model.mix_focuses(params, (same / same.sum(1, keepdims=True)).astype(np.float32))
+    wanted = flatten_dict(_shapes(model))
+    given = {name: weights for name, weights in flatten_dict(params).items() if name in wanted}
+    for name, weights in given.items():
+        if weights.shape not in (wanted[name].shape, (1, *wanted[name].shape[1:])):
+            raise InputError(
+                f"the weights of {origin.folder} do not fit at {'/'.join(name)}; give model.* the "
+                f"same sizes: {origin.changed_keys(codec.config, allowed=('train.', 'optimizer.'))}"
+            )
+    return unflatten_dict(given)
+
+
+def _embedding(path: Path, codec: Codec, model: Model) -> Params:
+    table = np.full(_shapes(model)["embed"]["table"].shape, np.nan, np.float32)
+    pieces = codec.vocabulary.pieces
+    vectors = read_word_vectors(path, pieces, table.shape[1])
+    for piece, vector in vectors.items():
+        table[codec.vocabulary.piece_ids[piece]] = vector
+    if model.tied:  # its rows are also the output layer, which wants them of unit length
+        table /= np.nanmean(np.linalg.norm(table, axis=1))
+    console.print(f"{path} has vectors for {len(vectors):,} of the {len(pieces):,} pieces")
+    return {"embed": {"table": table}}

@@ -1,0 +1,110 @@
+"""Starting from another run or from word vectors, and keeping averaged weights."""
+
+import jax
+import numpy as np
+import pytest
+from orbax.checkpoint import v1 as ocp
+
+import focusjax
+from focusjax import InputError
+from focusjax.checkpoints import Checkpoints
+from focusjax.data.word_vectors import read_word_vectors
+from focusjax.run import Run
+from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close
+from tests.training.runs import state_of
+
+STANDING_STILL = {"optimizer.learning_rate": 1e-12, "train.max_steps": 1}
+
+
+def test_labels_on_a_warmed_up_run_give_the_run_that_had_them_all_along(
+    frg_run, hearings, tmp_path
+):
+    warm = focusjax.train("frg_tiny", hearings, tmp_path / "a", QUICK_FRG | {"model.ranker": False})
+    settings = QUICK_FRG | {"train.start_from": warm}
+    focusjax.train("frg_tiny", hearings, tmp_path / "b", settings | {"train.stop_after": 2})
+    warm.rename(tmp_path / "gone")
+    run = focusjax.train("frg_tiny", hearings, tmp_path / "b", settings)
+    assert_close(state_of(run), state_of(frg_run), 0)
+
+
+def test_a_focus_keeps_its_decoder_and_a_new_one_starts_from_the_mean(frg_run, hearings, tmp_path):
+    for file in hearings.iterdir():
+        (tmp_path / file.name).write_text(file.read_text().replace('"Principal"', '"Amount"'))
+    settings = QUICK_FRG | STANDING_STILL | {"train.start_from": frg_run}
+    run = focusjax.train("frg_tiny", tmp_path, tmp_path / "run", settings)
+    assert Run.open(run).codec.tokenizer.model == Run.open(frg_run).codec.tokenizer.model
+    assert focusjax.load(run).focuses == ("Amount", "Closing", "Guarantee", "Interest", "Repayment")
+    old, new = (Checkpoints(folder).best()[1] for folder in (frg_run, run))
+
+    def reordered(stack):
+        return np.stack([stack.mean(0), *stack[[0, 1, 2, 4]]])
+
+    assert_close(new["decoders"], jax.tree.map(reordered, old["decoders"]), 1e-6)
+    assert_close(new["ranker"]["kernel"].T, reordered(old["ranker"]["kernel"].T), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "message"),
+    [
+        ("cvae_tiny", {}, "is a frg run"),
+        ("frg_tiny", {"model.decoder_size": 9}, r"model\.decoder_size \(was 48, now 9\)"),
+        ("frg_tiny", {"data.tokenizer": "words"}, r"add data\.tokenizer=sentencepiece"),
+        ("frg_tiny", {"train.word_vectors": "glove.txt"}, "either"),
+    ],
+)
+def test_a_run_that_does_not_fit_is_refused(preset, settings, message, frg_run, hearings, tmp_path):
+    with pytest.raises(InputError, match=message):
+        focusjax.train(preset, hearings, tmp_path / "run", settings | {"train.start_from": frg_run})
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_run_cannot_overwrite_the_run_that_it_starts_from(frg_run, hearings):
+    with pytest.raises(InputError, match="itself"):
+        focusjax.train("frg_tiny", hearings, frg_run, {"train.start_from": frg_run}, overwrite=True)
+
+
+@pytest.mark.parametrize("header", ["", "\ufeff5 2\r\n"], ids=["glove", "word2vec"])
+def test_word_vectors_are_found_by_piece(header, tmp_path):
+    path = tmp_path / "vectors.txt"
+    path.write_bytes(f"{header}the end 9 9\nthe 1 2 \r\n\n利息\t3 4\nAt 5 6\nat 7 8\n".encode())
+    vectors = read_word_vectors(path, ["▁The", "利息", "▁At", "▁", "5", "▁lost"], 2)
+    assert {piece: vector.tolist() for piece, vector in vectors.items()} == {
+        "▁The": [1, 2],
+        "利息": [3, 4],
+        "▁At": [5, 6],
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a 1 2 3", "line 1: 3 numbers.*embedding_size"),
+        ("a 1 nan", "numbers alone"),
+        ("b 1 2", "no word"),
+    ],
+)
+def test_bad_word_vectors_are_explained(text, message, tmp_path):
+    (tmp_path / "vectors.txt").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_word_vectors(tmp_path / "vectors.txt", ["a"], 2)
+
+
+def test_word_vectors_start_their_rows_and_no_others(hearings, tmp_path):
+    (tmp_path / "glove.txt").write_text("yuan " + " ".join(map(str, range(48))))
+    settings = QUICK_CVAE | STANDING_STILL | {"train.word_vectors": tmp_path / "glove.txt"}
+    run = focusjax.train("cvae_tiny", hearings, tmp_path / "run", settings)
+    table = state_of(run)[0]["embed"]["table"]
+    row = Run.open(run).codec.vocabulary.piece_ids["▁yuan"]
+    assert_close(table[row], np.arange(48) / np.linalg.norm(np.arange(48)))
+    assert np.isfinite(table).all() and table.std(1).all()
+
+
+def test_averaged_weights_write_the_replies_and_leave_training_alone(cvae_run, hearings, tmp_path):
+    settings = QUICK_CVAE | {"optimizer.averaging": 0.9}
+    focusjax.train("cvae_tiny", hearings, tmp_path, settings | {"train.stop_after": 3})
+    focusjax.train("cvae_tiny", hearings, tmp_path, settings)
+    assert_close(state_of(tmp_path), state_of(cvae_run), 1e-4)
+    best, used = Checkpoints(tmp_path).best()
+    saved = ocp.load_checkpointables(tmp_path / "checkpoints" / str(best.step))
+    assert_close(used, saved["average"], 0)
+    assert not np.allclose(used["embed"]["table"], saved["params"]["embed"]["table"])
