@@ -34,3 +34,4 @@ train:
 decode:
   beam_size: 1                 # on valid, wider beams gave shorter replies and no better scores
   block_ngrams: 4
+  calibrate: true

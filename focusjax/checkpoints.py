@@ -4,7 +4,7 @@ import logging
 import shutil
 import zlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import jax
@@ -30,8 +30,8 @@ class Progress:
     stage: int = 0
     stage_step: int = 0
     best_step: int | None = None  # of this stage
-    best_bound: float | None = None
     stale: int = 0  # validations since the best one
+    best_figures: dict[str, float] = field(default_factory=dict)  # its results on valid
 
 
 def _checksum(tree: Tree) -> int:

@@ -61,11 +61,18 @@ class DataConfig(Section):
     columns: Columns = Columns()
     lead: str | None = None
     max_labels: NonNegativeInt | None = None
+    labels: PathText | None = None
+    discover: Annotated[int, Field(ge=2, le=100)] | None = None
+    label_rest: bool = False
     tokenizer: Literal["sentencepiece", "words"] = "sentencepiece"
     vocab_size: PositiveInt = 8000
     max_turns: PositiveInt = 20
     max_source_length: Annotated[int, Field(ge=3)] = 200  # a word, its speaker and <b>
     max_target_length: PositiveInt = 50
+
+    @property
+    def has_labeller(self) -> bool:
+        return bool(self.discover or self.label_rest)
 
 
 class OptimizerConfig(Section):
@@ -115,6 +122,9 @@ class DecodeConfig(Section):
     temperature: PositiveFloat = 1.0
     top_k: PositiveInt | None = None
     top_p: Share = 1.0
+    calibrate: bool = False
+    mbr_samples: Annotated[int, Field(ge=0, le=256)] = 0
+    steering: Annotated[float, Field(ge=0, le=100)] = 5.0
 
     @model_validator(mode="after")
     def _limits_are_in_order(self) -> Self:
@@ -130,6 +140,14 @@ class Config(Section):
     optimizer: OptimizerConfig = OptimizerConfig()
     train: TrainConfig = TrainConfig()
     decode: DecodeConfig = DecodeConfig()
+
+    @model_validator(mode="after")
+    def _can_use_focuses(self) -> Self:
+        if self.data.has_labeller and not self.model.marks_turns:
+            raise ValueError(
+                f"{self.model.name} has no focuses; drop data.discover and data.label_rest"
+            )
+        return self
 
     def with_data(self, **changes: Any) -> Self:
         return self.model_copy(update={"data": self.data.model_copy(update=changes)})

@@ -66,5 +66,6 @@ def build_config(flat: Overrides) -> Config:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
         place = f"{key}={flat[key]}" if key in flat else key
-        raise InputError(f"{place}: {problem['msg'].removeprefix('Value error, ')}") from None
+        message = problem["msg"].removeprefix("Value error, ")
+        raise InputError(f"{place}: {message}" if place else message) from None
     return Config(**dict(checked))

@@ -7,12 +7,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
+from zipfile import BadZipFile
 
 import yaml
 from filelock import FileLock, Timeout
 
 from focusjax.config import Config
-from focusjax.data.codec import TOKENIZER, VOCABULARY, Codec
+from focusjax.data.codec import LABELLER, TOKENIZER, VOCABULARY, Codec
 from focusjax.errors import InputError
 from focusjax.files import write_whole
 from focusjax.presets import Overrides, build_config, flatten, load_config
@@ -25,12 +26,24 @@ CHECKPOINTS = "checkpoints"
 METRICS = "metrics.jsonl"
 EVENTS = "tensorboard"
 PREDICTIONS = "predictions.jsonl"
+NAMES = "focus_names.json"
 LOCK = "train.lock"
 # The manifest is deleted last and written first, so that a half-made run is known as ours.
-OWN_FILES = (CHECKPOINTS, EVENTS, METRICS, PREDICTIONS, TOKENIZER, VOCABULARY, CONFIG, MANIFEST)
+OWN_FILES = (
+    CHECKPOINTS,
+    EVENTS,
+    METRICS,
+    PREDICTIONS,
+    NAMES,
+    LABELLER,
+    TOKENIZER,
+    VOCABULARY,
+    CONFIG,
+    MANIFEST,
+)
 
 # How files are read. Data is known by its content, so these may change at any time.
-READING_KEYS = ("data.encoding", "data.columns.")
+READING_KEYS = ("data.encoding", "data.columns.", "data.labels")
 # Keys that only bound or pace a run, and so may change when it resumes. So may `decode.*`.
 PACING_KEYS = (
     "train.max_steps",
@@ -50,6 +63,7 @@ class Manifest:
     # In tokens. The search keeps within them unless `decode.*` sets its own limits.
     shortest_reply: int
     longest_reply: int
+    labels_fingerprint: str | None = None  # of the sheet that `data.labels` names
     format_version: int = FORMAT_VERSION
 
 
@@ -63,6 +77,14 @@ class Run:
     def config(self) -> Config:
         return self.codec.config
 
+    @property
+    def focuses(self) -> tuple[str, ...]:
+        """Under the names that the user has given them."""
+        path = self.folder / NAMES
+        return (
+            tuple(json.loads(path.read_bytes())) if path.exists() else self.codec.vocabulary.focuses
+        )
+
     @classmethod
     def open(cls, folder: Path) -> Self:
         if not (folder / MANIFEST).is_file():
@@ -74,7 +96,7 @@ class Run:
             if manifest["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{folder} was written by a newer focusjax; upgrade to open it")
             codec = Codec.read(folder, load_config(folder / CONFIG))
-        except (OSError, json.JSONDecodeError) as error:
+        except (OSError, EOFError, BadZipFile, json.JSONDecodeError) as error:
             raise InputError(f"the run in {folder} is damaged: {error}") from None
         return cls(folder, Manifest(**manifest), codec)
 
@@ -85,6 +107,12 @@ class Run:
         write_whole(self.folder / CONFIG, settings.encode())
         for name, content in self.codec.files().items():
             write_whole(self.folder / name, content)
+
+    def data_path(self, given: Path | None) -> Path:
+        path = given or Path(self.manifest.data_path)
+        if given is None and not path.exists():
+            raise InputError(f"the run's data is no longer at {path}; name its place with --data")
+        return path
 
     def with_config(self, config: Config) -> Self:
         return replace(self, codec=replace(self.codec, config=config))

@@ -36,15 +36,19 @@ class Suggester:
         turns_or_post: str | Sequence[Mapping[str, Any]],
         top: int = 3,
         focus: str | None = None,
+        *,
+        dwell_on: str | Sequence[str] = (),
     ) -> list[Candidate]:
         """Replies to a post, or to turns with a "speaker" and a "text" each, best first.
 
         FRG gives its best reply for each of the `top` likeliest focuses; with `focus`, or with no
-        focuses, its `top` best replies. The CVAE gives `top` samples.
+        focuses, its `top` best replies. The CVAE gives `top` samples. `dwell_on` names words of the
+        input that the replies should attend to.
         """
         field = "post" if isinstance(turns_or_post, str) else "turns"
         try:
             record = RECORD.validate_python({field: turns_or_post})
         except ValidationError as error:
             raise InputError(describe(error)) from None
-        return self._predictor.predict([prompt(record)], top, focus)[0]
+        words = [dwell_on] if isinstance(dwell_on, str) else dwell_on
+        return self._predictor.predict([prompt(record)], top, focus, words)[0]

@@ -16,6 +16,7 @@ from focusjax.models.base import Sizes, initial_params
 from focusjax.models.focus_cvae import FocusCVAE, FocusCVAEConfig
 from focusjax.models.frg import FRG
 from focusjax.models.frg_config import FRGConfig
+from focusjax.models.joint import Joint, JointConfig
 
 ROOT = Path(__file__).parent.parent
 _QUICK = {"model.dropout": 0.2, "train.validate_every": 2, "train.log_every": 2}
@@ -51,6 +52,11 @@ def tiny_frg(focal=True, **settings):
         "attention_size": 7,
     }
     return FRG(FRGConfig(**{**sizes, "dropout": 0.0, **settings}), SIZES, focal)
+
+
+def tiny_joint(**settings):
+    frg = tiny_frg().config.model_dump(exclude={"name"})
+    return Joint(JointConfig(**{**frg, "latent_size": 2, **settings}), SIZES, focal=True)
 
 
 def tiny_cvae(**settings):

@@ -87,3 +87,25 @@ def test_the_cvae_gives_several_replies_to_a_post_that_has_several(tmp_path):
     assert one == {"on your head"}
     last = read_jsonl(run / "metrics.jsonl")[-1]
     assert last["kl"] > 0.5 and last["active_units"] >= 1
+
+
+def test_a_marked_name_is_the_one_that_frg_asks_about(frg):
+    two_loans = claim("I lent Kamo 4700 yuan. I lent Rostev 4700 yuan.")
+    for name in ("Kamo", "Rostev"):
+        assert name in frg.suggest(two_loans, focus="Principal", dwell_on=name)[0].text
+
+
+def test_the_joint_model_gives_several_replies_within_a_focus_and_copies(demo, tmp_path):
+    settings = {
+        "model.name": "joint",
+        "model.latent_size": 4,
+        "model.annealing_steps": 100,
+        "train.start_from": demo[0] / "frg_tiny",
+    }
+    run = focusjax.train("frg_tiny", demo[0] / "synthetic_hearings", tmp_path, settings)
+    model, history = focusjax.load(run), claim("I lent Kamo 4700 yuan.")
+    assert {c.text for c in model.suggest(history, top=12, focus="Principal")} >= {
+        "Did Kamo receive the 4700 yuan?",
+        "When was the loan of 4700 yuan paid out?",
+    }
+    assert len({candidate.focus for candidate in model.suggest(history)}) == 3

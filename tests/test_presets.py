@@ -8,8 +8,9 @@ from focusjax.presets import PRESETS, flatten, load_config
 from tests.helpers import ROOT
 
 
-def test_the_six_presets_load():
+def test_the_presets_load():
     names = {f"{model}_{size}" for model in ("frg", "cvae") for size in ("tiny", "small", "paper")}
+    names.add("joint_small")
     assert set(PRESETS) == names
     assert {load_config(name).model.name for name in names} == set(MODELS)
 

@@ -13,7 +13,7 @@ from focusjax.config import Config
 from focusjax.data.batches import Batch
 from focusjax.data.vocabulary import BLOCK, END, FIRST_SPEAKER
 from focusjax.decoding.base import Rules
-from focusjax.decoding.search import search
+from focusjax.decoding.search import Plan, search
 from focusjax.errors import InputError
 from focusjax.models import MODELS
 from focusjax.models.base import Params, Sizes, Stage, Tree
@@ -94,6 +94,5 @@ class Workload:
         """One batch of inputs a call, searched as `generate` does for three replies."""
         stage, decode, key = self.stages[-1], self.config.decode, jax.random.key(0)
         params, source = self.params(stage), self.batches(decode.batch_size)[0].source
-        conditions = stage.model.conditions(REPLIES)
-        settings = decode, self.rules, conditions, REPLIES if conditions == 1 else 1
+        settings = decode, self.rules, *Plan.of(stage.model, REPLIES)
         return lambda: search(stage.model, params, source, key, *settings)

@@ -3,13 +3,24 @@
 import os
 import signal
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from focusjax.cli.allocator import collect_garbage_seldom, keep_freed_memory
+from focusjax.cli.data_commands import data_app, focuses_app
+from focusjax.cli.options import (
+    DATA_HELP,
+    Floors,
+    Json,
+    Preset,
+    RunFolder,
+    Settings,
+    Split,
+    SplitOption,
+    overrides_of,
+)
 from focusjax.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -19,37 +30,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-data_app = typer.Typer(help="Prepare a public corpus, or inspect any.", no_args_is_help=True)
 app.add_typer(data_app, name="data")
+app.add_typer(focuses_app, name="focuses")
 
-
-class Split(StrEnum):
-    valid = "valid"
-    test = "test"
-
-
-Preset = Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or YAML file.")]
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder written by `train`.")]
-Settings = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Settings by dotted key.", show_default=False),
-]
-SplitOption = Annotated[Split, typer.Option(help="The split to score.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
-Floors = Annotated[bool, typer.Option(help="Also score random, constant and echoed replies.")]
-_DATA_HELP = "A folder with train, valid and test files, or one file to split."
 _MOST_DEVICES = 64
-
-
-def _overrides(settings: list[str] | None) -> dict[str, str | None]:
-    """Values stay text; each key's own type reads them."""
-    overrides = {}
-    for setting in settings or []:
-        key, equals, value = setting.partition("=")
-        if not equals:
-            raise InputError(f"{setting} is not a setting; write KEY=VALUE, as in seed=1")
-        overrides[key] = None if value == "null" else value
-    return overrides
 
 
 @app.command()
@@ -67,7 +51,7 @@ def demo(
 @app.command()
 def train(
     config: Preset,
-    data: Annotated[Path, typer.Option(help=_DATA_HELP)],
+    data: Annotated[Path, typer.Option(help=DATA_HELP)],
     out: Annotated[Path, typer.Option(help="The run folder.")],
     settings: Settings = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Start again.")] = False,
@@ -79,7 +63,7 @@ def train(
 ) -> None:
     """Train a model. The same command again resumes it.
 
-    Presets: frg_tiny, frg_small, frg_paper, cvae_tiny, cvae_small, cvae_paper.
+    Presets: frg_tiny, frg_small, frg_paper, cvae_tiny, cvae_small, cvae_paper, joint_small.
     """
     from focusjax.hosts import join
     from focusjax.training import job
@@ -87,7 +71,7 @@ def train(
     if coordinator or (hosts, host) != (1, 0):
         join(coordinator, hosts, host)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    job.train(config, data, out, _overrides(settings), overwrite=overwrite)
+    job.train(config, data, out, overrides_of(settings), overwrite=overwrite)
 
 
 @app.command("eval")
@@ -103,7 +87,7 @@ def evaluate(
     from focusjax.cli.output import print_report
     from focusjax.evaluation import job
 
-    print_report(job.evaluate(run, data, split.value, _overrides(settings), floors), json)
+    print_report(job.evaluate(run, data, split.value, overrides_of(settings), floors), json)
 
 
 @app.command()
@@ -113,6 +97,10 @@ def generate(
     settings: Settings = None,
     top: Annotated[int, typer.Option(help="How many replies for each record.")] = 3,
     focus: Annotated[str | None, typer.Option(help="Write every reply for this focus.")] = None,
+    dwell_on: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WORD", help="A word of the input to attend to. May be repeated."),
+    ] = None,
 ) -> None:
     """Answer each input record with one line of JSON."""
     from focusjax.candidates import Prediction
@@ -121,9 +109,11 @@ def generate(
     from focusjax.run import Run
 
     # The corpus's encoding says nothing of this file's, and a wrong one can misread in silence.
-    opened = Run.open(run).for_decoding({"data.encoding": "utf-8"} | _overrides(settings))
+    opened = Run.open(run).for_decoding({"data.encoding": "utf-8"} | overrides_of(settings))
     prompts = read_prompts(input_file, opened.config.data)
-    results = Predictor(opened).predict([example for _, example in prompts], top, focus)
+    results = Predictor(opened).predict(
+        [example for _, example in prompts], top, focus, dwell_on or ()
+    )
     for (name, _), candidates in zip(prompts, results, strict=True):
         typer.echo(Prediction(id=name, candidates=candidates).model_dump_json().encode())
 
@@ -131,7 +121,7 @@ def generate(
 @app.command()
 def score(
     predictions: Annotated[Path, typer.Option(help="A file in the form that `eval` writes.")],
-    data: Annotated[Path, typer.Option(help=_DATA_HELP)],
+    data: Annotated[Path, typer.Option(help=DATA_HELP)],
     settings: Settings = None,
     split: SplitOption = Split.test,
     floors: Floors = True,
@@ -142,7 +132,7 @@ def score(
     from focusjax.evaluation.report import score_file
     from focusjax.presets import load_config
 
-    config = load_config("frg_small", _overrides(settings))  # for the keys that find the examples
+    config = load_config("frg_small", overrides_of(settings))  # for the keys that find the examples
     print_report(score_file(predictions, data, split.value, config, floors), json)
 
 
@@ -171,48 +161,7 @@ def bench(
     jax.config.update("jax_enable_compilation_cache", False)  # or compile time would mean nothing
     if counts:  # a machine without an accelerator simulates them
         jax.config.update("jax_num_cpu_devices", max(counts))
-    print_bench(job.bench(load_config(config, _overrides(settings)), counts, profile), json)
-
-
-@data_app.command()
-def inspect(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help=_DATA_HELP)],
-    settings: Settings = None,
-    config: Annotated[
-        str | None,
-        typer.Option(
-            help="Whose tokens and limits to use: by default frg_small, or cvae_small for posts."
-        ),
-    ] = None,
-    json: Json = False,
-) -> None:
-    """Show what a corpus holds, and what a model would see of it."""
-    from focusjax.cli.inspection import print_findings
-    from focusjax.cli.output import print_json
-    from focusjax.data import inspection
-    from focusjax.data.corpus import load_corpus
-    from focusjax.presets import load_config
-
-    chosen = load_config(config or "frg_small", _overrides(settings))
-    corpus = load_corpus(path, chosen.seed, chosen.data)
-    if config is None and not any(record.turns for record in corpus.split("train")):
-        chosen = load_config("cvae_small", _overrides(settings))
-    (print_json if json else print_findings)(inspection.inspect(corpus, chosen))
-
-
-@data_app.command()
-def prepare(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="multiwoz, dailydialog_pp or meddg.")],
-    out: Annotated[Path, typer.Option(help="The folder for train, valid and test.")],
-    original: Annotated[
-        Path | None,
-        typer.Option("--from", help="Your copy of the original, instead of a download."),
-    ] = None,
-) -> None:
-    """Turn a public corpus into a folder for --data."""
-    from focusjax.data import public
-
-    public.prepare(name, out, original)
+    print_bench(job.bench(load_config(config, overrides_of(settings)), counts, profile), json)
 
 
 def main(arguments: list[str] | None = None) -> None:

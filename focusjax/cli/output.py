@@ -26,6 +26,7 @@ _LABELS = {
     "best3_bleuN": "best of 3, BLEU-N",
     "focus_accuracy_at_1": "focus accuracy at 1",
     "focus_accuracy_at_3": "focus accuracy at 3",
+    "calibration_error": "calibration error",
     "multi_bleu1": "Multi-BLEU-1",
     "multi_bleu2": "Multi-BLEU-2",
     "context_gain_multi_bleu2": "context gain, Multi-BLEU-2",
@@ -38,6 +39,7 @@ _LABELS = {
     "reference_copy_rate": "copy rate of the references",
     "perplexity": "perplexity",
 }
+_LONGEST_SHOWN = 200  # characters
 _BENCH_FOOTER = """\
 batches: {batch_size} to train and {decode_batch_size} to decode; \
 {source_length} tokens in and {target_length} out, of {vocab_size:,}
@@ -86,6 +88,19 @@ def print_bench(figures: dict[str, Any], as_json: bool) -> None:
         )
     out.print(table)
     out.print(_BENCH_FOOTER.format(**figures), soft_wrap=True)
+
+
+def print_focuses(findings: dict[str, Any]) -> None:
+    for focus in findings["focuses"]:
+        out.print(
+            f"{focus['name']} ({focus['share']:.0%}): {', '.join(focus['words'])}", soft_wrap=True
+        )
+        for reply in focus["replies"]:
+            out.print(
+                f"  {reply[:_LONGEST_SHOWN]}{'...' * (len(reply) > _LONGEST_SHOWN)}", soft_wrap=True
+            )
+    if findings["nmi"] is not None:
+        out.print(f"agreement with the labels of valid (NMI): {findings['nmi']:.2f}")
 
 
 def print_candidates(candidates: Sequence[Candidate]) -> None:

@@ -57,7 +57,7 @@ class Pairs:
     focus: Rows
 
     @classmethod
-    def of(cls, source: Ragged, target: Ragged, focuses: Sequence[int]) -> Self:
+    def of(cls, source: Ragged, target: Ragged, focuses: Sequence[int] | Rows) -> Self:
         return cls(source, target, np.array(focuses, np.int32))
 
     def __len__(self) -> int:

@@ -7,9 +7,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from focusjax.config import Config
-from focusjax.data.batches import Pairs, Ragged
+from focusjax.data.batches import Pairs, Ragged, Rows
 from focusjax.data.examples import Example
+from focusjax.data.focuses.labeller import Labeller
 from focusjax.data.names import count_names, fold
 from focusjax.data.records import Turn
 from focusjax.data.tokenizer import Tokenizer, train_tokenizer
@@ -17,6 +20,7 @@ from focusjax.data.vocabulary import (
     BLOCK,
     END,
     FIRST_SPEAKER,
+    NO_FOCUS,
     UNK,
     Vocabulary,
 )
@@ -26,6 +30,7 @@ Split = Callable[[str], list[str]]
 
 VOCABULARY = "vocabulary.json"
 TOKENIZER = "tokenizer.model"
+LABELLER = "labeller.npz"
 
 MAX_SPEAKERS = 1000  # each is a token
 MAX_FOCUSES = 100  # each has a decoder
@@ -54,10 +59,18 @@ def _texts(examples: Iterable[Example]) -> Iterator[str]:
             yield from example.replies
 
 
-def _focuses(examples: Iterable[Example], config: Config) -> tuple[str, ...]:
-    focuses = count_names(example.focus for example in examples) if config.model.marks_turns else {}
+def _focuses(
+    examples: Iterable[Example], config: Config
+) -> tuple[Labeller | None, tuple[str, ...]]:
+    if not config.model.marks_turns:
+        return None, ()
+    focuses = tuple(count_names(example.focus for example in examples))
     _check_count(focuses, MAX_FOCUSES, "focuses", "merge the rare ones")
-    return tuple(focuses)
+    if not config.data.has_labeller:
+        return None, focuses
+    from focusjax.data.focuses.learning import learn_labeller  # it imports scikit-learn
+
+    return learn_labeller(examples, focuses, config)
 
 
 class Source(NamedTuple):
@@ -70,6 +83,7 @@ class Codec:
     config: Config
     tokenizer: Tokenizer
     vocabulary: Vocabulary
+    labeller: Labeller | None = None  # for the replies that have no label
 
     @classmethod
     def learn(cls, examples: Iterable[Example], config: Config) -> Self:
@@ -77,22 +91,26 @@ class Codec:
         marks = config.model.marks_turns
         speakers = count_names(turn.speaker for turn in _turns(examples)) if marks else {}
         _check_count(speakers, MAX_SPEAKERS, "speakers", "name roles, not people")
-        focuses = _focuses(examples, config)
+        labeller, focuses = _focuses(examples, config)
         room = config.data.vocab_size - FIRST_SPEAKER - len(speakers)
         if room < 1:
             least = config.data.vocab_size - room
             raise InputError(f"raise data.vocab_size: control and speaker tokens take {least} ids")
         tokenizer, pieces = train_tokenizer(_texts(examples), config.data, room, config.seed)
-        return cls(config, tokenizer, Vocabulary(tuple(speakers), tuple(pieces), focuses))
+        return cls(config, tokenizer, Vocabulary(tuple(speakers), tuple(pieces), focuses), labeller)
 
     def with_focuses_of(self, examples: Iterable[Example]) -> Self:
         """The same tokens, for another corpus or other labels."""
-        focuses = _focuses(examples, self.config)
-        return replace(self, vocabulary=replace(self.vocabulary, focuses=focuses))
+        labeller, focuses = _focuses(examples, self.config)
+        return replace(
+            self, vocabulary=replace(self.vocabulary, focuses=focuses), labeller=labeller
+        )
 
     def files(self) -> dict[str, bytes]:
         words = json.dumps(asdict(self.vocabulary), ensure_ascii=False, indent=1).encode()
-        return {VOCABULARY: words} | ({TOKENIZER: model} if (model := self.tokenizer.model) else {})
+        labeller = self.labeller.to_bytes() if self.labeller else None
+        files = {VOCABULARY: words, TOKENIZER: self.tokenizer.model, LABELLER: labeller}
+        return {name: content for name, content in files.items() if content}
 
     @classmethod
     def read(cls, folder: Path, config: Config) -> Self:
@@ -100,7 +118,8 @@ class Codec:
         words = json.loads((folder / VOCABULARY).read_bytes())
         vocabulary = Vocabulary(**{name: tuple(values) for name, values in words.items()})
         model = None if config.data.tokenizer == "words" else (folder / TOKENIZER).read_bytes()
-        return cls(config, Tokenizer(model), vocabulary)
+        labeller = Labeller.read(folder / LABELLER) if config.data.has_labeller else None
+        return cls(config, Tokenizer(model), vocabulary, labeller)
 
     def source(self, example: Example, split: Split | None = None) -> Source:
         """The most recent turns and tokens. With marks, FRG's input I of section 4.1."""
@@ -135,14 +154,21 @@ class Codec:
         said = {turn.text for example in examples for turn in example.recent(turns)}
         texts = list(said.union(*(example.replies for example in examples)))
         split = dict(zip(texts, self.tokenizer.split_all(texts), strict=True)).__getitem__
-        sources, targets, focuses = [], [], []
+        sources, targets = [], []
         for example in examples:
             source = self.source(example, split)
             for reply in example.replies:
                 sources.append(source.ids)
                 targets.append(self.target(split(reply), source)[:limit])
-                focuses.append(self.vocabulary.focus_id(example.focus))
-        return Pairs.of(Ragged.of(sources), Ragged.of(targets), focuses)
+        return Pairs.of(Ragged.of(sources), Ragged.of(targets), self.focuses(examples))
+
+    def focuses(self, examples: Sequence[Example]) -> Rows:
+        """For each reply: its label's id, or else the labeller's guess."""
+        given = np.array([self.vocabulary.focus_id(e.focus) for e in examples for _ in e.replies])
+        if self.labeller is None:
+            return given
+        guesses = self.labeller.label([reply for example in examples for reply in example.replies])
+        return np.where(given == NO_FOCUS, guesses, given)
 
     def pieces(self, ids: Iterable[int], source: Source) -> list[str]:
         unknown = {number: piece for piece, number in source.unknown.items()}

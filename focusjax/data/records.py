@@ -29,8 +29,12 @@ def _text_of_parts(content: Any) -> Any:
     return "" if content is None else content
 
 
+def label_in(cell: str | None) -> str | None:
+    return None if fold(cell) in _NO_LABEL else cell
+
+
 Text = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
-Label = Annotated[Text | None, AfterValidator(lambda x: None if fold(x) in _NO_LABEL else x)]
+Label = Annotated[Text | None, AfterValidator(label_in)]
 
 
 # Dataclasses, since they come back from disk several times as fast as pydantic's models.

@@ -15,11 +15,13 @@ from focusjax.console import console, track
 from focusjax.data.batches import Pairs
 from focusjax.data.cache import cached, digest
 from focusjax.data.codec import Codec
-from focusjax.data.corpus import Corpus, load_corpus, split_files
-from focusjax.data.examples import Example, find_lead, limit_labels, split_examples
+from focusjax.data.corpus import split_files
+from focusjax.data.examples import Example
+from focusjax.data.focuses.sheet import fingerprint_of_sheet
 from focusjax.data.pair_files import map_pairs, write_pairs
 from focusjax.data.readers import files_behind
 from focusjax.data.streams import chunks
+from focusjax.data.training_examples import TrainingExamples, read_training_examples
 from focusjax.errors import InputError
 
 _NOTES = "notes.json"
@@ -31,19 +33,13 @@ class Facts(NamedTuple):
     fingerprint: str
     shortest_reply: int
     longest_reply: int
+    labels_fingerprint: str | None
 
 
 class Tokenized(NamedTuple):
     train: Pairs
     valid: Pairs
     facts: Facts
-
-
-class _Read(NamedTuple):
-    corpus: Corpus
-    lead: str | None
-    train: Iterable[Example]
-    valid: Iterable[Example]
 
 
 @dataclass(frozen=True)
@@ -74,6 +70,7 @@ class Tokenizing:
         """Of the data's files, whose names say how they are read, and of the code that reads."""
         named = split_files(self.path).values() if self.path.is_dir() else [self.path]
         data = [file for path in named for file in files_behind(path)]
+        data += map(Path, filter(None, [self.config.data.labels]))
         if odd := [file for file in data if file.exists() and not file.is_file()]:
             raise InputError(f"{odd[0]} is not a plain file; save the data as one")
         code = sorted(Path(__file__).parent.rglob("*.py"))
@@ -84,12 +81,8 @@ class Tokenizing:
         return [("folder", str(self.path.is_dir())), *digests]
 
     @cached_property
-    def _read(self) -> _Read:
-        seed, data = self.config.seed, self.config.data
-        corpus = load_corpus(self.path, seed, data)
-        lead = find_lead(corpus.split("train"), data.lead)
-        train, valid = (split_examples(corpus, name, lead) for name in ("train", "valid"))
-        return _Read(corpus, lead, *limit_labels(train, valid, data.max_labels, seed))
+    def _read(self) -> TrainingExamples:
+        return read_training_examples(self.path, self.config)
 
     def _learn(self, tokens: Codec | None, entry: Path) -> None:
         _, lead, train, _ = self._read
@@ -108,7 +101,10 @@ class Tokenizing:
         lengths = map_pairs(entry / "train").target.lengths
         shortest, longest = np.percentile(lengths, _REPLY_LENGTH_PERCENTILES)
         # The lengths include the end token, which the limits of the search do not count.
-        facts = Facts(self._read.corpus.fingerprint(), max(1, int(shortest) - 1), int(longest))
+        limits = max(1, int(shortest) - 1), int(longest)
+        sheet = codec.config.data.labels
+        labels = fingerprint_of_sheet(Path(sheet)) if sheet else None
+        facts = Facts(self._read.corpus.fingerprint(), *limits, labels)
         (entry / _NOTES).write_bytes(json.dumps(facts).encode())
 
 

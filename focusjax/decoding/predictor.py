@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -17,7 +18,9 @@ from focusjax.data.examples import Example
 from focusjax.data.names import find_name, fold
 from focusjax.data.tokenizer import SPACE
 from focusjax.decoding.base import Rules
-from focusjax.decoding.search import Found, score_replies, search
+from focusjax.decoding.mbr import least_risk
+from focusjax.decoding.search import Found, Plan, score_replies, search
+from focusjax.decoding.steering import marks
 from focusjax.errors import InputError, naming_keys_if_out_of_memory
 from focusjax.models import stages_of
 from focusjax.models.base import Model
@@ -37,16 +40,19 @@ class Predictor:
         self._model = stages_of(run.config, run.codec.vocabulary)[progress.stage].model
         self._params = replicate(params)
         self._key = jax.random.key(run.config.seed)
-        self._rules = _rules(run)
-
-    @property
-    def focuses(self) -> tuple[str, ...]:
-        """The focuses that the model can write for. Empty if it has none."""
-        return self._run.codec.vocabulary.focuses if self._model.has_focuses else ()
+        self._rules = rules_of(run)
+        calibrated = progress.best_figures if run.config.decode.calibrate else {}
+        self._temperature = calibrated.get("temperature", 1.0)
+        # The focuses that the model can write for. Empty if it has none.
+        self.focuses = run.focuses if self._model.has_focuses else ()
 
     @naming_keys_if_out_of_memory("decode.batch_size, decode.beam_size or --top")
     def predict(
-        self, examples: Sequence[Example], top: int, focus: str | None = None
+        self,
+        examples: Sequence[Example],
+        top: int,
+        focus: str | None = None,
+        dwell_on: Sequence[str] = (),
     ) -> list[list[Candidate]]:
         if not 1 <= top <= MAX_TOP:
             raise InputError(f"top must be between 1 and {MAX_TOP}, not {top}")
@@ -55,19 +61,36 @@ class Predictor:
                 f"unknown focus {focus}; this run has {', '.join(self.focuses) or 'none'}"
             )
         self._mention_new_speakers(examples)
-        conditions = self._model.conditions(top)
-        n_best = top if conditions == 1 or focus is not None else 1
-        sources = [self._run.codec.source(example) for example in examples]
-        tokens = Ragged.of([source.ids for source in sources])
-        find = _searcher(self._model, self._run.config.decode, self._rules, conditions, n_best)
+        decode, codec = self._run.config.decode, self._run.codec
+        sources = [codec.source(example) for example in examples]
+        marked = self._marked(sources, dwell_on)
+        plan = Plan.of(self._model, top, one_focus=focus is not None)
+        searches = [_searcher(self._model, decode, self._rules, *plan)]
+        if decode.mbr_samples:
+            sampling = decode.model_copy(update={"method": "sample"})
+            count = -(-decode.mbr_samples * self._model.decoder_count // plan.conditions)
+            searches.append(_searcher(self._model, sampling, self._rules, plan.conditions, count))
 
         results: list[list[Candidate]] = [[] for _ in examples]
-        for rows, padded in self._batches(tokens, "decoding"):
-            found = find((self._params, self._key), padded)
+        for rows, padded in self._batches(Ragged.of([s.ids for s in sources]), "decoding"):
+            emphasis = None
+            if marked:
+                emphasis = np.float32(decode.steering) * marked.pad(rows, *padded.shape)
+            found = [find((self._params, self._key), padded, emphasis) for find in searches]
             for place, row in enumerate(rows):
-                own = jax.tree.map(lambda array, place=place: array[place], found)
-                results[row] = self._candidates(own, sources[row], focus)[:top]
+                own = jax.tree.map(itemgetter(place), found)
+                best, *sampled = (self._candidates(each, sources[row], focus) for each in own)
+                results[row] = least_risk(best, sampled[0], top) if sampled else best[:top]
         return results
+
+    def _marked(self, sources: Sequence[Source], words: Sequence[str]) -> Ragged | None:
+        for word in words:
+            if not any(any(marks(self._run.codec, source, [word])) for source in sources):
+                raise InputError(
+                    f"cannot dwell on {word!r}; name whole words from the last "
+                    f"{self._run.config.data.max_source_length} tokens of the input"
+                )
+        return Ragged.of([marks(self._run.codec, s, words) for s in sources]) if words else None
 
     def _mention_new_speakers(self, examples: Sequence[Example]) -> None:
         known = self._run.codec.vocabulary.speakers
@@ -81,22 +104,25 @@ class Predictor:
             )
 
     def _candidates(self, found: Found, source: Source, only: str | None) -> list[Candidate]:
-        """One example's replies: by the probability of their condition, then by their score."""
-        tokens, scores = map(np.asarray, found.hypotheses)
-        log_prior = np.asarray(found.log_prior)
+        """One example's replies: by the probability of their focus, then by their score."""
+        names: Sequence[str | None] = self.focuses or [None]
+        tokens, scores = (np.asarray(array) for array in found.hypotheses)
+        tokens, scores = (
+            tokens.reshape(len(names), -1, tokens.shape[-1]),
+            scores.reshape(len(names), -1),
+        )
+        log_prior = np.asarray(found.log_prior, float).reshape(len(names), -1)[:, 0]
+        weights = np.exp((log_prior - log_prior.max()) / self._temperature)
         places = sorted(np.ndindex(scores.shape), key=lambda at: (-log_prior[at[0]], -scores[at]))
-        candidates = [
+        return [
             Candidate(
                 text=self._run.codec.text(tokens[at].tolist(), source),
-                focus=self.focuses[at[0]] if self.focuses else None,
-                probability=float(np.exp(log_prior[at[0]])) if self.focuses else None,
+                focus=names[at[0]],
+                probability=weights[at[0]] / weights.sum() if self.focuses else None,
                 score=float(scores[at]),
             )
             for at in places
-            if np.isfinite(scores[at])
-        ]
-        return [
-            candidate for candidate in candidates if fold(only) in (None, fold(candidate.focus))
+            if np.isfinite(scores[at]) and fold(only) in (None, fold(names[at[0]]))
         ]
 
     @naming_keys_if_out_of_memory("decode.batch_size")
@@ -125,7 +151,11 @@ class Predictor:
 
 @cache
 def _searcher(model: Model, *settings: Any) -> Callable[..., Found]:
-    return by_rows(lambda shared, source: search(model, shared[0], source, shared[1], *settings))
+    def find(shared: Any, source: Any, emphasis: Any) -> Found:
+        params, key = shared
+        return search(model, params, source, key, *settings, emphasis)
+
+    return by_rows(find)
 
 
 @cache
@@ -139,7 +169,7 @@ def _power_of_two(least: int) -> int:
     return 1 << int(least - 1).bit_length()
 
 
-def _rules(run: Run) -> Rules:
+def rules_of(run: Run) -> Rules:
     """A length limit that is not set comes from the training replies, and yields to the other."""
     decode = run.config.decode
     longest = decode.max_length or max(run.manifest.longest_reply, decode.min_length or 0)

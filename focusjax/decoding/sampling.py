@@ -43,21 +43,32 @@ def sampler(temperature: float, top_k: int | None, top_p: float) -> Choose:
 
 
 def sample(
-    advance: Advance, state: Tree, keys: Key[Array, "..."], rules: Rules, choose: Choose, count: int
+    advance: Advance,
+    state: Tree,
+    keys: Key[Array, "..."],
+    rules: Rules,
+    choose: Choose,
+    count: int,
+    among: int | None = None,
 ) -> Hypotheses:
-    """`count` independent replies for each first state and key, best first."""
+    """`count` independent replies for each first state and key, best first.
+
+    If `choose` takes one of the `among` likeliest tokens, the rest need not be looked at.
+    """
     shape = (*keys.shape, count)
     reply_keys = jax.vmap(lambda key: jax.random.split(key, count))(keys.ravel()).ravel()
 
     def extend(walk: _Walk) -> _Walk:
         next_token, state = advance(walk.state, last_tokens(walk.tokens, walk.length))
-        words, going_on, ending = rules.choices(next_token, walk.tokens, walk.length, None)
-        allowed = jnp.where(words == END, ending[..., None], going_on)
+        words, going_on, ending = rules.choices(next_token, walk.tokens, walk.length, among)
+        words = jnp.concatenate([jnp.full((*shape, 1), END), words], axis=-1)
+        allowed = jnp.concatenate([ending[..., None], going_on], axis=-1)
         step_keys = jax.vmap(jax.random.fold_in, (0, None))(reply_keys, walk.length)
         chosen = jax.vmap(choose)(step_keys, allowed.reshape(len(step_keys), -1)).reshape(shape)
         total = walk.log_probability + jnp.where(walk.ended, 0.0, pick(allowed, chosen))
-        ended = walk.ended | (chosen == END)
-        tokens = walk.tokens.at[..., walk.length].set(jnp.where(ended, PAD, chosen), mode="drop")
+        word = pick(words, chosen)
+        ended = walk.ended | (word == END)
+        tokens = walk.tokens.at[..., walk.length].set(jnp.where(ended, PAD, word), mode="drop")
         return _Walk(walk.length + 1, state, tokens, total, ended)
 
     tokens = jnp.full((*shape, rules.max_length), PAD)

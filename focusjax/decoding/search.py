@@ -1,7 +1,8 @@
 """A model's `start` and `step` put to work: searching for replies, and scoring given ones."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +10,12 @@ from jaxtyping import Array, Float, Int, Key
 
 from focusjax.config import DecodeConfig
 from focusjax.data.vocabulary import PAD
-from focusjax.decoding.base import Advance, Hypotheses, Rules, add_beams
+from focusjax.decoding.base import Hypotheses, Rules, add_beams
 from focusjax.decoding.beam import beam_search
 from focusjax.decoding.sampling import likeliest, sample, sampler
 from focusjax.layers.next_token import NextToken
 from focusjax.layers.products import precision
-from focusjax.models.base import Model, Params, Start, Tree, example_keys, previous_tokens
+from focusjax.models.base import Model, Params, Start, Step, Tree, example_keys, previous_tokens
 
 
 class Found(NamedTuple):
@@ -22,24 +23,44 @@ class Found(NamedTuple):
     log_prior: Float[Array, "batch condition"]
 
 
-def _begin(
+class Plan(NamedTuple):
+    conditions: int
+    n_best: int
+
+    @classmethod
+    def of(cls, model: Model, top: int, one_focus: bool = False) -> Self:
+        """Replies differ by their focus if they can, else by their latent, else as beams."""
+        each = top if one_focus or model.decoder_count == 1 else 1
+        conditions = model.conditions(each)
+        return cls(conditions, each * model.decoder_count // conditions)
+
+
+def begin(
     model: Model,
     params: Params,
     source: Int[Array, "batch source"],
     keys: Key[Array, "batch condition"],
-) -> tuple[Start, Advance]:
+    emphasis: Float[Array, "batch source"] | None = None,
+) -> tuple[Start, Callable[[Tree, Array], Step]]:
+    """The model's start and its step. A word keeps its emphasis until the reply has written it."""
 
     def apply(*inputs: Any, method: str) -> Any:
         with precision(model.config.precision):
             return model.apply({"params": params}, *inputs, method=method)
 
-    start = apply(source, keys, method="start")
+    if emphasis is None:
+        start = apply(source, keys, method="start")
+        return start, partial(apply, start.memory, method="step")
 
-    def advance(state: Tree, tokens: Array) -> tuple[NextToken, Tree]:
-        step = apply(start.memory, state, tokens, method="step")
-        return step.next_token, step.state
+    start = apply(source, keys, emphasis[:, None], method="start")
 
-    return start, advance
+    def step(both: Tree, tokens: Array) -> Step:
+        state, pending = both
+        pending = jnp.where(source[:, None, None] == tokens[..., None], 0.0, pending)
+        result = apply(start.memory, state, tokens, pending, method="step")
+        return result._replace(state=(result.state, pending))
+
+    return start._replace(state=(start.state, add_beams(emphasis, 1, keys.shape[1]))), step
 
 
 @partial(jax.jit, static_argnames=("model", "config", "rules", "conditions", "n_best"))
@@ -52,18 +73,23 @@ def search(
     rules: Rules,
     conditions: int,
     n_best: int,
+    emphasis: Float[Array, "batch source"] | None = None,
 ) -> Found:
     """An n-best list under each condition. Greedy search finds one reply for each."""
     start_keys, sample_keys = (example_keys(k, source, conditions) for k in jax.random.split(key))
-    start, advance = _begin(model, params, source, start_keys)
+    start, step = begin(model, params, source, start_keys, emphasis)
+
+    def advance(state: Tree, tokens: Array) -> tuple[NextToken, Tree]:
+        return step(state, tokens)[:2]
+
     if config.method == "beam":
         width = max(config.beam_size, n_best)
         found = beam_search(advance, start.state, start_keys.shape, rules, width, n_best)
     elif config.method == "greedy":
-        found = sample(advance, start.state, sample_keys, rules, likeliest, 1)
+        found = sample(advance, start.state, sample_keys, rules, likeliest, 1, among=1)
     else:
         choose = sampler(config.temperature, config.top_k, config.top_p)
-        found = sample(advance, start.state, sample_keys, rules, choose, n_best)
+        found = sample(advance, start.state, sample_keys, rules, choose, n_best, config.top_k)
     return Found(found, start.log_prior)
 
 
@@ -78,14 +104,13 @@ def score_replies(
 ) -> tuple[Float[Array, "batch condition"], Float[Array, "batch condition"]]:
     """The log-probability of each given reply under each condition, and of each condition."""
     keys = example_keys(jax.random.split(key)[0], source, conditions)
-    start, advance = _begin(model, params, source, keys)
-
+    start, step = begin(model, params, source, keys)
     previous = previous_tokens(target)
 
     def read(at: Array, so_far: tuple[Tree, Array]) -> tuple[Tree, Array]:
         state, total = so_far
         inputs = jnp.broadcast_to(previous[:, at, None, None], (*keys.shape, 1))
-        next_token, state = advance(state, inputs)
+        next_token, state, _ = step(state, inputs)
         token = target[:, at, None]
         if not next_token.words.size:  # a model that cannot copy has no place for unknown words
             token = model.sizes.known(token)

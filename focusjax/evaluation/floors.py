@@ -10,7 +10,7 @@ from rapidfuzz.process import cdist
 from focusjax.candidates import Candidate
 from focusjax.data.examples import Example
 from focusjax.data.names import count_names
-from focusjax.evaluation.metrics import tokenize
+from focusjax.data.words import tokenize
 from focusjax.evaluation.scores import TOP
 
 _CONSTANTS_TRIED = 4000

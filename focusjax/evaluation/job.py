@@ -45,9 +45,7 @@ def evaluate(
 
 def _corpus(run: Run, data: Path | None, split: str, reading: DataConfig) -> Corpus:
     """Split with the run's own seed, whatever the overrides."""
-    path = data or Path(run.manifest.data_path)
-    if data is None and not path.exists():
-        raise InputError(f"the run's data is no longer at {path}; name its place with --data")
+    path = run.data_path(data)
     corpus = load_corpus(path, run.config.seed, reading)
     if corpus.fingerprint() == run.manifest.data_fingerprint:
         return corpus

@@ -2,24 +2,19 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from statistics import fmean
 from types import SimpleNamespace
 
-import regex
+import numpy as np
 from nltk.translate.bleu_score import corpus_bleu
 from rouge_score.rouge_scorer import RougeScorer
+
+from focusjax.data.words import tokenize
 
 Texts = Sequence[str]
 
 ROUGE_KINDS = ("rouge1", "rouge2", "rougeL")
-_TOKEN = regex.compile(r"\p{Han}|[[\p{L}\p{M}\p{N}]--\p{Han}]+|\S", regex.VERSION1)
-
-
-@lru_cache(maxsize=2**16)
-def tokenize(text: str) -> tuple[str, ...]:
-    """In lower case: each Han character, each run of other letters or digits, each other mark."""
-    return tuple(_TOKEN.findall(text.lower()))
+_CALIBRATION_BINS = 10
 
 
 def ngrams(text: str, n: int) -> list[tuple[str, ...]]:
@@ -78,3 +73,10 @@ def copy_rate(replies: Sequence[Texts], inputs: Iterable[Texts]) -> float:
         seen = {bigram for turn in turns for bigram in ngrams(turn, 2)}
         copied += [bigram in seen for text in texts for bigram in ngrams(text, 2)]
     return 100.0 * sum(copied) / max(len(copied), 1)
+
+
+def calibration_error(probabilities: Sequence[float], right: Sequence[bool]) -> float:
+    """The expected gap between probability and accuracy, over bins of equal width."""
+    gaps = np.subtract(probabilities, right)
+    by_bin, _ = np.histogram(probabilities, _CALIBRATION_BINS, (0, 1), weights=gaps)
+    return 100.0 * float(np.abs(by_bin).sum() / len(gaps))

@@ -53,7 +53,7 @@ def whole_file(path: Path, split: str, config: DataConfig) -> Corpus:
 
 def score_file(predictions: Path, data: Path, split: str, config: Config, floors: bool) -> Report:
     """Join predictions to the examples on id. A gap on either side is refused."""
-    by_id = _read_predictions(predictions)
+    by_id = read_predictions(predictions)
     corpus, lead = load_corpus(data, config.seed, config.data), config.data.lead
     records = Stream(partial(chain, *corpus.splits.values()))
     # Predictions are made for the lead's turns, so their ids tell who that is.
@@ -83,7 +83,7 @@ def score_file(predictions: Path, data: Path, split: str, config: Config, floors
     return make_report(examples, candidates, floor_examples(corpus, lead, floors))
 
 
-def _read_predictions(path: Path) -> dict[str, list[Candidate]]:
+def read_predictions(path: Path) -> dict[str, list[Candidate]]:
     by_id = {}
     for number, prediction in read_json(path, TypeAdapter(Prediction), "utf-8"):
         if str(prediction.id) in by_id:

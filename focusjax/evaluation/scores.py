@@ -82,15 +82,17 @@ def _context_gain(scores: Scores, replies: Sequence[Texts], references: Sequence
 def _focus_accuracy(
     examples: Sequence[Example], candidates: Sequence[Sequence[Candidate]]
 ) -> Scores:
-    """Over the labelled examples, for a system that names focuses."""
-    judged = [
-        (fold(example.focus), [fold(candidate.focus) for candidate in own])
-        for example, own in zip(examples, candidates, strict=True)
-        if example.focus
-    ]
-    if not any(any(guesses) for _, guesses in judged):
+    """Over the labelled examples, for a system whose focuses have the labels' names."""
+    judged = [(fold(e.focus), own) for e, own in zip(examples, candidates, strict=True) if e.focus]
+    named = {fold(candidate.focus) for _, own in judged for candidate in own}
+    if named.isdisjoint(focus for focus, _ in judged):
         return {}
-    return {
-        f"focus_accuracy_at_{count}": 100.0 * fmean(focus in own[:count] for focus, own in judged)
+    hits = [[fold(candidate.focus) == focus for candidate in own] for focus, own in judged]
+    scores = {
+        f"focus_accuracy_at_{count}": 100.0 * fmean(any(own[:count]) for own in hits)
         for count in (1, TOP)
     }
+    shown = [own[0].probability for _, own in judged if own and own[0].probability is not None]
+    if len(shown) == len(judged):
+        scores["calibration_error"] = metrics.calibration_error(shown, [own[0] for own in hits])
+    return scores

@@ -102,17 +102,20 @@ class CoverageAttention(nn.Module):
         source: FocusedSource,
         queries: Float[Array, "... query hidden"],
         covered: Float[Array, "... query source"],
+        emphasis: Float[Array, "... query source"] | float = 0.0,
     ) -> Float[Array, "... query source"]:
         """The weights of one step. `covered` is the sum of the earlier steps' weights."""
-        return self._attend(source, self.scores.queries(queries), covered)
+        return self._attend(source, self.scores.queries(queries), covered, emphasis)
 
-    def _attend(self, source: FocusedSource, queries: Array, covered: Array) -> Array:
+    def _attend(
+        self, source: FocusedSource, queries: Array, covered: Array, emphasis: Array | float = 0.0
+    ) -> Array:
         history: Array | float = 0.0
         if self.coverage == "pooled":
             history = self.history(covered @ source.states)[..., None, :]  # Eq. 6
         elif self.coverage == "positional":
             history = self.history(covered[..., None])
-        scores = self.scores(source.keys, queries, history)
+        scores = self.scores(source.keys, queries, history) + emphasis
         return masked_softmax(scores, source.mask[..., None, :])
 
     def unroll(

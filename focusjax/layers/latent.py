@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int, Key
 
@@ -11,6 +12,7 @@ from focusjax.layers.products import Dense
 
 # Within this range neither a variance nor a ratio of two can overflow float32.
 MAX_LOG_VARIANCE = 10.0
+ACTIVE_UNIT_KL = 0.01  # nats: a latent unit with less than this tells the decoder next to nothing
 
 
 class Gaussian(NamedTuple):
@@ -40,6 +42,10 @@ def kl_divergence(posterior: Gaussian, prior: Gaussian) -> Float[Array, "batch l
     log_ratio = posterior.log_variance - prior.log_variance
     distance = (posterior.mean - prior.mean) ** 2 * jnp.exp(-prior.log_variance)
     return (jnp.exp(log_ratio) + distance - 1 - log_ratio) / 2
+
+
+def usage(kl: Float[np.ndarray, " latent"]) -> dict[str, float]:
+    return {"kl": float(kl.sum()), "active_units": int((kl > ACTIVE_UNIT_KL).sum())}
 
 
 def annealing(progress: Float[Array, ""], shape: Literal["tanh", "linear"]) -> Float[Array, ""]:

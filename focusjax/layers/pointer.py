@@ -36,6 +36,17 @@ def mixture(
     )
 
 
+def emphasised_gate(
+    gate_logit: Float[Array, "... query"],
+    scores: Float[Array, "... query source"],
+    emphasis: Float[Array, "... query source"],
+    copyable: Bool[Array, "... source"],
+) -> Float[Array, "... query"]:
+    """`scores` hold the emphasis. With this gate, it adds to the log-odds of copying its word."""
+    attention = masked_log_softmax(scores, copyable[..., None, :])
+    return gate_logit + jax.nn.logsumexp(attention - emphasis, axis=-1)
+
+
 def target_log_probability(
     terms: Mixture,
     generated: Float[Array, "... query"],

@@ -5,10 +5,12 @@ from focusjax.data.vocabulary import Vocabulary
 from focusjax.models.base import Model, Sizes, Stage
 from focusjax.models.focus_cvae import FocusCVAE
 from focusjax.models.frg import FRG
+from focusjax.models.joint import Joint
 
 MODELS: dict[str, type[Model]] = {
     "frg": FRG,
     "focus_cvae": FocusCVAE,
+    "joint": Joint,
 }
 
 

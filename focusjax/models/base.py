@@ -12,12 +12,14 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from focusjax.config import Config, ModelConfig
 from focusjax.data.batches import Batch
-from focusjax.data.vocabulary import END, START, UNK, Vocabulary
+from focusjax.data.vocabulary import END, PAD, START, UNK, Vocabulary
 from focusjax.layers.masking import LOG_ZERO
 from focusjax.layers.next_token import NextToken
 
 Params = dict[str, Any]
 Tree = Any  # any nest of arrays
+# Steering: added to the scores of the source's words, before their softmax.
+Emphasis = Float[Array, "batch #condition ... source"] | float
 
 
 @dataclass(frozen=True)
@@ -92,13 +94,17 @@ class Model(nn.Module):
 
     @nn.nowrap
     def conditions(self, wanted: int) -> int:
-        """How many conditions `start` makes when `wanted` replies are asked for."""
+        """How many conditions `start` makes when `wanted` replies are asked of each focus."""
         raise NotImplementedError
 
     @property
     def has_focuses(self) -> bool:
-        """Whether the conditions are the vocabulary's focuses."""
+        """Whether the conditions belong to the vocabulary's focuses, in equal runs."""
         return False
+
+    @property
+    def decoder_count(self) -> int:
+        return self.sizes.focuses if self.has_focuses else 1
 
     @property
     def tied(self) -> bool:
@@ -124,11 +130,20 @@ class Model(nn.Module):
         return {name: float(mean) for name, mean in means.items()}
 
     def start(
-        self, source: Int[Array, "batch source"], keys: Key[Array, "batch condition"]
+        self,
+        source: Int[Array, "batch source"],
+        keys: Key[Array, "batch condition"],
+        emphasis: Emphasis = 0.0,
     ) -> Start:
         raise NotImplementedError
 
-    def step(self, memory: Tree, state: Tree, tokens: Int[Array, "batch condition beam"]) -> Step:
+    def step(
+        self,
+        memory: Tree,
+        state: Tree,
+        tokens: Int[Array, "batch condition beam"],
+        emphasis: Emphasis = 0.0,
+    ) -> Step:
         raise NotImplementedError
 
 
@@ -159,3 +174,9 @@ def example_keys(
         return jax.vmap(lambda number: jax.random.fold_in(own, number))(jnp.arange(count))
 
     return jax.vmap(keys_of)(hashes)
+
+
+def pair_keys(key: Key[Array, ""], batch: Batch) -> Key[Array, "batch 1"]:
+    """Keyed by the pair, so that its noise is the same on any device and in any micro-batch."""
+    pair = batch.target + batch.source.sum(-1, keepdims=True) * (batch.target != PAD)
+    return example_keys(key, pair, 1)

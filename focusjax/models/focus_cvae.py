@@ -30,17 +30,16 @@ from focusjax.layers.next_token import NextToken
 from focusjax.layers.products import Dense
 from focusjax.layers.rnn import GRU, Bidirectional
 from focusjax.models.base import (
+    Emphasis,
     Model,
     Sizes,
     Stage,
     Start,
     Step,
     Terms,
-    example_keys,
+    pair_keys,
     previous_tokens,
 )
-
-ACTIVE_UNIT_KL = 0.01  # nats: a latent unit with less than this tells the decoder next to nothing
 
 
 class FocusCVAEConfig(ModelConfig):
@@ -132,11 +131,11 @@ class FocusCVAE(Model):
         return Encoding(states, mask, masked_mean(states, mask))
 
     def focus(
-        self, post: Encoding, z: Float[Array, "batch sample latent"]
+        self, post: Encoding, z: Float[Array, "batch sample latent"], emphasis: Emphasis = 0.0
     ) -> Float[Array, "batch sample source"]:
         """Eq. 3."""
         scorer = self.focus_scores
-        scores = scorer(scorer.keys(post.states), scorer.queries(z))
+        scores = scorer(scorer.keys(post.states), scorer.queries(z)) + emphasis
         return masked_softmax(scores, post.mask[:, None])
 
     def first_state(
@@ -197,9 +196,7 @@ class FocusCVAE(Model):
         reply = self.encode(target, words)
         posterior = self.recognition(jnp.concatenate([post.mean, reply.mean], axis=-1))  # Eq. 1
         kl = latent.kl_divergence(posterior, self.prior(post.mean))  # Eq. 2
-        # Keyed by the pair, so that its noise is the same on any device and in any micro-batch.
-        pair = batch.target + batch.source.sum(-1, keepdims=True) * steps
-        samples = posterior.sample(example_keys(self.make_rng("latent"), pair, 1))
+        samples = posterior.sample(pair_keys(self.make_rng("latent"), batch))
         z, focus = samples[:, 0], self.focus(post, samples)[:, 0]
 
         source = self.attention.prepare(post.states, focus, post.mask)
@@ -232,14 +229,18 @@ class FocusCVAE(Model):
 
     @nn.nowrap
     def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
-        kl = means["kl_by_unit"]
         scalars = {name: float(mean) for name, mean in means.items() if name != "kl_by_unit"}
-        return scalars | {"kl": float(kl.sum()), "active_units": int((kl > ACTIVE_UNIT_KL).sum())}
+        return scalars | latent.usage(means["kl_by_unit"])
 
-    def start(self, source: Int[Array, "batch source"], keys: Key[Array, "batch sample"]) -> Start:
+    def start(
+        self,
+        source: Int[Array, "batch source"],
+        keys: Key[Array, "batch sample"],
+        emphasis: Emphasis = 0.0,
+    ) -> Start:
         post = self.encode(self.sizes.known(source), source != PAD)
         z = self.prior(post.mean).sample(keys)
-        focus = self.focus(post, z)
+        focus = self.focus(post, z, emphasis)
         states = jnp.broadcast_to(post.states[:, None], (*focus.shape, self.config.hidden_size))
         memory = self.attention.prepare(states, focus, post.mask[:, None])
         first = self.first_state(post.mean[:, None], z)
@@ -247,13 +248,17 @@ class FocusCVAE(Model):
         return Start(memory, state, jnp.full(keys.shape, -jnp.log(keys.shape[1])))
 
     def step(
-        self, memory: FocusedSource, state: DecoderState, tokens: Int[Array, "batch sample beam"]
+        self,
+        memory: FocusedSource,
+        state: DecoderState,
+        tokens: Int[Array, "batch sample beam"],
+        emphasis: Emphasis = 0.0,
     ) -> Step:
         output, layers = self.embed(self.sizes.known(tokens)), []
         for layer, hidden in zip(self.decoder, state.layers, strict=True):
             layers.append(layer.step(output, (hidden,))[0])
             output = output + layers[-1]
         query = state.output if self.config.coverage == "pooled" else output
-        attention = self.attention(memory, query, state.covered)
+        attention = self.attention(memory, query, state.covered, emphasis)
         state = DecoderState(tuple(layers), output, state.covered + attention)
         return Step(NextToken.softmax(self.predict(output, attention, memory)), state, attention)

@@ -5,7 +5,7 @@ example the weights of its own focus; the search runs every focus on every examp
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,15 +15,25 @@ from jaxtyping import Array, Float, Int, Key
 
 from focusjax.data.batches import Batch
 from focusjax.data.vocabulary import PAD
-from focusjax.layers import pointer
+from focusjax.layers import calibration, pointer
 from focusjax.layers.dropout import Dropout, drawn
 from focusjax.layers.embedding import Embedding
 from focusjax.layers.masking import LOG_ZERO, masked_mean, masked_softmax, pick
 from focusjax.layers.next_token import NextToken
 from focusjax.layers.output import grouped_log_softmax_at, log_softmax_at
 from focusjax.layers.products import Dense, add_bias, product
-from focusjax.layers.rnn import Carry
-from focusjax.models.base import Model, Params, Sizes, Stage, Start, Step, Terms, previous_tokens
+from focusjax.models.base import (
+    Emphasis,
+    Model,
+    Params,
+    Sizes,
+    Stage,
+    Start,
+    Step,
+    Terms,
+    Tree,
+    previous_tokens,
+)
 from focusjax.models.frg_config import FRGConfig
 from focusjax.models.frg_decoder import FocalDecoder, Reading
 from focusjax.models.frg_encoder import Encoding, MultiLevelEncoder
@@ -42,6 +52,8 @@ class FRG(Model):
     focal: bool  # stage 2: a decoder for each focus, and the ranker
 
     config_class = FRGConfig
+    decoder_class: ClassVar[type[FocalDecoder]] = FocalDecoder
+    stacked: ClassVar[tuple[str, ...]] = ("decoders", "outputs")  # their first axis is the focus
 
     @classmethod
     def stages(cls, config: FRGConfig, sizes: Sizes) -> list[Stage]:
@@ -63,10 +75,6 @@ class FRG(Model):
         return self.focal
 
     @property
-    def decoder_count(self) -> int:
-        return self.sizes.focuses if self.focal else 1
-
-    @property
     def tied(self) -> bool:
         return self.config.output_layer == "tied"
 
@@ -76,7 +84,7 @@ class FRG(Model):
 
     @nn.nowrap
     def mix_focuses(self, params: Params, shares: Float[np.ndarray, "new old"]) -> Params:
-        stacks = {name: params[name] for name in ("decoders", "outputs") if name in params}
+        stacks = {name: params[name] for name in self.stacked if name in params}
         mixed = jax.tree.map(lambda x: np.tensordot(shares, x, 1) if len(x) > 1 else x, stacks)
         return params | mixed | {"ranker": jax.tree.map(lambda x: x @ shares.T, params["ranker"])}
 
@@ -87,17 +95,19 @@ class FRG(Model):
         self.dropout = Dropout(config.dropout)
         self.output_dropout = Dropout(config.output_dropout)
         self.ranker = Dense(self.decoder_count, kernel_init=config.kernel_init)
-
-        # Only the shapes of these inputs matter: they size the weights.
-        states, mask = jnp.zeros((1, 2 * config.encoder_size)), jnp.ones(1, bool)
-        encoding = Encoding(states, (states[0], states[0]), mask)
-        inputs = jnp.zeros((1, config.embedding_size))
-        decoder = FocalDecoder(config, parent=None)
-        self.decoders = self._stack("decoders", self.decoder_count, decoder, encoding, inputs, mask)
+        decoder = self.decoder_class(config, parent=None)
+        self.decoders = self._stack("decoders", self.decoder_count, decoder, *self.decoder_inputs())
         if not self.tied:
             count = self.decoder_count if config.output_layer == "focal" else 1
             layer = Dense(vocabulary, kernel_init=config.kernel_init, parent=None)
             self.outputs = self._stack("outputs", count, layer, jnp.zeros(config.feature_size))
+
+    @nn.nowrap
+    def decoder_inputs(self) -> tuple[Any, ...]:
+        """Only their shapes matter: they size the weights."""
+        states, mask = jnp.zeros((1, 2 * self.config.encoder_size)), jnp.ones(1, bool)
+        encoding = Encoding(states, (states[0], states[0]), mask)
+        return encoding, jnp.zeros((1, self.config.embedding_size)), mask
 
     @nn.nowrap
     def _stack(self, name: str, count: int, layer: nn.Module, *inputs: Any) -> Params:
@@ -112,7 +122,7 @@ class FRG(Model):
     @nn.nowrap
     def _decoder(self, method: str) -> Callable[..., Any]:
         """A method of one decoder, as a function of that decoder's weights."""
-        decoder = FocalDecoder(self.config, parent=None)
+        decoder = self.decoder_class(self.config, parent=None)
         return lambda weights, *inputs: decoder.apply({"params": weights}, *inputs, method=method)
 
     def encode(self, source: Int[Array, "batch source"]) -> Encoding:
@@ -155,28 +165,36 @@ class FRG(Model):
         return pointer.mixture(reading.gate_logit, reading.scores, source >= self.sizes.first_piece)
 
     def loss(self, batch: Batch) -> Terms:
+        batch = self.prepared(batch)
+        return self.decoding_terms(batch, self.encode(batch.source))[0]
+
+    def prepared(self, batch: Batch) -> Batch:
         if self.config.hide_words and self.has_rng("dropout"):
             batch = hide_words(batch, self.config.hide_words, self.sizes, self.make_rng("dropout"))
-        batch = batch._replace(focus=jnp.maximum(batch.focus, 0))
+        return batch._replace(focus=jnp.maximum(batch.focus, 0))
+
+    def decoding_terms(self, batch: Batch, encoding: Encoding, *more: Any) -> tuple[Terms, Reading]:
+        """`more` goes on to the decoder."""
         focus, mask = batch.focus, batch.target != PAD
-        encoding = self.encode(batch.source)
         inputs = self.dropout(self.embed(self.sizes.known(previous_tokens(batch.target))))
-        decode = self._decoder("__call__")
-        reading = _with_own_focus(focus, decode, self.decoders, encoding, inputs, mask)  # Eq. 12
+        decode, given = self._decoder("__call__"), (encoding, inputs, mask, *more)
+        reading = _with_own_focus(focus, decode, self.decoders, *given)  # Eq. 12
         generated = self.generated(self.output_dropout(reading.features), batch)
         mixture = self.mixture(reading, batch.source)
         log_likelihoods = pointer.target_log_probability(mixture, generated, *batch[:2])
         surprise = -jnp.where(mask, log_likelihoods, 0.0).sum(-1)  # Eq. 9
         generation = surprise / jnp.maximum(mask.sum(-1), 1)  # Eq. 10
         if not self.focal:
-            return Terms({"generation": generation}, {"bound": surprise})
+            return Terms({"generation": generation}, {"bound": surprise}), reading
         log_scores = self.rank(encoding)
         rank = -pick(log_scores, focus)  # Eq. 11
         correct = (log_scores.argmax(-1) == focus).astype(float)
-        return Terms(
-            {"generation": generation, "rank": rank, "focus_accuracy": correct},
-            {"bound": surprise + rank},
-        )
+        ranking = {
+            "rank": rank,
+            "focus_accuracy": correct,
+        }
+        ranking["rank_by_temperature"] = calibration.losses(log_scores, focus)
+        return Terms({"generation": generation} | ranking, {"bound": surprise + rank}), reading
 
     @nn.nowrap
     def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
@@ -185,8 +203,18 @@ class FRG(Model):
             return {"generation": 1.0}
         return {"generation": 1.0, "rank": self.config.rank_weight * self.sizes.focuses}
 
+    @nn.nowrap
+    def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
+        figures = {name: float(mean) for name, mean in means.items() if not np.ndim(mean)}
+        if self.focal:
+            figures["temperature"] = calibration.best_temperature(means["rank_by_temperature"])
+        return figures
+
     def start(
-        self, source: Int[Array, "batch source"], keys: Key[Array, "batch condition"]
+        self,
+        source: Int[Array, "batch source"],
+        keys: Key[Array, "batch condition"],
+        emphasis: Emphasis = 0.0,
     ) -> Start:
         encoding = self.encode(source)
         start_all = jax.vmap(self._decoder("start"), in_axes=(0, None), out_axes=1)
@@ -194,12 +222,35 @@ class FRG(Model):
         memory = Memory(source, pointer.first_positions(source), encoding, attention_keys)
         return Start(memory, carry, self.rank(encoding))
 
-    def step(self, memory: Memory, state: Carry, tokens: Int[Array, "batch focus beam"]) -> Step:
-        inputs = self.embed(self.sizes.known(tokens))
-        step_all = jax.vmap(self._decoder("step"), in_axes=(0, None, 1, 1, 1), out_axes=1)
-        reading, state = step_all(self.decoders, memory.encoding, memory.keys, inputs, state)
-        mixture = self.mixture(reading, memory.source[:, None])
-        vocabulary = NextToken.softmax(self.logits(reading.features))
+    def step(
+        self,
+        memory: Memory,
+        state: Tree,
+        tokens: Int[Array, "batch focus beam"],
+        emphasis: Emphasis = 0.0,
+    ) -> Step:
+        inputs = self.embed(self.sizes.known(tokens)), state, emphasis
+        axes = 0, None, 1, 1, 1, 1 if jnp.ndim(emphasis) else None
+        step_all = jax.vmap(self._decoder("step"), in_axes=axes, out_axes=1)
+        reading, state = step_all(self.decoders, memory.encoding, memory.keys, *inputs)
+        return self.next_step(memory, reading, self.logits(reading.features), state, emphasis)
+
+    def next_step(
+        self,
+        memory: Memory,
+        reading: Reading,
+        logits: Float[Array, "batch condition beam vocab"],
+        state: Tree,
+        emphasis: Emphasis,
+    ) -> Step:
+        if isinstance(emphasis, Array):
+            copyable = memory.source[:, None] >= self.sizes.first_piece
+            gate = pointer.emphasised_gate(reading.gate_logit, reading.scores, emphasis, copyable)
+            reading = reading._replace(gate_logit=gate)
+        mixture, vocabulary = (
+            self.mixture(reading, memory.source[:, None]),
+            NextToken.softmax(logits),
+        )
         next_token = pointer.next_token(mixture, vocabulary, memory.source, memory.first)
         attention = masked_softmax(reading.scores, memory.encoding.mask[:, None, None])
         return Step(next_token, state, attention)

@@ -11,6 +11,7 @@ from focusjax.layers.attention import AdditiveAttention
 from focusjax.layers.masking import masked_softmax
 from focusjax.layers.products import Dense
 from focusjax.layers.rnn import LSTM, Carry
+from focusjax.models.base import Emphasis
 from focusjax.models.frg_config import FRGConfig
 from focusjax.models.frg_encoder import Encoding
 
@@ -46,7 +47,7 @@ class FocalDecoder(nn.Module):
         """All steps of a known reply. No context feeds the LSTM, so attention is one operation."""
         keys, first = self.start(encoding)
         states, _ = self.lstm(inputs, mask, first)
-        return self.read(encoding, keys, states, inputs)
+        return self.read(encoding, self.scores(keys, states), states, inputs)
 
     def start(self, encoding: Encoding) -> tuple[Keys, Carry]:
         pairs = zip(self.reduce, encoding.last, strict=True)
@@ -59,18 +60,24 @@ class FocalDecoder(nn.Module):
         keys: Keys,
         inputs: Float[Array, "... beam embedding"],
         carry: Carry,
+        emphasis: Emphasis,
     ) -> tuple[Reading, Carry]:
         carry = self.lstm.step(inputs, carry)
-        return self.read(encoding, keys, carry[0], inputs), carry
+        return self.read(encoding, self.scores(keys, carry[0]) + emphasis, carry[0], inputs), carry
+
+    def scores(
+        self, keys: Keys, states: Float[Array, "... query hidden"]
+    ) -> Float[Array, "... query source"]:
+        """Eq. 5."""
+        return self.attention(keys, self.attention.queries(states))
 
     def read(
         self,
         encoding: Encoding,
-        keys: Keys,
+        scores: Float[Array, "... query source"],
         states: Float[Array, "... query hidden"],
         inputs: Float[Array, "... query embedding"],
     ) -> Reading:
-        scores = self.attention(keys, self.attention.queries(states))  # Eq. 5
         context = masked_softmax(scores, encoding.mask[..., None, :]) @ encoding.states
         features = self.features(jnp.concatenate([states, context], axis=-1))  # Eq. 6
         gate_logit = self.gate(jnp.concatenate([context, states, inputs], axis=-1))  # Eq. 7

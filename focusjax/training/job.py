@@ -89,6 +89,8 @@ def _reopen(folder: Path, config: Config, data: Path) -> tuple[Run, Tokenized, P
         raise InputError(f"{folder} cannot resume with a change of {changed}; {_START_AGAIN}")
     run = run.with_config(config)
     pairs = Tokenizing(data, config).pairs(run.codec)
+    if run.manifest.labels_fingerprint != pairs.facts.labels_fingerprint:
+        raise InputError(f"{folder} was trained with other data.labels; {_START_AGAIN}")
     if run.manifest.data_fingerprint != pairs.facts.fingerprint:
         raise InputError(f"{folder} was trained on other data than {data}; {_START_AGAIN}")
     return replace(run, manifest=replace(run.manifest, data_path=str(data.resolve()))), pairs, {}

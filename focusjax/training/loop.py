@@ -78,10 +78,10 @@ def fit(
     return progress
 
 
-def after_validation(progress: Progress, bound: float, scheduled: bool) -> Progress:
+def after_validation(progress: Progress, figures: dict[str, float], scheduled: bool) -> Progress:
     """An extra validation, where `train.max_steps` cut the stage, uses up no patience."""
-    if math.isfinite(bound) and (progress.best_bound is None or bound < progress.best_bound):
-        return replace(progress, best_step=progress.step, best_bound=bound, stale=0)
+    if figures["bound"] < progress.best_figures.get("bound", math.inf):  # never, if it is NaN
+        return replace(progress, best_step=progress.step, best_figures=figures, stale=0)
     return replace(progress, stale=progress.stale + scheduled)
 
 
@@ -131,9 +131,9 @@ class StageTrainer:
             skipped = self._count_skipped(skipped, outcome, progress)
             self._log(progress, window, time.perf_counter() - since)
             if validating and len(self.valid):
-                bound = self._validate(progress, state.used, valid_key)
+                figures = self._validate(progress, state.used, valid_key)
                 if progress.stage_step >= self.stage.annealing_steps:
-                    progress = after_validation(progress, bound, scheduled)
+                    progress = after_validation(progress, figures, scheduled)
             over = stage_is_over(progress, settings)
             if saving or over or progress.best_step == progress.step:
                 self.checkpoints.save(progress, state._asdict())
@@ -185,8 +185,10 @@ class StageTrainer:
         }
         self.monitor.record(progress.step, "train", figures)
 
-    def _validate(self, progress: Progress, params: Params, key: Key[Array, ""]) -> float:
+    def _validate(
+        self, progress: Progress, params: Params, key: Key[Array, ""]
+    ) -> dict[str, float]:
         totals = [self.programs.validate(params, batch, key) for batch in self.valid]
         figures = self._summarize(_add_up(totals))
         self.monitor.record(progress.step, "valid", figures)
-        return figures["bound"]
+        return figures

@@ -16,7 +16,7 @@ from focusjax.console import console
 from focusjax.files import write_whole
 from focusjax.run import EVENTS, METRICS
 
-_OFF_SCREEN = ("gradient_norm", "learning_rate", "kl_penalty", "bound")
+_OFF_SCREEN = ("gradient_norm", "learning_rate", "kl_penalty", "bound", "temperature")
 
 
 class Monitor:

@@ -54,7 +54,7 @@ def _weights_of(origin: Run, codec: Codec, model: Model) -> Params:
     if stages_of(origin.config, origin.codec.vocabulary)[progress.stage].model.has_focuses:
         # A focus keeps the weights of its name. A new one gets the mean of all.
         new = codec.vocabulary.focuses if model.has_focuses else (None,)
-        old = origin.codec.vocabulary.focuses
+        old = origin.focuses
         same = np.array([[fold(ours) == fold(theirs) for theirs in old] for ours in new])
         same |= ~same.any(1, keepdims=True)
         params = model.mix_focuses(params, (same / same.sum(1, keepdims=True)).astype(np.float32))

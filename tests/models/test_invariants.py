@@ -24,9 +24,12 @@ from tests.helpers import (
     terms_of,
     tiny_cvae,
     tiny_frg,
+    tiny_joint,
 )
 
-every_model = pytest.mark.parametrize("model", [tiny_frg(), tiny_cvae()], ids=["frg", "cvae"])
+every_model = pytest.mark.parametrize(
+    "model", [tiny_frg(), tiny_cvae(), tiny_joint()], ids=["frg", "cvae", "joint"]
+)
 
 
 @every_model

@@ -79,7 +79,9 @@ def test_patience_counts_from_the_end_of_annealing_and_the_best_is_kept(
     hearings, tmp_path, monkeypatch
 ):
     bounds = {2: 0.1, 4: 0.2, 6: 5.0, 8: 4.0, 10: np.nan, 12: 4.5}
-    monkeypatch.setattr(StageTrainer, "_validate", lambda _, progress, *rest: bounds[progress.step])
+    monkeypatch.setattr(
+        StageTrainer, "_validate", lambda _, progress, *rest: {"bound": bounds[progress.step]}
+    )
     settings = QUICK_CVAE | {"train.max_steps": 99, "train.patience": 2}
     focusjax.train("cvae_tiny", hearings, tmp_path, settings)
     assert steps_saved(tmp_path) == [8, 12]
@@ -89,8 +91,8 @@ def test_patience_counts_from_the_end_of_annealing_and_the_best_is_kept(
 
 
 def test_a_validation_at_the_cap_uses_no_patience():
-    progress = Progress(step=7, best_step=4, best_bound=1.0)
-    assert after_validation(progress, 2.0, scheduled=False) == progress
+    progress = Progress(step=7, best_step=4, best_figures={"bound": 1.0})
+    assert after_validation(progress, {"bound": 2.0}, scheduled=False) == progress
 
 
 def test_a_failed_save_is_an_error_and_keeps_the_last_checkpoint(

@@ -1,0 +1,43 @@
+"""`focusjax focuses`: describe a run's focuses, or rename them."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from focusjax.data.corpus import load_corpus
+from focusjax.data.examples import examples_of
+from focusjax.data.focuses.summary import agreement, describe
+from focusjax.data.names import find_name
+from focusjax.data.records import label_in
+from focusjax.data.training_examples import training_examples
+from focusjax.errors import InputError
+from focusjax.files import write_whole
+from focusjax.run import NAMES, Run
+
+
+def _open(folder: Path) -> Run:
+    run = Run.open(folder)
+    if not run.focuses:
+        raise InputError(f"{folder} has no focuses; train FRG with labels, or with data.discover=6")
+    return run
+
+
+def describe_focuses(folder: Path, data: Path | None) -> dict[str, Any]:
+    run = _open(folder)
+    corpus = load_corpus(run.data_path(data), run.config.seed, run.config.data)
+    examples = training_examples(corpus, run.config)
+    return {
+        "focuses": describe(run.codec, examples.train, run.focuses),
+        "nmi": agreement(run.codec, examples_of(corpus.split("valid"), examples.lead)),
+    }
+
+
+def rename_focus(folder: Path, old: str, new: str) -> None:
+    """The vocabulary keeps the first names, by which training knows them."""
+    run, new = _open(folder), " ".join(new.split())
+    if (current := find_name(old, run.focuses)) is None:
+        raise InputError(f"unknown focus {old}; this run has {', '.join(run.focuses)}")
+    if label_in(new) is None or find_name(new, set(run.focuses) - {current}):
+        raise InputError(f"{new!r} is taken, or reads as no label; choose another name")
+    names = [new if name == current else name for name in run.focuses]
+    write_whole(folder / NAMES, json.dumps(names, ensure_ascii=False).encode())
