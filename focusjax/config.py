@@ -143,10 +143,9 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _can_use_focuses(self) -> Self:
-        if self.data.has_labeller and not self.model.marks_turns:
-            raise ValueError(
-                f"{self.model.name} has no focuses; drop data.discover and data.label_rest"
-            )
+        if (self.data.has_labeller or self.data.labels) and not self.model.marks_turns:
+            keys = "data.discover, data.labels and data.label_rest"
+            raise ValueError(f"{self.model.name} has no focuses; drop {keys}")
         return self
 
     def with_data(self, **changes: Any) -> Self:

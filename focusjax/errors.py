@@ -13,6 +13,16 @@ class TrainingError(RuntimeError):
 
 
 @contextmanager
+def advising(remedy: str) -> Iterator[None]:
+    """For a file that no setting applies to: replaces the advice after a message's semicolon."""
+    try:
+        yield
+    except InputError as error:
+        cause, semicolon, _ = str(error).rpartition("; ")
+        raise InputError(f"{cause}; {remedy}" if semicolon else str(error)) from None
+
+
+@contextmanager
 def naming_keys_if_out_of_memory(keys: str) -> Iterator[None]:
     try:
         yield

@@ -59,7 +59,7 @@ def together() -> Iterator[None]:
     """A block that fails on one host fails on all, so that none is left waiting."""
     try:
         yield
-    except Exception:
+    except BaseException:
         on_any(True)
         raise
     if on_any(False):

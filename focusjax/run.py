@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 from zipfile import BadZipFile
@@ -72,6 +72,7 @@ class Run:
     folder: Path
     manifest: Manifest
     codec: Codec
+    renamed: dict[str, str] = field(default_factory=dict)  # the user's names for focuses
 
     @property
     def config(self) -> Config:
@@ -79,11 +80,7 @@ class Run:
 
     @property
     def focuses(self) -> tuple[str, ...]:
-        """Under the names that the user has given them."""
-        path = self.folder / NAMES
-        return (
-            tuple(json.loads(path.read_bytes())) if path.exists() else self.codec.vocabulary.focuses
-        )
+        return tuple(self.renamed.get(name, name) for name in self.codec.vocabulary.focuses)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -91,14 +88,20 @@ class Run:
             raise InputError(f"{folder} is not a run folder; name the --out of `focusjax train`")
         if not has_checkpoint(folder):
             raise InputError(f"{folder} has no checkpoint yet; run its `focusjax train` again")
+        return cls.read(folder)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Even before its first checkpoint."""
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())
             if manifest["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{folder} was written by a newer focusjax; upgrade to open it")
             codec = Codec.read(folder, load_config(folder / CONFIG))
+            renamed = json.loads((folder / NAMES).read_bytes()) if (folder / NAMES).exists() else {}
         except (OSError, EOFError, BadZipFile, json.JSONDecodeError) as error:
             raise InputError(f"the run in {folder} is damaged: {error}") from None
-        return cls(folder, Manifest(**manifest), codec)
+        return cls(folder, Manifest(**manifest), codec, renamed)
 
     def save(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

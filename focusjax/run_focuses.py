@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from focusjax.console import console
 from focusjax.data.corpus import load_corpus
 from focusjax.data.examples import examples_of
 from focusjax.data.focuses.summary import agreement, describe
@@ -25,7 +26,11 @@ def _open(folder: Path) -> Run:
 def describe_focuses(folder: Path, data: Path | None) -> dict[str, Any]:
     run = _open(folder)
     corpus = load_corpus(run.data_path(data), run.config.seed, run.config.data)
-    examples = training_examples(corpus, run.config)
+    sheet = run.config.data.labels
+    if sheet and not Path(sheet).exists():
+        console.print(f"{sheet} has gone, so its labels are left out")
+        sheet = None
+    examples = training_examples(corpus, run.config.with_data(labels=sheet))
     return {
         "focuses": describe(run.codec, examples.train, run.focuses),
         "nmi": agreement(run.codec, examples_of(corpus.split("valid"), examples.lead)),
@@ -39,5 +44,9 @@ def rename_focus(folder: Path, old: str, new: str) -> None:
         raise InputError(f"unknown focus {old}; this run has {', '.join(run.focuses)}")
     if label_in(new) is None or find_name(new, set(run.focuses) - {current}):
         raise InputError(f"{new!r} is taken, or reads as no label; choose another name")
-    names = [new if name == current else name for name in run.focuses]
-    write_whole(folder / NAMES, json.dumps(names, ensure_ascii=False).encode())
+    first = run.codec.vocabulary.focuses[run.focuses.index(current)]
+    if not run.codec.is_discovered(first):
+        raise InputError(
+            f"{current} is a label of the data; only discovered focuses can be renamed"
+        )
+    write_whole(folder / NAMES, json.dumps(run.renamed | {first: new}, ensure_ascii=False).encode())

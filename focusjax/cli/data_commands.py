@@ -32,7 +32,8 @@ def inspect(
 
     chosen = load_config(config or "frg_small", overrides_of(settings))
     corpus = load_corpus(path, chosen.seed, chosen.data)
-    if config is None and not any(record.turns for record in corpus.split("train")):
+    wants_focuses = chosen.data.has_labeller or chosen.data.labels
+    if not (config or wants_focuses or any(record.turns for record in corpus.split("train"))):
         chosen = load_config("cvae_small", overrides_of(settings))
     (print_json if json else print_findings)(inspection.inspect(corpus, chosen))
 
@@ -81,7 +82,7 @@ def show(
 
 @focuses_app.command()
 def rename(run: RunFolder, old: str, new: str) -> None:
-    """Give a focus another name, such as one that says what a discovered focus is about."""
+    """Give a discovered focus a name of your own."""
     from focusjax.run_focuses import rename_focus
 
     rename_focus(run, old, new)

@@ -12,7 +12,7 @@ import numpy as np
 from focusjax.config import Config
 from focusjax.data.batches import Pairs, Ragged, Rows
 from focusjax.data.examples import Example
-from focusjax.data.focuses.labeller import Labeller
+from focusjax.data.focuses.labeller import DISCOVERED, Labeller
 from focusjax.data.names import count_names, fold
 from focusjax.data.records import Turn
 from focusjax.data.tokenizer import Tokenizer, train_tokenizer
@@ -101,10 +101,16 @@ class Codec:
 
     def with_focuses_of(self, examples: Iterable[Example]) -> Self:
         """The same tokens, for another corpus or other labels."""
+        if self.config.model.marks_turns:
+            self.vocabulary.mention_new_speakers(turn.speaker for turn in _turns(examples))
         labeller, focuses = _focuses(examples, self.config)
         return replace(
             self, vocabulary=replace(self.vocabulary, focuses=focuses), labeller=labeller
         )
+
+    def is_discovered(self, focus: str) -> bool:
+        numbers = range(1, 2 * MAX_FOCUSES) if self.config.data.discover else ()
+        return focus in map(DISCOVERED.format, numbers)
 
     def files(self) -> dict[str, bytes]:
         words = json.dumps(asdict(self.vocabulary), ensure_ascii=False, indent=1).encode()

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from focusjax.config import Config
 from focusjax.data.codec import Codec
 from focusjax.data.corpus import Corpus
 from focusjax.data.examples import Example, count_blanks, examples_of, find_lead, limit_labels
+from focusjax.data.focuses.sheet import with_sheet
 from focusjax.data.names import count_names
 from focusjax.data.records import Record
 from focusjax.data.streams import Spool, sample
@@ -37,9 +39,13 @@ def inspect(corpus: Corpus, config: Config) -> Findings:
         name: examples_of(records, lead) for name, records in corpus.splits.items()
     }
     examples["train"], _ = limit_labels(examples["train"], [], config.data.max_labels, config.seed)
+    if config.data.labels:
+        examples["train"] = with_sheet(examples["train"], Path(config.data.labels))
     if not any(examples["train"]):
         return {"splits": splits, "notice": "train has no example: no reply follows a turn or post"}
-    codec = Codec.learn(examples["train"], config.with_data(lead=lead))
+    codec = Codec.learn(
+        examples["train"], config.with_data(lead=lead, discover=None, label_rest=False)
+    )
     for name, own in examples.items():
         idle = sum(not any(examples_of([record], lead)) for record in corpus.splits[name])
         splits[name] |= {

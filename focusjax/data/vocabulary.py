@@ -3,9 +3,11 @@
 Text is looked up among the pieces alone, so no text can produce a control token.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from focusjax.console import console
 from focusjax.data.names import fold
 
 _CONTROLS = ("pad", "unk", "start", "end", "b", "new speaker")
@@ -41,6 +43,16 @@ class Vocabulary:
 
     def speaker_id(self, name: str) -> int:
         return self._speaker_ids.get(fold(name), UNSEEN_SPEAKER)
+
+    def mention_new_speakers(self, heard: Iterable[str]) -> None:
+        new = sorted(
+            name for name in set(heard) if name and self.speaker_id(name) == UNSEEN_SPEAKER
+        )
+        if any(self.speakers) and new:
+            console.print(
+                f"new speakers, read as one unknown speaker: {', '.join(new[:10])}; "
+                f"the run knows {', '.join(self.speakers[:10])}"
+            )
 
     def focus_id(self, name: str | None) -> int:
         return self._focus_ids.get(fold(name), NO_FOCUS)

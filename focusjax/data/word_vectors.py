@@ -1,6 +1,6 @@
 """Word vectors in the text format of word2vec or GloVe: a word and its numbers on each line."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from focusjax.data.readers.text import read_lines
 from focusjax.data.tokenizer import SPACE
-from focusjax.errors import InputError
+from focusjax.errors import InputError, advising
 
 Vector = Float[np.ndarray, " size"]
 
@@ -23,9 +23,14 @@ def read_word_vectors(path: Path, pieces: Sequence[str], size: int) -> dict[str,
     return {piece: found[word] for piece, word in keys.items() if word in found}
 
 
+def _lines(path: Path) -> Iterator[str]:
+    with advising("give the vectors as UTF-8 text, not in word2vec's binary format"):
+        yield from read_lines(path, "utf-8")
+
+
 def _read(path: Path, wanted: set[str], size: int) -> dict[str, Vector]:
     found: dict[str, Vector] = {}
-    for number, line in enumerate(read_lines(path, "utf-8"), start=1):
+    for number, line in enumerate(_lines(path), start=1):
         word, _, rest = line.strip().replace("\t", " ").partition(" ")
         is_header = number == 1 and word.isdecimal() and rest.isdecimal()  # word2vec's
         if is_header or not word or word not in wanted or word in found:

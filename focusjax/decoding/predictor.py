@@ -11,7 +11,7 @@ import numpy as np
 from focusjax.candidates import Candidate
 from focusjax.checkpoints import Checkpoints
 from focusjax.compilation import use_compilation_cache
-from focusjax.console import console, track
+from focusjax.console import track
 from focusjax.data.batches import Ragged, Rows
 from focusjax.data.codec import Source
 from focusjax.data.examples import Example
@@ -60,16 +60,17 @@ class Predictor:
             raise InputError(
                 f"unknown focus {focus}; this run has {', '.join(self.focuses) or 'none'}"
             )
-        self._mention_new_speakers(examples)
         decode, codec = self._run.config.decode, self._run.codec
+        turns = codec.config.data.max_turns
+        codec.vocabulary.mention_new_speakers(t.speaker for e in examples for t in e.recent(turns))
         sources = [codec.source(example) for example in examples]
         marked = self._marked(sources, dwell_on)
         plan = Plan.of(self._model, top, one_focus=focus is not None)
         searches = [_searcher(self._model, decode, self._rules, *plan)]
         if decode.mbr_samples:
             sampling = decode.model_copy(update={"method": "sample"})
-            count = -(-decode.mbr_samples * self._model.decoder_count // plan.conditions)
-            searches.append(_searcher(self._model, sampling, self._rules, plan.conditions, count))
+            each = Plan.of(self._model, decode.mbr_samples, one_focus=True)
+            searches.append(_searcher(self._model, sampling, self._rules, *each))
 
         results: list[list[Candidate]] = [[] for _ in examples]
         for rows, padded in self._batches(Ragged.of([s.ids for s in sources]), "decoding"):
@@ -91,17 +92,6 @@ class Predictor:
                     f"{self._run.config.data.max_source_length} tokens of the input"
                 )
         return Ragged.of([marks(self._run.codec, s, words) for s in sources]) if words else None
-
-    def _mention_new_speakers(self, examples: Sequence[Example]) -> None:
-        known = self._run.codec.vocabulary.speakers
-        turns = self._run.config.data.max_turns
-        heard = {turn.speaker for example in examples for turn in example.recent(turns)}
-        new = [name for name in heard if name and find_name(name, known) is None]
-        if any(known) and new:
-            console.print(
-                f"new speakers, read as one unknown speaker: {', '.join(sorted(new)[:10])}; "
-                f"the run knows {', '.join(known[:10])}"
-            )
 
     def _candidates(self, found: Found, source: Source, only: str | None) -> list[Candidate]:
         """One example's replies: by the probability of their focus, then by their score."""

@@ -171,7 +171,7 @@ class FRG(Model):
     def prepared(self, batch: Batch) -> Batch:
         if self.config.hide_words and self.has_rng("dropout"):
             batch = hide_words(batch, self.config.hide_words, self.sizes, self.make_rng("dropout"))
-        return batch._replace(focus=jnp.maximum(batch.focus, 0))
+        return batch._replace(focus=jnp.clip(batch.focus, 0, self.decoder_count - 1))
 
     def decoding_terms(self, batch: Batch, encoding: Encoding, *more: Any) -> tuple[Terms, Reading]:
         """`more` goes on to the decoder."""

@@ -56,32 +56,43 @@ def train(
     with ExitStack() as lock:
         with hosts.together():
             settings = load_config(config, overrides)
+            if settings.data.labels:  # so that the run finds it from any folder
+                settings = settings.with_data(labels=str(Path(settings.data.labels).resolve()))
             check_usable(folder)
             if hosts.is_first():
                 lock.enter_context(locked(folder))
             resuming = has_checkpoint(folder) and not overwrite
-            run, pairs, weights = (_reopen if resuming else _begin)(folder, settings, path)
-        if not hosts.agree(repr((resuming, settings, pairs.facts, run.codec.files())).encode()):
-            raise InputError("the hosts differ; give all the same data, settings and shared --out")
+        if not hosts.agree(repr((resuming, settings)).encode()):
+            raise InputError("the hosts differ; give all the same settings and a shared --out")
+        # One host makes a new run. The others take its tokens and focuses from the folder.
+        creating = hosts.is_first() and not resuming
         with hosts.together():
-            if hosts.is_first() and not resuming:
-                delete_run(folder)
-                run.save()
+            origin = None if resuming else open_origin(settings, folder)
+            if creating:
+                run, pairs, weights = _create(folder, settings, path, origin)
+        with hosts.together():
+            if not creating:
+                run, pairs = _reopen(folder, settings, path)
+                weights = {} if resuming else first_weights(run.codec, origin)
         _fit(run, pairs, weights)
     return folder
 
 
-def _begin(folder: Path, config: Config, data: Path) -> tuple[Run, Tokenized, Params]:
-    origin, tokenizing = open_origin(config, folder), Tokenizing(data, config)
+def _create(
+    folder: Path, config: Config, data: Path, origin: Run | None
+) -> tuple[Run, Tokenized, Params]:
+    tokenizing = Tokenizing(data, config)
     codec = tokenizing.codec(origin.codec if origin else None)
-    weights = first_weights(codec, origin)
-    pairs = tokenizing.pairs(codec)
-    return Run(folder, Manifest(str(data.resolve()), *pairs.facts), codec), pairs, weights
+    weights, pairs = first_weights(codec, origin), tokenizing.pairs(codec)
+    run = Run(folder, Manifest(str(data.resolve()), *pairs.facts), codec)
+    delete_run(folder)
+    run.save()
+    return run, pairs, weights
 
 
-def _reopen(folder: Path, config: Config, data: Path) -> tuple[Run, Tokenized, Params]:
+def _reopen(folder: Path, config: Config, data: Path) -> tuple[Run, Tokenized]:
     """The run in `folder`, provided that this command continues it."""
-    run = Run.open(folder)
+    run = Run.read(folder)
     lead = run.config.data.lead
     if lead is None or fold(config.data.lead) in (None, fold(lead)):
         config = config.with_data(lead=lead)
@@ -93,7 +104,7 @@ def _reopen(folder: Path, config: Config, data: Path) -> tuple[Run, Tokenized, P
         raise InputError(f"{folder} was trained with other data.labels; {_START_AGAIN}")
     if run.manifest.data_fingerprint != pairs.facts.fingerprint:
         raise InputError(f"{folder} was trained on other data than {data}; {_START_AGAIN}")
-    return replace(run, manifest=replace(run.manifest, data_path=str(data.resolve()))), pairs, {}
+    return replace(run, manifest=replace(run.manifest, data_path=str(data.resolve()))), pairs
 
 
 def _fit(run: Run, pairs: Tokenized, weights: Params) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Bool
 
 from focusjax.checkpoints import Checkpoints
 from focusjax.config import Config
@@ -49,22 +50,30 @@ def _shapes(model: Model) -> Params:
     return jax.eval_shape(lambda: initial_params(model, jax.random.key(0)))
 
 
+def _same_focuses(codec: Codec, origin: Run) -> Bool[np.ndarray, "new old"]:
+    """By name. A discovered focus's says nothing, unless the same labeller found it."""
+    new, old = codec.vocabulary.focuses or (None,), origin.focuses
+    if codec.labeller and codec.files() == origin.codec.files():
+        return np.eye(len(old), dtype=bool)
+    names = [None if name and codec.is_discovered(name) else fold(name) for name in new]
+    return np.array([[name == fold(theirs) for theirs in old] for name in names])
+
+
 def _weights_of(origin: Run, codec: Codec, model: Model) -> Params:
     progress, params = Checkpoints(origin.folder).best()
     if stages_of(origin.config, origin.codec.vocabulary)[progress.stage].model.has_focuses:
-        # A focus keeps the weights of its name. A new one gets the mean of all.
-        new = codec.vocabulary.focuses if model.has_focuses else (None,)
-        old = origin.focuses
-        same = np.array([[fold(ours) == fold(theirs) for theirs in old] for ours in new])
-        same |= ~same.any(1, keepdims=True)
+        same = _same_focuses(codec, origin)[: model.decoder_count] & model.has_focuses
+        same |= ~same.any(1, keepdims=True)  # a new focus gets the mean of all
         params = model.mix_focuses(params, (same / same.sum(1, keepdims=True)).astype(np.float32))
     wanted = flatten_dict(_shapes(model))
     given = {name: weights for name, weights in flatten_dict(params).items() if name in wanted}
     for name, weights in given.items():
         if weights.shape not in (wanted[name].shape, (1, *wanted[name].shape[1:])):
+            old, new = origin.config.model.model_dump(), codec.config.model.model_dump()
+            keys = (key for key in old if key != "name" and old[key] != new.get(key, old[key]))
             raise InputError(
-                f"the weights of {origin.folder} do not fit at {'/'.join(name)}; give model.* the "
-                f"same sizes: {origin.changed_keys(codec.config, allowed=('train.', 'optimizer.'))}"
+                f"the weights of {origin.folder} do not fit at {'/'.join(name)}; it has "
+                f"{', '.join(f'model.{key}={old[key]}' for key in keys)}, so match its sizes"
             )
     return unflatten_dict(given)
 

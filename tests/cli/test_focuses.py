@@ -60,7 +60,9 @@ def test_a_filled_sheet_trains_and_is_carried_into_the_next(cli, hearings, tmp_p
         with sheet.open(encoding="utf-8-sig", newline="") as file:
             header, *rows = csv.reader(file)
         with sheet.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([header, *([*row[:3], truth[row[0]]] for row in rows)])
+            csv.writer(file).writerows(
+                [header, *([*row[:3], truth[row[0].rpartition(":")[0]]] for row in rows)]
+            )
         return [row[3] for row in rows]
 
     first, second = tmp_path / "first.csv", tmp_path / "second.csv"
@@ -74,6 +76,11 @@ def test_a_filled_sheet_trains_and_is_carried_into_the_next(cli, hearings, tmp_p
     focusjax.train(
         "frg_tiny", hearings, run, settings | {"data.labels": second.rename(tmp_path / "moved.csv")}
     )
+    assert "%)" in cli("focuses", "show", run)  # without the sheet
+    assert "only discovered" in cli("focuses", "rename", run, "Closing", "End", status=2)
+    keys = "data.max_labels=0", f"data.labels={first}", "data.label_rest=true"
+    counted = json.loads(cli("data", "inspect", hearings, "--json", *keys))["splits"]["train"]
+    assert sum(counted["focuses"].values()) == 20
     with pytest.raises(InputError, match=r"other data\.labels"):
         focusjax.train("frg_tiny", hearings, run, settings | {"data.labels": first})
 

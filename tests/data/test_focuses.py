@@ -109,7 +109,8 @@ def test_a_sheet_is_text_to_a_spreadsheet_and_comes_back_as_labels(tmp_path):
     history = (Turn("=cmd", "+1, then"), Turn("b", "好"))
     examples = [Example(name, history, 2, ("=SUM(A1)",)) for name in ("007", "-1#2", "3")]
     rows = list(csv.reader(sheet_of(examples).decode("utf-8-sig").splitlines(keepends=True)))
-    assert rows[1] == ["id:007", "'=cmd: +1, then\nb: 好", "'=SUM(A1)", ""]
+    assert rows[1][0].startswith("id:007:")
+    assert rows[1][1:] == ["'=cmd: +1, then\nb: 好", "'=SUM(A1)", ""]
 
     def filled(*labels, rows=rows):
         with (tmp_path / "sheet.csv").open("w", encoding="utf-8", newline="") as file:
@@ -120,7 +121,13 @@ def test_a_sheet_is_text_to_a_spreadsheet_and_comes_back_as_labels(tmp_path):
     assert filled(" 疼痛 ", "n/a", "Test") == ["疼痛", None, "Test"]
     with pytest.raises(InputError, match="has no label"):
         filled("", "", "")
-    with pytest.raises(InputError, match="line 2: id:8 is no training example"):
+    with pytest.raises(InputError, match="line 2: 'id:8' is no training example"):
         filled("Test", rows=[rows[0], ["id:8", "", ""]])
     with pytest.raises(InputError, match="another label"):
         filled("Test", "Drugs", rows=[*rows[:2], rows[1]])
+    examples[0] = examples[0]._replace(replies=("A turn that has moved here.",))
+    with pytest.raises(InputError, match="its reply has changed"):
+        filled("Test", "", "")
+    (tmp_path / "sheet.csv").write_bytes("example,focus\nid:3,疼痛".encode("gbk"))
+    with pytest.raises(InputError, match="not UTF-8; save the sheet as"):
+        with_sheet(examples, tmp_path / "sheet.csv")

@@ -43,7 +43,7 @@ def test_the_cache_follows_the_content_and_the_settings(hearings, entries, tmp_p
     first = contents(tokenize(hearings)[1])
     copy = shutil.copytree(hearings, tmp_path / "copy")
     with monkeypatch.context() as patch:
-        patch.delattr(tokenized, "load_corpus")
+        patch.delattr(tokenized, "read_training_examples")
         assert contents(tokenize(copy, train={"batch_size": 3})[1]) == first
     assert contents(tokenize(copy, data={"max_source_length": 9})[1]) != first
 

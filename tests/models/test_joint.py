@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 
+from focusjax.decoding.search import Plan
 from focusjax.layers.latent import Gaussian
 from focusjax.models.base import example_keys, previous_tokens
 from focusjax.models.frg_encoder import Encoding
@@ -67,3 +70,14 @@ def test_decoding_agrees_with_training_under_the_same_latent(output_layer, monke
             likelihoods = steps[row, condition, np.arange(len(target)), np.array(target)]
             assert_close(-np.log(likelihoods).mean(), terms["generation"][row], 1e-4)
             assert_close(-np.log(2 * priors[row, condition]), terms["rank"][row], 1e-4)
+
+
+def test_without_a_ranker_the_labels_make_no_difference():
+    model = replace(tiny_joint(), focal=False)
+    assert_close(terms_of(model), terms_of(model, batch=BATCH._replace(focus=BATCH.focus * 0)), 0)
+
+
+def test_each_reply_of_one_focus_has_its_own_latent_and_frgs_are_beams():
+    assert Plan.of(tiny_joint(), 4, one_focus=True) == (3 * 4, 1)
+    assert Plan.of(tiny_frg(), 4, one_focus=True) == (3, 4)
+    assert Plan.of(tiny_joint(), 4) == Plan.of(tiny_frg(), 4) == (3, 1)

@@ -8,8 +8,13 @@ from orbax.checkpoint import v1 as ocp
 import focusjax
 from focusjax import InputError
 from focusjax.checkpoints import Checkpoints
+from focusjax.data.examples import Example
+from focusjax.data.records import Turn
+from focusjax.data.tokenized import Tokenizing
 from focusjax.data.word_vectors import read_word_vectors
+from focusjax.presets import load_config
 from focusjax.run import Run
+from focusjax.training.origins import _same_focuses
 from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close
 from tests.training.runs import state_of
 
@@ -43,11 +48,29 @@ def test_a_focus_keeps_its_decoder_and_a_new_one_starts_from_the_mean(frg_run, h
     assert_close(new["ranker"]["kernel"].T, reordered(old["ranker"]["kernel"].T), 1e-6)
 
 
+def test_discovered_focuses_match_only_those_of_the_same_labeller(hearings, tmp_path):
+    first, other = (
+        Tokenizing(
+            hearings, load_config("frg_tiny", {"data.discover": n, "data.max_labels": 0})
+        ).codec()
+        for n in (3, 4)
+    )
+    origin = Run(tmp_path, None, first, {"focus-1": "Sums"})
+    assert (_same_focuses(first, origin) == np.eye(3)).all()
+    assert not _same_focuses(other, origin).any()
+
+
+def test_speakers_that_the_first_run_never_had_are_mentioned(frg_run, capsys):
+    example = Example("", (Turn("Clerk", "Go on."), Turn("JUDGE", "Yes.")), 1, ("Yes.",))
+    Run.open(frg_run).codec.with_focuses_of([example])
+    assert "unknown speaker: Clerk; the run knows" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("preset", "settings", "message"),
     [
         ("cvae_tiny", {}, "is a frg run"),
-        ("frg_tiny", {"model.decoder_size": 9}, r"model\.decoder_size \(was 48, now 9\)"),
+        ("frg_tiny", {"model.decoder_size": 9}, r"model\.decoder_size=48"),
         ("frg_tiny", {"data.tokenizer": "words"}, r"add data\.tokenizer=sentencepiece"),
         ("frg_tiny", {"train.word_vectors": "glove.txt"}, "either"),
     ],

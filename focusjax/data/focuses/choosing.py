@@ -39,6 +39,8 @@ def choose(examples: Iterable[Example], count: int, seed: int) -> list[Example]:
 
 def write_sheet(data: Path, config: Config, count: int, out: Path) -> None:
     """The rows of `data.labels` that are filled in follow the new ones, so one sheet holds all."""
+    if out.suffix.lower() != ".csv":
+        raise InputError(f"the sheet is a CSV file; give --out a name that ends in .csv, not {out}")
     if out.exists():
         raise InputError(
             f"{out} exists; choose another --out, and add data.labels={out} to keep its labels"

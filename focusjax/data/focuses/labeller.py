@@ -14,6 +14,8 @@ from jaxtyping import Float, Int
 
 from focusjax.data.focuses.terms import Terms, Vectors
 
+DISCOVERED = "focus-{}"  # numbered by size
+
 Labels = Int[np.ndarray, " texts"]  # NO_FOCUS where there is none
 Scores = Float[np.ndarray, "texts focuses"]
 

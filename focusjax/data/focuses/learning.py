@@ -11,7 +11,7 @@ from focusjax.console import console
 from focusjax.data.examples import Example
 from focusjax.data.focuses.discovery import discover
 from focusjax.data.focuses.few_labels import learn_from_few
-from focusjax.data.focuses.labeller import Labeller, Labels
+from focusjax.data.focuses.labeller import DISCOVERED, Labeller, Labels
 from focusjax.data.focuses.terms import Terms, Vectors
 from focusjax.data.names import find_name
 from focusjax.data.streams import sample
@@ -65,8 +65,8 @@ def learn_labeller(
     if not sizes.all():
         raise InputError(
             f"the unlabelled replies are too few or too alike for data.discover={wanted}; "
-            "lower it, or hide the labels with data.max_labels=0"
+            "lower it" + ", or hide the labels with data.max_labels=0" * bool(focuses)
         )
     console.print(f"found {wanted - len(focuses)} focuses; `focusjax focuses show` describes them")
-    free = (f"focus-{n}" for n in count(1) if find_name(f"focus-{n}", focuses) is None)
+    free = (name for name in map(DISCOVERED.format, count(1)) if not find_name(name, focuses))
     return Labeller(replies.terms, linear), (*focuses, *islice(free, wanted - len(focuses)))

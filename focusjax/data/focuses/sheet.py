@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import io
+import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from focusjax.data.names import fold
 from focusjax.data.readers.cells import find_header, read_rows
 from focusjax.data.records import label_in
 from focusjax.data.streams import Stream
-from focusjax.errors import InputError
+from focusjax.errors import InputError, advising
 
 _COLUMNS = {name: name for name in ("example", "focus")}
 _TURNS_SHOWN = 3
@@ -24,8 +25,8 @@ def _as_text(cell: str) -> str:
 
 
 def key_of(example: Example) -> str:
-    """With a prefix, or a spreadsheet would make a number or a date of some ids."""
-    return f"id:{example.id}"
+    """The id alone could name another reply once the corpus is edited, or be read as a date."""
+    return f"id:{example.id}:{zlib.crc32(example.replies[0].encode()):08x}"
 
 
 def sheet_of(examples: Sequence[Example]) -> bytes:
@@ -48,8 +49,11 @@ def sheet_of(examples: Sequence[Example]) -> bytes:
 def read_sheet(path: Path) -> dict[str, tuple[int, str]]:
     """The line and label of each example that has one."""
     labels: dict[str, tuple[int, str]] = {}
-    header = find_header(path, "utf-8", _COLUMNS, [list(_COLUMNS)])
-    for line, cells in read_rows(path, "utf-8", header):
+    with advising("save the sheet as CSV in UTF-8, with its columns example and focus"):
+        rows = list(
+            read_rows(path, "utf-8", find_header(path, "utf-8", _COLUMNS, [list(_COLUMNS)]))
+        )
+    for line, cells in rows:
         if label := label_in(cells["focus"].removeprefix("'")):
             first, earlier = labels.setdefault(cells["example"], (line, label))
             if fold(earlier) != fold(label):
@@ -72,7 +76,8 @@ def with_sheet(train: Iterable[Example], path: Path) -> Iterable[Example]:
     if strays := labels.keys() - (labels.keys() & map(key_of, train)):
         key = min(strays, key=labels.__getitem__)
         raise InputError(
-            f"{path}, line {labels[key][0]}: {key} is no training example; "
+            f"{path}, line {labels[key][0]}: {key!r} is no training example, or its reply has "
+            "changed; "
             "use the data, seed and data.lead that the sheet was made with"
         )
     return Stream(
