@@ -9,10 +9,9 @@ from focusjax.data.corpus import load_corpus
 from focusjax.data.examples import Example, split_examples
 from focusjax.data.streams import sample
 from focusjax.decoding.predictor import Predictor
+from focusjax.evaluation.intervals import Bootstrap
 from focusjax.presets import Overrides
 from focusjax.run import Run
-
-_RESAMPLES = 2000
 
 
 def predictor_of(run: Path, overrides: Overrides) -> Predictor:
@@ -27,9 +26,6 @@ def examples_of(folder: Path, split: str, most: int) -> list[Example]:
 
 def with_interval(values: Sequence[float] | np.ndarray, examples: Sequence[Example]) -> str:
     """The mean, and its 95% interval when whole conversations are resampled."""
-    names = [example.id.rpartition("#")[0] or example.id for example in examples]
-    _, group = np.unique(names, return_inverse=True)
-    sums, counts = np.bincount(group, values), np.bincount(group)
-    drawn = np.random.default_rng(0).integers(len(sums), size=(_RESAMPLES, len(sums)))
-    low, high = np.percentile(sums[drawn].sum(1) / counts[drawn].sum(1), (2.5, 97.5))
-    return f"{np.mean(values):.1f} ({low:.1f} to {high:.1f})"
+    counts = np.column_stack([values, np.ones(len(examples))])
+    estimate = Bootstrap(examples).estimate("mean", counts)
+    return "{:.1f} [{:.1f}, {:.1f}]".format(estimate.value, *estimate.interval)

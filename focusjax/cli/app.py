@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from focusjax.cli.allocator import collect_garbage_seldom, keep_freed_memory
+from focusjax.cli.comparing_commands import compare, ratings_app
 from focusjax.cli.data_commands import data_app, focuses_app
 from focusjax.cli.options import (
     DATA_HELP,
@@ -32,6 +33,7 @@ app = typer.Typer(
 )
 app.add_typer(data_app, name="data")
 app.add_typer(focuses_app, name="focuses")
+app.add_typer(ratings_app, name="ratings")
 
 _MOST_DEVICES = 64
 
@@ -129,11 +131,17 @@ def score(
 ) -> None:
     """Score any system's predictions. The settings are seed and data.*."""
     from focusjax.cli.output import print_report
-    from focusjax.evaluation.report import score_file
-    from focusjax.presets import load_config
+    from focusjax.evaluation.report import floor_examples, make_report
+    from focusjax.evaluation.systems import read_systems
 
-    config = load_config("frg_small", overrides_of(settings))  # for the keys that find the examples
-    print_report(score_file(predictions, data, split.value, config, floors), json)
+    corpus, lead, examples, own = read_systems(
+        [predictions], data, split.value, overrides_of(settings)
+    )
+    train = floor_examples(corpus, lead, floors)
+    print_report(make_report(examples, own[str(predictions)], train), json)
+
+
+app.command()(compare)
 
 
 @app.command()

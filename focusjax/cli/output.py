@@ -12,7 +12,7 @@ from focusjax.candidates import Candidate
 from focusjax.console import counted
 from focusjax.evaluation.report import Report
 
-_LABELS = {
+LABELS = {
     "rouge1": "ROUGE-1",
     "rouge2": "ROUGE-2",
     "rougeL": "ROUGE-L",
@@ -24,6 +24,12 @@ _LABELS = {
     "best3_rougeL": "best of 3, ROUGE-L",
     "best3_bleu1": "best of 3, BLEU-1",
     "best3_bleuN": "best of 3, BLEU-N",
+    "set_rouge1": "set ROUGE-1",
+    "set_rouge2": "set ROUGE-2",
+    "set_rougeL": "set ROUGE-L",
+    "best3_set_rouge1": "best of 3, set ROUGE-1",
+    "best3_set_rouge2": "best of 3, set ROUGE-2",
+    "best3_set_rougeL": "best of 3, set ROUGE-L",
     "focus_accuracy_at_1": "focus accuracy at 1",
     "focus_accuracy_at_3": "focus accuracy at 3",
     "calibration_error": "calibration error",
@@ -58,7 +64,8 @@ def print_report(report: Report, as_json: bool) -> None:
     if as_json:
         print_json(report)
     else:
-        print_scores({"system": report, **report["floors"]}, list(_LABELS), report["examples"])
+        print_scores({"system": report, **report["floors"]}, list(LABELS), report["examples"])
+        out.print(report["signature"], soft_wrap=True)
 
 
 def print_scores(systems: dict[str, Report], keys: Sequence[str], examples: int) -> None:
@@ -68,7 +75,7 @@ def print_scores(systems: dict[str, Report], keys: Sequence[str], examples: int)
     for key in keys:
         cells = [f"{own[key]:z.1f}" if key in own else "" for own in systems.values()]
         if any(cells):
-            table.add_row(_LABELS[key], *cells)
+            table.add_row(LABELS[key], *cells)
     out.print(table)
 
 

@@ -15,6 +15,8 @@ from focusjax.data.records import Record, Turn
 from focusjax.data.streams import Stream
 from focusjax.errors import InputError
 
+_TURNS_SHOWN = 6
+
 
 class Example(NamedTuple):
     id: str
@@ -29,6 +31,16 @@ class Example(NamedTuple):
 
     def recent(self, turns: int) -> tuple[Turn, ...]:
         return self.conversation[max(0, self.position - turns) : self.position]
+
+    @property
+    def conversation_id(self) -> str:
+        is_post = self.position == len(self.conversation)
+        return self.id if is_post else self.id.rpartition("#")[0]
+
+    def shown_history(self) -> str:
+        """Its end, for people to read."""
+        turns = self.recent(_TURNS_SHOWN)
+        return "\n".join(f"{turn.speaker}: {turn.text}".removeprefix(": ") for turn in turns)
 
 
 def prompt(record: Record) -> Example:

@@ -9,8 +9,9 @@ from focusjax.data.corpus import Corpus, load_corpus
 from focusjax.data.examples import find_lead, split_examples
 from focusjax.decoding.predictor import Predictor
 from focusjax.errors import InputError
-from focusjax.evaluation.report import Report, floor_examples, make_report, whole_file
+from focusjax.evaluation.report import Report, floor_examples, make_report
 from focusjax.evaluation.scores import TOP
+from focusjax.evaluation.systems import whole_file
 from focusjax.files import write_whole
 from focusjax.presets import Overrides
 from focusjax.run import PREDICTIONS, Run

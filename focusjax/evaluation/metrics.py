@@ -1,20 +1,22 @@
 """Overlap and diversity of texts, from 0 to 100. They read text, so any two models compare."""
 
-import warnings
 from collections.abc import Iterable, Sequence
-from statistics import fmean
 from types import SimpleNamespace
 
 import numpy as np
-from nltk.translate.bleu_score import corpus_bleu
+from jaxtyping import Float
+from nltk.translate.bleu_score import closest_ref_length, modified_precision
+from rouge import Rouge
 from rouge_score.rouge_scorer import RougeScorer
 
 from focusjax.data.words import tokenize
 
 Texts = Sequence[str]
+Counts = Float[np.ndarray, "..."]  # which add up over examples
 
 ROUGE_KINDS = ("rouge1", "rouge2", "rougeL")
 _CALIBRATION_BINS = 10
+_LONGEST_FOR_SET_ROUGE = 400  # tokens: that package recurses once for each
 
 
 def ngrams(text: str, n: int) -> list[tuple[str, ...]]:
@@ -29,22 +31,34 @@ def rouge(reply: str, references: Texts, kinds: Texts = ROUGE_KINDS) -> dict[str
     return {kind: 100.0 * score.fmeasure for kind, score in scores.items()}
 
 
-def bleu(replies: Texts, references: Sequence[Texts], orders: int) -> list[float]:
-    """NLTK's corpus BLEU-1 to BLEU-`orders`: cumulative, with equal weights, unsmoothed."""
-    weights = [(1 / order,) * order for order in range(1, orders + 1)]
-    tokenized = [[tokenize(text) for text in texts] for texts in references]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # that an order without matches scores 0
-        scores = corpus_bleu(tokenized, [tokenize(reply) for reply in replies], weights)
-    return [100.0 * score for score in (scores if orders > 1 else [scores])]
-
-
-def multi_bleu(replies: Sequence[Texts], references: Sequence[Texts]) -> list[float]:
-    """BLEU-1 and BLEU-2 of each of an example's replies against all of its references."""
-    pairs = [
-        (reply, own) for texts, own in zip(replies, references, strict=True) for reply in texts
+def set_rouge(reply: str, references: Texts) -> dict[str, float]:
+    """F by the `rouge` package, which the FRG paper used. It counts each distinct n-gram once."""
+    ours, *theirs = (
+        " ".join(tokenize(text)[:_LONGEST_FOR_SET_ROUGE]) for text in (reply, *references)
+    )
+    # It reads full stops as the ends of sentences, and refuses a text with nothing else.
+    scores = [
+        Rouge().get_scores(ours, own)[0] for own in theirs if ours.strip(". ") and own.strip(". ")
     ]
-    return bleu([reply for reply, _ in pairs], [own for _, own in pairs], orders=2)
+    return {
+        kind: max((100.0 * own[f"rouge-{kind[-1].lower()}"]["f"] for own in scores), default=0.0)
+        for kind in ROUGE_KINDS
+    }
+
+
+def bleu_counts(reply: str, references: Texts, orders: int = 4) -> Counts:
+    """By NLTK: the reply's length, the nearest reference's, and each order's matches and total."""
+    words, wanted = tokenize(reply), [tokenize(text) for text in references]
+    shares = [modified_precision(wanted, words, order) for order in range(1, orders + 1)]
+    fractions = (number for share in shares for number in (share.numerator, share.denominator))
+    return np.array([len(words), closest_ref_length(wanted, len(words)), *fractions])
+
+
+def bleu_of(sums: Counts) -> Float[np.ndarray, "... orders"]:
+    """NLTK's corpus BLEU-1 and up: cumulative, with equal weights, unsmoothed."""
+    brevity = np.exp(np.minimum(0, 1 - sums[..., 1:2] / np.maximum(sums[..., :1], 1)))
+    products = np.cumprod(sums[..., 2::2] / sums[..., 3::2], axis=-1)
+    return 100 * brevity * products ** (1 / np.arange(1, products.shape[-1] + 1))
 
 
 def distinct(texts: Iterable[str], n: int) -> float:
@@ -53,30 +67,19 @@ def distinct(texts: Iterable[str], n: int) -> float:
     return 100.0 * len(set(found)) / max(len(found), 1)
 
 
-def intra_distinct(replies: Sequence[Texts], n: int) -> float:
-    return fmean(distinct(texts, n) for texts in replies)
+def copy_counts(replies: Texts, turns: Texts) -> tuple[int, int]:
+    """How many of the replies' bigrams occur in the input, and how many there are."""
+    seen = {bigram for turn in turns for bigram in ngrams(turn, 2)}
+    copied = [bigram in seen for text in replies for bigram in ngrams(text, 2)]
+    return sum(copied), len(copied)
 
 
-def inter_distinct(replies: Sequence[Texts], n: int) -> float:
-    return distinct((text for texts in replies for text in texts), n)
+def calibration_counts(probabilities: Sequence[float], right: Sequence[bool]) -> Counts:
+    """A 1 for each example, and its gap to the truth in the bin of its probability."""
+    bins = np.digitize(probabilities, np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS)
+    gaps = np.eye(_CALIBRATION_BINS)[bins] * np.subtract(probabilities, right)[:, None]
+    return np.column_stack([np.ones(len(gaps)), gaps])
 
 
-def duplicate_rate(replies: Sequence[Texts]) -> float:
-    """The share of replies that repeat an earlier one for the same input."""
-    return 100.0 * sum(len(texts) - len(set(texts)) for texts in replies) / sum(map(len, replies))
-
-
-def copy_rate(replies: Sequence[Texts], inputs: Iterable[Texts]) -> float:
-    """The share of the replies' bigrams that occur in their own input."""
-    copied = []
-    for texts, turns in zip(replies, inputs, strict=True):
-        seen = {bigram for turn in turns for bigram in ngrams(turn, 2)}
-        copied += [bigram in seen for text in texts for bigram in ngrams(text, 2)]
-    return 100.0 * sum(copied) / max(len(copied), 1)
-
-
-def calibration_error(probabilities: Sequence[float], right: Sequence[bool]) -> float:
-    """The expected gap between probability and accuracy, over bins of equal width."""
-    gaps = np.subtract(probabilities, right)
-    by_bin, _ = np.histogram(probabilities, _CALIBRATION_BINS, (0, 1), weights=gaps)
-    return 100.0 * float(np.abs(by_bin).sum() / len(gaps))
+def calibration_error_of(sums: Counts) -> Counts:
+    return 100 * np.abs(sums[..., 1:]).sum(-1) / np.maximum(sums[..., 0], 1)

@@ -1,98 +1,160 @@
-"""Every score of one system's candidates on a set of examples."""
+"""Every score of one system's candidates, from counts that add up over examples.
 
-from collections.abc import Sequence
-from statistics import fmean
+So a score can be taken on any part of the examples, or on a resample of them, at little cost.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+from jaxtyping import Float
 
 from focusjax.candidates import Candidate
 from focusjax.data.examples import Example
 from focusjax.data.names import fold
 from focusjax.evaluation import metrics
-from focusjax.evaluation.metrics import Texts
+from focusjax.evaluation.metrics import Counts, Texts
 
 Scores = dict[str, float]
+Tallies = dict[str, Float[np.ndarray, "examples counts"]]  # by score
+Candidates = Sequence[Sequence[Candidate]]
 
 TOP = 3  # both papers score three candidates
 _DEALS = 3  # how many wrong dealings the context gain averages
+_FIRST_OR_BEST = {"": 1, "best3_": TOP}
+SET_ROUGE_KEYS = [f"{best}set_{kind}" for best in _FIRST_OR_BEST for kind in metrics.ROUGE_KINDS]
 
 
-def score_candidates(
-    examples: Sequence[Example], candidates: Sequence[Sequence[Candidate]]
-) -> Scores:
-    # An example without a candidate counts as an empty reply; it is never dropped.
-    replies = [[candidate.text for candidate in own[:TOP]] or [""] for own in candidates]
-    references = [example.replies for example in examples]
-    scores = _overlap(replies, references)
-    scores["multi_bleu1"], scores["multi_bleu2"] = metrics.multi_bleu(replies, references)
+def _ratio(sums: Counts) -> Counts:
+    return sums[..., 0] / np.maximum(sums[..., 1], 1)
+
+
+def _bleu_gain(sums: Counts) -> Counts:
+    bleu2 = metrics.bleu_of(sums.reshape(*sums.shape[:-1], 1 + _DEALS, -1))[..., 1]
+    return bleu2[..., 0] - bleu2[..., 1:].mean(-1)
+
+
+_FINISH: dict[str, Callable[[Counts], Counts]] = {
+    "bleu1": lambda sums: metrics.bleu_of(sums)[..., 0],
+    "bleuN": lambda sums: metrics.bleu_of(sums).mean(-1),
+    "multi_bleu1": lambda sums: metrics.bleu_of(sums)[..., 0],
+    "multi_bleu2": lambda sums: metrics.bleu_of(sums)[..., 1],
+    "context_gain_multi_bleu2": _bleu_gain,
+    "calibration_error": metrics.calibration_error_of,
+}
+
+
+def score_of(key: str, sums: Float[np.ndarray, "... counts"]) -> Float[np.ndarray, "..."]:
+    return _FINISH.get(key.removeprefix("best3_"), _ratio)(sums)
+
+
+def replies_of(candidates: Candidates) -> list[Texts]:
+    """An example without a candidate counts as an empty reply; it is never dropped."""
+    return [[candidate.text for candidate in own[:TOP]] or [""] for own in candidates]
+
+
+def score_candidates(examples: Sequence[Example], candidates: Candidates) -> Scores:
+    tallies = tally(examples, candidates)
+    scores = {key: float(score_of(key, counts.sum(0))) for key, counts in tallies.items()}
+    return scores | whole_split_scores(candidates)
+
+
+def whole_split_scores(candidates: Candidates) -> Scores:
+    """Those that do not add up over examples."""
+    texts = [text for own in replies_of(candidates) for text in own]
+    return {f"inter_dist{n}": metrics.distinct(texts, n) for n in (1, 2)}
+
+
+def tally(examples: Sequence[Example], candidates: Candidates, set_rouge: bool = False) -> Tallies:
+    replies, references = replies_of(candidates), [example.replies for example in examples]
+    tallies = _overlap(replies, references)
+    tallies["multi_bleu1"] = tallies["multi_bleu2"] = _multi_bleu(replies, references)
     for n in (1, 2):
-        scores[f"intra_dist{n}"] = metrics.intra_distinct(replies, n)
-        scores[f"inter_dist{n}"] = metrics.inter_distinct(replies, n)
-    scores["duplicate_rate"] = metrics.duplicate_rate(replies)
-    scores["copy_rate"] = copy_rate(replies, examples)
-    return (
-        scores | _context_gain(scores, replies, references) | _focus_accuracy(examples, candidates)
-    )
+        tallies[f"intra_dist{n}"] = _mean_of(metrics.distinct(texts, n) for texts in replies)
+    tallies["duplicate_rate"] = np.array([(100 * (len(t) - len(set(t))), len(t)) for t in replies])
+    tallies["copy_rate"] = _copied(replies, examples)
+    if set_rouge:
+        tallies |= _best_of(_each(metrics.set_rouge, replies, references), "set_")
+    return tallies | _context_gain(tallies, replies, references) | _ranking(examples, candidates)
 
 
-def copy_rate(replies: Sequence[Texts], examples: Sequence[Example]) -> float:
-    return metrics.copy_rate(replies, ([turn.text for turn in e.history] for e in examples))
+def reference_copy_rate(examples: Sequence[Example]) -> float:
+    return float(_ratio(_copied([example.replies for example in examples], examples).sum(0)))
 
 
-def _overlap(replies: Sequence[Texts], references: Sequence[Texts]) -> Scores:
-    """ROUGE and BLEU of the first reply, and of the best of three."""
-    rouges = [
-        [metrics.rouge(text, own) for text in texts]
+def _mean_of(values: Iterable[float]) -> Counts:
+    return np.array([(value, 1) for value in values])
+
+
+def _copied(replies: Sequence[Texts], examples: Sequence[Example]) -> Counts:
+    inputs = ([turn.text for turn in example.history] for example in examples)
+    return np.array(list(map(metrics.copy_counts, replies, inputs))) * (100, 1)
+
+
+def _each(
+    measure: Callable[[str, Texts], Scores], replies: Sequence[Texts], references: Sequence[Texts]
+) -> list[list[Scores]]:
+    return [
+        [measure(text, own) for text in texts]
         for texts, own in zip(replies, references, strict=True)
     ]
-    scores = {}
-    for prefix, count in (("", 1), ("best3_", TOP)):
-        for kind in metrics.ROUGE_KINDS:
-            scores[prefix + kind] = fmean(max(each[kind] for each in own[:count]) for own in rouges)
+
+
+def _best_of(each: list[list[Scores]], family: str = "") -> Tallies:
+    return {
+        prefix + family + kind: _mean_of(max(one[kind] for one in own[:count]) for own in each)
+        for prefix, count in _FIRST_OR_BEST.items()
+        for kind in each[0][0]
+    }
+
+
+def _overlap(replies: Sequence[Texts], references: Sequence[Texts]) -> Tallies:
+    """ROUGE and BLEU of the first reply, and of the best of three."""
+    rouges = _each(metrics.rouge, replies, references)
+    tallies = _best_of(rouges)
+    for prefix, count in _FIRST_OR_BEST.items():
         # Corpus BLEU has no best for one example, so ROUGE-L chooses.
         chosen = [
             texts[int(np.argmax([each["rougeL"] for each in own[:count]]))]
             for texts, own in zip(replies, rouges, strict=True)
         ]
-        bleus = metrics.bleu(chosen, references, orders=4)
-        scores[prefix + "bleu1"], scores[prefix + "bleuN"] = bleus[0], fmean(bleus)
-    return scores
+        counts = np.array(list(map(metrics.bleu_counts, chosen, references)))
+        tallies[prefix + "bleu1"] = tallies[prefix + "bleuN"] = counts
+    return tallies
 
 
-def _context_gain(scores: Scores, replies: Sequence[Texts], references: Sequence[Texts]) -> Scores:
+def _multi_bleu(replies: Sequence[Texts], references: Sequence[Texts]) -> Counts:
+    """Each of an example's replies against all of its references."""
+    pairs = zip(replies, references, strict=True)
+    return np.array([sum(metrics.bleu_counts(t, own, 2) for t in texts) for texts, own in pairs])
+
+
+def _context_gain(own: Tallies, replies: Sequence[Texts], references: Sequence[Texts]) -> Tallies:
     """What is lost when each example's replies are dealt to another example."""
     if len(replies) < 2:
         return {}
-    rouge_l, bleu2 = [], []
+    rouge_l, bleus = own["rougeL"].copy(), [own["multi_bleu2"]]
     for deal in range(_DEALS):
         order = np.random.default_rng(deal).permutation(len(replies))
-        dealt = [replies[row] for row in np.roll(order, 1)]  # one cycle: none keeps its own
-        wanted = [references[row] for row in order]
-        rouge_l += [
-            metrics.rouge(texts[0], own, ["rougeL"])["rougeL"]
-            for texts, own in zip(dealt, wanted, strict=True)
+        givers = np.roll(order, 1)[np.argsort(order)]  # one cycle: none keeps its own
+        dealt = [replies[row] for row in givers]
+        rouge_l[:, 0] -= [
+            metrics.rouge(texts[0], wanted, ["rougeL"])["rougeL"] / _DEALS
+            for texts, wanted in zip(dealt, references, strict=True)
         ]
-        bleu2.append(metrics.multi_bleu(dealt, wanted)[1])
-    return {
-        "context_gain_rougeL": scores["rougeL"] - fmean(rouge_l),
-        "context_gain_multi_bleu2": scores["multi_bleu2"] - fmean(bleu2),
-    }
+        bleus.append(_multi_bleu(dealt, references))
+    return {"context_gain_rougeL": rouge_l, "context_gain_multi_bleu2": np.hstack(bleus)}
 
 
-def _focus_accuracy(
-    examples: Sequence[Example], candidates: Sequence[Sequence[Candidate]]
-) -> Scores:
+def _ranking(examples: Sequence[Example], candidates: Candidates) -> Tallies:
     """Over the labelled examples, for a system whose focuses have the labels' names."""
-    judged = [(fold(e.focus), own) for e, own in zip(examples, candidates, strict=True) if e.focus]
-    named = {fold(candidate.focus) for _, own in judged for candidate in own}
-    if named.isdisjoint(focus for focus, _ in judged):
+    labels = [fold(example.focus) for example in examples]
+    guesses = [[fold(candidate.focus) for candidate in own] for own in candidates]
+    if {guess for own in guesses for guess in own}.isdisjoint(filter(None, labels)):
         return {}
-    hits = [[fold(candidate.focus) == focus for candidate in own] for focus, own in judged]
-    scores = {
-        f"focus_accuracy_at_{count}": 100.0 * fmean(any(own[:count]) for own in hits)
-        for count in (1, TOP)
-    }
-    shown = [own[0].probability for _, own in judged if own and own[0].probability is not None]
-    if len(shown) == len(judged):
-        scores["calibration_error"] = metrics.calibration_error(shown, [own[0] for own in hits])
-    return scores
+    labelled = np.array([[label is not None] for label in labels])
+    hits = {n: [x in own[:n] for x, own in zip(labels, guesses, strict=True)] for n in (1, TOP)}
+    tallies = {f"focus_accuracy_at_{n}": _mean_of(own) * (100, 1) for n, own in hits.items()}
+    shown = [own[0].probability for own in candidates if own and own[0].probability is not None]
+    if len(shown) == len(examples):
+        tallies["calibration_error"] = metrics.calibration_counts(shown, hits[1])
+    return {key: counts * labelled for key, counts in tallies.items()}

@@ -11,7 +11,7 @@ from focusjax.decoding.base import add_beams
 from focusjax.decoding.mbr import least_risk
 from focusjax.decoding.search import begin
 from focusjax.decoding.steering import marks
-from focusjax.evaluation.metrics import calibration_error
+from focusjax.evaluation.metrics import calibration_counts, calibration_error_of
 from focusjax.layers import calibration
 from focusjax.models.base import example_keys
 from tests.data.test_codec import CHINESE, learn
@@ -48,6 +48,10 @@ def test_a_marked_word_holds_the_attention_until_it_is_written(make):
     plain, steered = attention(None), attention(np.float32(20) * (source == 12))
     assert_close(attention(np.zeros(source.shape, "float32")), plain)
     assert plain.max() < 0.5 and steered[:2].min() > 0.99 and steered[2].max() < 0.5
+
+
+def calibration_error(*guesses):
+    return calibration_error_of(calibration_counts(*guesses).sum(0))
 
 
 def test_the_temperature_undoes_overconfidence():

@@ -1,6 +1,9 @@
 """The expected figures come from rouge-score and NLTK, run on the tokens directly."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from nltk.translate.bleu_score import corpus_bleu
 
 from focusjax.evaluation import metrics
 
@@ -15,12 +18,16 @@ PAIRS = {
 }
 
 
+def bleu(replies, references):
+    return metrics.bleu_of(sum(map(metrics.bleu_counts, replies, references)))
+
+
 def near(*values):
     return pytest.approx([100 * value for value in values], abs=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("pair", "rouge", "bleu"),
+    ("pair", "rouge", "bleus"),
     [
         ("Z1", (0.615385, 0.363636, 0.615385), (0.564321, 0.437121, 0)),
         ("Z2", (0.666667, 0.6, 0.666667), (0.666667, 0.632456, 0.508133)),
@@ -30,11 +37,11 @@ def near(*values):
         ("E3", (1, 1, 1), (1, 1, 0)),
     ],
 )
-def test_one_pair(pair, rouge, bleu):
+def test_one_pair(pair, rouge, bleus):
     reply, reference = PAIRS[pair]
     assert list(metrics.rouge(reply, [reference]).values()) == near(*rouge)
-    one, two, _, four = metrics.bleu([reply], [[reference]], 4)
-    assert [one, two, four] == near(*bleu)
+    one, two, _, four = bleu([reply], [[reference]])
+    assert [one, two, four] == near(*bleus)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +50,7 @@ def test_one_pair(pair, rouge, bleu):
 )
 def test_corpus_bleu(language, expected):
     pairs = [pair for name, pair in PAIRS.items() if name.startswith(language)]
-    one, two, _, four = metrics.bleu([p[0] for p in pairs], [[p[1]] for p in pairs], 4)
+    one, two, _, four = bleu([p[0] for p in pairs], [[p[1]] for p in pairs])
     assert [one, two, four] == near(*expected)
 
 
@@ -57,16 +64,34 @@ def test_rouge_reads_chinese_and_not_only_its_digits():
     assert metrics.rouge("借了500元", ["头疼500天"])["rougeL"] == 25
 
 
-def test_multi_bleu_scores_each_reply_against_all_references():
-    assert metrics.multi_bleu([["a b", "c x"]], [["a b", "c d"]]) == near(0.75, (0.75 * 0.5) ** 0.5)
+texts = st.lists(st.sampled_from("abc"), max_size=7).map(" ".join)
 
 
-def test_diversity_within_and_across_posts():
-    replies = [["a b", "a b", "a c"], ["a b", "d e", "f g"]]
-    assert [metrics.intra_distinct(replies, n) for n in (1, 2)] == near(3 / 4, 5 / 6)
-    assert [metrics.inter_distinct(replies, n) for n in (1, 2)] == near(7 / 12, 4 / 6)
-    assert [metrics.duplicate_rate(replies)] == near(1 / 6)
+@pytest.mark.filterwarnings("ignore:\\nThe hypothesis contains 0 counts")
+@given(st.lists(st.tuples(texts, st.lists(texts.filter(bool), min_size=1)), min_size=1))
+def test_summed_counts_give_nltks_corpus_bleu(pairs):
+    replies, references = zip(*pairs, strict=True)
+    split = (
+        [[text.split() for text in own] for own in references],
+        [text.split() for text in replies],
+    )
+    expected = corpus_bleu(*split, [(1 / n,) * n for n in range(1, 5)])
+    assert bleu(replies, references).tolist() == near(*expected)
 
 
-def test_copy_rate_counts_bigrams_of_the_own_input():
-    assert [metrics.copy_rate([["a b c d"], ["a b"]], [["a b", "c d"], ["x"]])] == near(2 / 4)
+@pytest.mark.parametrize(
+    ("pair", "expected"),
+    [
+        ("Z1", (0.615385, 0.363636, 0.615385)),
+        ("Z2", (0.857143, 0.75, 0.857143)),
+        ("E2", (0.8, 0.666667, 0.8)),
+    ],
+)
+def test_set_rouge_does_not_punish_repetition(pair, expected):
+    reply, reference = PAIRS[pair]
+    assert list(metrics.set_rouge(reply, ["x", reference]).values()) == near(*expected)
+
+
+@pytest.mark.parametrize("text", ["", ".", ". .", "a " * 2000], ids=len)
+def test_set_rouge_takes_what_its_package_refuses(text):
+    assert metrics.set_rouge(text, ["b"])["rougeL"] == metrics.set_rouge("b", [text])["rougeL"] == 0

@@ -34,10 +34,27 @@ def test_best_of_three_looks_at_three_and_no_more():
     assert scores["best3_bleuN"] == pytest.approx(100 * bleus.mean())
 
 
+def test_multi_bleu_scores_each_reply_against_all_references():
+    scores = scores_of([examples_of([""])[0]._replace(replies=("a b", "c d"))], [["a b", "c x"]])
+    assert (scores["multi_bleu1"], scores["multi_bleu2"]) == pytest.approx((75, (75 * 50) ** 0.5))
+
+
+def test_diversity_within_and_across_posts():
+    scores = scores_of(examples_of("xy"), [["a b", "a b", "a c"], ["a b", "d e", "f g"]])
+    keys = "intra_dist1", "intra_dist2", "inter_dist1", "inter_dist2", "duplicate_rate"
+    assert [scores[key] / 100 for key in keys] == pytest.approx(
+        [3 / 4, 5 / 6, 7 / 12, 4 / 6, 1 / 6]
+    )
+
+
+def test_copy_rate_counts_bigrams_of_the_own_input():
+    assert scores_of(examples_of("xy"), [["so post 0 post"], ["post 0"]])["copy_rate"] == 25
+
+
 def test_context_gain_is_what_the_input_adds():
     references = [f"so a{n} b{n} c{n}" for n in range(6)]
     perfect = scores_of(examples_of(references), [[text] for text in references])
-    assert perfect["context_gain_rougeL"] == 75
+    assert perfect["context_gain_rougeL"] == pytest.approx(75)
     assert perfect["context_gain_multi_bleu2"] == pytest.approx(100)
     constant = scores_of(examples_of(references), [["so a1 b1"]] * 6)
     assert constant["context_gain_rougeL"] == pytest.approx(0)

@@ -1,27 +1,16 @@
 """The labelling sheet: a CSV of examples whose `focus` column people fill in."""
 
-import csv
 import hashlib
-import io
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from focusjax.data.examples import Example
 from focusjax.data.names import fold
-from focusjax.data.readers.cells import find_header, read_rows
 from focusjax.data.records import label_in
+from focusjax.data.spreadsheets import read_filled, sheet_bytes
 from focusjax.data.streams import Stream
-from focusjax.errors import InputError, advising
-
-_COLUMNS = {name: name for name in ("example", "focus")}
-_TURNS_SHOWN = 3
-_LONGEST_CELL = 5000  # characters
-_FORMULA_STARTS = ("=", "+", "-", "@", "'")
-
-
-def _as_text(cell: str) -> str:
-    return "'" + cell if cell.startswith(_FORMULA_STARTS) else cell
+from focusjax.errors import InputError
 
 
 def key_of(example: Example) -> str:
@@ -30,31 +19,15 @@ def key_of(example: Example) -> str:
 
 
 def sheet_of(examples: Sequence[Example]) -> bytes:
-    """With a byte-order mark, without which Excel misreads Chinese."""
-    text = io.StringIO()
-    table = csv.writer(text)
-    table.writerow(["example", "history", "reply", "focus"])
-    for example in examples:
-        turns = example.recent(_TURNS_SHOWN)
-        history = "\n".join(f"{turn.speaker}: {turn.text}".removeprefix(": ") for turn in turns)
-        cells = (
-            history[-_LONGEST_CELL:].lstrip(),
-            example.replies[0][:_LONGEST_CELL],
-            example.focus or "",
-        )
-        table.writerow([key_of(example), *map(_as_text, cells)])
-    return text.getvalue().encode("utf-8-sig")
+    rows = ([key_of(e), e.shown_history(), e.replies[0], e.focus or ""] for e in examples)
+    return sheet_bytes([["example", "history", "reply", "focus"], *rows])
 
 
 def read_sheet(path: Path) -> dict[str, tuple[int, str]]:
     """The line and label of each example that has one."""
     labels: dict[str, tuple[int, str]] = {}
-    with advising("save the sheet as CSV in UTF-8, with its columns example and focus"):
-        rows = list(
-            read_rows(path, "utf-8", find_header(path, "utf-8", _COLUMNS, [list(_COLUMNS)]))
-        )
-    for line, cells in rows:
-        if label := label_in(cells["focus"].removeprefix("'")):
+    for line, cells in read_filled(path, ["example", "focus"]):
+        if label := label_in(cells["focus"]):
             first, earlier = labels.setdefault(cells["example"], (line, label))
             if fold(earlier) != fold(label):
                 raise InputError(

@@ -1,0 +1,123 @@
+"""`focusjax compare` and `focusjax ratings`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from focusjax.cli.options import Floors, Json, Split, SplitOption, overrides_of
+from focusjax.errors import InputError
+
+ratings_app = typer.Typer(
+    help="Write blind rating sheets, and read them back.", no_args_is_help=True
+)
+
+
+class Form(StrEnum):
+    table = "table"
+    markdown = "markdown"
+    latex = "latex"
+
+
+class Grouping(StrEnum):
+    focus = "focus"
+    history = "history"
+    reply = "reply"
+
+
+class Study(StrEnum):
+    frg = "frg"
+    cvae = "cvae"
+
+
+SystemsArgument = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="RUN_OR_PREDICTIONS... [KEY=VALUE]...",
+        help="Evaluated runs or predictions files, and then settings that find the examples.",
+    ),
+]
+Data = Annotated[Path | None, typer.Option(help="By default, the first run's data.")]
+FormOption = Annotated[Form, typer.Option("--format", help="How tables are written.")]
+
+
+def _systems(arguments: list[str], data: Path | None, split: Split) -> Any:
+    from focusjax.evaluation.systems import read_systems
+
+    settings = [text for text in arguments if "=" in text and not Path(text).exists()]
+    paths = [Path(text) for text in arguments if text not in settings]
+    if not paths:
+        raise InputError("name at least one run or predictions file")
+    return read_systems(paths, data, split.value, overrides_of(settings))
+
+
+def compare(
+    systems: SystemsArgument,
+    data: Data = None,
+    split: SplitOption = Split.test,
+    score: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="A score to show. May be repeated.")
+    ] = None,
+    by: Annotated[
+        list[Grouping] | None,
+        typer.Option(help="Also score by focus, or by length of history or reply."),
+    ] = None,
+    examples: Annotated[int, typer.Option(min=0, help="Show the replies to this many inputs.")] = 0,
+    floors: Floors = True,
+    form: FormOption = Form.table,
+    json: Json = False,
+) -> None:
+    """Score systems side by side, with intervals and a paired test against the first."""
+    from focusjax.cli.output import LABELS, print_json
+    from focusjax.cli.tables import comparison_tables, default_keys, print_table
+    from focusjax.evaluation import comparison
+    from focusjax.evaluation.scores import SET_ROUGE_KEYS
+
+    known = [key for key in LABELS if key not in ("perplexity", "reference_copy_rate")]
+    if unknown := [key for key in score or () if key not in known]:
+        raise InputError(f"unknown score {unknown[0]}; choose from {', '.join(known)}")
+    read = _systems(systems, data, split)
+    keys = score or default_keys(any(len(example.replies) > 1 for example in read.examples))
+    report = comparison.compare(read, floors, by or (), examples, bool({*keys} & {*SET_ROUGE_KEYS}))
+    if json:
+        print_json(report)
+        return
+    for table in comparison_tables(report, keys):
+        print_table(table, form)
+
+
+@ratings_app.command()
+def write(
+    systems: SystemsArgument,
+    study: Annotated[Study, typer.Option(help="Whose questions to ask.")],
+    out: Annotated[Path, typer.Option(help="The folder for the sheet and its key.")],
+    count: Annotated[int, typer.Option(min=1, help="How many inputs.")] = 150,
+    seed: Annotated[int, typer.Option(help="Draws the inputs and the order.")] = 0,
+    data: Data = None,
+    split: SplitOption = Split.test,
+) -> None:
+    """Write a sheet of the systems' replies, shuffled and without their names."""
+    from focusjax.evaluation.ratings import write_study
+
+    write_study(_systems(systems, data, split), study.value, count, seed, out)
+
+
+@ratings_app.command()
+def read(
+    folder: Annotated[Path, typer.Argument(help="The --out of `ratings write`.")],
+    sheets: Annotated[list[Path], typer.Argument(help="A filled sheet from each rater.")],
+    form: FormOption = Form.table,
+    json: Json = False,
+) -> None:
+    """Report each system's mean ratings, and the raters' agreement."""
+    from focusjax.cli.output import print_json
+    from focusjax.cli.tables import print_table, rating_tables
+    from focusjax.evaluation.ratings import read_study
+
+    report = read_study(folder, sheets)
+    if json:
+        print_json(report)
+        return
+    for table in rating_tables(report):
+        print_table(table, form)

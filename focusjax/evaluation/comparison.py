@@ -1,0 +1,110 @@
+"""`focusjax compare`: systems side by side with the floors, each against the first."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from focusjax.console import track
+from focusjax.data.examples import Example
+from focusjax.data.names import count_names, find_name
+from focusjax.data.streams import sample
+from focusjax.data.words import tokenize
+from focusjax.evaluation.floors import floor_candidates
+from focusjax.evaluation.intervals import Bootstrap
+from focusjax.evaluation.report import Report, floor_examples, signature
+from focusjax.evaluation.scores import TOP, Tallies, tally, whole_split_scores
+from focusjax.evaluation.systems import Systems
+
+Groups = dict[str, list[int]]  # the rows of each
+
+
+def _by_focus(examples: Sequence[Example]) -> Groups:
+    groups: Groups = {name: [] for name in count_names(example.focus for example in examples)}
+    for row, example in enumerate(examples):
+        name = find_name(example.focus, groups) if example.focus else None
+        groups.setdefault(name or "no label", []).append(row)
+    return groups
+
+
+def _by_length(lengths: Sequence[int], limits: Sequence[int], unit: str) -> Groups:
+    names = [f"{low + 1} to {high}" for low, high in zip((0, *limits), limits, strict=False)]
+    bands = np.searchsorted(limits, lengths)
+    return {
+        f"{name} {unit}": np.flatnonzero(bands == band).tolist()
+        for band, name in enumerate([*names, f"over {limits[-1]}"])
+    }
+
+
+# The FRG paper's error analysis finds trouble past 10 turns, and past 25 tokens.
+_GROUPINGS: dict[str, Callable[[Sequence[Example]], Groups]] = {
+    "focus": _by_focus,
+    "history": lambda own: _by_length([e.position for e in own], (2, 5, 10), "turns"),
+    "reply": lambda own: _by_length([len(tokenize(e.replies[0])) for e in own], (10, 25), "tokens"),
+}
+
+
+def compare(
+    systems: Systems, floors: bool, by: Sequence[str], shown: int, set_rouge: bool
+) -> Report:
+    corpus, lead, examples, own = systems
+    train = floor_examples(corpus, lead, floors)
+    floor = floor_candidates(train, examples) if train else {}
+    candidates = own | {f"floor: {name}": replies for name, replies in floor.items()}
+    tallies = {
+        name: tally(examples, candidates[name], set_rouge) for name in track(candidates, "scoring")
+    }
+    report = _side_by_side(examples, tallies, range(len(examples)))
+    for name, scores in report["systems"].items():
+        scores |= {key: {"value": x} for key, x in whole_split_scores(candidates[name]).items()}
+    return report | {
+        "signature": signature(examples),
+        "by": {
+            kind: {
+                name: _side_by_side(examples, tallies, rows)
+                for name, rows in _GROUPINGS[kind](examples).items()
+                if rows
+            }
+            for kind in by
+        },
+        "shown": [_case(systems, row) for row in sample(range(len(examples)), shown, seed=0)],
+    }
+
+
+def _side_by_side(
+    examples: Sequence[Example], tallies: dict[str, Tallies], rows: Sequence[int]
+) -> Report:
+    bootstrap = Bootstrap([examples[row] for row in rows])
+    estimates = {
+        name: {
+            key: bootstrap.estimate(key, counts[rows])
+            for key, counts in own.items()
+            if counts[rows].any()
+        }
+        for name, own in tallies.items()
+    }
+    first = next(iter(estimates.values()))
+    systems: dict[str, Any] = {name: {} for name in estimates}
+    for name, own in estimates.items():
+        for key, estimate in own.items():
+            systems[name][key] = {"value": estimate.value, "interval": estimate.interval}
+            if own is not first and key in first:
+                gap = estimate - first[key]
+                systems[name][key]["difference"] = {
+                    "value": gap.value,
+                    "interval": gap.interval,
+                    "p": gap.p,
+                }
+    return {"examples": len(rows), "systems": systems}
+
+
+def _case(systems: Systems, row: int) -> Report:
+    example = systems.examples[row]
+    return {
+        "id": example.id,
+        "history": example.shown_history(),
+        "references": example.replies,
+        "replies": {
+            name: [c.text for c in own[row][:TOP]] for name, own in systems.candidates.items()
+        },
+    }

@@ -1,0 +1,50 @@
+"""Intervals and paired tests, by resampling whole conversations, whose examples go together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from focusjax.data.examples import Example
+from focusjax.evaluation.scores import score_of
+
+RESAMPLES = 2000
+_PERCENTILES = 2.5, 97.5
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    resampled: Float[np.ndarray, " resamples"]
+
+    def __sub__(self, other: Self) -> "Estimate":
+        return Estimate(self.value - other.value, self.resampled - other.resampled)
+
+    @property
+    def interval(self) -> list[float]:
+        return np.percentile(self.resampled, _PERCENTILES).tolist()
+
+    @property
+    def p(self) -> float:
+        """Two-sided, for a difference: how often a resample does not keep its sign."""
+        rarer = min((self.resampled <= 0).sum(), (self.resampled >= 0).sum())
+        return min(1.0, float(2 * (rarer + 1) / (len(self.resampled) + 1)))
+
+
+class Bootstrap:
+    """Every system gets the same resamples, which pairs them."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        _, self._groups = np.unique([e.conversation_id for e in examples], return_inverse=True)
+        count = self._groups.max() + 1
+        self._times_drawn: Int[np.ndarray, "resamples groups"] = np.random.default_rng(
+            0
+        ).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+
+    def estimate(self, key: str, counts: Float[np.ndarray, "examples counts"]) -> Estimate:
+        by_group = np.stack([np.bincount(self._groups, column) for column in counts.T], axis=1)
+        return Estimate(
+            float(score_of(key, by_group.sum(0))), score_of(key, self._times_drawn @ by_group)
+        )

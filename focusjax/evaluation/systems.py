@@ -1,0 +1,98 @@
+"""Runs and predictions files, joined to the examples of one split. A gap is refused."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+
+from focusjax.candidates import Candidate, Prediction
+from focusjax.config import Config, DataConfig
+from focusjax.data.corpus import Corpus, load_corpus, read_corpus_file
+from focusjax.data.examples import Example, find_lead, split_examples
+from focusjax.data.names import fold
+from focusjax.data.readers.json_values import read_json
+from focusjax.data.streams import Stream
+from focusjax.errors import InputError
+from focusjax.evaluation.scores import Candidates
+from focusjax.presets import Overrides, build_config, flatten, load_config
+from focusjax.run import PREDICTIONS, Run
+
+ById = dict[str, list[Candidate]]
+
+
+class Systems(NamedTuple):
+    corpus: Corpus
+    lead: str | None
+    examples: list[Example]
+    candidates: dict[str, Candidates]  # by the system's name
+
+
+def whole_file(path: Path, split: str, config: DataConfig) -> Corpus:
+    """One file as the split itself, for data that was held out by hand."""
+    return Corpus(path, {split: read_corpus_file(path, config)})
+
+
+def read_systems(
+    paths: Sequence[Path], data: Path | None, split: str, overrides: Overrides
+) -> Systems:
+    """A run stands for the predictions of its last `eval`. The first run knows the data."""
+    runs = {path: Run.open(path) for path in paths if path.is_dir()}
+    for path in runs:
+        if not (path / PREDICTIONS).exists():
+            raise InputError(f"{path} has no predictions; run `focusjax eval {path}` first")
+    if first := next(iter(runs.values()), None):
+        data = first.data_path(data)
+        config = build_config(flatten(first.config.model_dump()) | flatten(overrides))
+    elif data:
+        config = load_config("frg_small", overrides)  # for the keys that find the examples
+    else:
+        raise InputError("predictions files do not say what they answer; add --data PATH")
+
+    read = {path: _read(path / PREDICTIONS if path in runs else path) for path in paths}
+    corpus, lead = _corpus_of(read[paths[0]], data, split, config)
+    examples = list(split_examples(corpus, split, lead))
+    joined = {str(path): _join(path, by_id, examples, split) for path, by_id in read.items()}
+    return Systems(corpus, lead, examples, joined)
+
+
+def _read(path: Path) -> ById:
+    by_id = {}
+    for number, prediction in read_json(path, TypeAdapter(Prediction), "utf-8"):
+        if str(prediction.id) in by_id:
+            raise InputError(f"{path}, line {number}: {prediction.id} is predicted twice; keep one")
+        by_id[str(prediction.id)] = prediction.candidates
+    return by_id
+
+
+def _corpus_of(by_id: ById, data: Path, split: str, config: Config) -> tuple[Corpus, str | None]:
+    corpus, lead = load_corpus(data, config.seed, config.data), config.data.lead
+    records = Stream(partial(chain, *corpus.splits.values()))
+    # Predictions are made for the lead's turns, so their ids tell who that is.
+    predicted = {
+        fold(turn.speaker)
+        for record in records
+        for number, turn in enumerate(record.turns or ())
+        if f"{record.id}#{number}" in by_id
+    }
+    lead = find_lead(records, predicted.pop() if lead is None and len(predicted) == 1 else lead)
+    if data.is_file():
+        named = {*by_id, *(name.rpartition("#")[0] for name in by_id)}
+        if any(str(record.id) in named for record in corpus.split("train")):
+            corpus = whole_file(data, split, config.data)
+    return corpus, lead
+
+
+def _join(path: Path, by_id: ById, examples: Sequence[Example], split: str) -> Candidates:
+    ids = dict.fromkeys(example.id for example in examples)
+    remedy = "check --data and --split, and seed=N if one file was split with another seed"
+    if missing := [name for name in ids if name not in by_id]:
+        raise InputError(
+            f"{path} lacks {len(missing)} of the {len(ids)} {split} examples, "
+            f"the first being {missing[0]}; {remedy}"
+        )
+    if extra := [name for name in by_id if name not in ids]:
+        raise InputError(f"{path} has {extra[0]}, which is no {split} example; {remedy}")
+    return [by_id[example.id] for example in examples]
