@@ -32,10 +32,10 @@ class JointConfig(FRGConfig):
     name: str = "joint"
     latent_size: PositiveInt = 16
     focus_weight: NonNegativeFloat = 0.2
-    bag_of_words_weight: NonNegativeFloat = 0.5
-    kl_weight: NonNegativeFloat = 1.0
+    bag_of_words_weight: NonNegativeFloat = 1.5
+    kl_weight: NonNegativeFloat = 0.7
     annealing_steps: PositiveInt = 500
-    free_bits: NonNegativeFloat = 0.25
+    free_bits: NonNegativeFloat = 0.7
 
 
 class Variation(NamedTuple):
