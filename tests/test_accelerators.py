@@ -14,9 +14,17 @@ from focusjax.decoding.search import search
 from focusjax.layers import products
 from focusjax.models.base import Stage
 from focusjax.training.programs import Programs
-from tests.helpers import BATCH, assert_close, random_params, terms_of, tiny_cvae, tiny_frg
+from tests.helpers import (
+    BATCH,
+    assert_close,
+    random_params,
+    terms_of,
+    tiny_cvae,
+    tiny_frg,
+    tiny_joint,
+)
 
-MODELS = {"frg": (tiny_frg, "adagrad"), "cvae": (tiny_cvae, "adam")}
+MODELS = {"frg": (tiny_frg, "adagrad"), "cvae": (tiny_cvae, "adam"), "joint": (tiny_joint, "adam")}
 KEY = jax.random.key(0)
 
 

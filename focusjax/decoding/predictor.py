@@ -96,11 +96,8 @@ class Predictor:
     def _candidates(self, found: Found, source: Source, only: str | None) -> list[Candidate]:
         """One example's replies: by the probability of their focus, then by their score."""
         names: Sequence[str | None] = self.focuses or [None]
-        tokens, scores = (np.asarray(array) for array in found.hypotheses)
-        tokens, scores = (
-            tokens.reshape(len(names), -1, tokens.shape[-1]),
-            scores.reshape(len(names), -1),
-        )
+        scores = np.asarray(found.hypotheses.scores).reshape(len(names), -1)
+        tokens = np.asarray(found.hypotheses.tokens).reshape(*scores.shape, -1)
         log_prior = np.asarray(found.log_prior, float).reshape(len(names), -1)[:, 0]
         weights = np.exp((log_prior - log_prior.max()) / self._temperature)
         places = sorted(np.ndindex(scores.shape), key=lambda at: (-log_prior[at[0]], -scores[at]))

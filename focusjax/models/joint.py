@@ -4,14 +4,13 @@ Stage 1 is FRG's. Stage 2 adds the CVAE's latent, word-level focus, coverage and
 FRG's focal decoders and ranker. "Eq." numbers here are the CVAE paper's.
 """
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
-from jaxtyping import Array, Bool, Float, Int, Key
+from jaxtyping import Array, Float, Int, Key
 from pydantic import NonNegativeFloat, PositiveInt
 
 from focusjax.data.batches import Batch
@@ -20,12 +19,11 @@ from focusjax.layers import latent, pointer
 from focusjax.layers.attention import AdditiveAttention, focus_constraint
 from focusjax.layers.masking import masked_mean, masked_softmax
 from focusjax.layers.products import Dense
-from focusjax.layers.rnn import Carry
 from focusjax.models.base import Emphasis, Sizes, Stage, Start, Step, Terms, Tree, pair_keys
 from focusjax.models.frg import FRG, Memory
 from focusjax.models.frg_config import FRGConfig
-from focusjax.models.frg_decoder import FocalDecoder, Keys, Reading
 from focusjax.models.frg_encoder import Encoding
+from focusjax.models.joint_decoder import Variation, VaryingDecoder
 
 
 class JointConfig(FRGConfig):
@@ -36,68 +34,6 @@ class JointConfig(FRGConfig):
     kl_weight: NonNegativeFloat = 0.7
     annealing_steps: PositiveInt = 500
     free_bits: NonNegativeFloat = 0.7
-
-
-class Variation(NamedTuple):
-    z: Float[Array, "... latent"]
-    focus: Float[Array, "... source"]  # over the words
-
-
-class State(NamedTuple):
-    carry: Carry
-    z: Float[Array, "... latent"]
-    covered: Float[Array, "... source"]  # D
-
-
-class VaryingDecoder(FocalDecoder):
-    """Its new weights start at 0, so that it begins as the decoder of stage 1."""
-
-    def setup(self) -> None:
-        super().setup()
-        config, zeros = self.config, nn.initializers.zeros
-        self.focus_key = self.param("focus_key", zeros, (config.attention_size,))
-        self.coverage_key = self.param("coverage_key", zeros, (config.attention_size,))
-        self.latent_input = Dense(config.embedding_size, zeros, use_bias=False)
-
-    def __call__(  # type: ignore[override]
-        self,
-        encoding: Encoding,
-        inputs: Float[Array, "... target embedding"],
-        mask: Bool[Array, "... target"],
-        variation: Variation,
-    ) -> Reading:
-        keys, first = self.start_varied(encoding, variation)
-        inputs += self.latent_input(variation.z)[..., None, :]
-        states, _ = self.lstm(inputs, mask, first.carry)
-
-        @partial(jax.checkpoint, prevent_cse=False)
-        def attend(covered: Array, query: Array) -> tuple[Array, Array]:
-            scores = self._scores(keys, query[..., None, :], covered[..., None, :])[..., 0, :]
-            return covered + masked_softmax(scores, encoding.mask), scores
-
-        queries = jnp.moveaxis(self.attention.queries(states), -2, 0)
-        _, scores = jax.lax.scan(attend, first.covered, queries)
-        return self.read(encoding, jnp.moveaxis(scores, 0, -2), states, inputs)
-
-    def _scores(self, keys: Keys, queries: Array, covered: Array) -> Array:
-        """Eq. 5, with each position's own coverage."""
-        return self.attention(keys, queries, covered[..., None] * self.coverage_key)
-
-    def start_varied(self, encoding: Encoding, variation: Variation) -> tuple[Keys, State]:
-        """Eq. 4: the keys are those of h with the focus beside it."""
-        keys, carry = self.start(encoding)
-        carry = tuple(jnp.broadcast_to(x, (*variation.z.shape[:-1], x.shape[-1])) for x in carry)
-        state = State(carry, variation.z, jnp.zeros_like(variation.focus))
-        return keys + variation.focus[..., None] * self.focus_key, state
-
-    def step_varied(
-        self, encoding: Encoding, keys: Keys, inputs: Array, state: State, emphasis: Emphasis
-    ) -> tuple[Reading, State]:
-        inputs += self.latent_input(state.z)
-        carry = self.lstm.step(inputs, state.carry)
-        scores = self._scores(keys, self.attention.queries(carry[0]), state.covered) + emphasis
-        covered = state.covered + masked_softmax(scores, encoding.mask[..., None, :])
-        return self.read(encoding, scores, carry[0], inputs), State(carry, state.z, covered)
 
 
 class Joint(FRG):
@@ -133,9 +69,8 @@ class Joint(FRG):
 
     @nn.nowrap
     def decoder_inputs(self) -> tuple[Any, ...]:
-        return *super().decoder_inputs(), Variation(
-            jnp.zeros(self.config.latent_size), jnp.zeros(1)
-        )
+        variation = Variation(jnp.zeros(self.config.latent_size), jnp.zeros(1))
+        return *super().decoder_inputs(), variation
 
     def summary(
         self, encoding: Encoding, focus: Int[Array, "#batch n"]
@@ -170,12 +105,10 @@ class Joint(FRG):
         variation = jax.tree.map(lambda samples: samples[:, 0], variation)
 
         terms, reading = self.decoding_terms(batch, encoding, variation)
-        attention = masked_softmax(
-            reading.scores, (batch.source >= self.sizes.first_piece)[:, None]
-        )
-        bag = self.bow_output(
-            jnp.tanh(self.bow_hidden(jnp.concatenate([history, variation.z], -1)))
-        )
+        copyable = (batch.source >= self.sizes.first_piece)[:, None]
+        attention = masked_softmax(reading.scores, copyable)
+        hidden = jnp.tanh(self.bow_hidden(jnp.concatenate([history, variation.z], -1)))
+        bag = self.bow_output(hidden)
         length = jnp.maximum(steps.sum(-1), 1)  # FRG's own loss is a mean over tokens
         own = {
             "focus": focus_constraint(attention, steps, variation.focus),  # Eq. 8
