@@ -14,6 +14,7 @@ from focusjax.data.streams import sample
 SPACE = "▁"
 _MAX_TRAINING_TEXTS = 200_000
 _MAX_TRAINING_CHARACTERS = 2_000
+_MAX_TRAINING_LETTERS = 3_000_000  # of distinct words: the trainer takes some 250 bytes for each
 _MOST_REMEMBERED = 100_000  # words
 _UNSPACED = "\n"  # marks a first word that takes no space; no word holds one
 
@@ -74,7 +75,9 @@ def train_tokenizer(
     # SentencePiece's own sampling differs between processes, and it drops long lines silently.
     shortened = (text[:_MAX_TRAINING_CHARACTERS] for text in texts)
     drawn = sample(shortened, _MAX_TRAINING_TEXTS, seed)
-    drawn = [" " * _takes_a_space(text) + text for text in drawn]
+    letters = sum(map(len, {word for text in drawn for word in text.split()}))
+    stride = 1 + letters // _MAX_TRAINING_LETTERS
+    drawn = [" " * _takes_a_space(text) + text for text in drawn[::stride]]
     characters = len(set("".join(drawn)))
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
