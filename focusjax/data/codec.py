@@ -1,11 +1,11 @@
 """Examples to token ids, and token ids back to text."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from focusjax.data.examples import Example
 from focusjax.data.focuses.labeller import DISCOVERED, Labeller
 from focusjax.data.names import count_names, fold
 from focusjax.data.records import Turn
-from focusjax.data.tokenizer import Tokenizer, train_tokenizer
+from focusjax.data.tokenizer import Encoder, Token, Tokenizer, train_tokenizer
 from focusjax.data.vocabulary import (
     BLOCK,
     END,
@@ -25,8 +25,6 @@ from focusjax.data.vocabulary import (
     Vocabulary,
 )
 from focusjax.errors import InputError
-
-Split = Callable[[str], list[str]]
 
 VOCABULARY = "vocabulary.json"
 TOKENIZER = "tokenizer.model"
@@ -127,45 +125,50 @@ class Codec:
         labeller = Labeller.read(folder / LABELLER) if config.data.has_labeller else None
         return cls(config, Tokenizer(model), vocabulary, labeller)
 
-    def source(self, example: Example, split: Split | None = None) -> Source:
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.tokenizer, self.vocabulary.piece_ids)
+
+    def source(self, example: Example, encoded: Mapping[str, list[Token]] | None = None) -> Source:
         """The most recent turns and tokens. With marks, FRG's input I of section 4.1."""
         data, marks = self.config.data, self.config.model.marks_turns
-        tokens: list[str | int] = []
-        for turn in example.recent(data.max_turns):
+        turns = example.recent(data.max_turns)
+        encoded = encoded or self.encoder.encode(turn.text for turn in turns)
+        tokens: list[Any] = []
+        for turn in turns:
             if marks and fold(turn.speaker) == fold(data.lead):
                 tokens.append(BLOCK)
-            tokens += (split or self.tokenizer.split)(turn.text)
+            tokens += encoded[turn.text]
             if marks:
                 tokens.append(self.vocabulary.speaker_id(turn.speaker))
         tokens = (tokens + [BLOCK] * marks)[-data.max_source_length :]
-        while tokens and isinstance(tokens[0], int):  # marks that have nothing to close
-            del tokens[0]
+        while marks and tokens and tokens[0] in range(self.vocabulary.first_piece):
+            del tokens[0]  # a mark that has nothing to close
 
-        known = self.vocabulary.ids
-        with suppress(KeyError):
-            return Source(list(map(known.__getitem__, tokens)), {})
-        strange = dict.fromkeys(str(token) for token in tokens if token not in known)
+        if str not in map(type, tokens):
+            return Source(tokens, {})
+        strange = dict.fromkeys(token for token in tokens if isinstance(token, str))
         unknown = {piece: number for number, piece in enumerate(strange, self.vocabulary.size)}
-        ids = [known.get(token) or unknown[str(token)] for token in tokens]
-        return Source(ids, unknown)
+        return Source([unknown.get(token, token) for token in tokens], unknown)
 
-    def target(self, pieces: Sequence[str], source: Source) -> list[int]:
-        known, unknown = self.vocabulary.piece_ids, source.unknown
-        return [known.get(piece) or unknown.get(piece, UNK) for piece in pieces] + [END]
+    def target(
+        self, reply: str, source: Source, encoded: Mapping[str, list[Token]] | None = None
+    ) -> list[int]:
+        tokens = (encoded or self.encoder.encode([reply]))[reply]
+        return [t if isinstance(t, int) else source.unknown.get(t, UNK) for t in tokens] + [END]
 
     def pairs(self, examples: Sequence[Example], cut: bool = True) -> Pairs:
         """One pair for each reply. One that is cut has no end token: it did not end there."""
         limit = self.config.data.max_target_length if cut else None
         turns = self.config.data.max_turns
         said = {turn.text for example in examples for turn in example.recent(turns)}
-        texts = list(said.union(*(example.replies for example in examples)))
-        split = dict(zip(texts, self.tokenizer.split_all(texts), strict=True)).__getitem__
+        encoded = self.encoder.encode(said.union(*(example.replies for example in examples)))
         sources, targets = [], []
         for example in examples:
-            source = self.source(example, split)
+            source = self.source(example, encoded)
             for reply in example.replies:
                 sources.append(source.ids)
-                targets.append(self.target(split(reply), source)[:limit])
+                targets.append(self.target(reply, source, encoded)[:limit])
         return Pairs.of(Ragged.of(sources), Ragged.of(targets), self.focuses(examples))
 
     def focuses(self, examples: Sequence[Example]) -> Rows:

@@ -120,9 +120,7 @@ def _duplicates(examples: dict[str, Iterable[Example]]) -> dict[str, int]:
 
 def _as_seen(example: Example, codec: Codec) -> Findings:
     source, (reply, *_) = codec.source(example), example.replies
-    target = codec.target(codec.tokenizer.split(reply), source)[
-        : codec.config.data.max_target_length
-    ]
+    target = codec.target(reply, source)[: codec.config.data.max_target_length]
     return {
         "id": example.id,
         "source": codec.pieces(source.ids, source),

@@ -1,7 +1,6 @@
 """A record: a conversation, or a post with its responses. Every reader gives these."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import (
@@ -69,7 +68,7 @@ class Record:
         if (self.turns is None) == (self.post is None):
             raise ValueError('a record needs either "turns" or "post" (or a chat\'s "messages")')
 
-    @cached_property
+    @property
     def spoken(self) -> tuple[Turn, ...]:
         """The turns that have text. A post is one turn by a nameless speaker."""
         if self.post:

@@ -3,13 +3,15 @@
 import io
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 import sentencepiece
 
 from focusjax.config import DataConfig
 from focusjax.data.streams import sample
+
+Token = int | str  # a piece's id, or its text if it has none
 
 SPACE = "▁"
 _MAX_TRAINING_TEXTS = 200_000
@@ -25,28 +27,46 @@ class Tokenizer:
     def __init__(self, model: bytes | None) -> None:
         self.model = model
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=model) if model else None
-        self._pieces_of: dict[str, list[str]] = {}
 
     def split(self, text: str) -> list[str]:
         """Unknown pieces keep their text, so that they can be copied."""
-        return self.split_all([text])[0]
+        return list(chain.from_iterable(self.pieces_of(_words(text))))
 
-    def split_all(self, texts: Sequence[str]) -> list[list[str]]:
-        """No piece crosses a space, so each distinct word is split once, on all cores."""
+    def pieces_of(self, words: Sequence[str]) -> list[list[str]]:
+        """On all cores. No piece crosses a space, so words can be split apart."""
         if self._processor is None:
-            return [text.split() for text in texts]
-        if len(self._pieces_of) > _MOST_REMEMBERED:
-            self._pieces_of = {}
-        known = self._pieces_of
-        by_word = list(map(_words, texts))
-        new = list({word for words in by_word for word in words if word not in known})
-        spaced = [word[1:] if word[0] == _UNSPACED else " " + word for word in new]
-        known.update(zip(new, self._processor.encode(spaced, out_type=str), strict=True))
-        return [list(chain.from_iterable(map(known.__getitem__, words))) for words in by_word]
+            return [[word.removeprefix(_UNSPACED)] for word in words]
+        spaced = [word[1:] if word[0] == _UNSPACED else " " + word for word in words]
+        return self._processor.encode(spaced, out_type=str)
 
     def join(self, pieces: Sequence[str]) -> str:
         text = " ".join(pieces) if self._processor is None else "".join(pieces).replace(SPACE, " ")
         return " ".join(text.split())
+
+
+class Encoder:
+    """Texts to tokens, with one look-up a word: on a large corpus, those take most time."""
+
+    def __init__(self, tokenizer: Tokenizer, ids: Mapping[str, int]) -> None:
+        self._tokenizer, self._ids = tokenizer, ids
+        self._remembered: dict[str, tuple[Token, ...]] = {}
+
+    def encode(self, texts: Iterable[str]) -> dict[str, list[Token]]:
+        if len(self._remembered) > _MOST_REMEMBERED:
+            self._remembered = {}
+        remembered, encoded, waiting = self._remembered, {}, {}
+        for text in texts:
+            words = _words(text)
+            try:
+                encoded[text] = [token for word in words for token in remembered[word]]
+            except KeyError:
+                waiting[text] = words
+        new = list(set(chain.from_iterable(waiting.values())).difference(remembered))
+        for word, pieces in zip(new, self._tokenizer.pieces_of(new), strict=True):
+            remembered[word] = tuple(map(self._ids.get, pieces, pieces))
+        for text, words in waiting.items():
+            encoded[text] = [token for word in words for token in remembered[word]]
+        return encoded
 
 
 def _takes_a_space(text: str) -> bool:

@@ -34,13 +34,6 @@ class Vocabulary:
     def piece_ids(self) -> dict[str, int]:
         return {piece: number for number, piece in enumerate(self.pieces, self.first_piece)}
 
-    @cached_property
-    def ids(self) -> dict[str | int, int]:
-        """By piece. A control or speaker id stands for itself."""
-        return {
-            token: number for number, token in enumerate((*range(self.first_piece), *self.pieces))
-        }
-
     def speaker_id(self, name: str) -> int:
         return self._speaker_ids.get(fold(name), UNSEEN_SPEAKER)
 

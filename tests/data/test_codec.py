@@ -69,7 +69,7 @@ def test_text_cannot_produce_a_control_token(tokenizer):
 def test_text_comes_back_unchanged_even_with_unseen_characters(text):
     codec = learn([CHINESE])
     source = codec.source(example(("party", text)))
-    target = codec.target(codec.tokenizer.split(text), source)
+    target = codec.target(text, source)
     assert codec.text(target, source) == text
 
 
@@ -80,19 +80,21 @@ def test_a_word_is_the_same_piece_at_the_start_of_a_reply():
 
 
 def test_splitting_word_by_word_gives_sentencepieces_own_pieces():
-    tokenizer = learn([CHINESE, HEARING]).tokenizer
-    whole = SentencePieceProcessor(model_proto=tokenizer.model)
-    texts = [" Then we met. we met 鑫淼 淼 5元", "还了吗， 利息呢 还了吗，", " a b"] * 2
-    assert tokenizer.split_all([text.strip() for text in texts]) == whole.encode(
-        texts, out_type=str
+    codec = learn([CHINESE, HEARING])
+    whole, ids = (
+        SentencePieceProcessor(model_proto=codec.tokenizer.model),
+        codec.vocabulary.piece_ids,
     )
+    for text in [" Then we met. we met 鑫淼 淼 5元", "还了吗， 利息呢 还了吗，", " a b"] * 2:
+        expected = [ids.get(piece, piece) for piece in whole.encode(text, out_type=str)]
+        assert codec.encoder.encode([text.strip()]) == {text.strip(): expected}
 
 
 def test_only_the_sources_unknown_words_extend_the_vocabulary():
     codec = learn([HEARING], tokenizer="words")
     size, source = codec.vocabulary.size, codec.source(example(("party", "x y x")))
     assert source.ids[:3] == [size, size + 1, size]
-    assert codec.target(["y", "z"], source) == [size + 1, UNK, END]
+    assert codec.target("y z", source) == [size + 1, UNK, END]
 
 
 def test_a_cut_reply_has_no_end_token():
