@@ -1,6 +1,6 @@
 """Kill training at random moments, and check that it ends with the same bits as an unbroken run.
 
-Usage: python -m benchmarks.kills FOLDER [KILLS]
+Usage: python -m benchmarks.kills FOLDER [PRESET ...]
 
 A kill waits for a phase of the run, taken in turn, and then for a random delay. Start-up takes
 longer than a tiny run's updates, so kills at wholly random times would nearly all land there.
@@ -34,7 +34,7 @@ def _phases(run: Path, steps: int) -> dict[str, tuple[Callable[[], bool], float]
     """How each phase shows from outside, and the longest delay after that, in seconds."""
     logged, saves = _size(run / METRICS), set(run.glob(f"{CHECKPOINTS}/*"))
     return {
-        "tokenizing": ((run / LOCK).exists, 0.1),
+        "tokenizing": ((run / LOCK).exists, 0.05),
         "saving": (lambda: bool(set(run.glob(f"{CHECKPOINTS}/*tmp*")) - saves), 0.15),
         "updating": (lambda: _size(run / METRICS) > logged, 0.5),
         "changing stage": ((run / CHECKPOINTS / str(steps)).exists, 2.0),
@@ -65,10 +65,10 @@ def final_state(run: Path) -> list[np.ndarray]:
     return jax.tree.leaves(jax.device_get(ocp.load_checkpointables(latest)))
 
 
-def main(folder: Path, kills: int) -> None:
+def main(folder: Path, presets: list[str], kills: int = 20) -> None:
     write_hearings(folder / "data", 200)
     steps = kills * _STEPS_A_KILL
-    for preset in ("frg_tiny", "cvae_tiny"):
+    for preset in presets:
         command = [sys.executable, "-m", "focusjax", "train", preset, "--data", f"{folder}/data"]
         command += [f"train.max_steps={steps}", "train.checkpoint_every=2", "train.log_every=1"]
         command += ["train.validate_every=5", "train.patience=null", "model.dropout=0.2"]
@@ -83,4 +83,4 @@ def main(folder: Path, kills: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 20)
+    main(Path(sys.argv[1]), sys.argv[2:] or ["frg_tiny", "cvae_tiny"])

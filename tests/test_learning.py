@@ -89,7 +89,8 @@ def test_the_cvae_gives_several_replies_to_a_post_that_has_several(tmp_path):
     assert last["kl"] > 0.5 and last["active_units"] >= 1
 
 
-def test_a_marked_name_is_the_one_that_frg_asks_about(frg):
+def test_a_marked_name_is_the_one_that_frg_asks_about(demo):
+    frg = focusjax.load(demo[0] / "frg_tiny", {"decode.steering": 15})
     two_loans = claim("I lent Kamo 4700 yuan. I lent Rostev 4700 yuan.")
     for name in ("Kamo", "Rostev"):
         assert name in frg.suggest(two_loans, focus="Principal", dwell_on=name)[0].text
