@@ -27,7 +27,7 @@ from focusjax.run import (
 )
 from focusjax.training.loop import Context, fit, is_finished
 from focusjax.training.monitor import open_monitor
-from focusjax.training.origins import first_weights, open_origin
+from focusjax.training.origins import Origin, first_weights, open_origin
 from focusjax.training.signals import deferred_signals
 
 _START_AGAIN = "choose another --out, or start again with --overwrite"
@@ -79,10 +79,10 @@ def train(
 
 
 def _create(
-    folder: Path, config: Config, data: Path, origin: Run | None
+    folder: Path, config: Config, data: Path, origin: Origin | None
 ) -> tuple[Run, Tokenized, Params]:
     tokenizing = Tokenizing(data, config)
-    codec = tokenizing.codec(origin.codec if origin else None)
+    codec = tokenizing.codec(origin.run.codec if origin else None)
     weights, pairs = first_weights(codec, origin), tokenizing.pairs(codec)
     run = Run(folder, Manifest(str(data.resolve()), *pairs.facts), codec)
     delete_run(folder)

@@ -1,13 +1,14 @@
 """Where a run's first weights come from, if not from chance: another run, or word vectors."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Bool
 
-from focusjax.checkpoints import Checkpoints
+from focusjax.checkpoints import Checkpoints, Progress
 from focusjax.config import Config
 from focusjax.console import console
 from focusjax.data.codec import Codec
@@ -19,8 +20,14 @@ from focusjax.models.base import Model, Params, initial_params
 from focusjax.run import Run
 
 
-def open_origin(config: Config, out: Path) -> Run | None:
-    """The run of `train.start_from`."""
+class Origin(NamedTuple):
+    run: Run
+    progress: Progress
+    params: Params
+
+
+def open_origin(config: Config, out: Path) -> Origin | None:
+    """The run of `train.start_from`. All hosts must call this at once, as Orbax waits for all."""
     if config.train.start_from is None:
         return None
     origin = Run.open(Path(config.train.start_from))
@@ -33,14 +40,14 @@ def open_origin(config: Config, out: Path) -> Run | None:
         )
     if old.data.tokenizer != config.data.tokenizer:
         raise InputError(f"add data.tokenizer={old.data.tokenizer}, as {origin.folder} has it")
-    return origin
+    return Origin(origin, *Checkpoints(origin.folder).best())
 
 
-def first_weights(codec: Codec, origin: Run | None) -> Params:
+def first_weights(codec: Codec, origin: Origin | None) -> Params:
     """Those that are given. In the embedding, NaN marks a row that is not."""
     stages = stages_of(codec.config, codec.vocabulary)
     if origin:
-        return _weights_of(origin, codec, stages[-1].model)
+        return _weights_of(*origin, codec, stages[-1].model)
     if codec.config.train.word_vectors:
         return _embedding(Path(codec.config.train.word_vectors), codec, stages[0].model)
     return {}
@@ -59,8 +66,9 @@ def _same_focuses(codec: Codec, origin: Run) -> Bool[np.ndarray, "new old"]:
     return np.array([[name == fold(theirs) for theirs in old] for name in names])
 
 
-def _weights_of(origin: Run, codec: Codec, model: Model) -> Params:
-    progress, params = Checkpoints(origin.folder).best()
+def _weights_of(
+    origin: Run, progress: Progress, params: Params, codec: Codec, model: Model
+) -> Params:
     if stages_of(origin.config, origin.codec.vocabulary)[progress.stage].model.has_focuses:
         same = _same_focuses(codec, origin)[: model.decoder_count] & model.has_focuses
         same |= ~same.any(1, keepdims=True)  # a new focus gets the mean of all

@@ -15,7 +15,6 @@ from tests.training.runs import progress_of, state_of
 # Adagrad, whose update does not magnify rounding as Adam's first steps do.
 SETTINGS = {
     "optimizer.name": "adagrad",
-    "model.output_layer": "separate",
     "model.annealing_steps": 1,
     "train.batch_size": 7,
     "train.max_steps": 12,
@@ -26,11 +25,11 @@ SETTINGS = {
 
 
 @contextmanager
-def two_hosts(data, run):
+def two_hosts(data, run, settings=SETTINGS):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     command = [sys.executable, "train.py", "cvae_tiny", "--data", data, "--out", run]
-    command += [f"{key}={value}" for key, value in SETTINGS.items()]
+    command += [f"{key}={value}" for key, value in settings.items()]
     with ExitStack() as stack:
         processes = []
         for host in "01":
@@ -51,21 +50,21 @@ def outputs(processes):
     return [process.communicate(timeout=300)[1] for process in processes]
 
 
-def test_two_hosts_train_as_one_does_and_resume_after_one_is_killed(hearings, tmp_path):
-    run = tmp_path / "two"
-    with two_hosts(hearings, run) as (first, second):
+def test_two_hosts_train_as_one_does_and_resume_after_one_is_killed(cvae_run, hearings, tmp_path):
+    run, settings = tmp_path / "two", SETTINGS | {"train.start_from": cvae_run}
+    with two_hosts(hearings, run, settings) as (first, second):
         while not (run / "checkpoints" / "2").exists():
             assert first.poll() is None, first.stderr.read()
             time.sleep(0.005)
         second.kill()
     assert progress_of(run).step < 12
 
-    with two_hosts(hearings, run) as processes:
+    with two_hosts(hearings, run, settings) as processes:
         logged, silent = outputs(processes)
     assert [process.returncode for process in processes] == [0, 0], logged + silent
     assert "resuming at step" in logged and "4 x cpu on 2 hosts" in logged and "step" not in silent
 
-    alone = focusjax.train("cvae_tiny", hearings, tmp_path / "one", SETTINGS)
+    alone = focusjax.train("cvae_tiny", hearings, tmp_path / "one", settings)
     assert_close(state_of(run), state_of(alone), 1e-5)
     ours, theirs = (
         [line["bound"] for line in read_jsonl(f / "metrics.jsonl")] for f in (run, alone)
