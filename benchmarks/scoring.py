@@ -9,7 +9,7 @@ from focusjax.data.corpus import load_corpus
 from focusjax.data.examples import Example, split_examples
 from focusjax.data.streams import sample
 from focusjax.decoding.predictor import Predictor
-from focusjax.evaluation.intervals import Bootstrap
+from focusjax.evaluation.intervals import Bootstrap, by_conversation
 from focusjax.presets import Overrides
 from focusjax.run import Run
 
@@ -27,5 +27,6 @@ def examples_of(folder: Path, split: str, most: int) -> list[Example]:
 def with_interval(values: Sequence[float] | np.ndarray, examples: Sequence[Example]) -> str:
     """The mean, and its 95% interval when whole conversations are resampled."""
     counts = np.column_stack([values, np.ones(len(examples))])
-    estimate = Bootstrap(examples).estimate("mean", counts)
+    counts = by_conversation(examples, counts)
+    estimate = Bootstrap(len(counts)).estimate("mean", counts)
     return "{:.1f} [{:.1f}, {:.1f}]".format(estimate.value, *estimate.interval)

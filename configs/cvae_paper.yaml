@@ -3,7 +3,7 @@
 model:
   name: focus_cvae
   precision: float32           # bfloat16: products round their operands; all state stays float32
-  variant: foc_constrain       # foc_coverage: no constraint; foc: no coverage either
+  variant: foc_constrain       # foc_coverage: no constraint; foc: no coverage either; plain: no focus
   hidden_size: 720             # also the embedding's, which is added to the encoder's output
   latent_size: 720
   attention_size: 720          # Eq. 3 and 5

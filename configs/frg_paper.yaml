@@ -13,6 +13,7 @@ model:
   dropout: 0.5                 # on each LSTM's inputs
   output_dropout: 0.0          # between Eq. 6's two layers
   hide_words: 0.0              # share of a source's words that training treats as unknown
+  copying: true                # false: no pointer, so Eq. 8 is Eq. 6
   ranker: true                 # false: w/o RM, which is stage 1 alone
   speaker_level: true          # false: w/o SL
   block_level: true            # false: w/o BL; both false: w/o ML

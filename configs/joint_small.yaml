@@ -1,5 +1,5 @@
 # FRG with the CVAE's latent and word-level focus: several replies within one focus.
-# It is frg_small with these keys more, and frg_paper.yaml explains the rest.
+like: frg_small
 model:
   name: joint
   latent_size: 16
@@ -8,38 +8,3 @@ model:
   kl_weight: 0.7
   annealing_steps: 500         # of stage 2, over which the KL's weight rises from 0
   free_bits: 0.7               # nats of KL in each latent unit that cost nothing
-
-  embedding_size: 128
-  encoder_size: 64
-  level_size: 32
-  decoder_size: 128
-  attention_size: 64
-  output_layer: tied           # a rare focus has too few examples for an output layer of its own
-  init: glorot
-  dropout: 0.1
-  output_dropout: 0.2
-  hide_words: 0.005
-  focal_learning_rate_scale: 0.4
-
-data:
-  vocab_size: 1600             # about single characters in Chinese; rarer ones are copied
-  max_source_length: 56        # the last few turns: time buys more in updates than in history
-  max_target_length: 40
-
-optimizer:
-  learning_rate: 0.007
-  schedule: cosine
-  warmup_steps: 100
-  decay_steps: 1650
-  clip_norm: 1.0
-  weight_decay: 0.05
-
-train:
-  batch_size: 32
-  buckets: 3                   # in a short run, more cost more to compile than they save
-  max_steps: 1650
-
-decode:
-  beam_size: 1                 # on valid, wider beams gave shorter replies and no better scores
-  block_ngrams: 4
-  calibrate: true

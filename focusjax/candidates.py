@@ -1,6 +1,11 @@
 """A suggested reply, and the line of JSON that holds one input's suggestions."""
 
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
 from pydantic import BaseModel, ConfigDict
+
+from focusjax.files import write_whole
 
 
 class Candidate(BaseModel):
@@ -24,3 +29,14 @@ class Candidate(BaseModel):
 class Prediction(BaseModel):
     id: str | int
     candidates: list[Candidate]  # best first
+
+
+def write_predictions(
+    path: Path, ids: Iterable[str], candidates: Iterable[Sequence[Candidate]]
+) -> None:
+    lines = (
+        Prediction(id=name, candidates=list(own)).model_dump_json() + "\n"
+        for name, own in zip(ids, candidates, strict=True)
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, "".join(lines).encode())

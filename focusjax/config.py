@@ -56,19 +56,24 @@ def _known_encoding(name: str) -> str:
     return name
 
 
-class DataConfig(Section):
+class Reading(Section):
+    """How files become histories and replies, for our models and pretrained ones alike."""
+
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
     columns: Columns = Columns()
     lead: str | None = None
+    max_turns: PositiveInt = 20
+    max_source_length: Annotated[int, Field(ge=3)] = 200  # a word, its speaker and <b>
+    max_target_length: PositiveInt = 50
+
+
+class DataConfig(Reading):
     max_labels: NonNegativeInt | None = None
     labels: PathText | None = None
     discover: Annotated[int, Field(ge=2, le=100)] | None = None
     label_rest: bool = False
     tokenizer: Literal["sentencepiece", "words"] = "sentencepiece"
     vocab_size: PositiveInt = 8000
-    max_turns: PositiveInt = 20
-    max_source_length: Annotated[int, Field(ge=3)] = 200  # a word, its speaker and <b>
-    max_target_length: PositiveInt = 50
 
     @property
     def has_labeller(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -10,6 +11,12 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """Training cannot go on. The last good checkpoint is kept."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if find_spec(name) is None]:
+        remedy = f"in focusjax's folder, run pip install '.[{extra}]'"
+        raise InputError(f"this needs {' and '.join(missing)}; {remedy}")
 
 
 @contextmanager

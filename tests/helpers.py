@@ -10,9 +10,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from focusjax.data.batches import Batch
+from focusjax.data.batches import Batch, Pairs, Ragged
 from focusjax.data.vocabulary import BLOCK, END, UNK
-from focusjax.models.base import Sizes, initial_params
+from focusjax.models import MODELS
+from focusjax.models.base import COUNTED, Sizes, initial_params
 from focusjax.models.focus_cvae import FocusCVAE, FocusCVAEConfig
 from focusjax.models.frg import FRG
 from focusjax.models.frg_config import FRGConfig
@@ -41,6 +42,7 @@ def pad(rows, width=None):
 
 
 BATCH = Batch(pad(SOURCES), pad(TARGETS), np.array(FOCUSES, np.int32))
+PAIRS = Pairs.of(Ragged.of(SOURCES), Ragged.of(TARGETS), FOCUSES)
 
 
 def tiny_frg(focal=True, **settings):
@@ -64,12 +66,23 @@ def tiny_cvae(**settings):
     return FocusCVAE(FocusCVAEConfig(**{**sizes, "dropout": 0.0, **settings}), SIZES)
 
 
+def tiny_baseline(name, stage=-1, **settings):
+    """With the sizes of the tiny model that it is compared with."""
+    section = MODELS[name].config_class
+    sizes = (tiny_frg() if section.marks_turns else tiny_cvae()).config.model_dump(
+        include=set(section.model_fields) - {"name", "ranker"}
+    )
+    return MODELS[name].stages(section(**sizes | settings), SIZES)[stage].model
+
+
 @cache
 def random_params(model):
     """Large enough that every weight, biases included, moves the result."""
     shapes = jax.eval_shape(lambda: initial_params(model, jax.random.key(0)))
     random = np.random.default_rng(0)
-    return jax.tree.map(lambda leaf: random.normal(0, 0.5, leaf.shape).astype("float32"), shapes)
+    params = jax.tree.map(lambda leaf: random.normal(0, 0.5, leaf.shape).astype("float32"), shapes)
+    counted = {COUNTED + name: np.float32(x) for name, x in model.counted(PAIRS).items()}
+    return params | counted
 
 
 @partial(jax.jit, static_argnums=0)

@@ -62,8 +62,8 @@ class PeerCVAE(nn.Module):
         self.history = linear(weights["attention"]["history"])
         self.output = linear(weights["output"])
         self.bow_hidden, self.bow_output = (
-            linear(weights["bow_hidden"]),
-            linear(weights["bow_output"]),
+            linear(weights["bag_of_words"]["hidden"]),
+            linear(weights["bag_of_words"]["output"]),
         )
         self.dropout = nn.Dropout(self.config.dropout)
         self.register_buffer("penalty", layers.control_penalty(model.sizes))

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from focusjax.cli.allocator import collect_garbage_seldom, keep_freed_memory
-from focusjax.cli.comparing_commands import compare, ratings_app
+from focusjax.cli.comparing_commands import compare, grid, ratings_app
 from focusjax.cli.data_commands import data_app, focuses_app
 from focusjax.cli.options import (
     DATA_HELP,
@@ -66,6 +66,9 @@ def train(
     """Train a model. The same command again resumes it.
 
     Presets: frg_tiny, frg_small, frg_paper, cvae_tiny, cvae_small, cvae_paper, joint_small.
+
+    Baselines: NAME_small, for lstm_att, pgn, tdlm, tas2s, mpg, s2s, mmi, marm, cmham, plain_cvae
+    and dcvae.
     """
     from focusjax.hosts import join
     from focusjax.training import job
@@ -74,6 +77,34 @@ def train(
         join(coordinator, hosts, host)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     job.train(config, data, out, overrides_of(settings), overwrite=overwrite)
+
+
+@app.command()
+def finetune(
+    model: Annotated[str, typer.Argument(help="A model's name on Hugging Face, or its folder.")],
+    data: Annotated[Path, typer.Option(help=DATA_HELP)],
+    out: Annotated[Path, typer.Option(help="The folder for the model and its predictions.")],
+    settings: Settings = None,
+    split: SplitOption = Split.test,
+) -> None:
+    """Fine-tune a pretrained model as a baseline, and predict a split. It resumes too."""
+    from focusjax.pretrained import job
+    from focusjax.pretrained.config import tuning_of
+
+    job.finetune(model, tuning_of(overrides_of(settings)), data, out, split.value)
+
+
+@app.command()
+def retrieve(
+    data: Annotated[Path, typer.Option(help=DATA_HELP)],
+    out: Annotated[Path, typer.Option(help="The predictions file to write.")],
+    settings: Settings = None,
+    split: SplitOption = Split.test,
+) -> None:
+    """Predict a split by L-Distance: the replies to the nearest training histories."""
+    from focusjax.evaluation.retrieval import write_retrieved
+
+    write_retrieved(data, out, split.value, overrides_of(settings))
 
 
 @app.command("eval")
@@ -142,6 +173,7 @@ def score(
 
 
 app.command()(compare)
+app.command()(grid)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`focusjax compare` and `focusjax ratings`."""
+"""`focusjax compare`, `grid` and `ratings`."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from focusjax.cli.options import Floors, Json, Split, SplitOption, overrides_of
+from focusjax.cli.options import DATA_HELP, Floors, Json, Settings, Split, SplitOption, overrides_of
 from focusjax.errors import InputError
 
 ratings_app = typer.Typer(
@@ -39,6 +39,10 @@ SystemsArgument = Annotated[
     ),
 ]
 Data = Annotated[Path | None, typer.Option(help="By default, the first run's data.")]
+BertModel = Annotated[
+    str | None,
+    typer.Option(metavar="NAME[:LAYER]", help="For BERTScore. By default, one for the language."),
+]
 FormOption = Annotated[Form, typer.Option("--format", help="How tables are written.")]
 
 
@@ -65,25 +69,51 @@ def compare(
     ] = None,
     examples: Annotated[int, typer.Option(min=0, help="Show the replies to this many inputs.")] = 0,
     floors: Floors = True,
+    bert_model: BertModel = None,
     form: FormOption = Form.table,
     json: Json = False,
 ) -> None:
     """Score systems side by side, with intervals and a paired test against the first."""
-    from focusjax.cli.output import LABELS, print_json
+    from focusjax.cli.output import print_json
     from focusjax.cli.tables import comparison_tables, default_keys, print_table
     from focusjax.evaluation import comparison
-    from focusjax.evaluation.scores import SET_ROUGE_KEYS
+    from focusjax.evaluation.labels import check_score
 
-    known = [key for key in LABELS if key not in ("perplexity", "reference_copy_rate")]
-    if unknown := [key for key in score or () if key not in known]:
-        raise InputError(f"unknown score {unknown[0]}; choose from {', '.join(known)}")
+    asked = list(map(check_score, score or ()))
     read = _systems(systems, data, split)
-    keys = score or default_keys(any(len(example.replies) > 1 for example in read.examples))
-    report = comparison.compare(read, floors, by or (), examples, bool({*keys} & {*SET_ROUGE_KEYS}))
+    keys = asked or default_keys(any(len(example.replies) > 1 for example in read.examples))
+    report = comparison.compare(read, floors, by or (), examples, keys, bert_model)
     if json:
         print_json(report)
         return
     for table in comparison_tables(report, keys):
+        print_table(table, form)
+
+
+def grid(
+    source: Annotated[str, typer.Argument(metavar="GRID", help="A grid's name or YAML file.")],
+    data: Annotated[Path, typer.Option(help=DATA_HELP)],
+    out: Annotated[Path, typer.Option(help="The folder for runs, scores, tables and plots.")],
+    settings: Settings = None,
+    split: SplitOption = Split.test,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="SYSTEM", help="Run no other. May be repeated.")
+    ] = None,
+    bert_model: BertModel = None,
+    post: Annotated[str | None, typer.Option(help="The input of the focus maps.")] = None,
+    form: FormOption = Form.table,
+) -> None:
+    """Run many systems and seeds, and test a paper's claims. The same command again resumes.
+
+    Grids: frg_ablations, frg_pretrained, cvae_ablations.
+    """
+    from focusjax.cli.tables import print_table
+    from focusjax.grid.job import open_cells, run_grid
+    from focusjax.grid.plan import load_grid
+
+    plan = load_grid(source)
+    cells = open_cells(plan, data, out, split.value, overrides_of(settings))
+    for table in run_grid(plan, cells, out, only or (), bert_model, post):
         print_table(table, form)
 
 

@@ -10,41 +10,9 @@ from rich.table import Table
 
 from focusjax.candidates import Candidate
 from focusjax.console import counted
+from focusjax.evaluation.labels import LABELS
 from focusjax.evaluation.report import Report
 
-LABELS = {
-    "rouge1": "ROUGE-1",
-    "rouge2": "ROUGE-2",
-    "rougeL": "ROUGE-L",
-    "bleu1": "BLEU-1",
-    "bleuN": "BLEU-N",
-    "context_gain_rougeL": "context gain, ROUGE-L",
-    "best3_rouge1": "best of 3, ROUGE-1",
-    "best3_rouge2": "best of 3, ROUGE-2",
-    "best3_rougeL": "best of 3, ROUGE-L",
-    "best3_bleu1": "best of 3, BLEU-1",
-    "best3_bleuN": "best of 3, BLEU-N",
-    "set_rouge1": "set ROUGE-1",
-    "set_rouge2": "set ROUGE-2",
-    "set_rougeL": "set ROUGE-L",
-    "best3_set_rouge1": "best of 3, set ROUGE-1",
-    "best3_set_rouge2": "best of 3, set ROUGE-2",
-    "best3_set_rougeL": "best of 3, set ROUGE-L",
-    "focus_accuracy_at_1": "focus accuracy at 1",
-    "focus_accuracy_at_3": "focus accuracy at 3",
-    "calibration_error": "calibration error",
-    "multi_bleu1": "Multi-BLEU-1",
-    "multi_bleu2": "Multi-BLEU-2",
-    "context_gain_multi_bleu2": "context gain, Multi-BLEU-2",
-    "intra_dist1": "Intra-Dist-1",
-    "intra_dist2": "Intra-Dist-2",
-    "inter_dist1": "Inter-Dist-1",
-    "inter_dist2": "Inter-Dist-2",
-    "duplicate_rate": "duplicate rate",
-    "copy_rate": "copy rate",
-    "reference_copy_rate": "copy rate of the references",
-    "perplexity": "perplexity",
-}
 _LONGEST_SHOWN = 200  # characters
 _BENCH_FOOTER = """\
 batches: {batch_size} to train and {decode_batch_size} to decode; \

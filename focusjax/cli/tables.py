@@ -1,34 +1,18 @@
 """Comparisons and ratings as tables for a terminal, Markdown or LaTeX."""
 
-import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from rich import box
 from rich.table import Table as TerminalTable
 
-from focusjax.cli.output import LABELS, out
+from focusjax.cli.output import out
 from focusjax.console import counted
+from focusjax.evaluation.labels import LABELS
 from focusjax.evaluation.report import Report
+from focusjax.tables import Table, latex, markdown, with_bounds
 
 _FOR_ONE_REFERENCE = "rougeL", "best3_rougeL", "context_gain_rougeL", "focus_accuracy_at_1"
 _FOR_SEVERAL = "multi_bleu2", "intra_dist2", "context_gain_multi_bleu2", "copy_rate"
-_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "\n": " / ",
-}
-
-
-class Table(NamedTuple):
-    title: str
-    rows: list[list[str]]  # the header first
 
 
 def default_keys(several_references: bool) -> Sequence[str]:
@@ -38,8 +22,8 @@ def default_keys(several_references: bool) -> Sequence[str]:
 def _cell(score: Report | None) -> str:
     if score is None:
         return ""
-    interval = " [{:z.1f}, {:z.1f}]".format(*score["interval"]) if "interval" in score else ""
-    return f"{score['value']:z.1f}{interval}" + (f" p={score['p']:.3f}" if "p" in score else "")
+    p = f" p={score['p']:.3f}" if "p" in score else ""
+    return with_bounds(score["value"], score.get("interval")) + p
 
 
 def _score_tables(title: str, part: Report, keys: Sequence[str]) -> Iterator[Table]:
@@ -84,10 +68,9 @@ def rating_tables(report: Report) -> Iterator[Table]:
 
 
 def print_table(table: Table, form: str) -> None:
-    {"table": _terminal, "markdown": _markdown, "latex": _latex}[form](table)
-
-
-def _terminal(table: Table) -> None:
+    if form != "table":
+        print({"markdown": markdown, "latex": latex}[form](table), end="")
+        return
     out.print(table.title, soft_wrap=True)
     if table.rows:
         shown = TerminalTable(box=box.SIMPLE_HEAD)
@@ -96,32 +79,3 @@ def _terminal(table: Table) -> None:
         for row in table.rows[1:]:
             shown.add_row(*row)
         out.print(shown)
-
-
-def _markdown(table: Table) -> None:
-    def text(cell: str) -> str:
-        return re.sub(r"([\\`*_<>|#&~$]|\](?=\())", r"\\\1", cell).replace("\n", "<br>")
-
-    lines = [f"| {' | '.join(map(text, row))} |" for row in table.rows]
-    lines[1:1] = ["|" + "---|" * len(row) for row in table.rows[:1]]
-    print(text(table.title), "", *lines, "", sep="\n")
-
-
-def _latex(table: Table) -> None:
-    """It needs the booktabs package."""
-    print(f"% {' '.join(table.title.split())}")
-    if table.rows:
-        escapes = str.maketrans(_LATEX)
-        head, *body = (" & ".join(c.translate(escapes) for c in row) + r" \\" for row in table.rows)
-        begin = rf"\begin{{tabular}}{{{'l' * len(table.rows[0])}}}"
-        print(
-            begin,
-            r"\toprule",
-            head,
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}",
-            "",
-            sep="\n",
-        )

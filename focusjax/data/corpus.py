@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int
 from pydantic import TypeAdapter
 
-from focusjax.config import DataConfig
+from focusjax.config import Reading
 from focusjax.console import track
 from focusjax.data.readers import SUFFIXES, read_records
 from focusjax.data.records import Record
@@ -36,17 +36,17 @@ class Corpus:
             )
         return self.splits[name]
 
-    def fingerprint(self) -> str:
-        """A hash of what training sees, whatever the path, format or encoding."""
+    def fingerprint(self, splits: tuple[str, ...] = ("train", "valid")) -> str:
+        """A hash of the splits, by default those of training, whatever the path or format."""
         digest = hashlib.sha256()
-        for name in ("train", "valid"):
+        for name in splits:
             digest.update(name.encode())
             for chunk in chunks(self.splits.get(name, ()), _RECORDS_A_HASH):
                 digest.update(_RECORDS.dump_json(chunk, include=_HASHED, exclude_defaults=True))
         return digest.hexdigest()
 
 
-def load_corpus(path: Path, seed: int, config: DataConfig) -> Corpus:
+def load_corpus(path: Path, seed: int, config: Reading) -> Corpus:
     """A folder of split files, or one file that is split here."""
     if not path.is_dir():
         return Corpus(path, split_records(read_corpus_file(path, config), seed))
@@ -66,7 +66,7 @@ def split_files(folder: Path) -> dict[str, Path]:
     return found
 
 
-def read_corpus_file(path: Path, config: DataConfig) -> Spool[Record]:
+def read_corpus_file(path: Path, config: Reading) -> Spool[Record]:
     records = Spool[Record]()
     lines, hashed_ids = array("q"), array("q")
     for line, record in track(read_records(path, config), f"reading {path.name}"):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from focusjax.config import DataConfig
+from focusjax.config import Reading
 from focusjax.console import console, counted
 from focusjax.data.corpus import Corpus
 from focusjax.data.names import count_names, find_name, fold
@@ -51,7 +51,7 @@ def prompt(record: Record) -> Example:
     return Example(str(record.id), turns, len(turns))
 
 
-def read_prompts(path: Path, config: DataConfig) -> list[tuple[str | int | None, Example]]:
+def read_prompts(path: Path, config: Reading) -> list[tuple[str | int | None, Example]]:
     """Each record's id, as it was given, with its prompt."""
     prompts = []
     for number, record in read_records(path, config, responses=False):

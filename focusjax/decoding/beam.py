@@ -27,11 +27,15 @@ def _reorder(tree: Tree, beams: Int[Array, "... beam"]) -> Tree:
     return jax.tree.map(take, tree)
 
 
+def best_of(hypotheses: Hypotheses, count: int) -> Hypotheses:
+    scores, beams = top(hypotheses.scores, count)
+    return Hypotheses(_reorder(hypotheses.tokens, beams), scores)
+
+
 def _keep_best(finished: Hypotheses, new: Hypotheses) -> Hypotheses:
     scores = jnp.concatenate([finished.scores, new.scores], axis=-1)
     tokens = jnp.concatenate([finished.tokens, new.tokens], axis=-2)
-    scores, beams = top(scores, finished.scores.shape[-1])
-    return Hypotheses(_reorder(tokens, beams), scores)
+    return best_of(Hypotheses(tokens, scores), finished.scores.shape[-1])
 
 
 def beam_search(

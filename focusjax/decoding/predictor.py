@@ -18,6 +18,7 @@ from focusjax.data.examples import Example
 from focusjax.data.names import find_name, fold
 from focusjax.data.tokenizer import SPACE
 from focusjax.decoding.base import Rules
+from focusjax.decoding.explanation import Explanation, Place, Trace, trace
 from focusjax.decoding.mbr import least_risk
 from focusjax.decoding.search import Found, Plan, score_replies, search
 from focusjax.decoding.steering import marks
@@ -28,6 +29,7 @@ from focusjax.parallel import by_rows, replicate
 from focusjax.run import Run
 
 MAX_TOP = 100
+_SEARCH_KEYS = "decode.batch_size, decode.beam_size or --top"
 _NARROWEST = 32  # tokens: shorter inputs share one compiled shape
 _FEW_BATCHES = 16  # up to here, padding all alike costs less than compiling another shape
 
@@ -46,7 +48,7 @@ class Predictor:
         # The focuses that the model can write for. Empty if it has none.
         self.focuses = run.focuses if self._model.has_focuses else ()
 
-    @naming_keys_if_out_of_memory("decode.batch_size, decode.beam_size or --top")
+    @naming_keys_if_out_of_memory(_SEARCH_KEYS)
     def predict(
         self,
         examples: Sequence[Example],
@@ -54,17 +56,7 @@ class Predictor:
         focus: str | None = None,
         dwell_on: Sequence[str] = (),
     ) -> list[list[Candidate]]:
-        if not 1 <= top <= MAX_TOP:
-            raise InputError(f"top must be between 1 and {MAX_TOP}, not {top}")
-        if focus is not None and find_name(focus, self.focuses) is None:
-            raise InputError(
-                f"unknown focus {focus}; this run has {', '.join(self.focuses) or 'none'}"
-            )
-        decode, codec = self._run.config.decode, self._run.codec
-        turns = codec.config.data.max_turns
-        codec.vocabulary.mention_new_speakers(t.speaker for e in examples for t in e.recent(turns))
-        sources = [codec.source(example) for example in examples]
-        marked = self._marked(sources, dwell_on)
+        decode, sources = self._run.config.decode, self._sources(examples, top, focus)
         plan = Plan.of(self._model, top, one_focus=focus is not None)
         searches = [_searcher(self._model, decode, self._rules, *plan)]
         if decode.mbr_samples:
@@ -73,16 +65,57 @@ class Predictor:
             searches.append(_searcher(self._model, sampling, self._rules, *each))
 
         results: list[list[Candidate]] = [[] for _ in examples]
+        for row, own in self._each(searches, sources, dwell_on):
+            best, *sampled = ([*self._candidates(f, sources[row], focus).values()] for f in own)
+            results[row] = least_risk(best, sampled[0], top) if sampled else best[:top]
+        return results
+
+    @naming_keys_if_out_of_memory(_SEARCH_KEYS)
+    def explain(
+        self,
+        examples: Sequence[Example],
+        top: int,
+        focus: str | None = None,
+        dwell_on: Sequence[str] = (),
+    ) -> list[list[Explanation]]:
+        """The replies of `predict`, but for `decode.mbr_samples`, with what each attended to."""
+        sources = self._sources(examples, top, focus)
+        plan = Plan.of(self._model, top, one_focus=focus is not None)
+        explainer = _explainer(self._model, self._run.config.decode, self._rules, *plan)
+        results: list[list[Explanation]] = [[] for _ in examples]
+        for row, [(found, traced)] in self._each([explainer], sources, dwell_on):
+            ranked = list(self._candidates(found, sources[row], focus).items())[:top]
+            results[row] = [
+                Explanation.of(own, self._run.codec, sources[row], found, traced, at)
+                for at, own in ranked
+            ]
+        return results
+
+    def _sources(self, examples: Sequence[Example], top: int, focus: str | None) -> list[Source]:
+        if not 1 <= top <= MAX_TOP:
+            raise InputError(f"top must be between 1 and {MAX_TOP}, not {top}")
+        if focus is not None and find_name(focus, self.focuses) is None:
+            raise InputError(
+                f"unknown focus {focus}; this run has {', '.join(self.focuses) or 'none'}"
+            )
+        codec = self._run.codec
+        turns = codec.config.data.max_turns
+        codec.vocabulary.mention_new_speakers(t.speaker for e in examples for t in e.recent(turns))
+        return [codec.source(example) for example in examples]
+
+    def _each(
+        self,
+        searches: Sequence[Callable[..., Any]],
+        sources: Sequence[Source],
+        words: Sequence[str],
+    ) -> Iterator[tuple[int, list[Any]]]:
+        """Each source's number, with what each search found for it."""
+        marked, strength = self._marked(sources, words), self._run.config.decode.steering
         for rows, padded in self._batches(Ragged.of([s.ids for s in sources]), "decoding"):
-            emphasis = None
-            if marked:
-                emphasis = np.float32(decode.steering) * marked.pad(rows, *padded.shape)
+            emphasis = np.float32(strength) * marked.pad(rows, *padded.shape) if marked else None
             found = [find((self._params, self._key), padded, emphasis) for find in searches]
             for place, row in enumerate(rows):
-                own = jax.tree.map(itemgetter(place), found)
-                best, *sampled = (self._candidates(each, sources[row], focus) for each in own)
-                results[row] = least_risk(best, sampled[0], top) if sampled else best[:top]
-        return results
+                yield row, jax.tree.map(itemgetter(place), found)
 
     def _marked(self, sources: Sequence[Source], words: Sequence[str]) -> Ragged | None:
         for word in words:
@@ -93,24 +126,26 @@ class Predictor:
                 )
         return Ragged.of([marks(self._run.codec, s, words) for s in sources]) if words else None
 
-    def _candidates(self, found: Found, source: Source, only: str | None) -> list[Candidate]:
-        """One example's replies: by the probability of their focus, then by their score."""
-        names: Sequence[str | None] = self.focuses or [None]
-        scores = np.asarray(found.hypotheses.scores).reshape(len(names), -1)
-        tokens = np.asarray(found.hypotheses.tokens).reshape(*scores.shape, -1)
-        log_prior = np.asarray(found.log_prior, float).reshape(len(names), -1)[:, 0]
+    def _candidates(self, found: Found, source: Source, only: str | None) -> dict[Place, Candidate]:
+        """One example's replies: each condition's best first, by its probability, then by score."""
+        scores, tokens = np.asarray(found.hypotheses.scores), np.asarray(found.hypotheses.tokens)
+        log_prior = np.asarray(found.log_prior, float)
+        each = len(log_prior) // len(self.focuses or [None])  # conditions for each focus
+        names = [name for name in self.focuses or [None] for _ in range(each)]
         weights = np.exp((log_prior - log_prior.max()) / self._temperature)
-        places = sorted(np.ndindex(scores.shape), key=lambda at: (-log_prior[at[0]], -scores[at]))
-        return [
-            Candidate(
+        places = sorted(
+            np.ndindex(scores.shape), key=lambda at: (at[1], -log_prior[at[0]], -scores[at])
+        )
+        return {
+            at: Candidate(
                 text=self._run.codec.text(tokens[at].tolist(), source),
                 focus=names[at[0]],
-                probability=weights[at[0]] / weights.sum() if self.focuses else None,
+                probability=each * weights[at[0]] / weights.sum() if self.focuses else None,
                 score=float(scores[at]),
             )
             for at in places
             if np.isfinite(scores[at]) and fold(only) in (None, fold(names[at[0]]))
-        ]
+        }
 
     @naming_keys_if_out_of_memory("decode.batch_size")
     def perplexity(self, examples: Sequence[Example], samples: int) -> float:
@@ -141,6 +176,16 @@ def _searcher(model: Model, *settings: Any) -> Callable[..., Found]:
     def find(shared: Any, source: Any, emphasis: Any) -> Found:
         params, key = shared
         return search(model, params, source, key, *settings, emphasis)
+
+    return by_rows(find)
+
+
+@cache
+def _explainer(model: Model, *settings: Any) -> Callable[..., tuple[Found, Trace]]:
+    def find(shared: Any, source: Any, emphasis: Any) -> tuple[Found, Trace]:
+        params, key = shared
+        found = search(model, params, source, key, *settings, emphasis)
+        return found, trace(model, params, source, key, found.hypotheses.tokens, emphasis)
 
     return by_rows(find)
 

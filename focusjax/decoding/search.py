@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, Key
 from focusjax.config import DecodeConfig
 from focusjax.data.vocabulary import PAD
 from focusjax.decoding.base import Hypotheses, Rules, add_beams
-from focusjax.decoding.beam import beam_search
+from focusjax.decoding.beam import beam_search, best_of
 from focusjax.decoding.sampling import likeliest, sample, sampler
 from focusjax.layers.next_token import NextToken
 from focusjax.layers.products import precision
@@ -32,7 +32,13 @@ class Plan(NamedTuple):
         """Replies differ by their focus if they can, else by their latent, else as beams."""
         each = top if one_focus or model.decoder_count == 1 else 1
         conditions = model.conditions(each)
-        return cls(conditions, each * model.decoder_count // conditions)
+        return cls(conditions, -(-each * model.decoder_count // conditions))
+
+
+def start_keys(
+    key: Key[Array, ""], source: Int[Array, "batch source"], conditions: int
+) -> Key[Array, "batch condition"]:
+    return example_keys(jax.random.split(key)[0], source, conditions)
 
 
 def begin(
@@ -76,20 +82,27 @@ def search(
     emphasis: Float[Array, "batch source"] | None = None,
 ) -> Found:
     """An n-best list under each condition. Greedy search finds one reply for each."""
-    start_keys, sample_keys = (example_keys(k, source, conditions) for k in jax.random.split(key))
-    start, step = begin(model, params, source, start_keys, emphasis)
+    start, step = begin(model, params, source, start_keys(key, source, conditions), emphasis)
+    sample_keys = example_keys(jax.random.split(key)[1], source, conditions)
 
     def advance(state: Tree, tokens: Array) -> tuple[NextToken, Tree]:
         return step(state, tokens)[:2]
 
+    count = max(n_best, model.shortlist)
     if config.method == "beam":
-        width = max(config.beam_size, n_best)
-        found = beam_search(advance, start.state, start_keys.shape, rules, width, n_best)
+        width = max(config.beam_size, count)
+        found = beam_search(advance, start.state, sample_keys.shape, rules, width, count)
     elif config.method == "greedy":
         found = sample(advance, start.state, sample_keys, rules, likeliest, 1, among=1)
     else:
         choose = sampler(config.temperature, config.top_k, config.top_p)
-        found = sample(advance, start.state, sample_keys, rules, choose, n_best, config.top_k)
+        found = sample(advance, start.state, sample_keys, rules, choose, count, config.top_k)
+    if model.shortlist:
+        with precision(model.config.precision):
+            scores = model.apply({"params": params}, source, *found, method="rescore")
+        found = best_of(
+            Hypotheses(found.tokens, jnp.asarray(scores)), min(n_best, found.scores.shape[-1])
+        )
     return Found(found, start.log_prior)
 
 
@@ -103,7 +116,7 @@ def score_replies(
     conditions: int,
 ) -> tuple[Float[Array, "batch condition"], Float[Array, "batch condition"]]:
     """The log-probability of each given reply under each condition, and of each condition."""
-    keys = example_keys(jax.random.split(key)[0], source, conditions)
+    keys = start_keys(key, source, conditions)
     start, step = begin(model, params, source, keys)
     previous = previous_tokens(target)
 

@@ -11,9 +11,10 @@ from focusjax.data.names import count_names, find_name
 from focusjax.data.streams import sample
 from focusjax.data.words import tokenize
 from focusjax.evaluation.floors import floor_candidates
-from focusjax.evaluation.intervals import Bootstrap
+from focusjax.evaluation.intervals import Bootstrap, by_conversation
 from focusjax.evaluation.report import Report, floor_examples, signature
 from focusjax.evaluation.scores import TOP, Tallies, tally, whole_split_scores
+from focusjax.evaluation.slow_scores import SlowScores, is_bert
 from focusjax.evaluation.systems import Systems
 
 Groups = dict[str, list[int]]  # the rows of each
@@ -45,20 +46,28 @@ _GROUPINGS: dict[str, Callable[[Sequence[Example]], Groups]] = {
 
 
 def compare(
-    systems: Systems, floors: bool, by: Sequence[str], shown: int, set_rouge: bool
+    systems: Systems,
+    floors: bool,
+    by: Sequence[str],
+    shown: int,
+    keys: Sequence[str],
+    bert_model: str | None,
 ) -> Report:
+    """Of the slow scores, only those among `keys` are taken."""
     corpus, lead, examples, own = systems
+    slow = SlowScores(examples, bert_model)
     train = floor_examples(corpus, lead, floors)
     floor = floor_candidates(train, examples) if train else {}
     candidates = own | {f"floor: {name}": replies for name, replies in floor.items()}
     tallies = {
-        name: tally(examples, candidates[name], set_rouge) for name in track(candidates, "scoring")
+        name: slow.tally(candidates[name], keys) | tally(examples, candidates[name])
+        for name in track(candidates, "scoring")
     }
     report = _side_by_side(examples, tallies, range(len(examples)))
     for name, scores in report["systems"].items():
         scores |= {key: {"value": x} for key, x in whole_split_scores(candidates[name]).items()}
     return report | {
-        "signature": signature(examples),
+        "signature": signature(examples) + f" {slow.bert_signature}" * any(map(is_bert, keys)),
         "by": {
             kind: {
                 name: _side_by_side(examples, tallies, rows)
@@ -74,10 +83,11 @@ def compare(
 def _side_by_side(
     examples: Sequence[Example], tallies: dict[str, Tallies], rows: Sequence[int]
 ) -> Report:
-    bootstrap = Bootstrap([examples[row] for row in rows])
+    chosen = [examples[row] for row in rows]
+    bootstrap = Bootstrap(len({example.conversation_id for example in chosen}))
     estimates = {
         name: {
-            key: bootstrap.estimate(key, counts[rows])
+            key: bootstrap.estimate(key, by_conversation(chosen, counts[rows]))
             for key, counts in own.items()
             if counts[rows].any()
         }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from focusjax.data.examples import Example
 from focusjax.evaluation.scores import score_of
@@ -33,18 +33,21 @@ class Estimate:
         return min(1.0, float(2 * (rarer + 1) / (len(self.resampled) + 1)))
 
 
+def by_conversation(
+    examples: Sequence[Example], counts: Float[np.ndarray, "examples counts"]
+) -> Float[np.ndarray, "conversations counts"]:
+    _, groups = np.unique([example.conversation_id for example in examples], return_inverse=True)
+    return np.stack([np.bincount(groups, column) for column in counts.T], axis=1)
+
+
 class Bootstrap:
     """Every system gets the same resamples, which pairs them."""
 
-    def __init__(self, examples: Sequence[Example]) -> None:
-        _, self._groups = np.unique([e.conversation_id for e in examples], return_inverse=True)
-        count = self._groups.max() + 1
-        self._times_drawn: Int[np.ndarray, "resamples groups"] = np.random.default_rng(
-            0
-        ).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+    def __init__(self, conversations: int) -> None:
+        chances = np.full(conversations, 1 / conversations)
+        self._times_drawn = np.random.default_rng(0).multinomial(conversations, chances, RESAMPLES)
 
-    def estimate(self, key: str, counts: Float[np.ndarray, "examples counts"]) -> Estimate:
-        by_group = np.stack([np.bincount(self._groups, column) for column in counts.T], axis=1)
+    def estimate(self, key: str, counts: Float[np.ndarray, "conversations counts"]) -> Estimate:
         return Estimate(
-            float(score_of(key, by_group.sum(0))), score_of(key, self._times_drawn @ by_group)
+            float(score_of(key, counts.sum(0))), score_of(key, self._times_drawn @ counts)
         )

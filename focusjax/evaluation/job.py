@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from focusjax.candidates import Prediction
-from focusjax.config import DataConfig
+from focusjax.candidates import write_predictions
+from focusjax.config import Reading
 from focusjax.console import console, counted
 from focusjax.data.corpus import Corpus, load_corpus
 from focusjax.data.examples import find_lead, split_examples
@@ -12,7 +12,6 @@ from focusjax.errors import InputError
 from focusjax.evaluation.report import Report, floor_examples, make_report
 from focusjax.evaluation.scores import TOP
 from focusjax.evaluation.systems import whole_file
-from focusjax.files import write_whole
 from focusjax.presets import Overrides
 from focusjax.run import PREDICTIONS, Run
 
@@ -32,11 +31,7 @@ def evaluate(
     examples = list(split_examples(corpus, split, lead))
     predictor = Predictor(decoding)
     candidates = predictor.predict(examples, TOP)
-    lines = (
-        Prediction(id=example.id, candidates=own).model_dump_json() + "\n"
-        for example, own in zip(examples, candidates, strict=True)
-    )
-    write_whole(folder / PREDICTIONS, "".join(lines).encode())
+    write_predictions(folder / PREDICTIONS, (example.id for example in examples), candidates)
     console.print(
         f"wrote {counted(len(examples), f'{split} prediction')} to {folder / PREDICTIONS}"
     )
@@ -44,7 +39,7 @@ def evaluate(
     return report | {"perplexity": predictor.perplexity(examples, TOP)} if perplexity else report
 
 
-def _corpus(run: Run, data: Path | None, split: str, reading: DataConfig) -> Corpus:
+def _corpus(run: Run, data: Path | None, split: str, reading: Reading) -> Corpus:
     """Split with the run's own seed, whatever the overrides."""
     path = run.data_path(data)
     corpus = load_corpus(path, run.config.seed, reading)

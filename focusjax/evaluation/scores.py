@@ -21,7 +21,6 @@ Candidates = Sequence[Sequence[Candidate]]
 TOP = 3  # both papers score three candidates
 _DEALS = 3  # how many wrong dealings the context gain averages
 _FIRST_OR_BEST = {"": 1, "best3_": TOP}
-SET_ROUGE_KEYS = [f"{best}set_{kind}" for best in _FIRST_OR_BEST for kind in metrics.ROUGE_KINDS]
 
 
 def _ratio(sums: Counts) -> Counts:
@@ -64,7 +63,7 @@ def whole_split_scores(candidates: Candidates) -> Scores:
     return {f"inter_dist{n}": metrics.distinct(texts, n) for n in (1, 2)}
 
 
-def tally(examples: Sequence[Example], candidates: Candidates, set_rouge: bool = False) -> Tallies:
+def tally(examples: Sequence[Example], candidates: Candidates) -> Tallies:
     replies, references = replies_of(candidates), [example.replies for example in examples]
     tallies = _overlap(replies, references)
     tallies["multi_bleu1"] = tallies["multi_bleu2"] = _multi_bleu(replies, references)
@@ -72,8 +71,6 @@ def tally(examples: Sequence[Example], candidates: Candidates, set_rouge: bool =
         tallies[f"intra_dist{n}"] = _mean_of(metrics.distinct(texts, n) for texts in replies)
     tallies["duplicate_rate"] = np.array([(100 * (len(t) - len(set(t))), len(t)) for t in replies])
     tallies["copy_rate"] = _copied(replies, examples)
-    if set_rouge:
-        tallies |= _best_of(_each(metrics.set_rouge, replies, references), "set_")
     return tallies | _context_gain(tallies, replies, references) | _ranking(examples, candidates)
 
 
@@ -90,7 +87,7 @@ def _copied(replies: Sequence[Texts], examples: Sequence[Example]) -> Counts:
     return np.array(list(map(metrics.copy_counts, replies, inputs))) * (100, 1)
 
 
-def _each(
+def each_reply(
     measure: Callable[[str, Texts], Scores], replies: Sequence[Texts], references: Sequence[Texts]
 ) -> list[list[Scores]]:
     return [
@@ -99,7 +96,7 @@ def _each(
     ]
 
 
-def _best_of(each: list[list[Scores]], family: str = "") -> Tallies:
+def best_of(each: list[list[Scores]], family: str = "") -> Tallies:
     return {
         prefix + family + kind: _mean_of(max(one[kind] for one in own[:count]) for own in each)
         for prefix, count in _FIRST_OR_BEST.items()
@@ -109,8 +106,8 @@ def _best_of(each: list[list[Scores]], family: str = "") -> Tallies:
 
 def _overlap(replies: Sequence[Texts], references: Sequence[Texts]) -> Tallies:
     """ROUGE and BLEU of the first reply, and of the best of three."""
-    rouges = _each(metrics.rouge, replies, references)
-    tallies = _best_of(rouges)
+    rouges = each_reply(metrics.rouge, replies, references)
+    tallies = best_of(rouges)
     for prefix, count in _FIRST_OR_BEST.items():
         # Corpus BLEU has no best for one example, so ROUGE-L chooses.
         chosen = [

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from focusjax.candidates import Candidate, Prediction
-from focusjax.config import Config, DataConfig
+from focusjax.config import Config, Reading
 from focusjax.data.corpus import Corpus, load_corpus, read_corpus_file
 from focusjax.data.examples import Example, find_lead, split_examples
 from focusjax.data.names import fold
@@ -18,7 +18,7 @@ from focusjax.data.streams import Stream
 from focusjax.errors import InputError
 from focusjax.evaluation.scores import Candidates
 from focusjax.presets import Overrides, build_config, flatten, load_config
-from focusjax.run import PREDICTIONS, Run
+from focusjax.run import MANIFEST, PREDICTIONS, Run
 
 ById = dict[str, list[Candidate]]
 
@@ -30,7 +30,7 @@ class Systems(NamedTuple):
     candidates: dict[str, Candidates]  # by the system's name
 
 
-def whole_file(path: Path, split: str, config: DataConfig) -> Corpus:
+def whole_file(path: Path, split: str, config: Reading) -> Corpus:
     """One file as the split itself, for data that was held out by hand."""
     return Corpus(path, {split: read_corpus_file(path, config)})
 
@@ -39,9 +39,14 @@ def read_systems(
     paths: Sequence[Path], data: Path | None, split: str, overrides: Overrides
 ) -> Systems:
     """A run stands for the predictions of its last `eval`. The first run knows the data."""
-    runs = {path: Run.open(path) for path in paths if path.is_dir()}
+    files = {path: path / PREDICTIONS if path.is_dir() else path for path in paths}
+    runs = {
+        path: Run.open(path)
+        for path in paths
+        if (path / MANIFEST).exists() or (path.is_dir() and not files[path].exists())
+    }
     for path in runs:
-        if not (path / PREDICTIONS).exists():
+        if not files[path].exists():
             raise InputError(f"{path} has no predictions; run `focusjax eval {path}` first")
     if first := next(iter(runs.values()), None):
         data = first.data_path(data)
@@ -51,11 +56,15 @@ def read_systems(
     else:
         raise InputError("predictions files do not say what they answer; add --data PATH")
 
-    read = {path: _read(path / PREDICTIONS if path in runs else path) for path in paths}
+    read = {path: _read(file) for path, file in files.items()}
     corpus, lead = _corpus_of(read[paths[0]], data, split, config)
     examples = list(split_examples(corpus, split, lead))
     joined = {str(path): _join(path, by_id, examples, split) for path, by_id in read.items()}
     return Systems(corpus, lead, examples, joined)
+
+
+def read_candidates(path: Path, examples: Sequence[Example], split: str) -> Candidates:
+    return _join(path, _read(path), examples, split)
 
 
 def _read(path: Path) -> ById:

@@ -11,10 +11,12 @@ from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from focusjax.config import Config, ModelConfig
-from focusjax.data.batches import Batch
+from focusjax.data.batches import Batch, Pairs
 from focusjax.data.vocabulary import END, PAD, START, UNK, Vocabulary
 from focusjax.layers.masking import LOG_ZERO
 from focusjax.layers.next_token import NextToken
+
+COUNTED = "counted_"  # begins the name of a parameter that is counted from the data, not learned
 
 Params = dict[str, Any]
 Tree = Any  # any nest of arrays
@@ -61,6 +63,7 @@ class Start(NamedTuple):
     memory: Tree  # read-only: never reordered, nor tiled over beams
     state: Tree  # of [batch, condition, ...]
     log_prior: Float[Array, "batch condition"]
+    focus: Float[Array, "batch condition source"] | None = None  # over the words, for display
 
 
 class Step(NamedTuple):
@@ -111,6 +114,28 @@ class Model(nn.Module):
         """Whether the table of `self.embed` is also the output layer."""
         return False
 
+    @property
+    def reads_whole_table(self) -> bool:
+        """Whether an update can change the embedding of a word that its batch lacks."""
+        return self.tied
+
+    @property
+    def shortlist(self) -> int:
+        """How many replies the search hands to `rescore`. 0 if the model has no second opinion."""
+        return 0
+
+    @nn.nowrap
+    def counted(self, train: Pairs) -> Params:
+        """The values of the model's `count` arrays, by name, for the start of its stage."""
+        return {}
+
+    @nn.nowrap
+    def count(self, name: str, placeholder: Array) -> Float[Array, "..."]:
+        """An array that is kept with the parameters, and that training leaves alone."""
+        return jax.lax.stop_gradient(
+            self.param(COUNTED + name, lambda _: placeholder.astype(float))
+        )
+
     @nn.nowrap
     def mix_focuses(self, params: Params, shares: Float[np.ndarray, "new old"]) -> Params:
         """Parameters for other focuses, each a mix of the old ones."""
@@ -146,6 +171,14 @@ class Model(nn.Module):
     ) -> Step:
         raise NotImplementedError
 
+    def rescore(
+        self,
+        source: Int[Array, "batch source"],
+        replies: Int[Array, "batch condition n length"],
+        scores: Float[Array, "batch condition n"],
+    ) -> Float[Array, "batch condition n"]:
+        raise NotImplementedError
+
 
 def initial_params(model: Model, key: Key[Array, ""]) -> Params:
     tokens = jnp.full((1, 1), UNK)
@@ -157,9 +190,9 @@ def parameter_count(params: Params) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))
 
 
-def previous_tokens(target: Int[Array, "batch target"]) -> Int[Array, "batch target"]:
+def previous_tokens(target: Int[Array, "... target"]) -> Int[Array, "... target"]:
     """The decoder's inputs under teacher forcing."""
-    return jnp.pad(target[:, :-1], ((0, 0), (1, 0)), constant_values=START)
+    return jnp.concatenate([jnp.full_like(target[..., :1], START), target[..., :-1]], axis=-1)
 
 
 def example_keys(

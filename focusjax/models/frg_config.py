@@ -1,4 +1,4 @@
-"""FRG's settings. The defaults are the paper's."""
+"""The settings of FRG, and those that its baselines share. The defaults are the paper's."""
 
 from typing import Literal
 
@@ -9,13 +9,11 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from focusjax.config import ModelConfig, Rate
 
 
-class FRGConfig(ModelConfig):
+class PointerConfig(ModelConfig):
     marks_turns = True
 
-    name: str = "frg"
     embedding_size: PositiveInt = 300
     encoder_size: PositiveInt = 128
-    level_size: PositiveInt = 128
     decoder_size: PositiveInt = 128
     attention_size: PositiveInt = 256
     output_layer: Literal["focal", "shared", "tied"] = "focal"
@@ -24,11 +22,8 @@ class FRGConfig(ModelConfig):
     output_dropout: Rate = 0.0
     hide_words: Rate = 0.0
 
+    copying: bool = True
     ranker: bool = True
-    speaker_level: bool = True
-    block_level: bool = True
-    speaker_mask: Literal["exclude", "multiply"] = "exclude"
-
     rank_weight: NonNegativeFloat = 0.1
     focal_learning_rate_scale: PositiveFloat = 1.0
 
@@ -49,3 +44,11 @@ class FRGConfig(ModelConfig):
     def feature_size(self) -> int:
         """The width between Eq. 6's two layers."""
         return self.embedding_size if self.output_layer == "tied" else self.decoder_size
+
+
+class FRGConfig(PointerConfig):
+    name: str = "frg"
+    level_size: PositiveInt = 128
+    speaker_level: bool = True
+    block_level: bool = True
+    speaker_mask: Literal["exclude", "multiply"] = "exclude"

@@ -12,7 +12,7 @@ from focusjax.layers.masking import masked_softmax
 from focusjax.layers.products import Dense
 from focusjax.layers.rnn import LSTM, Carry
 from focusjax.models.base import Emphasis
-from focusjax.models.frg_config import FRGConfig
+from focusjax.models.frg_config import PointerConfig
 from focusjax.models.frg_encoder import Encoding
 
 Keys = Float[Array, "... source attention"]
@@ -27,7 +27,7 @@ class Reading(NamedTuple):
 
 
 class FocalDecoder(nn.Module):
-    config: FRGConfig
+    config: PointerConfig
 
     def setup(self) -> None:
         config = self.config

@@ -20,10 +20,11 @@ from focusjax.layers.attention import AdditiveAttention, focus_constraint
 from focusjax.layers.masking import masked_mean, masked_softmax
 from focusjax.layers.products import Dense
 from focusjax.models.base import Emphasis, Sizes, Stage, Start, Step, Terms, Tree, pair_keys
-from focusjax.models.frg import FRG, Memory
+from focusjax.models.frg import FRG
 from focusjax.models.frg_config import FRGConfig
 from focusjax.models.frg_encoder import Encoding
 from focusjax.models.joint_decoder import Variation, VaryingDecoder
+from focusjax.models.pointer_generator import Memory
 
 
 class JointConfig(FRGConfig):
@@ -155,7 +156,7 @@ class Joint(FRG):
         attention_keys, state = start_all(self.decoders, _for_samples(encoding), variation)
         memory = Memory(source, pointer.first_positions(source), encoding, attention_keys)
         log_prior = jnp.repeat(self.rank(encoding), samples, axis=1) - jnp.log(samples)
-        return Start(memory, _by_condition(state), log_prior)
+        return Start(memory, _by_condition(state), log_prior, _by_condition(variation.focus))
 
     def step(
         self,

@@ -19,7 +19,7 @@ from focusjax.data.batches import Pairs
 from focusjax.data.buckets import Batcher
 from focusjax.data.streams import ahead
 from focusjax.errors import TrainingError
-from focusjax.models.base import Params, Stage, parameter_count
+from focusjax.models.base import COUNTED, Params, Stage, parameter_count
 from focusjax.parallel import replicate
 from focusjax.training import step as steps
 from focusjax.training.monitor import Monitor
@@ -91,7 +91,7 @@ def _add_up(totals: list[steps.Totals]) -> steps.Totals:
 
 class StageTrainer:
     def __init__(self, context: Context, stage: Stage, train: Pairs, valid: Pairs) -> None:
-        self.context, self.stage = context, stage
+        self.context, self.stage, self.pairs = context, stage, train
         self.config = config = context.config
         self.checkpoints, self.monitor = context.checkpoints, context.monitor
         rows, buckets = config.train.batch_size, config.train.buckets
@@ -144,7 +144,9 @@ class StageTrainer:
 
     def _state(self, progress: Progress, key: Key[Array, ""], inherited: Params) -> steps.State:
         if progress.stage_step == 0:
-            return self.programs.begin(key, inherited)
+            found = self.stage.model.counted(self.pairs)
+            counts = {COUNTED + name: np.float32(values) for name, values in found.items()}
+            return self.programs.begin(key, inherited | counts)
         shapes = self.programs.state_shapes()._asdict()
         return steps.State(**self.checkpoints.load(progress.step, shapes))
 

@@ -6,7 +6,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from focusjax.config import OptimizerConfig
-from focusjax.models.base import Params
+from focusjax.models.base import COUNTED, Params
 
 _COSINE_FLOOR = 0.02  # so that a run extended past its schedule still learns
 
@@ -39,7 +39,8 @@ def _clip(most: float) -> optax.GradientTransformation:
 
 def make_optimizer(config: OptimizerConfig, scale: float = 1.0) -> optax.GradientTransformation:
     def matrices(params: Params) -> Params:
-        return jax.tree.map_with_path(lambda path, _: path[-1].key != "bias", params)
+        exempt = "bias", COUNTED
+        return jax.tree.map_with_path(lambda path, _: not path[-1].key.startswith(exempt), params)
 
     return optax.chain(
         _clip(config.clip_norm) if config.clip_norm else optax.identity(),

@@ -15,8 +15,8 @@ from focusjax.data.codec import Codec
 from focusjax.data.names import fold
 from focusjax.data.word_vectors import read_word_vectors
 from focusjax.errors import InputError
-from focusjax.models import stages_of
-from focusjax.models.base import Model, Params, initial_params
+from focusjax.models import MODELS, stages_of
+from focusjax.models.base import COUNTED, Model, Params, initial_params
 from focusjax.run import Run
 
 
@@ -34,7 +34,8 @@ def open_origin(config: Config, out: Path) -> Origin | None:
     if origin.folder.resolve() == out.resolve():
         raise InputError(f"train.start_from is {out} itself; choose another --out")
     old = origin.config
-    if old.model.marks_turns != config.model.marks_turns:
+    theirs, ours = MODELS[old.model.name], MODELS[config.model.name]
+    if not (issubclass(theirs, ours) or issubclass(ours, theirs)):
         raise InputError(
             f"{origin.folder} is a {old.model.name} run; start from a run of this model"
         )
@@ -73,7 +74,7 @@ def _weights_of(
         same = _same_focuses(codec, origin)[: model.decoder_count] & model.has_focuses
         same |= ~same.any(1, keepdims=True)  # a new focus gets the mean of all
         params = model.mix_focuses(params, (same / same.sum(1, keepdims=True)).astype(np.float32))
-    wanted = flatten_dict(_shapes(model))
+    wanted = {k: v for k, v in flatten_dict(_shapes(model)).items() if COUNTED not in k[-1]}
     given = {name: weights for name, weights in flatten_dict(params).items() if name in wanted}
     for name, weights in given.items():
         if weights.shape not in (wanted[name].shape, (1, *wanted[name].shape[1:])):

@@ -9,7 +9,7 @@ from sklearn.metrics import cohen_kappa_score
 
 from focusjax.data.examples import Example
 from focusjax.data.records import Turn
-from focusjax.evaluation.intervals import Bootstrap
+from focusjax.evaluation.intervals import Bootstrap, by_conversation
 from tests.helpers import write_jsonl
 
 HOSTILE = "=1+1 | <b> 50% \\ [x](y)"
@@ -90,10 +90,11 @@ def test_compare_names_a_mistake(cli, files, frg_run):
 def test_an_interval_is_as_wide_as_the_conversations_make_it_and_pairing_narrows_it():
     random, turns = np.random.default_rng(0), (Turn("a", "x"),) * 2
     examples = [Example(f"c{n}#{turn}", turns, 1) for n in range(400) for turn in range(4)]
-    values, bootstrap = np.repeat(random.normal(0, 10, 400), 4), Bootstrap(examples)
+    values, bootstrap = np.repeat(random.normal(0, 10, 400), 4), Bootstrap(400)
 
     def mean(own):
-        return bootstrap.estimate("rougeL", np.column_stack([own, np.ones(len(own))]))
+        counts = np.column_stack([own, np.ones(len(own))])
+        return bootstrap.estimate("rougeL", by_conversation(examples, counts))
 
     assert np.ptp(mean(values).interval) == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.1)
     noise = random.normal(0, 1, 1600)

@@ -12,7 +12,7 @@ from focusjax.config import DecodeConfig
 from focusjax.data.batches import Batch
 from focusjax.decoding.base import Rules
 from focusjax.decoding.search import search
-from focusjax.models.base import example_keys
+from focusjax.models.base import COUNTED, example_keys
 from tests.helpers import (
     BATCH,
     FOCUSES,
@@ -22,14 +22,24 @@ from tests.helpers import (
     pad,
     random_params,
     terms_of,
+    tiny_baseline,
     tiny_cvae,
     tiny_frg,
     tiny_joint,
 )
 
-every_model = pytest.mark.parametrize(
-    "model", [tiny_frg(), tiny_cvae(), tiny_joint()], ids=["frg", "cvae", "joint"]
-)
+MODELS = {
+    "frg": tiny_frg(),
+    "cvae": tiny_cvae(),
+    "joint": tiny_joint(),
+    "tdlm": tiny_baseline("tdlm"),
+    "tas2s": tiny_baseline("tas2s", focus_words=3),
+    "mmi": tiny_baseline("mmi", candidates=3),
+    "marm": tiny_baseline("marm", mechanisms=3),
+    "cmham": tiny_baseline("cmham", heads=3),
+    "dcvae": tiny_baseline("dcvae", clusters=3),
+}
+every_model = pytest.mark.parametrize("model", MODELS.values(), ids=list(MODELS))
 
 
 @every_model
@@ -60,12 +70,16 @@ def test_every_weight_has_a_finite_gradient_even_beside_empty_rows(model):
 
     gradients = jax.jit(jax.grad(objective))(random_params(model))
     for path, gradient in jax.tree.leaves_with_path(gradients):
-        assert np.isfinite(gradient).all() and gradient.any(), jax.tree_util.keystr(path)
+        name = jax.tree_util.keystr(path)
+        assert np.isfinite(gradient).all() and gradient.any() == (COUNTED not in name), name
 
 
-@every_model
-@pytest.mark.parametrize("method", ["beam", "sample"])
-def test_replies_do_not_depend_on_the_batch(model, method):
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [*((name, "beam") for name in MODELS), *((name, "sample") for name in list(MODELS)[:3])],
+)
+def test_replies_do_not_depend_on_the_batch(name, method):
+    model = MODELS[name]
     find = partial(
         search,
         model,
@@ -73,7 +87,7 @@ def test_replies_do_not_depend_on_the_batch(model, method):
         key=jax.random.key(0),
         config=DecodeConfig(method=method),
         rules=Rules(1, 6, length_penalty=1.0),
-        conditions=3,
+        conditions=model.conditions(3) if name != "joint" else 3,
         n_best=2,
     )
     alone, together = find(pad(SOURCES[1:2])), find(BATCH.source)

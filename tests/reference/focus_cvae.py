@@ -68,7 +68,9 @@ def forward(weights, post, reply, noise, first_word, config, from_prior=False):
         distributions.append(p)
         attentions.append(alpha)
 
-    logits = linear(w["bow_output"], np.tanh(linear(w["bow_hidden"], h.mean(0), z)))
+    logits = linear(
+        w["bag_of_words"]["output"], np.tanh(linear(w["bag_of_words"]["hidden"], h.mean(0), z))
+    )
     if config.bag_of_words == "softmax":
         bag = -np.log(softmax(logits)[words]).sum()
     else:

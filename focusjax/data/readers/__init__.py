@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from focusjax.config import DataConfig
+from focusjax.config import Reading
 from focusjax.data.readers.json_values import read_json
 from focusjax.data.readers.parallel import read_parallel, sides
 from focusjax.data.readers.tables import read_table
@@ -21,7 +21,7 @@ def files_behind(path: Path) -> tuple[Path, ...]:
 
 
 def read_records(
-    path: Path, config: DataConfig, responses: bool = True
+    path: Path, config: Reading, responses: bool = True
 ) -> Iterator[tuple[int, Record]]:
     """Each record with its first line. One without an id takes its number, from 1.
 

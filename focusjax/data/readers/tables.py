@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from focusjax.config import DataConfig
+from focusjax.config import Reading
 from focusjax.console import console, counted
 from focusjax.data.names import count_names, fold
 from focusjax.data.readers.cells import find_header, no_such_column, read_rows
@@ -27,7 +27,7 @@ class _Row(NamedTuple):
     turn: Turn
 
 
-def read_table(path: Path, config: DataConfig, responses: bool) -> Iterator[tuple[int, Record]]:
+def read_table(path: Path, config: Reading, responses: bool) -> Iterator[tuple[int, Record]]:
     columns = config.columns.model_dump(exclude_none=True)
     pair = ("post", "response") if responses else ("post",)
     header = find_header(path, config.encoding, columns, (_UTTERANCES, pair))

@@ -1,0 +1,4 @@
+# PGN: the pointer-generator.
+like: frg_small
+model:
+  name: pgn

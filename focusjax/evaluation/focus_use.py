@@ -1,0 +1,37 @@
+"""The CVAE paper's Figs. 2 and 3 as scores: does the focus vary, and does attention follow it?"""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+from jaxtyping import Float
+
+from focusjax.decoding.explanation import Explanation
+from focusjax.errors import InputError
+from focusjax.evaluation.scores import Tallies
+
+FOCUS_USE_KEYS = "focus_gap", "focus_spread", "attention_spread", "focus_followed"
+
+
+def tally_focus_use(explained: Sequence[Sequence[Explanation]]) -> Tallies:
+    if explained[0][0].focus is None:
+        raise InputError(f"only a model with a word-level focus has {', '.join(FOCUS_USE_KEYS)}")
+    rows = [
+        _counts(np.array([e.focus for e in own]), np.array([e.coverage for e in own]))
+        for own in explained
+    ]
+    return dict(zip(FOCUS_USE_KEYS, np.array(rows).swapaxes(0, 1) * (100, 1), strict=True))
+
+
+def _counts(
+    focus: Float[np.ndarray, "sample source"], coverage: Float[np.ndarray, "sample source"]
+) -> list[tuple[float, int]]:
+    pairs = list(combinations(range(len(focus)), 2))
+    return [
+        (np.linalg.norm(coverage - focus, axis=1).sum(), len(focus)),  # Eq. 8
+        *(
+            (sum(np.abs(own[a] - own[b]).sum() / 2 for a, b in pairs), len(pairs))
+            for own in (focus, coverage)
+        ),
+        ((focus.argmax(1) == coverage.argmax(1)).sum(), len(focus)),
+    ]

@@ -1,0 +1,60 @@
+"""L-Distance: the replies to the training histories that are nearest in edit distance."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import NonNegativeInt
+from rapidfuzz.distance import Levenshtein
+from rapidfuzz.process import cdist
+
+from focusjax.candidates import Candidate, write_predictions
+from focusjax.config import Reading, Section
+from focusjax.console import track
+from focusjax.data.corpus import load_corpus
+from focusjax.data.examples import Example, find_lead, split_examples
+from focusjax.data.streams import chunks
+from focusjax.data.words import tokenize
+from focusjax.errors import InputError
+from focusjax.evaluation.scores import TOP
+from focusjax.presets import Overrides, checked
+
+_DISTANCES_AT_ONCE = 2**24
+
+
+class RetrievalConfig(Section):
+    seed: NonNegativeInt = 0  # which splits one file
+    data: Reading = Reading()
+
+
+def write_retrieved(data: Path, out: Path, split: str, overrides: Overrides) -> None:
+    config = checked(RetrievalConfig, overrides)
+    if out.exists():
+        raise InputError(f"{out} exists; delete it, or choose another --out")
+    corpus = load_corpus(data, config.seed, config.data)
+    lead = find_lead(corpus.split("train"), config.data.lead)
+    examples = list(split_examples(corpus, split, lead))
+    candidates = retrieve(split_examples(corpus, "train", lead), examples, config.data)
+    write_predictions(out, (example.id for example in examples), candidates)
+
+
+def retrieve(
+    train: Iterable[Example], examples: Sequence[Example], config: Reading
+) -> list[list[Candidate]]:
+    """Over the last words of each history. A score is minus the distance; ties go to the first."""
+
+    def history(example: Example) -> list[str]:
+        words = [word for turn in example.recent(config.max_turns) for word in tokenize(turn.text)]
+        return words[-config.max_source_length :]
+
+    known, replies = zip(*((history(e), e.replies) for e in train), strict=True)
+    parts = list(chunks(map(history, examples), max(1, _DISTANCES_AT_ONCE // len(known))))
+    return [
+        [
+            Candidate(text=reply, score=-float(distances[row]))
+            for row in np.argsort(distances, kind="stable")[:TOP]
+            for reply in replies[row]
+        ][:TOP]
+        for part in track(parts, "retrieving")
+        for distances in cdist(part, known, scorer=Levenshtein.distance, workers=-1)
+    ]

@@ -1,0 +1,3 @@
+"""What needs PyTorch and transformers: pretrained baselines, and BERTScore."""
+
+MODULES = "torch", "transformers", "accelerate"
