@@ -15,7 +15,7 @@ from pathlib import Path
 import focusjax
 from focusjax.config import DataConfig
 from focusjax.data.readers import read_records
-from focusjax.data.records import RECORD
+from focusjax.data.records import json_line
 
 ROUNDS = 5
 PROMPTS = 100
@@ -39,7 +39,7 @@ def main(run: Path, path: Path) -> None:
     time_command("--help")
     with tempfile.TemporaryDirectory() as folder:
         one = Path(folder) / "one.jsonl"
-        one.write_bytes(RECORD.dump_json(records[0], exclude_none=True))
+        one.write_bytes(json_line(records[0]))
         time_command("generate", run, "--input", one)
 
     model = focusjax.load(run)

@@ -11,7 +11,7 @@ from pathlib import Path
 from focusjax.config import DataConfig
 from focusjax.data.corpus import load_corpus
 from focusjax.data.examples import find_lead
-from focusjax.data.records import RECORD
+from focusjax.data.records import json_line
 
 
 def main(data: Path, out: Path, count: int) -> None:
@@ -27,7 +27,7 @@ def main(data: Path, out: Path, count: int) -> None:
                     else turn
                     for turn in record.turns or ()
                 )
-                file.write(RECORD.dump_json(replace(record, turns=turns)) + b"\n")
+                file.write(json_line(replace(record, turns=turns)))
 
 
 if __name__ == "__main__":

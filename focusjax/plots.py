@@ -3,13 +3,14 @@
 import io
 import warnings
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import matplotlib
 import numpy as np
+from jaxtyping import Float
 from matplotlib.figure import Figure
 
-from focusjax.data.tokenizer import SPACE
 from focusjax.decoding.explanation import Explanation
 from focusjax.evaluation.intervals import Estimate
 
@@ -22,6 +23,7 @@ _STYLE: Any = {
     "axes.spines.right": False,
 }
 _LONGEST_TITLE = 60  # characters
+_PANELS_A_ROW = 3
 
 styled = matplotlib.rc_context(_STYLE)
 
@@ -34,6 +36,38 @@ def svg(figure: Figure) -> str:
             text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
         )
     return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+@styled
+def learning_curves(lines: Sequence[Mapping[str, Any]], names: Sequence[str]) -> str:
+    """From the lines of metrics.jsonl. A dotted line marks the start of a stage."""
+    rows = -(-len(names) // _PANELS_A_ROW)
+    figure = Figure((3.2 * min(len(names), _PANELS_A_ROW), 2.3 * rows), layout="constrained")
+    starts = [last["step"] for last, line in pairwise(lines) if line["stage"] != last["stage"]]
+    for place, name in enumerate(names, start=1):
+        panel = figure.add_subplot(rows, min(len(names), _PANELS_A_ROW), place)
+        panel.set(title=name.replace("_", " "), xlabel="updates")
+        for split, style in (("train", "C0-"), ("valid", "C1o")):
+            own = [line for line in lines if line["split"] == split and line.get(name) is not None]
+            points = [line["step"] for line in own], [line[name] for line in own]
+            panel.plot(*points, style, markersize=3, label=split)
+        for step in starts:
+            panel.axvline(step, color="grey", linestyle=":")
+    figure.axes[0].legend(frameon=False)
+    return svg(figure)
+
+
+@styled
+def calibration(counts: Float[np.ndarray, "3 bin"]) -> str:
+    """From each bin's examples, summed probability and hits."""
+    examples, probability, hits = counts[:, counts[0] > 0]
+    figure = Figure((3.6, 3.4), layout="constrained")
+    panel = figure.add_subplot(xlabel="probability of the first focus", ylabel="share right")
+    panel.plot([0, 1], [0, 1], ":", color="grey")
+    panel.plot(probability / examples, hits / examples, "o-", clip_on=False)
+    for count, *point in zip(examples, probability / examples, hits / examples, strict=True):
+        panel.annotate(f"{count:.0f}", (point[0], point[1]), (4, -10), textcoords="offset points")
+    return svg(figure)
 
 
 @styled
@@ -53,17 +87,18 @@ def score_curves(axis: str, scores: Mapping[str, Mapping[str, Estimate | None]])
 def focus_maps(systems: Mapping[str, Sequence[Explanation]]) -> str:
     """A row for each system and a panel for each reply, as in the CVAE paper's Figs. 2 and 3."""
     first = next(iter(systems.values()))
-    width = max(3.5, 0.18 * len(first[0].source))
+    width = max(3.5, 0.18 * len(first[0].source.words))
     figure = Figure((width * len(first), 2.4 * len(systems)), layout="constrained")
     grid = figure.subplots(len(systems), len(first), sharey=True, squeeze=False)
     for row, (name, replies) in zip(grid, systems.items(), strict=True):
         row[0].set_ylabel(name)
         for panel, reply in zip(row, replies, strict=False):
-            places = np.arange(len(reply.source))
+            source, places = reply.source, np.arange(len(reply.source.words))
             if reply.focus is not None:
-                panel.bar(places - 0.2, reply.focus, 0.4, label="focus")
-            panel.bar(places + 0.2, reply.coverage, 0.4, label="mean attention")
-            panel.set_xticks(places, [p.removeprefix(SPACE) for p in reply.source], rotation=90)
+                panel.bar(places - 0.2, source.sum_by_word(reply.focus), 0.4, label="focus")
+            attention = source.sum_by_word(reply.coverage)
+            panel.bar(places + 0.2, attention, 0.4, label="mean attention", color="C1")
+            panel.set_xticks(places, [word.text.strip() for word in source.words], rotation=90)
             panel.set_title(reply.candidate.text[:_LONGEST_TITLE], fontsize=9)
     grid[0, 0].legend(frameon=False)
     return svg(figure)

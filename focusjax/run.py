@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 from zipfile import BadZipFile
 
 import yaml
@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from focusjax.config import Config
 from focusjax.data.codec import LABELLER, TOKENIZER, VOCABULARY, Codec
+from focusjax.data.names import find_name
 from focusjax.errors import InputError
 from focusjax.files import write_whole
 from focusjax.presets import Overrides, build_config, flatten, load_config
@@ -67,6 +68,11 @@ class Manifest:
     format_version: int = FORMAT_VERSION
 
 
+class Speakers(NamedTuple):
+    lead: str
+    others: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Run:
     folder: Path
@@ -81,6 +87,14 @@ class Run:
     @property
     def focuses(self) -> tuple[str, ...]:
         return tuple(self.renamed.get(name, name) for name in self.codec.vocabulary.focuses)
+
+    @property
+    def speakers(self) -> Speakers:
+        """For talking to the run. Posts have no speakers, and the CVAE keeps only its lead."""
+        known, lead = self.codec.vocabulary.speakers, self.config.data.lead or "reply"
+        lead = find_name(lead, known) or lead
+        others = tuple(name for name in known if name not in (lead, ""))
+        return Speakers(lead, others or ("other" if self.config.data.lead else "post",))
 
     @classmethod
     def open(cls, folder: Path) -> Self:

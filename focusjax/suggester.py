@@ -4,13 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from focusjax.candidates import Candidate
 from focusjax.data.examples import prompt
-from focusjax.data.records import RECORD, describe
+from focusjax.data.records import checked_record
 from focusjax.decoding.predictor import Predictor
-from focusjax.errors import InputError
 from focusjax.presets import Overrides
 from focusjax.run import Run
 
@@ -46,9 +43,6 @@ class Suggester:
         input that the replies should attend to.
         """
         field = "post" if isinstance(turns_or_post, str) else "turns"
-        try:
-            record = RECORD.validate_python({field: turns_or_post})
-        except ValidationError as error:
-            raise InputError(describe(error)) from None
+        record = checked_record({field: turns_or_post})
         words = [dwell_on] if isinstance(dwell_on, str) else dwell_on
         return self._predictor.predict([prompt(record)], top, focus, words)[0]

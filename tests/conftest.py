@@ -14,7 +14,7 @@ from hypothesis import settings
 import focusjax
 from focusjax.cli.app import main
 from focusjax.data.hearings import write_hearings
-from tests.helpers import QUICK_CVAE, QUICK_FRG
+from tests.helpers import CLINIC, QUICK_CVAE, QUICK_FRG, write_jsonl
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -49,6 +49,15 @@ def frg_run(tmp_path_factory, hearings):
 @pytest.fixture(scope="session")
 def cvae_run(tmp_path_factory, hearings):
     return focusjax.train("cvae_tiny", hearings, tmp_path_factory.mktemp("cvae"), QUICK_CVAE)
+
+
+@pytest.fixture(scope="session")
+def clinic_run(tmp_path_factory):
+    """In Chinese, with markup among its speakers, focuses and replies."""
+    folder = tmp_path_factory.mktemp("clinic")
+    data = write_jsonl(folder / "visits.jsonl", [{"turns": CLINIC}] * 20)
+    settings = {"train.max_steps": 60, "train.buckets": 1, "optimizer.warmup_steps": 5}
+    return focusjax.train("frg_tiny", data, folder / "run", settings)
 
 
 @pytest.fixture

@@ -24,6 +24,13 @@ _QUICK = {"model.dropout": 0.2, "train.validate_every": 2, "train.log_every": 2}
 QUICK_FRG = _QUICK | {"train.max_steps": 5}
 QUICK_CVAE = _QUICK | {"train.max_steps": 10, "model.annealing_steps": 6}
 
+CLINIC = [
+    {"speaker": "<i>病人", "text": "我胃疼三天了。"},
+    {"speaker": "医生", "text": "做过胃镜吗？", "focus": "检查"},
+    {"speaker": "<i>病人", "text": "还没有做过。"},
+    {"speaker": "医生", "text": "先吃药<i>$x$", "focus": "<i>用药"},
+]
+
 # Ids 6 and 7 are speakers, 8 to 19 are words, and 20 on are an example's own unknown words.
 SIZES = Sizes(vocabulary=20, first_piece=8, focuses=3, max_turns=5)
 A, B = 6, 7

@@ -15,6 +15,7 @@ from focusjax.cli.options import (
     DATA_HELP,
     Floors,
     Json,
+    OwnData,
     Preset,
     RunFolder,
     Settings,
@@ -22,12 +23,12 @@ from focusjax.cli.options import (
     SplitOption,
     overrides_of,
 )
+from focusjax.cli.using_commands import chat, generate, report, serve
 from focusjax.errors import InputError, TrainingError
 
 app = typer.Typer(
     help="Focus-aware dialogue response generation: FRG and the focus-constrained CVAE.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -36,6 +37,24 @@ app.add_typer(focuses_app, name="focuses")
 app.add_typer(ratings_app, name="ratings")
 
 _MOST_DEVICES = 64
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"focusjax {version('focusjax')} (JAX {version('jax')}, Flax {version('flax')})")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -111,7 +130,7 @@ def retrieve(
 def evaluate(
     run: RunFolder,
     settings: Settings = None,
-    data: Annotated[Path | None, typer.Option(help="By default, the run's own data.")] = None,
+    data: OwnData = None,
     split: SplitOption = Split.test,
     floors: Floors = True,
     json: Json = False,
@@ -121,34 +140,6 @@ def evaluate(
     from focusjax.evaluation import job
 
     print_report(job.evaluate(run, data, split.value, overrides_of(settings), floors), json)
-
-
-@app.command()
-def generate(
-    run: RunFolder,
-    input_file: Annotated[Path, typer.Option("--input", help="Conversations or posts.")],
-    settings: Settings = None,
-    top: Annotated[int, typer.Option(help="How many replies for each record.")] = 3,
-    focus: Annotated[str | None, typer.Option(help="Write every reply for this focus.")] = None,
-    dwell_on: Annotated[
-        list[str] | None,
-        typer.Option(metavar="WORD", help="A word of the input to attend to. May be repeated."),
-    ] = None,
-) -> None:
-    """Answer each input record with one line of JSON."""
-    from focusjax.candidates import Prediction
-    from focusjax.data.examples import read_prompts
-    from focusjax.decoding.predictor import Predictor
-    from focusjax.run import Run
-
-    # The corpus's encoding says nothing of this file's, and a wrong one can misread in silence.
-    opened = Run.open(run).for_decoding({"data.encoding": "utf-8"} | overrides_of(settings))
-    prompts = read_prompts(input_file, opened.config.data)
-    results = Predictor(opened).predict(
-        [example for _, example in prompts], top, focus, dwell_on or ()
-    )
-    for (name, _), candidates in zip(prompts, results, strict=True):
-        typer.echo(Prediction(id=name, candidates=candidates).model_dump_json().encode())
 
 
 @app.command()
@@ -172,8 +163,8 @@ def score(
     print_report(make_report(examples, own[str(predictions)], train), json)
 
 
-app.command()(compare)
-app.command()(grid)
+for command in (compare, grid, generate, chat, serve, report):
+    app.command()(command)
 
 
 @app.command()

@@ -20,6 +20,7 @@ Settings = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings by dotted key.", show_default=False),
 ]
+OwnData = Annotated[Path | None, typer.Option(help="By default, the run's own data.")]
 SplitOption = Annotated[Split, typer.Option(help="The split to score.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
 Floors = Annotated[bool, typer.Option(help="Also score random, constant and echoed replies.")]

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from focusjax.data.names import fold
+from focusjax.errors import InputError
 
 # As spreadsheets and data frames write a missing value. "NA" and "None" can be real labels.
 _NO_LABEL = {None, "", "-", "n/a", "#n/a", "nan", "null"}
@@ -32,7 +33,8 @@ def label_in(cell: str | None) -> str | None:
     return None if fold(cell) in _NO_LABEL else cell
 
 
-Text = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
+# Given a length, pydantic also refuses half of a surrogate pair, which cannot be encoded.
+Text = Annotated[str, Field(min_length=0), AfterValidator(lambda text: " ".join(text.split()))]
 Label = Annotated[Text | None, AfterValidator(label_in)]
 
 
@@ -77,6 +79,17 @@ class Record:
 
 
 TURN, RECORD = TypeAdapter(Turn), TypeAdapter(Record)
+
+
+def checked_record(fields: dict[str, Any]) -> Record:
+    try:
+        return RECORD.validate_python(fields)
+    except ValidationError as error:
+        raise InputError(describe(error)) from None
+
+
+def json_line(record: Record) -> bytes:
+    return RECORD.dump_json(record, exclude_defaults=True) + b"\n"
 
 
 def describe(error: ValidationError) -> str:

@@ -12,13 +12,12 @@ from focusjax.data.words import tokenize
 _NEAR_DUPLICATE = 0.8  # ROUGE-L
 
 
-def least_risk(
-    found: Sequence[Candidate], samples: Sequence[Candidate], top: int
-) -> list[Candidate]:
+def least_risk(found: Sequence[Candidate], samples: Sequence[Candidate], top: int) -> list[int]:
     """One reply for each focus, in the ranker's order, or `top` if there is only one focus.
 
     The first is the best match for all samples, each weighted by its focus's probability. A later
     one is the best match for its own focus's, since it matters only if the first focus is wrong.
+    Each is given by its place among `found` and then `samples`.
     """
     pool = [*found, *samples]
     words = [tokenize(candidate.text) for candidate in pool]
@@ -37,4 +36,4 @@ def least_risk(
         repeats = similar[:, chosen].max(1, initial=0) >= _NEAR_DUPLICATE
         rows = [row for row in np.flatnonzero(focus == wanted).tolist() if row not in chosen]
         chosen.append(max(rows, key=lambda row: (not repeats[row], utility[row])))
-    return [pool[row] for row in chosen]
+    return chosen

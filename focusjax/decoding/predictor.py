@@ -18,10 +18,10 @@ from focusjax.data.examples import Example
 from focusjax.data.names import find_name, fold
 from focusjax.data.tokenizer import SPACE
 from focusjax.decoding.base import Rules
-from focusjax.decoding.explanation import Explanation, Place, Trace, trace
+from focusjax.decoding.explanation import Explanation, Level, Reply, Trace, levels, trace
 from focusjax.decoding.mbr import least_risk
 from focusjax.decoding.search import Found, Plan, score_replies, search
-from focusjax.decoding.steering import marks
+from focusjax.decoding.wording import Wording
 from focusjax.errors import InputError, naming_keys_if_out_of_memory
 from focusjax.models import stages_of
 from focusjax.models.base import Model
@@ -35,9 +35,10 @@ _FEW_BATCHES = 16  # up to here, padding all alike costs less than compiling ano
 
 
 class Predictor:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, one_shape: bool = False) -> None:
+        """With `one_shape`, neither an input's length nor steering compiles another program."""
         use_compilation_cache()
-        self._run = run
+        self._run, self._one_shape = run, one_shape
         progress, params = Checkpoints(run.folder).best()
         self._model = stages_of(run.config, run.codec.vocabulary)[progress.stage].model
         self._params = replicate(params)
@@ -56,18 +57,9 @@ class Predictor:
         focus: str | None = None,
         dwell_on: Sequence[str] = (),
     ) -> list[list[Candidate]]:
-        decode, sources = self._run.config.decode, self._sources(examples, top, focus)
-        plan = Plan.of(self._model, top, one_focus=focus is not None)
-        searches = [_searcher(self._model, decode, self._rules, *plan)]
-        if decode.mbr_samples:
-            sampling = decode.model_copy(update={"method": "sample"})
-            each = Plan.of(self._model, decode.mbr_samples, one_focus=True)
-            searches.append(_searcher(self._model, sampling, self._rules, *each))
-
         results: list[list[Candidate]] = [[] for _ in examples]
-        for row, own in self._each(searches, sources, dwell_on):
-            best, *sampled = ([*self._candidates(f, sources[row], focus).values()] for f in own)
-            results[row] = least_risk(best, sampled[0], top) if sampled else best[:top]
+        for row, replies in self._replies(examples, top, focus, dwell_on, traced=False):
+            results[row] = [reply.candidate for reply in replies]
         return results
 
     @naming_keys_if_out_of_memory(_SEARCH_KEYS)
@@ -78,18 +70,40 @@ class Predictor:
         focus: str | None = None,
         dwell_on: Sequence[str] = (),
     ) -> list[list[Explanation]]:
-        """The replies of `predict`, but for `decode.mbr_samples`, with what each attended to."""
-        sources = self._sources(examples, top, focus)
-        plan = Plan.of(self._model, top, one_focus=focus is not None)
-        explainer = _explainer(self._model, self._run.config.decode, self._rules, *plan)
+        """The replies of `predict`, with what each attended to."""
         results: list[list[Explanation]] = [[] for _ in examples]
-        for row, [(found, traced)] in self._each([explainer], sources, dwell_on):
-            ranked = list(self._candidates(found, sources[row], focus).items())[:top]
-            results[row] = [
-                Explanation.of(own, self._run.codec, sources[row], found, traced, at)
-                for at, own in ranked
-            ]
+        for row, replies in self._replies(examples, top, focus, dwell_on, traced=True):
+            results[row] = [Explanation.of(reply, self._run.codec) for reply in replies]
         return results
+
+    def levels(self, example: Example) -> dict[str, Level]:
+        """The attention among turns and among blocks, for an encoder that has it."""
+        ids = self._run.codec.source(example).ids
+        return jax.device_get(levels(self._model, self._params, np.array(ids), self._key))
+
+    def _replies(
+        self,
+        examples: Sequence[Example],
+        top: int,
+        focus: str | None,
+        dwell_on: Sequence[str],
+        traced: bool,
+    ) -> Iterator[tuple[int, list[Reply]]]:
+        """Each example's number, with its best replies."""
+        decode, sources = self._run.config.decode, self._sources(examples, top, focus)
+        plans = [(decode, Plan.of(self._model, top, one_focus=focus is not None))]
+        if decode.mbr_samples:
+            sampling = decode.model_copy(update={"method": "sample"})
+            plans.append((sampling, Plan.of(self._model, decode.mbr_samples, one_focus=True)))
+        searches = [_searcher(self._model, traced, how, self._rules, *plan) for how, plan in plans]
+        marked = self._marked(sources, dwell_on)
+        for rows, padded in self._batches(Ragged.of([s.ids for s in sources]), "decoding"):
+            emphasis = marked and np.float32(decode.steering) * marked.pad(rows, *padded.shape)
+            results = [find((self._params, self._key), padded, emphasis) for find in searches]
+            for place, row in enumerate(rows):
+                own = jax.tree.map(itemgetter(place), results)
+                best, *sampled = (self._ranked(sources[row], focus, *result) for result in own)
+                yield row, _least_risk(best, sampled[0], top) if sampled else best[:top]
 
     def _sources(self, examples: Sequence[Example], top: int, focus: str | None) -> list[Source]:
         if not 1 <= top <= MAX_TOP:
@@ -103,30 +117,21 @@ class Predictor:
         codec.vocabulary.mention_new_speakers(t.speaker for e in examples for t in e.recent(turns))
         return [codec.source(example) for example in examples]
 
-    def _each(
-        self,
-        searches: Sequence[Callable[..., Any]],
-        sources: Sequence[Source],
-        words: Sequence[str],
-    ) -> Iterator[tuple[int, list[Any]]]:
-        """Each source's number, with what each search found for it."""
-        marked, strength = self._marked(sources, words), self._run.config.decode.steering
-        for rows, padded in self._batches(Ragged.of([s.ids for s in sources]), "decoding"):
-            emphasis = np.float32(strength) * marked.pad(rows, *padded.shape) if marked else None
-            found = [find((self._params, self._key), padded, emphasis) for find in searches]
-            for place, row in enumerate(rows):
-                yield row, jax.tree.map(itemgetter(place), found)
-
     def _marked(self, sources: Sequence[Source], words: Sequence[str]) -> Ragged | None:
+        if not (words or self._one_shape):
+            return None
+        wordings = [Wording.of(self._run.codec, source.ids, source) for source in sources]
         for word in words:
-            if not any(any(marks(self._run.codec, source, [word])) for source in sources):
+            if not any(any(wording.marked([word])) for wording in wordings):
                 raise InputError(
                     f"cannot dwell on {word!r}; name whole words from the last "
                     f"{self._run.config.data.max_source_length} tokens of the input"
                 )
-        return Ragged.of([marks(self._run.codec, s, words) for s in sources]) if words else None
+        return Ragged.of([wording.marked(words) for wording in wordings])
 
-    def _candidates(self, found: Found, source: Source, only: str | None) -> dict[Place, Candidate]:
+    def _ranked(
+        self, source: Source, only: str | None, found: Found, seen: Trace | None
+    ) -> list[Reply]:
         """One example's replies: each condition's best first, by its probability, then by score."""
         scores, tokens = np.asarray(found.hypotheses.scores), np.asarray(found.hypotheses.tokens)
         log_prior = np.asarray(found.log_prior, float)
@@ -136,16 +141,21 @@ class Predictor:
         places = sorted(
             np.ndindex(scores.shape), key=lambda at: (at[1], -log_prior[at[0]], -scores[at])
         )
-        return {
-            at: Candidate(
-                text=self._run.codec.text(tokens[at].tolist(), source),
-                focus=names[at[0]],
-                probability=each * weights[at[0]] / weights.sum() if self.focuses else None,
-                score=float(scores[at]),
+        return [
+            Reply(
+                Candidate(
+                    text=self._run.codec.text(tokens[at].tolist(), source),
+                    focus=names[at[0]],
+                    probability=each * weights[at[0]] / weights.sum() if self.focuses else None,
+                    score=float(scores[at]),
+                ),
+                source,
+                tokens[at],
+                seen and seen.of_reply(*at),
             )
             for at in places
             if np.isfinite(scores[at]) and fold(only) in (None, fold(names[at[0]]))
-        }
+        ]
 
     @naming_keys_if_out_of_memory("decode.batch_size")
     def perplexity(self, examples: Sequence[Example], samples: int) -> float:
@@ -164,28 +174,27 @@ class Predictor:
         config, order = self._run.config, np.argsort(sources.lengths, kind="stable")
         height = min(config.decode.batch_size, _power_of_two(len(order)))
         height += -height % jax.local_device_count()
+        narrowest = config.data.max_source_length if self._one_shape else _NARROWEST
         for first in track(range(0, len(order), height), task):
             rows = order[first : first + height]
             alike = order if len(order) <= _FEW_BATCHES * height else rows
-            width = max(_NARROWEST, _power_of_two(sources.lengths[alike].max()))
+            width = max(narrowest, _power_of_two(sources.lengths[alike].max()))
             yield rows, sources.pad(rows, height, min(width, config.data.max_source_length))
 
 
-@cache
-def _searcher(model: Model, *settings: Any) -> Callable[..., Found]:
-    def find(shared: Any, source: Any, emphasis: Any) -> Found:
-        params, key = shared
-        return search(model, params, source, key, *settings, emphasis)
-
-    return by_rows(find)
+def _least_risk(found: list[Reply], samples: list[Reply], top: int) -> list[Reply]:
+    pool = found + samples
+    places = least_risk([r.candidate for r in found], [r.candidate for r in samples], top)
+    return [pool[place] for place in places]
 
 
 @cache
-def _explainer(model: Model, *settings: Any) -> Callable[..., tuple[Found, Trace]]:
-    def find(shared: Any, source: Any, emphasis: Any) -> tuple[Found, Trace]:
+def _searcher(model: Model, traced: bool, *settings: Any) -> Callable[..., Any]:
+    def find(shared: Any, source: Any, emphasis: Any) -> tuple[Found, Trace | None]:
         params, key = shared
         found = search(model, params, source, key, *settings, emphasis)
-        return found, trace(model, params, source, key, found.hypotheses.tokens, emphasis)
+        replies = found.hypotheses.tokens
+        return found, trace(model, params, source, key, replies, emphasis) if traced else None
 
     return by_rows(find)
 

@@ -6,7 +6,7 @@ from focusjax.candidates import write_predictions
 from focusjax.config import Reading
 from focusjax.console import console, counted
 from focusjax.data.corpus import Corpus, load_corpus
-from focusjax.data.examples import find_lead, split_examples
+from focusjax.data.examples import Example, find_lead, split_examples
 from focusjax.decoding.predictor import Predictor
 from focusjax.errors import InputError
 from focusjax.evaluation.report import Report, floor_examples, make_report
@@ -24,12 +24,8 @@ def evaluate(
     floors: bool = True,
     perplexity: bool = True,
 ) -> Report:
-    run = Run.open(folder)
-    decoding = run.for_decoding(overrides)
-    corpus = _corpus(run, data, split, decoding.config.data)
-    lead = find_lead(corpus.split(split), run.config.data.lead)
-    examples = list(split_examples(corpus, split, lead))
-    predictor = Predictor(decoding)
+    run, corpus, lead, examples = open_split(folder, data, split, overrides)
+    predictor = Predictor(run)
     candidates = predictor.predict(examples, TOP)
     write_predictions(folder / PREDICTIONS, (example.id for example in examples), candidates)
     console.print(
@@ -37,6 +33,17 @@ def evaluate(
     )
     report = make_report(examples, candidates, floor_examples(corpus, lead, floors))
     return report | {"perplexity": predictor.perplexity(examples, TOP)} if perplexity else report
+
+
+def open_split(
+    folder: Path, data: Path | None, split: str, overrides: Overrides
+) -> tuple[Run, Corpus, str | None, list[Example]]:
+    """The run as it is to decode, with the corpus, its lead and the examples to score."""
+    run = Run.open(folder)
+    decoding = run.for_decoding(overrides)
+    corpus = _corpus(run, data, split, decoding.config.data)
+    lead = find_lead(corpus.split(split), run.config.data.lead)
+    return decoding, corpus, lead, list(split_examples(corpus, split, lead))
 
 
 def _corpus(run: Run, data: Path | None, split: str, reading: Reading) -> Corpus:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from jaxtyping import Float
 from nltk.translate.bleu_score import closest_ref_length, modified_precision
+from numpy.typing import ArrayLike
 from rouge import Rouge
 from rouge_score.rouge_scorer import RougeScorer
 
@@ -74,10 +75,19 @@ def copy_counts(replies: Texts, turns: Texts) -> tuple[int, int]:
     return sum(copied), len(copied)
 
 
+def _in_bins(probabilities: ArrayLike) -> Counts:
+    edges = np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS
+    return np.eye(_CALIBRATION_BINS)[np.digitize(np.asarray(probabilities), edges)]
+
+
+def reliability(probabilities: ArrayLike, right: ArrayLike) -> Counts:
+    """Each bin's examples, summed probability and hits."""
+    return np.array([np.ones_like(probabilities), probabilities, right]) @ _in_bins(probabilities)
+
+
 def calibration_counts(probabilities: Sequence[float], right: Sequence[bool]) -> Counts:
     """A 1 for each example, and its gap to the truth in the bin of its probability."""
-    bins = np.digitize(probabilities, np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS)
-    gaps = np.eye(_CALIBRATION_BINS)[bins] * np.subtract(probabilities, right)[:, None]
+    gaps = _in_bins(probabilities) * np.subtract(probabilities, right)[:, None]
     return np.column_stack([np.ones(len(gaps)), gaps])
 
 

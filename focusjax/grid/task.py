@@ -10,7 +10,7 @@ from filelock import FileLock
 from focusjax.config import Reading
 from focusjax.data.corpus import SPLITS, Corpus, load_corpus
 from focusjax.data.examples import Example, find_lead, split_examples
-from focusjax.data.records import RECORD
+from focusjax.data.records import json_line
 from focusjax.evaluation.floors import floor_candidates
 from focusjax.evaluation.report import floor_examples, signature
 from focusjax.evaluation.scores import Candidates
@@ -43,8 +43,7 @@ class Task:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.work / "data.lock"):
             for name, records in self.corpus.splits.items():
-                lines = (RECORD.dump_json(r, exclude_defaults=True) + b"\n" for r in records)
-                write_whole(folder / f"{name}.jsonl", b"".join(lines))
+                write_whole(folder / f"{name}.jsonl", b"".join(map(json_line, records)))
         return folder
 
     @cached_property

@@ -94,10 +94,12 @@ class MultiLevelEncoder(nn.Module):
         """Eq. 1-2: each utterance attends to those of its own speaker."""
         turns = utterances(source, self.sizes)
         same = same_speaker(turns.at_ends(source))
+        ends = turns.at_ends(tokens)
         if self.config.speaker_mask == "exclude":
-            attended, _ = self.speaker_attention(turns.at_ends(tokens), turns.visible & same)
+            attended, weights = self.speaker_attention(ends, turns.visible & same)
         else:  # as printed: other speakers get a score of 0, and so keep some weight
-            attended, _ = self.speaker_attention(turns.at_ends(tokens), turns.visible, same)
+            attended, weights = self.speaker_attention(ends, turns.visible, same)
+        self.sow("intermediates", "speaker", (turns.ends, weights))
         return turns.spread(attended)
 
     def block_level(
@@ -105,5 +107,6 @@ class MultiLevelEncoder(nn.Module):
     ) -> Float[Array, "batch source level"]:
         """Eq. 3: each block attends to all blocks."""
         spans = blocks(source, self.sizes)
-        attended, _ = self.block_attention(spans.at_ends(tokens), spans.visible)
+        attended, weights = self.block_attention(spans.at_ends(tokens), spans.visible)
+        self.sow("intermediates", "block", (spans.ends, weights))
         return spans.spread(attended)

@@ -10,12 +10,16 @@ from focusjax.data.records import Turn
 from focusjax.decoding.base import add_beams
 from focusjax.decoding.mbr import least_risk
 from focusjax.decoding.search import begin
-from focusjax.decoding.steering import marks
+from focusjax.decoding.wording import Wording
 from focusjax.evaluation.metrics import calibration_counts, calibration_error_of
 from focusjax.layers import calibration
 from focusjax.models.base import example_keys
 from tests.data.test_codec import CHINESE, learn
 from tests.helpers import BATCH, assert_close, random_params, tiny_cvae, tiny_frg, tiny_joint
+
+
+def chosen(found, samples, top):
+    return [[*found, *samples][place] for place in least_risk(found, samples, top)]
 
 
 @pytest.mark.parametrize("tokenizer", ["words", "sentencepiece"])
@@ -26,7 +30,8 @@ from tests.helpers import BATCH, assert_close, random_params, tiny_cvae, tiny_fr
 def test_a_word_marks_its_own_tokens_and_no_others(tokenizer, word, expected):
     codec = learn([CHINESE], tokenizer=tokenizer)
     source = codec.source(Example("", (Turn("party", "Then we met metal met 利 息 呢"),), 1))
-    marked = [n for n, on in zip(source.ids, marks(codec, source, [word]), strict=True) if on]
+    marks = Wording.of(codec, source.ids, source).marked([word])
+    marked = [n for n, on in zip(source.ids, marks, strict=True) if on]
     assert codec.text(marked, source).replace(" ", "") == expected.replace(" ", "")
 
 
@@ -84,7 +89,7 @@ def test_the_first_reply_hedges_by_the_rankers_probabilities():
         found = replies("A", probability, "odd") + replies("B", 1 - probability, "strange")
         samples = replies("A", probability, "a b c d", "a b c d", "a b c d", "a b x y")
         samples += replies("B", 1 - probability, *["x y"] * 4)
-        return least_risk(found, samples, 2)
+        return chosen(found, samples, 2)
 
     assert [(c.focus, c.text) for c in first(0.95)] == [("A", "a b c d"), ("B", "x y")]
     assert first(0.5)[0].text == "a b x y"
@@ -93,6 +98,6 @@ def test_the_first_reply_hedges_by_the_rankers_probabilities():
 def test_a_near_duplicate_gives_way_to_another_reply():
     found = replies("A", 0.6, "a b c d e f") + replies("B", 0.4, "a b c d e g")
     samples = replies("A", 0.6, *["a b c d e f"] * 2) + replies("B", 0.4, "a b c d e g", "x y z")
-    assert [c.text for c in least_risk(found, samples, 3)] == ["a b c d e f", "x y z"]
+    assert [c.text for c in chosen(found, samples, 3)] == ["a b c d e f", "x y z"]
     alike = replies(None, None, "a b", "a b", "a b", "c d")
-    assert [c.text for c in least_risk(alike[:1], alike, 3)] == ["a b", "c d", "a b"]
+    assert [c.text for c in chosen(alike[:1], alike, 3)] == ["a b", "c d", "a b"]

@@ -4,10 +4,11 @@ import pytest
 
 from focusjax.candidates import Candidate
 from focusjax.data.examples import prompt
-from focusjax.data.records import Record
+from focusjax.data.records import Record, Turn
 from focusjax.decoding.explanation import Explanation, trace
 from focusjax.decoding.predictor import Predictor
 from focusjax.decoding.search import start_keys
+from focusjax.decoding.wording import Word, Wording
 from focusjax.evaluation.focus_use import tally_focus_use
 from focusjax.models.base import previous_tokens
 from focusjax.run import Run
@@ -27,16 +28,17 @@ def test_a_word_is_copied_as_far_as_the_pointer_gave_its_probability():
     assert (only_in_source == 1).all() and (only_in_vocabulary == 0).all()
 
 
-@pytest.mark.parametrize("run", ["frg_run", "cvae_run"])
-def test_the_replies_that_are_explained_are_those_that_are_predicted(run, request):
-    predictor = Predictor(Run.open(request.getfixturevalue(run)))
+@pytest.mark.parametrize(("run", "samples"), [("frg_run", 0), ("cvae_run", 0), ("frg_run", 4)])
+def test_the_replies_that_are_explained_are_those_that_are_predicted(run, samples, request):
+    opened = Run.open(request.getfixturevalue(run)).for_decoding({"decode.mbr_samples": samples})
+    predictor = Predictor(opened)
     examples = [prompt(Record(post="The loan was repaid."))]
-    (explained,) = predictor.explain(examples, 3)
+    (explained,) = Predictor(opened, one_shape=True).explain(examples, 3)
     assert [e.candidate.text for e in explained] == [
         c.text for c in predictor.predict(examples, 3)[0]
     ]
     for own in explained:
-        assert_close(own.attention.sum(1), np.ones(len(own.reply) + 1))
+        assert_close(own.attention.sum(1), np.ones(len(own.reply.tokens) + 1))
         assert own.focus is None if run == "frg_run" else own.focus.sum() == pytest.approx(1)
 
 
@@ -55,3 +57,22 @@ def test_the_use_of_the_focus_is_scored():
             "focus_followed": 50,
         }
     )
+
+
+def test_tokens_are_shown_as_words():
+    tokens = [" re", "pai", "d", " ", "利息", "?"]
+    wording = Wording([*(Word(text, False) for text in tokens), Word(" <judge>", True)])
+    assert [word.text for word in wording.words] == [" repaid", " 利", "息", "?", " <judge>"]
+    assert [word.is_mark for word in wording.words] == [False] * 4 + [True]
+    assert_close(wording.sum_by_word(np.arange(1.0, 8)), np.array([6, 6.5, 2.5, 6, 7]))
+    assert_close(wording.mean_by_word(np.eye(7)[1]), np.array([3 / 7, 0, 0, 0, 0]))
+    assert not any(wording.marked(["|", "judge"]))
+    assert Wording([]).words == [] and Wording([]).mean_by_word(np.zeros(0)).size == 0
+
+
+def test_a_turn_attends_to_its_own_speakers_turns_and_a_block_to_all(frg_run):
+    turns = [Turn(speaker, "Yes.") for speaker in ("plaintiff", "judge", "plaintiff")]
+    found = Predictor(Run.open(frg_run)).levels(prompt(Record(turns=turns)))
+    assert (found["speaker"].weights[:3, :3] > 0).tolist() == [[1, 0, 1], [0, 1, 0], [1, 0, 1]]
+    assert (found["block"].weights[:2, :2] > 0).all()
+    assert_close(found["block"].weights[:2, :2].sum(1), np.ones(2))

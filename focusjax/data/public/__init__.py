@@ -10,7 +10,7 @@ from typing import NamedTuple
 from focusjax.console import console, counted
 from focusjax.data.public import dailydialog_pp, meddg, multiwoz
 from focusjax.data.public.sources import Source, fetch, find
-from focusjax.data.records import RECORD, Record
+from focusjax.data.records import Record, json_line
 from focusjax.errors import InputError
 from focusjax.files import write_whole
 
@@ -53,5 +53,4 @@ def prepare(name: str, out: Path, original: Path | None = None) -> None:
 
 
 def _lines(records: list[Record]) -> bytes:
-    lines = b"".join(RECORD.dump_json(record, exclude_defaults=True) + b"\n" for record in records)
-    return gzip.compress(lines, mtime=0)
+    return gzip.compress(b"".join(map(json_line, records)), mtime=0)

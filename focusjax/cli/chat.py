@@ -1,0 +1,111 @@
+"""`focusjax chat`: a conversation in the terminal."""
+
+import readline
+from contextlib import suppress
+
+import regex
+
+from focusjax.candidates import Candidate
+from focusjax.choices import Choices
+from focusjax.cli.output import out, print_candidates
+from focusjax.data.examples import prompt
+from focusjax.data.names import find_name, fold
+from focusjax.data.records import Turn, checked_record
+from focusjax.decoding.predictor import Predictor
+from focusjax.errors import InputError
+from focusjax.run import Run
+
+_HELP = """\
+Type the turn of the speaker in the prompt, or NAME: TEXT for another speaker.
+Under suggestions, 2 takes the second, /edit 2 edits it, and your own words replace them.
+/focus NAME suggests for one focus. Also /undo, /new, /help and /quit."""
+_NAMED = regex.compile(r"([^:：]+)[:：](.*)")
+
+
+class Chat:
+    def __init__(self, run: Run, top: int, choices: Choices | None) -> None:
+        self._predictor, self._top, self._choices = Predictor(run, one_shape=True), top, choices
+        self._has_history = run.config.data.lead is not None
+        self._lead, self._others = run.speakers
+        self._other = self._others[0]  # the last of them to speak
+        self._turns: tuple[Turn, ...] = ()
+        self._offered: list[Candidate] = []
+
+    def run(self) -> None:
+        out.print(f"{_HELP}\nSuggestions are for {self._lead}. Others: {', '.join(self._others)}.")
+        with suppress(EOFError, KeyboardInterrupt):
+            while (line := input(f"{self._speaker}> ").strip()) != "/quit":
+                try:
+                    self._read(line)
+                except InputError as error:
+                    out.print(str(error), soft_wrap=True)
+
+    @property
+    def _speaker(self) -> str:
+        return self._lead if self._offered else self._other
+
+    def _read(self, line: str) -> None:
+        named = _NAMED.fullmatch(line)
+        if line.startswith("/"):
+            command, _, argument = line.partition(" ")
+            self._obey(command, argument.strip())
+        elif self._offered and line.isdecimal():
+            chosen = self._offer(line)
+            out.print(f"{self._lead}: {chosen.text}", soft_wrap=True)
+            self._say(self._lead, chosen.text, chosen.focus)
+        elif named and (speaker := find_name(named[1], (self._lead, *self._others))):
+            self._say(speaker, named[2])
+        else:
+            self._say(self._speaker, line)
+
+    def _obey(self, command: str, argument: str) -> None:
+        if command == "/edit":
+            chosen = self._offer(argument or "1")
+            self._say(self._lead, _edited(f"{self._lead}> ", chosen.text), chosen.focus)
+        elif command == "/focus":
+            self._suggest(argument or None)
+        elif command in ("/undo", "/new"):
+            self._go_to(self._turns[:-1] if command == "/undo" else ())
+        else:
+            out.print(_HELP)
+
+    def _offer(self, number: str) -> Candidate:
+        numbered = {str(rank): own for rank, own in enumerate(self._offered, start=1)}
+        if fold(number) not in numbered:
+            raise InputError(f"no suggestion {number}; to say that, type {self._lead}: {number}")
+        return numbered[str(fold(number))]
+
+    def _say(self, speaker: str, text: str, focus: str | None = None) -> None:
+        for turn in checked_record({"turns": [Turn(speaker, text)]}).spoken:
+            if speaker != self._lead:
+                self._other = speaker
+            elif self._choices and self._turns:
+                self._choices.add(self._turns, turn.text, focus or self._ask_focus())
+            earlier = self._turns if self._has_history or speaker == self._lead else ()
+            self._go_to((*earlier, turn))
+
+    def _ask_focus(self) -> str | None:
+        focuses = self._predictor.focuses
+        question = f"its focus ({', '.join(focuses)}; Enter for none)> "
+        while focuses and (answer := input(question).strip()):
+            if focus := find_name(answer, focuses):
+                return focus
+        return None
+
+    def _go_to(self, turns: tuple[Turn, ...]) -> None:
+        self._turns, self._offered = turns, []
+        if turns and turns[-1].speaker != self._lead:
+            self._suggest(None)
+
+    def _suggest(self, focus: str | None) -> None:
+        example = prompt(checked_record({"turns": self._turns}))
+        (self._offered,) = self._predictor.predict([example], self._top, focus)
+        print_candidates(self._offered)
+
+
+def _edited(question: str, text: str) -> str:
+    readline.set_startup_hook(lambda: readline.insert_text(text))
+    try:
+        return input(question)
+    finally:
+        readline.set_startup_hook(None)

@@ -1,0 +1,1 @@
+"""`focusjax report`: one HTML file about a run."""

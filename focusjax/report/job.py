@@ -1,0 +1,93 @@
+"""Gathers what the report shows, and fills in its template."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from focusjax import plots
+from focusjax.console import console
+from focusjax.data.examples import Example
+from focusjax.data.streams import sample
+from focusjax.data.vocabulary import NO_FOCUS
+from focusjax.decoding.predictor import Predictor
+from focusjax.errors import InputError
+from focusjax.evaluation.job import open_split
+from focusjax.evaluation.labels import LABELS
+from focusjax.evaluation.metrics import reliability
+from focusjax.evaluation.report import floor_examples, make_report
+from focusjax.evaluation.scores import TOP, Candidates
+from focusjax.files import write_whole
+from focusjax.presets import Overrides, flatten
+from focusjax.report import heat_maps
+from focusjax.run import METRICS, Run
+
+_SAMPLES = 8
+_NOT_CURVES = "step", "stage", "split", "kl_penalty", "temperature"
+
+
+def write_report(
+    folder: Path, out: Path, data: Path | None, split: str, overrides: Overrides
+) -> None:
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise InputError(f"--out {out}: name a file that ends in .html")
+    run, corpus, lead, examples = open_split(folder, data, split, overrides)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    predictor = Predictor(run)
+    candidates = predictor.predict(examples, TOP)
+    scores = make_report(examples, candidates, floor_examples(corpus, lead, True))
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("focusjax.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    page = templates.get_template("report.html").render(
+        name=folder.resolve().name,
+        split=split,
+        settings=flatten(run.config.model_dump()),
+        curves=_curves(folder / METRICS),
+        scores=scores,
+        labels=LABELS,
+        ranker=_ranker(run, examples, candidates) if predictor.focuses else None,
+        **_samples(predictor, sample(examples, _SAMPLES, run.config.seed)),
+    )
+    write_whole(out, page.encode())
+    console.print(f"wrote {out}")
+
+
+def _curves(path: Path) -> str | None:
+    whole_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    lines = list(map(json.loads, whole_lines))
+    names = dict.fromkeys(name for line in lines for name in line if name not in _NOT_CURVES)
+    return plots.learning_curves(lines, list(names)) if lines else None
+
+
+def _ranker(run: Run, examples: Sequence[Example], candidates: Candidates) -> dict[str, Any] | None:
+    labels = run.codec.focuses([e._replace(replies=e.replies[:1]) for e in examples])
+    guesses = np.array([run.focuses.index(str(own[0].focus)) for own in candidates])
+    if not (labelled := labels != NO_FOCUS).any():
+        return None
+    probabilities = np.array([own[0].probability for own in candidates])
+    bins = reliability(probabilities[labelled], (labels == guesses)[labelled])
+    return {
+        "has_labeller": run.codec.labeller is not None,
+        "confusion": heat_maps.confusion(run.focuses, labels, guesses),
+        "calibration": plots.calibration(bins),
+        "transitions": heat_maps.transitions(run.focuses, examples, labels, guesses),
+    }
+
+
+def _samples(predictor: Predictor, examples: Sequence[Example]) -> dict[str, Any]:
+    """The attention is that of the sample with the most turns."""
+    samples = list(zip(examples, predictor.explain(examples, TOP), strict=True))
+    example, replies = max(samples, key=lambda pair: pair[0].position)
+    levels = reversed(predictor.levels(example).items())
+    return {
+        "samples": samples,
+        "inspected": (example, replies),
+        "levels": [heat_maps.level(name, own, replies[0].source) for name, own in levels],
+        "coverage": heat_maps.coverage(replies),
+    }

@@ -1,0 +1,68 @@
+import io
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import CLINIC, read_jsonl
+
+
+@pytest.fixture
+def chat(cli, clinic_run, monkeypatch, tmp_path):
+    def run(*lines):
+        monkeypatch.setattr("sys.stdin", io.StringIO("".join(f"{line}\n" for line in lines)))
+        shown = cli("chat", clinic_run, "--record", tmp_path / "chosen.jsonl")
+        return shown, [own["turns"] for own in read_jsonl(tmp_path / "chosen.jsonl")]
+
+    return run
+
+
+def test_suggestions_are_ranked_and_taken(chat):
+    shown, chosen = chat(CLINIC[0]["text"], "1", CLINIC[2]["text"], "１", "/quit", "unread")
+    assert "1. [检查 " in shown and "%] 做过胃镜吗？" in shown and "2. [<i>用药 " in shown
+    assert chosen == [CLINIC[:2], [CLINIC[0], CLINIC[1] | {"history_only": True}, *CLINIC[2:]]]
+
+
+def test_a_replacement_is_labelled_and_mistakes_lose_nothing(chat):
+    lines = (
+        "/focus 检查",
+        "3",
+        "",
+        "/focus 天气",
+        "7",
+        "<i>病人：还有",
+        "/undo",
+        "注意: 休息",
+        "x",
+        "检查",
+    )
+    shown, chosen = chat(*lines)
+    assert all(cause in shown for cause in ("no text", "unknown focus 天气", "no suggestion 7"))
+    assert chosen == [[CLINIC[0] | {"text": "3"}, CLINIC[1] | {"text": "注意: 休息"}]]
+
+
+def test_a_suggestion_is_edited_in_a_terminal(clinic_run, tmp_path):
+    record, (ours, theirs) = tmp_path / "chosen.jsonl", pty.openpty()
+    command = [sys.executable, "-m", "focusjax", "chat", clinic_run, "--record", record]
+    environment = os.environ | {"LC_ALL": "C.UTF-8"}
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, env=environment) as process:
+        os.close(theirs)
+        for awaited, typed in (
+            ("病人> ", CLINIC[0]["text"]),
+            ("医生> ", "/edit 1"),
+            ("医生> 做过胃镜吗？", "\x7f\x7f没有？"),
+            ("病人> ", "/quit"),
+        ):
+            shown = b""
+            while awaited.encode() not in shown:
+                shown += os.read(ours, 4096)
+            os.write(ours, f"{typed}\n".encode())
+    os.close(ours)
+    assert process.returncode == 0
+    assert read_jsonl(record)[0]["turns"][1] == CLINIC[1] | {"text": "做过胃镜没有？"}
+
+
+def test_choices_do_not_go_into_a_spreadsheet(cli, clinic_run, tmp_path):
+    assert ".jsonl" in cli("chat", clinic_run, "--record", tmp_path / "mine.csv", status=2)
