@@ -1,11 +1,8 @@
-import re
-
 import pytest
 
 from focusjax import InputError
 from focusjax.models import MODELS
 from focusjax.presets import PRESETS, flatten, load_config
-from tests.helpers import ROOT
 
 
 def test_the_presets_load():
@@ -48,11 +45,3 @@ def test_a_bad_file_is_explained(tmp_path, text, message):
         (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         load_config(tmp_path / "mine.yaml")
-
-
-@pytest.mark.parametrize("preset", ["frg_paper", "cvae_paper"])
-def test_every_key_is_documented(preset):
-    keys = flatten(load_config(preset).model_dump())
-    page = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
-    own = {f"model.{key}" for key in re.findall(r"^  (\w+):", PRESETS[preset].read_text(), re.M)}
-    assert [key for key in keys if key not in own and f"`{key}`" not in page] == []

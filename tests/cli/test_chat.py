@@ -22,23 +22,13 @@ def chat(cli, clinic_run, monkeypatch, tmp_path):
 def test_suggestions_are_ranked_and_taken(chat):
     shown, chosen = chat(CLINIC[0]["text"], "1", CLINIC[2]["text"], "１", "/quit", "unread")
     assert "1. [检查 " in shown and "%] 做过胃镜吗？" in shown and "2. [<i>用药 " in shown
-    assert chosen == [CLINIC[:2], [CLINIC[0], CLINIC[1] | {"history_only": True}, *CLINIC[2:]]]
+    earlier = {"speaker": "医生", "text": "做过胃镜吗？", "history_only": True}
+    assert chosen == [CLINIC[:2], [CLINIC[0], earlier, *CLINIC[2:]]]
 
 
 def test_a_replacement_is_labelled_and_mistakes_lose_nothing(chat):
-    lines = (
-        "/focus 检查",
-        "3",
-        "",
-        "/focus 天气",
-        "7",
-        "<i>病人：还有",
-        "/undo",
-        "注意: 休息",
-        "x",
-        "检查",
-    )
-    shown, chosen = chat(*lines)
+    mistakes = "/focus 检查", "3", "", "/focus 天气", "7", "<i>病人：还有", "/undo"
+    shown, chosen = chat(*mistakes, "注意: 休息", "x", "检查")
     assert all(cause in shown for cause in ("no text", "unknown focus 天气", "no suggestion 7"))
     assert chosen == [[CLINIC[0] | {"text": "3"}, CLINIC[1] | {"text": "注意: 休息"}]]
 

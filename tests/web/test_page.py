@@ -1,4 +1,7 @@
 import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -113,17 +116,14 @@ def test_a_refusal_is_shown(page):
     expect(page.get_by_role("alert")).to_contain_text("the limit is")
 
 
-def test_another_sites_page_cannot_post(browser, address, record):
+def test_another_sites_page_cannot_post(browser, address, record, tmp_path):
     record.write_text("")
-    page = browser.new_page()
-    page.goto("data:text/html,another site")
-    page.evaluate(
-        """async (url) => {
-            const request = {method: "POST", body: '{"post": "a", "text": "b"}'};
-            const json = {headers: {"Content-Type": "application/json"}};
-            for (const how of [json, {mode: "no-cors"}]) await fetch(url, {...request, ...how}).catch(() => {});
-        }""",
-        f"{address}/api/choices",
-    )
-    page.close()
-    assert record.read_text() == ""
+    page, handler = browser.new_page(), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as other:
+        threading.Thread(target=other.serve_forever, daemon=True).start()
+        page.goto(f"http://127.0.0.1:{other.server_port}")
+        other.shutdown()
+    request = {"method": "POST", "mode": "no-cors", "body": '{"post": "a", "text": "b"}'}
+    with page.expect_response("**/api/choices") as refusal:
+        page.evaluate("given => fetch(...given)", [f"{address}/api/choices", request])
+    assert refusal.value.status == 403 and record.read_text() == ""

@@ -1,0 +1,135 @@
+"""The docs against the code, and their commands as a reader would type them."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import typer
+
+import focusjax
+from focusjax.cli.app import app
+from focusjax.evaluation.labels import LABELS
+from focusjax.models import MODELS
+from focusjax.presets import PRESETS, flatten, load_config
+from focusjax.pretrained.config import Tuning
+from tests.helpers import ROOT, read_jsonl
+
+PAGES = {path: path.read_text("utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+KEYS = {key for name in PRESETS for key in flatten(load_config(name).model_dump())}
+TUNING_KEYS = set(flatten(Tuning().model_dump()))
+
+
+def page(name):
+    return PAGES[ROOT / name]
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.S)
+
+
+def commands(command, name):
+    """Each with its options. Of --floors and --no-floors, the second."""
+    options = (own.secondary_opts or own.opts for own in command.params)
+    if name == "focusjax" or not hasattr(command, "commands"):
+        yield name, {names[0] for names in options if names[0].startswith("--")}
+    for word, inner in getattr(command, "commands", {}).items():
+        yield from commands(inner, f"{name} {word}")
+
+
+def test_every_command_and_option_is_listed():
+    rows = re.findall(r"^\| `(focusjax[a-z -]*).*?` \|(.*?)\|", page("docs/commands.md"), re.M)
+    listed = {name.strip(): set(re.findall(r"`(.*?)`", options)) for name, options in rows}
+    assert listed == dict(commands(typer.main.get_command(app), "focusjax"))
+
+
+def test_every_key_is_documented():
+    presets = "".join(path.read_text() for path in PRESETS.values())
+    explained = {f"model.{key}" for key in re.findall(r"^  (\w+):", presets, re.M)}
+    explained |= set(re.findall(r"`([\w.]+)`", page("docs/configuration.md")))
+    assert KEYS - explained == set()
+    assert [key for key in TUNING_KEYS - KEYS if f"`{key}`" not in page("docs/baselines.md")] == []
+
+
+def test_every_key_in_the_docs_exists():
+    pattern = r"(?<![\w/.])(?:model|data|optimizer|train|decode)\.[a-z_.\d]*[a-z\d]"
+    named = {key for text in PAGES.values() for key in re.findall(pattern, text)}
+    files_and_methods = {"data.md", "train.py", "train.pk", "train.lock", "model.suggest"}
+    assert named - KEYS - TUNING_KEYS == files_and_methods
+
+
+def test_every_score_and_public_name_is_documented():
+    plain = {key.removeprefix("best3_") for key in LABELS}
+    assert [key for key in plain if f"`{key}`" not in page("docs/metrics.md")] == []
+    assert [name for name in focusjax.__all__ if f"`{name}" not in page("docs/python.md")] == []
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_every_link_leads_somewhere(path):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[path]):
+        target = (path.parent / name).resolve() if name else path
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Both pages train the same run, which the second finds finished."""
+    folder = tmp_path_factory.mktemp("manual")
+    (folder / "examples").symlink_to(ROOT / "examples")
+    return folder
+
+
+def type_in(name, folder):
+    """All that a page's commands print. CI itself runs make and pip."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    shell = {"cwd": folder, "text": True, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+    shell["env"], shown = os.environ | {"PATH": path, "NO_PROXY": "127.0.0.1"}, ""
+    script = "".join(blocks(name, "sh")).replace("\\\n", "").replace("8000", port)
+    with ExitStack() as servers:
+        for line in script.splitlines():
+            if line.startswith("focusjax serve"):
+                server = subprocess.Popen(["bash", "-c", f"exec {line}"], **shell)
+                servers.enter_context(server)
+                servers.callback(server.terminate)
+                assert server.stdout.readline() == f"serving at http://127.0.0.1:{port}\n"
+            elif not line.startswith(("make ", "pip ", "source ")):
+                shown += subprocess.run(["bash", "-c", line], check=True, **shell).stdout
+    for code in blocks(name, "python"):
+        shown += subprocess.run([sys.executable, "-c", code], check=True, **shell).stdout
+    return shown
+
+
+def test_the_readmes_commands_run(folder):
+    assert "focus='Fault'" in type_in("README.md", folder)
+    assert "<svg" in (folder / "runs/repairs.html").read_text("utf-8")
+
+
+def test_the_tutorials_commands_run(folder):
+    shown = type_in("docs/tutorial.md", folder)
+    assert re.search(r"1\. \[Price \d+%\] .*euros", shown) and '"attention":[' in shown
+    assert read_jsonl(folder / "data/chosen.jsonl")[0]["turns"][1]["focus"] == "History"
+
+
+def test_the_model_that_is_added_learns(hearings, tmp_path, monkeypatch):
+    module = {"__name__": __name__}
+    exec(blocks("docs/adding_a_model.md", "python")[0], module)
+    monkeypatch.setitem(MODELS, "pooled", module["Pooled"])
+    (tmp_path / "pooled.yaml").write_text(blocks("docs/adding_a_model.md", "yaml")[0])
+    settings = {"train.max_steps": 100, "train.batch_size": 8, "train.buckets": 1}
+    run = focusjax.train(tmp_path / "pooled.yaml", hearings, tmp_path / "run", settings)
+    first, *_, last = read_jsonl(run / "metrics.jsonl")
+    assert last["bound"] < first["bound"] / 2
+    assert len({own.text for own in focusjax.load(run).suggest("I lent it.")}) == 3
+
+
+def test_the_version_is_shown(cli):
+    assert re.fullmatch(r"focusjax [\d.]+ \(JAX [\d.]+, Flax [\d.]+\)\n", cli("--version"))
