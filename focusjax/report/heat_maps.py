@@ -1,7 +1,7 @@
 """The report's matrices. They are set as HTML tables, so that any script is legible."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +51,8 @@ def transitions(
 
 def level(name: str, own: Level, source: Wording) -> HeatMap:
     ends = [end + 1 for end in own.ends.tolist() if end < len(source.tokens)]
-    texts = ("".join(t.text for t in source.tokens[a:b]).strip() for a, b in pairwise([0, *ends]))
+    parts = (dropwhile(lambda t: t.is_mark, source.tokens[a:b]) for a, b in pairwise([0, *ends]))
+    texts = ("".join(token.text for token in part).strip() for part in parts)
     return HeatMap(
         f"{name.capitalize()} attention, in percent: each row attends to the numbered rows",
         [f"{number}. {_shortened(text)}" for number, text in enumerate(texts, start=1)],

@@ -62,7 +62,9 @@ def _curves(path: Path) -> str | None:
     whole_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     lines = list(map(json.loads, whole_lines))
     names = dict.fromkeys(name for line in lines for name in line if name not in _NOT_CURVES)
-    return plots.learning_curves(lines, list(names)) if lines else None
+    validated = {name for line in lines if line["split"] == "valid" for name in line}
+    in_order = sorted(names, key=lambda name: name not in validated)
+    return plots.learning_curves(lines, in_order) if lines else None
 
 
 def _ranker(run: Run, examples: Sequence[Example], candidates: Candidates) -> dict[str, Any] | None:
