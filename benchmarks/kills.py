@@ -21,8 +21,9 @@ from orbax.checkpoint import v1 as ocp
 
 from focusjax.checkpoints import Checkpoints
 from focusjax.data.hearings import write_hearings
-from focusjax.run import CHECKPOINTS, LOCK, METRICS
+from focusjax.run_folder import CHECKPOINTS, LOCK, METRICS
 
+_KILLS = 20
 _STEPS_A_KILL = 4
 
 
@@ -65,16 +66,16 @@ def final_state(run: Path) -> list[np.ndarray]:
     return jax.tree.leaves(jax.device_get(ocp.load_checkpointables(latest)))
 
 
-def main(folder: Path, presets: list[str], kills: int = 20) -> None:
+def main(folder: Path, presets: list[str]) -> None:
     write_hearings(folder / "data", 200)
-    steps = kills * _STEPS_A_KILL
+    steps = _KILLS * _STEPS_A_KILL
     for preset in presets:
         command = [sys.executable, "-m", "focusjax", "train", preset, "--data", f"{folder}/data"]
         command += [f"train.max_steps={steps}", "train.checkpoint_every=2", "train.log_every=1"]
         command += ["train.validate_every=5", "train.patience=null", "model.dropout=0.2"]
-        plan = ["tokenizing", *islice(cycle(["saving", "updating"]), kills - 1)]
+        plan = ["tokenizing", *islice(cycle(["saving", "updating"]), _KILLS - 1)]
         if preset == "frg_tiny":
-            plan[kills // 2 : kills // 2 + 2] = ["changing stage"] * 2
+            plan[_KILLS // 2 : _KILLS // 2 + 2] = ["changing stage"] * 2
         unbroken, killed = folder / f"{preset}_unbroken", folder / f"{preset}_killed"
         hits = kill_and_finish(command, killed, steps, plan)  # first, while it must tokenize
         kill_and_finish(command, unbroken, steps, [])

@@ -22,7 +22,8 @@ from focusjax.data.buckets import Batcher
 from focusjax.data.tokenized import Tokenizing
 from focusjax.models import stages_of
 from focusjax.parallel import replicate
-from focusjax.run import METRICS, Run
+from focusjax.run import Run
+from focusjax.run_folder import METRICS
 from focusjax.training.programs import Programs
 
 ROUNDS = 5

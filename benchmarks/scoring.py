@@ -10,8 +10,8 @@ from focusjax.data.examples import Example, split_examples
 from focusjax.data.streams import sample
 from focusjax.decoding.predictor import Predictor
 from focusjax.evaluation.intervals import Bootstrap, by_conversation
-from focusjax.presets import Overrides
 from focusjax.run import Run
+from focusjax.settings import Overrides
 
 
 def predictor_of(run: Path, overrides: Overrides) -> Predictor:

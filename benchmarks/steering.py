@@ -32,7 +32,7 @@ def main(folder: Path, split: str, count: int, overrides: dict[str, str]) -> Non
             word
             for word in _MARKABLE.findall(example.history[-1].text)
             if any(Wording.of(codec, source.ids, source).marked([word]))
-            and set(codec.tokenizer.split(word)) <= codec.vocabulary.piece_ids.keys()
+            and str not in map(type, codec.encoder.encode([word])[word])
         ]
         if words:
             cases.append((example, chance.choice(words)))

@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.scoring import examples_of, predictor_of, with_interval
 from focusjax.data.examples import Example
 from focusjax.evaluation import metrics
-from focusjax.presets import Overrides
+from focusjax.settings import Overrides
 
 _DEALS = 5
 

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict
 
 from focusjax.files import write_whole
 
+TOP = 3  # both papers score three candidates
+
 
 class Candidate(BaseModel):
     """One suggested reply.
@@ -38,5 +40,4 @@ def write_predictions(
         Prediction(id=name, candidates=list(own)).model_dump_json() + "\n"
         for name, own in zip(ids, candidates, strict=True)
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, "".join(lines).encode())

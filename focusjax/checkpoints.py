@@ -15,7 +15,7 @@ from focusjax import hosts
 from focusjax.console import console
 from focusjax.errors import InputError, TrainingError
 from focusjax.models.base import Params, Tree
-from focusjax.run import CHECKPOINTS
+from focusjax.run_folder import CHECKPOINTS
 
 _DAMAGED = ".damaged"
 

@@ -67,6 +67,13 @@ class Reading(Section):
     max_target_length: PositiveInt = 50
 
 
+class ReadingConfig(Section):
+    """For a command that only reads a corpus."""
+
+    seed: NonNegativeInt = 0  # which splits one file
+    data: Reading = Reading()
+
+
 class DataConfig(Reading):
     max_labels: NonNegativeInt | None = None
     labels: PathText | None = None

@@ -15,7 +15,7 @@ class TrainingError(RuntimeError):
 
 def require_extra(extra: str, *modules: str) -> None:
     if missing := [name for name in modules if find_spec(name) is None]:
-        remedy = f"in focusjax's folder, run pip install '.[{extra}]'"
+        remedy = f"install the {extra} extra: in a clone of focusjax, pip install '.[{extra}]'"
         raise InputError(f"this needs {' and '.join(missing)}; {remedy}")
 
 

@@ -17,7 +17,7 @@ def join(coordinator: str, count: int, index: int) -> None:
     if not coordinator.rpartition(":")[2].isdecimal() or not 0 <= index < count:
         raise InputError(
             "give each host the same --coordinator ADDRESS:PORT and --hosts N, "
-            "and its own --host from 0 to N-1"
+            "and its own --host-index from 0 to N-1"
         )
     jax.config.update("jax_enable_preemption_service", False)  # it would take over SIGTERM
     jax.distributed.initialize(

@@ -1,47 +1,29 @@
-"""The run folder: all that is needed to resume, evaluate or generate, wherever it is moved."""
+"""A run: all that is needed to resume, evaluate or generate, wherever its folder is moved."""
 
 import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 from zipfile import BadZipFile
 
 import yaml
-from filelock import FileLock, Timeout
 
 from focusjax.config import Config
-from focusjax.data.codec import LABELLER, TOKENIZER, VOCABULARY, Codec
-from focusjax.data.names import find_name
+from focusjax.data.codec import Codec
+from focusjax.data.names import fold
 from focusjax.errors import InputError
 from focusjax.files import write_whole
-from focusjax.presets import Overrides, build_config, flatten, load_config
+from focusjax.presets import load_config, overridden
+from focusjax.run_folder import (
+    CONFIG,
+    MANIFEST,
+    NAMES,
+    has_checkpoint,
+)
+from focusjax.settings import Overrides, flatten
 
 FORMAT_VERSION = 1
 
-MANIFEST = "run.json"
-CONFIG = "config.yaml"
-CHECKPOINTS = "checkpoints"
-METRICS = "metrics.jsonl"
-EVENTS = "tensorboard"
-PREDICTIONS = "predictions.jsonl"
-NAMES = "focus_names.json"
-LOCK = "train.lock"
-# The manifest is deleted last and written first, so that a half-made run is known as ours.
-OWN_FILES = (
-    CHECKPOINTS,
-    EVENTS,
-    METRICS,
-    PREDICTIONS,
-    NAMES,
-    LABELLER,
-    TOKENIZER,
-    VOCABULARY,
-    CONFIG,
-    MANIFEST,
-)
 
 # How files are read. Data is known by its content, so these may change at any time.
 READING_KEYS = ("data.encoding", "data.columns.", "data.labels")
@@ -68,11 +50,6 @@ class Manifest:
     format_version: int = FORMAT_VERSION
 
 
-class Speakers(NamedTuple):
-    lead: str
-    others: tuple[str, ...]
-
-
 @dataclass(frozen=True)
 class Run:
     folder: Path
@@ -89,12 +66,10 @@ class Run:
         return tuple(self.renamed.get(name, name) for name in self.codec.vocabulary.focuses)
 
     @property
-    def speakers(self) -> Speakers:
-        """For talking to the run. Posts have no speakers, and the CVAE keeps only its lead."""
-        known, lead = self.codec.vocabulary.speakers, self.config.data.lead or "reply"
-        lead = find_name(lead, known) or lead
-        others = tuple(name for name in known if name not in (lead, ""))
-        return Speakers(lead, others or ("other" if self.config.data.lead else "post",))
+    def other_speakers(self) -> list[str]:
+        """Empty for posts, and for the CVAE, which reads no speakers."""
+        lead = fold(self.config.data.lead)
+        return [name for name in self.codec.vocabulary.speakers if fold(name) not in (lead, "")]
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -118,7 +93,6 @@ class Run:
         return cls(folder, Manifest(**manifest), codec, renamed)
 
     def save(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
         write_whole(self.folder / MANIFEST, json.dumps(asdict(self.manifest), indent=1).encode())
         settings = yaml.safe_dump(self.config.model_dump(), sort_keys=False, allow_unicode=True)
         write_whole(self.folder / CONFIG, settings.encode())
@@ -136,7 +110,7 @@ class Run:
 
     def for_decoding(self, overrides: Overrides) -> Self:
         """The same run with another seed, precision or other decoding settings."""
-        config = build_config(flatten(self.config.model_dump()) | flatten(overrides))
+        config = overridden(self.config, overrides)
         if changed := self.changed_keys(config, allowed=("seed", "model.precision")):
             raise InputError(
                 f"{changed}: only seed, model.precision and decode.* can change after training"
@@ -152,51 +126,3 @@ class Run:
             for key in keys
             if old[key] != new[key] and not key.startswith(("decode.", *READING_KEYS, *allowed))
         )
-
-
-def has_checkpoint(folder: Path) -> bool:
-    return any(path.name.isdigit() for path in folder.glob(f"{CHECKPOINTS}/*"))
-
-
-def check_usable(folder: Path) -> None:
-    """Refuse a place where a new run would write over someone else's files."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; --out must be a folder")
-    clashes = [name for name in OWN_FILES if (folder / name).exists()]
-    if clashes and MANIFEST not in clashes:
-        raise InputError(f"{folder} is not a run but has {clashes[0]}; choose another --out")
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keeps other processes out. The system lets go of the lock when its holder dies."""
-    missing = [path for path in (folder, *folder.parents) if not path.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(
-            f"another process is training {folder}; end it, or choose another --out"
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-        if missing and not (folder / MANIFEST).exists():  # the input was refused
-            (folder / LOCK).unlink(missing_ok=True)
-            with suppress(OSError):
-                for path in missing:
-                    path.rmdir()
-
-
-def delete_run(folder: Path) -> None:
-    """Delete a run's own files, and leave any others."""
-    for path in (folder / name for name in OWN_FILES):
-        if path.is_dir():
-            # Renamed first, so that a kill leaves no half of a run to be resumed.
-            old = path.with_name(f"{path.name}.deleting")
-            shutil.rmtree(old, ignore_errors=True)
-            shutil.rmtree(path.rename(old))
-        else:
-            path.unlink(missing_ok=True)

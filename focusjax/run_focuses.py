@@ -13,7 +13,8 @@ from focusjax.data.records import label_in
 from focusjax.data.training_examples import training_examples
 from focusjax.errors import InputError
 from focusjax.files import write_whole
-from focusjax.run import NAMES, Run
+from focusjax.run import Run
+from focusjax.run_folder import NAMES
 
 
 def _open(folder: Path) -> Run:

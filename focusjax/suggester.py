@@ -8,8 +8,8 @@ from focusjax.candidates import Candidate
 from focusjax.data.examples import prompt
 from focusjax.data.records import checked_record
 from focusjax.decoding.predictor import Predictor
-from focusjax.presets import Overrides
 from focusjax.run import Run
+from focusjax.settings import Overrides
 
 
 def load(run: str | Path, overrides: Overrides | None = None) -> "Suggester":
@@ -32,8 +32,8 @@ class Suggester:
         self,
         turns_or_post: str | Sequence[Mapping[str, Any]],
         top: int = 3,
-        focus: str | None = None,
         *,
+        focus: str | None = None,
         dwell_on: str | Sequence[str] = (),
     ) -> list[Candidate]:
         """Replies to a post, or to turns with a "speaker" and a "text" each, best first.

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -15,8 +16,9 @@ import focusjax
 from focusjax.cli.app import app
 from focusjax.evaluation.labels import LABELS
 from focusjax.models import MODELS
-from focusjax.presets import PRESETS, flatten, load_config
+from focusjax.presets import PRESETS, load_config
 from focusjax.pretrained.config import Tuning
+from focusjax.settings import flatten
 from tests.helpers import ROOT, read_jsonl
 
 PAGES = {path: path.read_text("utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
@@ -133,3 +135,10 @@ def test_the_model_that_is_added_learns(hearings, tmp_path, monkeypatch):
 
 def test_the_version_is_shown(cli):
     assert re.fullmatch(r"focusjax [\d.]+ \(JAX [\d.]+, Flax [\d.]+\)\n", cli("--version"))
+
+
+def test_the_architecture_names_every_module():
+    named = set(re.findall(r"`([\w*]+)[./a-z]*`", page("docs/architecture.md")))
+    modules = [path for depth in ("*.py", "*/*.py") for path in (ROOT / "focusjax").glob(depth)]
+    lacking = {own.stem for own in modules if not any(fnmatch(own.stem, name) for name in named)}
+    assert lacking == {"__main__"}

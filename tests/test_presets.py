@@ -2,7 +2,8 @@ import pytest
 
 from focusjax import InputError
 from focusjax.models import MODELS
-from focusjax.presets import PRESETS, flatten, load_config
+from focusjax.presets import PRESETS, load_config
+from focusjax.settings import flatten
 
 
 def test_the_presets_load():

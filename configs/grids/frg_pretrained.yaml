@@ -28,7 +28,6 @@ systems:
   T5:
     pretrained: google-t5/t5-small
     settings: {<<: *brief, optimizer.learning_rate: 0.001}   # the rate of its own paper
-  # DialoGPT: {pretrained: microsoft/DialoGPT-small, settings: *brief}
 
 tables:
   - title: Table 2, the first reply

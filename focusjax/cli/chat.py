@@ -8,7 +8,7 @@ import regex
 from focusjax.candidates import Candidate
 from focusjax.choices import Choices
 from focusjax.cli.output import out, print_candidates
-from focusjax.data.examples import prompt
+from focusjax.data.examples import Example, prompt
 from focusjax.data.names import find_name, fold
 from focusjax.data.records import Turn, checked_record
 from focusjax.decoding.predictor import Predictor
@@ -25,8 +25,9 @@ _NAMED = regex.compile(r"([^:：]+)[:：](.*)")
 class Chat:
     def __init__(self, run: Run, top: int, choices: Choices | None) -> None:
         self._predictor, self._top, self._choices = Predictor(run, one_shape=True), top, choices
-        self._has_history = run.config.data.lead is not None
-        self._lead, self._others = run.speakers
+        self._reads_posts = run.config.data.lead is None
+        self._lead = run.config.data.lead or "reply"
+        self._others = run.other_speakers or ["post" if self._reads_posts else "other"]
         self._other = self._others[0]  # the last of them to speak
         self._turns: tuple[Turn, ...] = ()
         self._offered: list[Candidate] = []
@@ -34,11 +35,20 @@ class Chat:
     def run(self) -> None:
         out.print(f"{_HELP}\nSuggestions are for {self._lead}. Others: {', '.join(self._others)}.")
         with suppress(EOFError, KeyboardInterrupt):
-            while (line := input(f"{self._speaker}> ").strip()) != "/quit":
-                try:
-                    self._read(line)
-                except InputError as error:
-                    out.print(str(error), soft_wrap=True)
+            while self._take_a_line():
+                pass
+
+    def _take_a_line(self) -> bool:
+        """Whether the chat goes on."""
+        try:
+            if (line := input(f"{self._speaker}> ").strip()) == "/quit":
+                return False
+            self._read(line)
+        except InputError as error:
+            out.print(str(error), soft_wrap=True)
+        except UnicodeDecodeError as error:
+            raise InputError(f"the input is not {error.encoding}; convert it first") from None
+        return True
 
     @property
     def _speaker(self) -> str:
@@ -72,20 +82,26 @@ class Chat:
     def _offer(self, number: str) -> Candidate:
         numbered = {str(rank): own for rank, own in enumerate(self._offered, start=1)}
         if fold(number) not in numbered:
-            raise InputError(f"no suggestion {number}; to say that, type {self._lead}: {number}")
+            raise InputError(
+                f"no suggestion {number}; to say a number, put {self._lead}: before it"
+            )
         return numbered[str(fold(number))]
 
     def _say(self, speaker: str, text: str, focus: str | None = None) -> None:
         for turn in checked_record({"turns": [Turn(speaker, text)]}).spoken:
             if speaker != self._lead:
                 self._other = speaker
-            elif self._choices and self._turns:
-                self._choices.add(self._turns, turn.text, focus or self._ask_focus())
-            earlier = self._turns if self._has_history or speaker == self._lead else ()
-            self._go_to((*earlier, turn))
+            elif self._choices and any(own.speaker != self._lead for own in self._turns):
+                self._choices.add(self._input().history, turn.text, focus or self._ask_focus())
+            self._go_to((*self._turns, turn))
+
+    def _input(self) -> Example:
+        posts = [turn.text for turn in self._turns if turn.speaker != self._lead]
+        fields = {"post": "".join(posts[-1:])} if self._reads_posts else {"turns": self._turns}
+        return prompt(checked_record(fields))
 
     def _ask_focus(self) -> str | None:
-        focuses = self._predictor.focuses
+        focuses = () if self._reads_posts else self._predictor.focuses  # a post takes no label
         question = f"its focus ({', '.join(focuses)}; Enter for none)> "
         while focuses and (answer := input(question).strip()):
             if focus := find_name(answer, focuses):
@@ -98,8 +114,7 @@ class Chat:
             self._suggest(None)
 
     def _suggest(self, focus: str | None) -> None:
-        example = prompt(checked_record({"turns": self._turns}))
-        (self._offered,) = self._predictor.predict([example], self._top, focus)
+        (self._offered,) = self._predictor.predict([self._input()], self._top, focus)
         print_candidates(self._offered)
 
 

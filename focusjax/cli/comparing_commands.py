@@ -77,9 +77,11 @@ def compare(
     from focusjax.cli.output import print_json
     from focusjax.cli.tables import comparison_tables, default_keys, print_table
     from focusjax.evaluation import comparison
-    from focusjax.evaluation.labels import check_score
+    from focusjax.evaluation.labels import FOCUS_USE_KEYS, check_score
 
     asked = list(map(check_score, score or ()))
+    if lacking := [key for key in asked if key in FOCUS_USE_KEYS]:
+        raise InputError(f"predictions do not show {lacking[0]}; `focusjax grid` measures it")
     read = _systems(systems, data, split)
     keys = asked or default_keys(any(len(example.replies) > 1 for example in read.examples))
     report = comparison.compare(read, floors, by or (), examples, keys, bert_model)
@@ -123,14 +125,14 @@ def write(
     study: Annotated[Study, typer.Option(help="Whose questions to ask.")],
     out: Annotated[Path, typer.Option(help="The folder for the sheet and its key.")],
     count: Annotated[int, typer.Option(min=1, help="How many inputs.")] = 150,
-    seed: Annotated[int, typer.Option(help="Draws the inputs and the order.")] = 0,
+    draw: Annotated[int, typer.Option(help="The seed of the inputs and their order.")] = 0,
     data: Data = None,
     split: SplitOption = Split.test,
 ) -> None:
     """Write a sheet of the systems' replies, shuffled and without their names."""
     from focusjax.evaluation.ratings import write_study
 
-    write_study(_systems(systems, data, split), study.value, count, seed, out)
+    write_study(_systems(systems, data, split), study.value, count, draw, out)
 
 
 @ratings_app.command()

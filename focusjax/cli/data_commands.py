@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from focusjax.cli.options import DATA_HELP, Json, RunFolder, Settings, overrides_of
+from focusjax.cli.options import DATA_HELP, Json, OwnData, RunFolder, Settings, overrides_of
 
 data_app = typer.Typer(help="Prepare, inspect or label a corpus.", no_args_is_help=True)
 focuses_app = typer.Typer(help="Describe a run's focuses, or rename them.", no_args_is_help=True)
@@ -70,7 +70,7 @@ def to_label(
 @focuses_app.command()
 def show(
     run: RunFolder,
-    data: Annotated[Path | None, typer.Option(help="By default, the run's own data.")] = None,
+    data: OwnData = None,
     json: Json = False,
 ) -> None:
     """Show each focus's share, characteristic words and typical replies."""

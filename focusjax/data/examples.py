@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from focusjax.config import Reading
 from focusjax.console import console, counted
 from focusjax.data.corpus import Corpus
@@ -117,21 +115,3 @@ def _examples_of(record: Record, lead: str | None) -> Iterator[Example]:
 def count_blanks(record: Record) -> int:
     texts = [record.post, *(record.responses or ()), *(turn.text for turn in record.turns or ())]
     return texts.count("") + (record.turns == ()) + (record.responses == ())
-
-
-def limit_labels(
-    train: Iterable[Example], valid: Iterable[Example], limit: int | None, seed: int
-) -> tuple[Iterable[Example], Iterable[Example]]:
-    """Keep at most `limit` labels in train, and a like share of valid's."""
-    if limit is None or limit >= (labelled := sum(e.focus is not None for e in train)):
-        return train, valid
-
-    def thin(examples: Iterable[Example]) -> Iterable[Example]:
-        rows = [row for row, example in enumerate(examples) if example.focus is not None]
-        count = -(-len(rows) * limit // labelled)
-        kept = set(np.random.default_rng(seed).permutation(rows)[:count].tolist())
-        return Stream(
-            lambda: (e if n in kept else e._replace(focus=None) for n, e in enumerate(examples))
-        )
-
-    return thin(train), thin(valid)

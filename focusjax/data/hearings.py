@@ -72,9 +72,9 @@ def make_hearing(chance: random.Random, name: str) -> dict[str, Any]:
     return {"id": name, "synthetic": True, "turns": turns}
 
 
-def write_hearings(folder: Path, count: int, seed: int = 0) -> None:
+def write_hearings(folder: Path, count: int) -> None:
     """A corpus of `count` hearings for training, and a twentieth as many for valid and test."""
-    chance = random.Random(seed)
+    chance = random.Random(0)
     folder.mkdir(parents=True, exist_ok=True)
     held_out = max(1, count // 20)
     for split, size in (("train", count), ("valid", held_out), ("test", held_out)):

@@ -12,11 +12,12 @@ import numpy as np
 from focusjax.config import Config
 from focusjax.data.codec import Codec
 from focusjax.data.corpus import Corpus
-from focusjax.data.examples import Example, count_blanks, examples_of, find_lead, limit_labels
+from focusjax.data.examples import Example, count_blanks, examples_of, find_lead
 from focusjax.data.focuses.sheet import with_sheet
 from focusjax.data.names import count_names
 from focusjax.data.records import Record
 from focusjax.data.streams import Spool, sample
+from focusjax.data.training_examples import limit_labels
 from focusjax.errors import InputError
 
 Findings = dict[str, Any]

@@ -54,13 +54,11 @@ class Stream(Generic[Item]):
 class Spool(Generic[Item]):
     """A list in a nameless temporary file, which goes with the process."""
 
-    def __init__(self, items: Iterable[Item] = ()) -> None:
+    def __init__(self) -> None:
         self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._offsets: list[int] = []
         self._unwritten: list[Item] = []
-        for item in items:
-            self.append(item)
 
     def append(self, item: Item) -> None:
         if len(self._unwritten) == _ITEMS_A_PICKLE:

@@ -28,12 +28,8 @@ class Tokenizer:
         self.model = model
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=model) if model else None
 
-    def split(self, text: str) -> list[str]:
-        """Unknown pieces keep their text, so that they can be copied."""
-        return list(chain.from_iterable(self.pieces_of(_words(text))))
-
     def pieces_of(self, words: Sequence[str]) -> list[list[str]]:
-        """On all cores. No piece crosses a space, so words can be split apart."""
+        """On all cores. No piece crosses a space, and an unknown one keeps its text."""
         if self._processor is None:
             return [[word.removeprefix(_UNSPACED)] for word in words]
         spaced = [word[1:] if word[0] == _UNSPACED else " " + word for word in words]

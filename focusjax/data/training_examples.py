@@ -4,10 +4,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from focusjax.config import Config
 from focusjax.data.corpus import Corpus, load_corpus
-from focusjax.data.examples import Example, find_lead, limit_labels, split_examples
+from focusjax.data.examples import Example, find_lead, split_examples
 from focusjax.data.focuses.sheet import with_sheet
+from focusjax.data.streams import Stream
 
 
 class TrainingExamples(NamedTuple):
@@ -29,3 +32,21 @@ def training_examples(corpus: Corpus, config: Config) -> TrainingExamples:
     if data.labels:
         train = with_sheet(train, Path(data.labels))
     return TrainingExamples(corpus, lead, train, valid)
+
+
+def limit_labels(
+    train: Iterable[Example], valid: Iterable[Example], limit: int | None, seed: int
+) -> tuple[Iterable[Example], Iterable[Example]]:
+    """Keep at most `limit` labels in train, and a like share of valid's."""
+    if limit is None or limit >= (labelled := sum(e.focus is not None for e in train)):
+        return train, valid
+
+    def thin(examples: Iterable[Example]) -> Iterable[Example]:
+        rows = [row for row, example in enumerate(examples) if example.focus is not None]
+        count = -(-len(rows) * limit // labelled)
+        kept = set(np.random.default_rng(seed).permutation(rows)[:count].tolist())
+        return Stream(
+            lambda: (e if n in kept else e._replace(focus=None) for n, e in enumerate(examples))
+        )
+
+    return thin(train), thin(valid)

@@ -1,9 +1,7 @@
 """A run's model at work on many examples: replies as text, and perplexity."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,27 +9,25 @@ import numpy as np
 from focusjax.candidates import Candidate
 from focusjax.checkpoints import Checkpoints
 from focusjax.compilation import use_compilation_cache
-from focusjax.console import track
-from focusjax.data.batches import Ragged, Rows
+from focusjax.data.batches import Ragged
 from focusjax.data.codec import Source
 from focusjax.data.examples import Example
 from focusjax.data.names import find_name, fold
 from focusjax.data.tokenizer import SPACE
 from focusjax.decoding.base import Rules
-from focusjax.decoding.explanation import Explanation, Level, Reply, Trace, levels, trace
+from focusjax.decoding.explanation import Explanation, Reply
 from focusjax.decoding.mbr import least_risk
-from focusjax.decoding.search import Found, Plan, score_replies, search
+from focusjax.decoding.programs import batches, scorer, searcher
+from focusjax.decoding.search import Found, Plan
+from focusjax.decoding.tracing import Level, Trace, levels
 from focusjax.decoding.wording import Wording
 from focusjax.errors import InputError, naming_keys_if_out_of_memory
 from focusjax.models import stages_of
-from focusjax.models.base import Model
-from focusjax.parallel import by_rows, replicate
+from focusjax.parallel import replicate
 from focusjax.run import Run
 
 MAX_TOP = 100
 _SEARCH_KEYS = "decode.batch_size, decode.beam_size or --top"
-_NARROWEST = 32  # tokens: shorter inputs share one compiled shape
-_FEW_BATCHES = 16  # up to here, padding all alike costs less than compiling another shape
 
 
 class Predictor:
@@ -81,6 +77,11 @@ class Predictor:
         ids = self._run.codec.source(example).ids
         return jax.device_get(levels(self._model, self._params, np.array(ids), self._key))
 
+    def check_focus(self, focus: str | None) -> None:
+        if focus is not None and find_name(focus, self.focuses) is None:
+            known = ", ".join(self.focuses) or "none"
+            raise InputError(f"unknown focus {focus}; this run has {known}")
+
     def _replies(
         self,
         examples: Sequence[Example],
@@ -95,9 +96,10 @@ class Predictor:
         if decode.mbr_samples:
             sampling = decode.model_copy(update={"method": "sample"})
             plans.append((sampling, Plan.of(self._model, decode.mbr_samples, one_focus=True)))
-        searches = [_searcher(self._model, traced, how, self._rules, *plan) for how, plan in plans]
+        searches = [searcher(self._model, traced, how, self._rules, *plan) for how, plan in plans]
         marked = self._marked(sources, dwell_on)
-        for rows, padded in self._batches(Ragged.of([s.ids for s in sources]), "decoding"):
+        ids = Ragged.of([source.ids for source in sources])
+        for rows, padded in batches(ids, self._run.config, self._one_shape, "decoding"):
             emphasis = marked and np.float32(decode.steering) * marked.pad(rows, *padded.shape)
             results = [find((self._params, self._key), padded, emphasis) for find in searches]
             for place, row in enumerate(rows):
@@ -108,10 +110,7 @@ class Predictor:
     def _sources(self, examples: Sequence[Example], top: int, focus: str | None) -> list[Source]:
         if not 1 <= top <= MAX_TOP:
             raise InputError(f"top must be between 1 and {MAX_TOP}, not {top}")
-        if focus is not None and find_name(focus, self.focuses) is None:
-            raise InputError(
-                f"unknown focus {focus}; this run has {', '.join(self.focuses) or 'none'}"
-            )
+        self.check_focus(focus)
         codec = self._run.codec
         turns = codec.config.data.max_turns
         codec.vocabulary.mention_new_speakers(t.speaker for e in examples for t in e.recent(turns))
@@ -161,53 +160,19 @@ class Predictor:
     def perplexity(self, examples: Sequence[Example], samples: int) -> float:
         """Of the references, for each token, with the condition summed out."""
         pairs = self._run.codec.pairs(examples, cut=False)
-        score = _scorer(self._model, self._model.conditions(samples))
+        score = scorer(self._model, self._model.conditions(samples))
         total = 0.0
-        for rows, source in self._batches(pairs.source, "perplexity"):
+        for rows, source in batches(pairs.source, self._run.config, False, "perplexity"):
             target = pairs.target.pad(rows, len(source), int(pairs.target.lengths.max()))
             joint = np.add(*score((self._params, self._key), source, target))
             total += np.logaddexp.reduce(joint[: len(rows)], axis=-1).sum()
         return float(np.exp(-total / pairs.target.lengths.sum()))
-
-    def _batches(self, sources: Ragged, task: str) -> Iterator[tuple[Rows, np.ndarray]]:
-        """Sources of like length together, padded to powers of two so that few shapes compile."""
-        config, order = self._run.config, np.argsort(sources.lengths, kind="stable")
-        height = min(config.decode.batch_size, _power_of_two(len(order)))
-        height += -height % jax.local_device_count()
-        narrowest = config.data.max_source_length if self._one_shape else _NARROWEST
-        for first in track(range(0, len(order), height), task):
-            rows = order[first : first + height]
-            alike = order if len(order) <= _FEW_BATCHES * height else rows
-            width = max(narrowest, _power_of_two(sources.lengths[alike].max()))
-            yield rows, sources.pad(rows, height, min(width, config.data.max_source_length))
 
 
 def _least_risk(found: list[Reply], samples: list[Reply], top: int) -> list[Reply]:
     pool = found + samples
     places = least_risk([r.candidate for r in found], [r.candidate for r in samples], top)
     return [pool[place] for place in places]
-
-
-@cache
-def _searcher(model: Model, traced: bool, *settings: Any) -> Callable[..., Any]:
-    def find(shared: Any, source: Any, emphasis: Any) -> tuple[Found, Trace | None]:
-        params, key = shared
-        found = search(model, params, source, key, *settings, emphasis)
-        replies = found.hypotheses.tokens
-        return found, trace(model, params, source, key, replies, emphasis) if traced else None
-
-    return by_rows(find)
-
-
-@cache
-def _scorer(model: Model, conditions: int) -> Callable[..., Any]:
-    return by_rows(
-        lambda shared, *pair: score_replies(model, shared[0], *pair, shared[1], conditions)
-    )
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << int(least - 1).bit_length()
 
 
 def rules_of(run: Run) -> Rules:

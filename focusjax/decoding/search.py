@@ -15,7 +15,8 @@ from focusjax.decoding.beam import beam_search, best_of
 from focusjax.decoding.sampling import likeliest, sample, sampler
 from focusjax.layers.next_token import NextToken
 from focusjax.layers.products import precision
-from focusjax.models.base import Model, Params, Start, Step, Tree, example_keys, previous_tokens
+from focusjax.models.base import Model, Params, Start, Step, Tree
+from focusjax.models.tokens import example_keys, previous_tokens
 
 
 class Found(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from focusjax.candidates import TOP
 from focusjax.console import track
 from focusjax.data.examples import Example
 from focusjax.data.names import count_names, find_name
@@ -13,7 +14,7 @@ from focusjax.data.words import tokenize
 from focusjax.evaluation.floors import floor_candidates
 from focusjax.evaluation.intervals import Bootstrap, by_conversation
 from focusjax.evaluation.report import Report, floor_examples, signature
-from focusjax.evaluation.scores import TOP, Tallies, tally, whole_split_scores
+from focusjax.evaluation.scores import Tallies, tally, whole_split_scores
 from focusjax.evaluation.slow_scores import SlowScores, is_bert
 from focusjax.evaluation.systems import Systems
 

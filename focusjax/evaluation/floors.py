@@ -7,11 +7,10 @@ import numpy as np
 from rapidfuzz.distance import Indel
 from rapidfuzz.process import cdist
 
-from focusjax.candidates import Candidate
+from focusjax.candidates import TOP, Candidate
 from focusjax.data.examples import Example
 from focusjax.data.names import count_names
 from focusjax.data.words import tokenize
-from focusjax.evaluation.scores import TOP
 
 _CONSTANTS_TRIED = 4000
 _REFERENCES_TRIED = 2000

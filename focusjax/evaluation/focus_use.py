@@ -8,9 +8,8 @@ from jaxtyping import Float
 
 from focusjax.decoding.explanation import Explanation
 from focusjax.errors import InputError
+from focusjax.evaluation.labels import FOCUS_USE_KEYS
 from focusjax.evaluation.scores import Tallies
-
-FOCUS_USE_KEYS = "focus_gap", "focus_spread", "attention_spread", "focus_followed"
 
 
 def tally_focus_use(explained: Sequence[Sequence[Explanation]]) -> Tallies:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from focusjax.candidates import write_predictions
+from focusjax.candidates import TOP, write_predictions
 from focusjax.config import Reading
 from focusjax.console import console, counted
 from focusjax.data.corpus import Corpus, load_corpus
@@ -10,10 +10,10 @@ from focusjax.data.examples import Example, find_lead, split_examples
 from focusjax.decoding.predictor import Predictor
 from focusjax.errors import InputError
 from focusjax.evaluation.report import Report, floor_examples, make_report
-from focusjax.evaluation.scores import TOP
 from focusjax.evaluation.systems import whole_file
-from focusjax.presets import Overrides
-from focusjax.run import PREDICTIONS, Run
+from focusjax.run import Run
+from focusjax.run_folder import PREDICTIONS
+from focusjax.settings import Overrides
 
 
 def evaluate(

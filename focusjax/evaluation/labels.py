@@ -45,6 +45,7 @@ LABELS = {
     "reference_copy_rate": "copy rate of the references",
     "perplexity": "perplexity",
 }
+FOCUS_USE_KEYS = "focus_gap", "focus_spread", "attention_spread", "focus_followed"
 _OF_EVAL_ALONE = "perplexity", "reference_copy_rate"
 
 

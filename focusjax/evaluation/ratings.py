@@ -65,7 +65,6 @@ def write_study(
             item = "item-" + hashlib.sha256(repr((len(rows), cells)).encode()).hexdigest()[:10]
             rows.append([item, *cells, *[""] * len(study.scales)])
             items[item] = system
-    folder.mkdir(parents=True, exist_ok=True)
     key = Key(study=name, systems=list(replies), items=items)
     write_whole(folder / KEY, key.model_dump_json(indent=1).encode())
     write_whole(

@@ -5,13 +5,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from focusjax.candidates import Candidate
+from focusjax.candidates import TOP, Candidate
 from focusjax.console import track
 from focusjax.data.corpus import Corpus
 from focusjax.data.examples import Example, split_examples
 from focusjax.data.streams import sample
 from focusjax.evaluation.floors import floor_candidates
-from focusjax.evaluation.scores import TOP, reference_copy_rate, score_candidates
+from focusjax.evaluation.scores import reference_copy_rate, score_candidates
 
 Report = dict[str, Any]
 

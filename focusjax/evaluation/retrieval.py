@@ -4,31 +4,24 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from pydantic import NonNegativeInt
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist
 
-from focusjax.candidates import Candidate, write_predictions
-from focusjax.config import Reading, Section
+from focusjax.candidates import TOP, Candidate, write_predictions
+from focusjax.config import Reading, ReadingConfig
 from focusjax.console import track
 from focusjax.data.corpus import load_corpus
 from focusjax.data.examples import Example, find_lead, split_examples
 from focusjax.data.streams import chunks
 from focusjax.data.words import tokenize
 from focusjax.errors import InputError
-from focusjax.evaluation.scores import TOP
-from focusjax.presets import Overrides, checked
+from focusjax.settings import Overrides, checked
 
 _DISTANCES_AT_ONCE = 2**24
 
 
-class RetrievalConfig(Section):
-    seed: NonNegativeInt = 0  # which splits one file
-    data: Reading = Reading()
-
-
 def write_retrieved(data: Path, out: Path, split: str, overrides: Overrides) -> None:
-    config = checked(RetrievalConfig, overrides)
+    config = checked(ReadingConfig, overrides)
     if out.exists():
         raise InputError(f"{out} exists; delete it, or choose another --out")
     corpus = load_corpus(data, config.seed, config.data)

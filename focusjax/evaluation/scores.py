@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from focusjax.candidates import Candidate
+from focusjax.candidates import TOP, Candidate
 from focusjax.data.examples import Example
 from focusjax.data.names import fold
 from focusjax.evaluation import metrics
@@ -18,7 +18,6 @@ Scores = dict[str, float]
 Tallies = dict[str, Float[np.ndarray, "examples counts"]]  # by score
 Candidates = Sequence[Sequence[Candidate]]
 
-TOP = 3  # both papers score three candidates
 _DEALS = 3  # how many wrong dealings the context gain averages
 _FIRST_OR_BEST = {"": 1, "best3_": TOP}
 

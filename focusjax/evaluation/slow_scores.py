@@ -6,11 +6,12 @@ from typing import Any
 
 import regex
 
+from focusjax.candidates import TOP
 from focusjax.data.examples import Example
 from focusjax.data.words import tokenize
 from focusjax.errors import InputError
 from focusjax.evaluation import metrics
-from focusjax.evaluation.scores import TOP, Candidates, Tallies, best_of, each_reply, replies_of
+from focusjax.evaluation.scores import Candidates, Tallies, best_of, each_reply, replies_of
 
 BERT_KEYS = "bert_p", "bert_r", "bert_f1"
 

@@ -17,8 +17,10 @@ from focusjax.data.readers.json_values import read_json
 from focusjax.data.streams import Stream
 from focusjax.errors import InputError
 from focusjax.evaluation.scores import Candidates
-from focusjax.presets import Overrides, build_config, flatten, load_config
-from focusjax.run import MANIFEST, PREDICTIONS, Run
+from focusjax.presets import load_config, overridden
+from focusjax.run import Run
+from focusjax.run_folder import MANIFEST, PREDICTIONS
+from focusjax.settings import Overrides
 
 ById = dict[str, list[Candidate]]
 
@@ -50,7 +52,7 @@ def read_systems(
             raise InputError(f"{path} has no predictions; run `focusjax eval {path}` first")
     if first := next(iter(runs.values()), None):
         data = first.data_path(data)
-        config = build_config(flatten(first.config.model_dump()) | flatten(overrides))
+        config = overridden(first.config, overrides)
     elif data:
         config = load_config("frg_small", overrides)  # for the keys that find the examples
     else:

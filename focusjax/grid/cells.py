@@ -10,19 +10,22 @@ from typing import Any
 import numpy as np
 import regex
 
-from focusjax.candidates import write_predictions
-from focusjax.config import Config, Reading
+from focusjax.candidates import TOP, write_predictions
+from focusjax.config import Config, Reading, ReadingConfig
 from focusjax.data.examples import split_examples
 from focusjax.errors import InputError
-from focusjax.evaluation.focus_use import FOCUS_USE_KEYS, tally_focus_use
-from focusjax.evaluation.retrieval import RetrievalConfig, retrieve
-from focusjax.evaluation.scores import TOP, Candidates, Tallies
+from focusjax.evaluation.focus_use import tally_focus_use
+from focusjax.evaluation.labels import FOCUS_USE_KEYS
+from focusjax.evaluation.retrieval import retrieve
+from focusjax.evaluation.scores import Candidates, Tallies
 from focusjax.files import write_whole
 from focusjax.grid.plan import Grid, System
 from focusjax.grid.task import Task
-from focusjax.presets import Overrides, checked, flatten, load_config
+from focusjax.presets import load_config
 from focusjax.pretrained.config import Tuning, tuning_of
-from focusjax.run import PREDICTIONS, Run
+from focusjax.run import Run
+from focusjax.run_folder import PREDICTIONS
+from focusjax.settings import Overrides, checked, flatten
 
 _DEVICE = "device.txt"
 _FOCUS_USE = "focus_use.json"
@@ -48,7 +51,7 @@ class Cell:
             return load_config(self.system.preset, self.settings | {"seed": self.seed})
         if self.system.pretrained:
             return tuning_of(self.settings | {"seed": self.seed})
-        return checked(RetrievalConfig, self.settings).data
+        return checked(ReadingConfig, self.settings).data
 
     @cached_property
     def identity(self) -> dict[str, Any]:

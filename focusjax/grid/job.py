@@ -7,13 +7,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from focusjax import plots
+from focusjax.candidates import TOP
+from focusjax.config import ReadingConfig
 from focusjax.console import console
 from focusjax.data.examples import Example, prompt
 from focusjax.data.records import Record as Post
 from focusjax.errors import InputError, require_extra
 from focusjax.evaluation.labels import LABELS
-from focusjax.evaluation.retrieval import RetrievalConfig
-from focusjax.evaluation.scores import TOP
 from focusjax.evaluation.slow_scores import SlowScores, is_bert
 from focusjax.files import write_whole
 from focusjax.grid.cells import Cell, cells_of, slug
@@ -22,9 +22,9 @@ from focusjax.grid.plan import Grid
 from focusjax.grid.records import Record
 from focusjax.grid.report import grid_tables
 from focusjax.grid.task import Task
-from focusjax.presets import Overrides, checked
 from focusjax.pretrained import MODULES
-from focusjax.run import has_checkpoint
+from focusjax.run_folder import has_checkpoint
+from focusjax.settings import Overrides, checked
 from focusjax.tables import Table, latex, markdown
 
 _READING = "data.encoding", "data.columns.", "data.lead"
@@ -35,7 +35,7 @@ def open_cells(grid: Grid, data: Path, out: Path, split: str, overrides: Overrid
     if "seed" in overrides:
         raise InputError("a grid's seeds are in its file; change them there")
     reading = {key: value for key, value in overrides.items() if key.startswith(_READING)}
-    task = Task.read(data, split, checked(RetrievalConfig, reading).data, out / "runs")
+    task = Task.read(data, split, checked(ReadingConfig, reading).data, out / "runs")
     return cells_of(grid, task, {k: v for k, v in overrides.items() if k not in reading})
 
 

@@ -1,6 +1,5 @@
 """A grid's YAML file."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, ValidationError, model_validator
@@ -9,7 +8,7 @@ from focusjax.config import Section
 from focusjax.data.records import describe
 from focusjax.errors import InputError
 from focusjax.evaluation.labels import check_score
-from focusjax.presets import read_yaml, shipped
+from focusjax.settings import find_yaml, read_yaml, shipped
 
 GRIDS = shipped("configs/grids")
 
@@ -30,7 +29,7 @@ class System(Section):
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
         if sum(map(bool, (self.preset, self.pretrained, self.retrieval, self.floor))) != 1:
-            raise ValueError("give one of preset, pretrained and retrieval")
+            raise ValueError("give one of preset, pretrained, retrieval and floor")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("a seed is listed twice")
         return self
@@ -98,9 +97,7 @@ class Grid(Section):
 
 
 def load_grid(source: str) -> Grid:
-    path = GRIDS.get(source, Path(source))
-    if not path.is_file():
-        raise InputError(f"{source} is neither a YAML file nor a grid ({', '.join(GRIDS)})")
+    path = find_yaml(source, GRIDS, "grid")
     try:
         return Grid.model_validate(read_yaml(path))
     except ValidationError as error:

@@ -13,7 +13,7 @@ from focusjax.evaluation.slow_scores import SlowScores, is_bert
 from focusjax.evaluation.systems import read_candidates
 from focusjax.files import write_whole
 from focusjax.grid.cells import Cell
-from focusjax.run import PREDICTIONS
+from focusjax.run_folder import PREDICTIONS
 
 
 class Record(BaseModel):
@@ -58,7 +58,6 @@ class Record(BaseModel):
         return record if record.hash == cell.hash and same_bert and complete else None
 
     def save(self, folder: Path, cell: Cell) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
         write_whole(_path(folder, cell), gzip.compress(self.model_dump_json().encode(), mtime=0))
 
 

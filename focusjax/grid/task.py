@@ -40,7 +40,6 @@ class Task:
     def data(self) -> Path:
         """The splits as files, since each seed would split one file its own way."""
         folder = self.work / f"data-{self.corpus.fingerprint(SPLITS)[:8]}"
-        folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.work / "data.lock"):
             for name, records in self.corpus.splits.items():
                 write_whole(folder / f"{name}.jsonl", b"".join(map(json_line, records)))

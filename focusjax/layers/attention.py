@@ -84,9 +84,8 @@ class CoverageAttention(nn.Module):
     coverage: Coverage
 
     def setup(self) -> None:
-        init = nn.initializers.glorot_uniform()
-        self.scores = AdditiveAttention(self.size, init, use_bias=False)
-        self.history = Dense(self.size, use_bias=False, kernel_init=init)
+        self.scores = AdditiveAttention(self.size, use_bias=False)
+        self.history = Dense(self.size, use_bias=False)
 
     def prepare(
         self,

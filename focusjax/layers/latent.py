@@ -32,7 +32,7 @@ class GaussianNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, summary: Float[Array, "batch input"]) -> Gaussian:
-        linear = Dense(2 * self.size, kernel_init=nn.initializers.glorot_uniform(), name="linear")
+        linear = Dense(2 * self.size, name="linear")
         mean, log_variance = jnp.split(linear(summary), 2, axis=-1)
         return Gaussian(mean, jnp.clip(log_variance, -MAX_LOG_VARIANCE, MAX_LOG_VARIANCE))
 

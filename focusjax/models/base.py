@@ -1,4 +1,4 @@
-"""What the trainer and the search know of a model, and the token handling that models share."""
+"""What the trainer and the search know of a model."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from focusjax.config import Config, ModelConfig
 from focusjax.data.batches import Batch, Pairs
-from focusjax.data.vocabulary import END, PAD, START, UNK, Vocabulary
+from focusjax.data.vocabulary import END, UNK, Vocabulary
 from focusjax.layers.masking import LOG_ZERO
 from focusjax.layers.next_token import NextToken
 
@@ -152,7 +152,7 @@ class Model(nn.Module):
     @nn.nowrap
     def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
         """The figures to log, from the mean of each term."""
-        return {name: float(mean) for name, mean in means.items()}
+        return {name: float(mean) for name, mean in means.items() if not np.ndim(mean)}
 
     def start(
         self,
@@ -188,28 +188,3 @@ def initial_params(model: Model, key: Key[Array, ""]) -> Params:
 
 def parameter_count(params: Params) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))
-
-
-def previous_tokens(target: Int[Array, "... target"]) -> Int[Array, "... target"]:
-    """The decoder's inputs under teacher forcing."""
-    return jnp.concatenate([jnp.full_like(target[..., :1], START), target[..., :-1]], axis=-1)
-
-
-def example_keys(
-    key: Key[Array, ""], tokens: Int[Array, "batch length"], count: int
-) -> Key[Array, "batch count"]:
-    """Keys that follow an example's tokens, whatever its row, padding or device."""
-    powers = np.cumprod(np.full(tokens.shape[1], 0x9E3779B1, np.uint32), dtype=np.uint32)
-    hashes = (tokens.astype(jnp.uint32) * powers).sum(-1)  # padding is 0, and adds nothing
-
-    def keys_of(hashed: Array) -> Array:
-        own = jax.random.fold_in(key, hashed)
-        return jax.vmap(lambda number: jax.random.fold_in(own, number))(jnp.arange(count))
-
-    return jax.vmap(keys_of)(hashes)
-
-
-def pair_keys(key: Key[Array, ""], batch: Batch) -> Key[Array, "batch 1"]:
-    """Keyed by the pair, so that its noise is the same on any device and in any micro-batch."""
-    pair = batch.target + batch.source.sum(-1, keepdims=True) * (batch.target != PAD)
-    return example_keys(key, pair, 1)

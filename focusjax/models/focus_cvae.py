@@ -24,8 +24,9 @@ from focusjax.layers.attention import (
 from focusjax.layers.masking import masked_softmax
 from focusjax.layers.next_token import NextToken
 from focusjax.layers.products import Dense
-from focusjax.models.base import Emphasis, Sizes, Stage, Start, Step, Terms, pair_keys
+from focusjax.models.base import Emphasis, Sizes, Stage, Start, Step, Terms
 from focusjax.models.gru_model import Encoding, GRUModel, Layers
+from focusjax.models.tokens import pair_keys
 from focusjax.models.variational import BagOfWords, VariationalConfig
 
 
@@ -143,8 +144,7 @@ class FocusCVAE(GRUModel):
 
     @nn.nowrap
     def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
-        scalars = {name: float(mean) for name, mean in means.items() if name != "kl_by_unit"}
-        return scalars | latent.usage(means["kl_by_unit"])
+        return super().summarize(means) | latent.usage(means["kl_by_unit"])
 
     def start(
         self,

@@ -15,7 +15,8 @@ from focusjax.layers.embedding import Embedding
 from focusjax.layers.masking import masked_mean, pick
 from focusjax.layers.products import Dense
 from focusjax.layers.rnn import GRU, Bidirectional
-from focusjax.models.base import Model, Sizes, previous_tokens
+from focusjax.models.base import Model, Sizes
+from focusjax.models.tokens import previous_tokens
 
 Layers = tuple[Float[Array, "... hidden"], ...]  # each decoder layer's state
 

@@ -19,12 +19,13 @@ from focusjax.layers import latent, pointer
 from focusjax.layers.attention import AdditiveAttention, focus_constraint
 from focusjax.layers.masking import masked_mean, masked_softmax
 from focusjax.layers.products import Dense
-from focusjax.models.base import Emphasis, Sizes, Stage, Start, Step, Terms, Tree, pair_keys
+from focusjax.models.base import Emphasis, Sizes, Stage, Start, Step, Terms, Tree
 from focusjax.models.frg import FRG
 from focusjax.models.frg_config import FRGConfig
 from focusjax.models.frg_encoder import Encoding
 from focusjax.models.joint_decoder import Variation, VaryingDecoder
 from focusjax.models.pointer_generator import Memory
+from focusjax.models.tokens import pair_keys
 
 
 class JointConfig(FRGConfig):

@@ -17,20 +17,11 @@ from focusjax.layers.embedding import Embedding
 from focusjax.layers.masking import LOG_ZERO, masked_mean, masked_softmax, pick
 from focusjax.layers.next_token import NextToken
 from focusjax.layers.products import Dense
-from focusjax.models.base import (
-    Emphasis,
-    Model,
-    Params,
-    Sizes,
-    Stage,
-    Step,
-    Terms,
-    Tree,
-    previous_tokens,
-)
+from focusjax.models.base import Emphasis, Model, Params, Sizes, Stage, Step, Terms, Tree
 from focusjax.models.frg_config import PointerConfig
 from focusjax.models.frg_decoder import Reading
 from focusjax.models.frg_encoder import Encoding
+from focusjax.models.tokens import previous_tokens
 
 
 class Memory(NamedTuple):
@@ -142,7 +133,7 @@ class PointerGenerator(Model):
 
     @nn.nowrap
     def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
-        figures = {name: float(mean) for name, mean in means.items() if not np.ndim(mean)}
+        figures = super().summarize(means)
         if self.focal:
             figures["temperature"] = calibration.best_temperature(means["rank_by_temperature"])
         return figures

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from focusjax.config import Reading, Section
-from focusjax.presets import Overrides, checked, flatten
+from focusjax.settings import Overrides, checked, flatten
 
 
 class ModelSettings(Section):

@@ -12,11 +12,10 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from focusjax.candidates import Candidate
+from focusjax.candidates import TOP, Candidate
 from focusjax.data.examples import Example
 from focusjax.data.names import fold
 from focusjax.errors import InputError
-from focusjax.evaluation.scores import TOP
 from focusjax.pretrained.config import Tuning
 from focusjax.pretrained.hub import load
 

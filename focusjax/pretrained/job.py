@@ -21,10 +21,10 @@ from focusjax.data.examples import Example, find_lead, split_examples
 from focusjax.data.streams import chunks
 from focusjax.errors import InputError
 from focusjax.files import write_whole
-from focusjax.presets import flatten
 from focusjax.pretrained.config import Tuning
 from focusjax.pretrained.dialogue import Causal, open_dialogue_model
-from focusjax.run import CHECKPOINTS, PREDICTIONS, locked
+from focusjax.run_folder import CHECKPOINTS, PREDICTIONS, locked
+from focusjax.settings import flatten
 
 _SETTINGS = "finetune.json"
 _MODEL = "model"

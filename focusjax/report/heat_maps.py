@@ -10,7 +10,8 @@ from jaxtyping import Float
 from focusjax.data.batches import Rows
 from focusjax.data.examples import Example
 from focusjax.data.vocabulary import NO_FOCUS
-from focusjax.decoding.explanation import Explanation, Level
+from focusjax.decoding.explanation import Explanation
+from focusjax.decoding.tracing import Level
 from focusjax.decoding.wording import Wording
 
 _LONGEST_LABEL = 48  # characters

@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 
 from focusjax import plots
+from focusjax.candidates import TOP
 from focusjax.console import console
 from focusjax.data.examples import Example
 from focusjax.data.streams import sample
@@ -19,11 +20,12 @@ from focusjax.evaluation.job import open_split
 from focusjax.evaluation.labels import LABELS
 from focusjax.evaluation.metrics import reliability
 from focusjax.evaluation.report import floor_examples, make_report
-from focusjax.evaluation.scores import TOP, Candidates
+from focusjax.evaluation.scores import Candidates
 from focusjax.files import write_whole
-from focusjax.presets import Overrides, flatten
 from focusjax.report import heat_maps
-from focusjax.run import METRICS, Run
+from focusjax.run import Run
+from focusjax.run_folder import metric_lines
+from focusjax.settings import Overrides, flatten
 
 _SAMPLES = 8
 _NOT_CURVES = "step", "stage", "split", "kl_penalty", "temperature"
@@ -35,7 +37,6 @@ def write_report(
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise InputError(f"--out {out}: name a file that ends in .html")
     run, corpus, lead, examples = open_split(folder, data, split, overrides)
-    out.parent.mkdir(parents=True, exist_ok=True)
     predictor = Predictor(run)
     candidates = predictor.predict(examples, TOP)
     scores = make_report(examples, candidates, floor_examples(corpus, lead, True))
@@ -48,7 +49,7 @@ def write_report(
         name=folder.resolve().name,
         split=split,
         settings=flatten(run.config.model_dump()),
-        curves=_curves(folder / METRICS),
+        curves=_curves(folder),
         scores=scores,
         labels=LABELS,
         ranker=_ranker(run, examples, candidates) if predictor.focuses else None,
@@ -58,9 +59,8 @@ def write_report(
     console.print(f"wrote {out}")
 
 
-def _curves(path: Path) -> str | None:
-    whole_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    lines = list(map(json.loads, whole_lines))
+def _curves(folder: Path) -> str | None:
+    lines = list(map(json.loads, metric_lines(folder)))
     names = dict.fromkeys(name for line in lines for name in line if name not in _NOT_CURVES)
     validated = {name for line in lines if line["split"] == "valid" for name in line}
     in_order = sorted(names, key=lambda name: name not in validated)
@@ -74,11 +74,12 @@ def _ranker(run: Run, examples: Sequence[Example], candidates: Candidates) -> di
         return None
     probabilities = np.array([own[0].probability for own in candidates])
     bins = reliability(probabilities[labelled], (labels == guesses)[labelled])
+    transitions = heat_maps.transitions(run.focuses, examples, labels, guesses)
     return {
         "has_labeller": run.codec.labeller is not None,
         "confusion": heat_maps.confusion(run.focuses, labels, guesses),
         "calibration": plots.calibration(bins),
-        "transitions": heat_maps.transitions(run.focuses, examples, labels, guesses),
+        "transitions": [own for own in transitions if own.values.any()],
     }
 
 

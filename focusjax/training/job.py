@@ -15,16 +15,10 @@ from focusjax.errors import InputError, naming_keys_if_out_of_memory
 from focusjax.models import stages_of
 from focusjax.models.base import Params
 from focusjax.parallel import describe_devices
-from focusjax.presets import Overrides, load_config
-from focusjax.run import (
-    PACING_KEYS,
-    Manifest,
-    Run,
-    check_usable,
-    delete_run,
-    has_checkpoint,
-    locked,
-)
+from focusjax.presets import load_config
+from focusjax.run import PACING_KEYS, Manifest, Run
+from focusjax.run_folder import check_usable, delete_run, has_checkpoint, locked
+from focusjax.settings import Overrides
 from focusjax.training.loop import Context, fit, is_finished
 from focusjax.training.monitor import open_monitor
 from focusjax.training.origins import Origin, first_weights, open_origin

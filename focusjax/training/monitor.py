@@ -14,7 +14,7 @@ from tensorboardX import SummaryWriter
 from focusjax import hosts
 from focusjax.console import console
 from focusjax.files import write_whole
-from focusjax.run import EVENTS, METRICS
+from focusjax.run_folder import EVENTS, METRICS, metric_lines
 
 _OFF_SCREEN = ("gradient_norm", "learning_rate", "kl_penalty", "bound", "temperature")
 
@@ -61,8 +61,7 @@ def open_monitor(folder: Path, step: int) -> Iterator[Monitor]:
     """Continues the logs from `step`. What a killed run wrote past it is dropped."""
     path = folder / METRICS if hosts.is_first() else Path(os.devnull)
     if path.is_file():
-        whole_lines = path.read_bytes().split(b"\n")[:-1]
-        kept = [line + b"\n" for line in whole_lines if json.loads(line)["step"] <= step]
+        kept = [line + b"\n" for line in metric_lines(folder) if json.loads(line)["step"] <= step]
         write_whole(path, b"".join(kept))
     columns = ("{task.description}", bars.BarColumn(), bars.MofNCompleteColumn())
     with (

@@ -68,10 +68,9 @@ def make_app(run: Run, top: int, choices: Choices | None, names: Collection[str]
         return About(
             name=run.folder.resolve().name,
             model=run.config.model.name,
-            lead=run.speakers.lead,
-            others=list(run.speakers.others),
+            lead=run.config.data.lead,
+            other_speakers=run.other_speakers,
             focuses=list(predictor.focuses),
-            reads_posts=run.config.data.lead is None,
             records_choices=choices is not None,
         )
 
@@ -85,6 +84,8 @@ def make_app(run: Run, top: int, choices: Choices | None, names: Collection[str]
         """Append a chosen reply to the server's --record file."""
         if choices is None:
             raise HTTPException(HTTPStatus.CONFLICT, "start the server with --record FILE.jsonl")
+        if predictor.focuses:  # or a slip would become a decoder of the next run
+            predictor.check_focus(choice.focus)
         await in_turn(choices.add, choice.example().history, choice.text, choice.focus)
 
     return app

@@ -87,10 +87,9 @@ class Answer(BaseModel):
 class About(BaseModel):
     name: str
     model: str
-    lead: str = Field(description="Whose replies are suggested.")
-    others: list[str]
+    lead: str | None = Field(description="Whose replies are suggested. Null for a run of posts.")
+    other_speakers: list[str] = Field(description="Empty if the model reads no speakers.")
     focuses: list[str]
-    reads_posts: bool = Field(description="It was trained on posts, not on conversations.")
     records_choices: bool
 
 

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from tests.helpers import CLINIC, read_jsonl
+import focusjax
+from tests.helpers import CLINIC, read_jsonl, write_jsonl
 
 
 @pytest.fixture
@@ -31,6 +32,20 @@ def test_a_replacement_is_labelled_and_mistakes_lose_nothing(chat):
     shown, chosen = chat(*mistakes, "注意: 休息", "x", "检查")
     assert all(cause in shown for cause in ("no text", "unknown focus 天气", "no suggestion 7"))
     assert chosen == [[CLINIC[0] | {"text": "3"}, CLINIC[1] | {"text": "注意: 休息"}]]
+
+
+def test_a_run_of_posts_answers_the_last_post(cli, monkeypatch, tmp_path):
+    posts = [{"post": f"{turn['text']}{n}", "responses": ["好"]} for n, turn in enumerate(CLINIC)]
+    data, record = write_jsonl(tmp_path / "posts.jsonl", posts), tmp_path / "chosen.jsonl"
+    run = focusjax.train("frg_tiny", data, tmp_path / "run", {"train.max_steps": 1})
+    monkeypatch.setattr("sys.stdin", io.StringIO("还没有\n好的\n胃疼\n1\nreply: 再说一句\n"))
+    cli("chat", run, "--record", record)
+    expected = (
+        ("还没有", "好的"),
+        ("胃疼", focusjax.load(run).suggest("胃疼")[0].text),
+        ("胃疼", "再说一句"),
+    )
+    assert read_jsonl(record) == [{"post": post, "responses": [text]} for post, text in expected]
 
 
 def test_a_suggestion_is_edited_in_a_terminal(clinic_run, tmp_path):

@@ -6,7 +6,8 @@ import pytest
 from focusjax import InputError
 from focusjax.config import DataConfig
 from focusjax.data.corpus import load_corpus, read_corpus_file
-from focusjax.data.examples import find_lead, limit_labels, split_examples
+from focusjax.data.examples import find_lead, split_examples
+from focusjax.data.training_examples import limit_labels
 from tests.helpers import write_jsonl
 
 

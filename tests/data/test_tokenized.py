@@ -91,7 +91,9 @@ def test_a_cache_that_cannot_be_written_only_costs_time(hearings, entries, tmp_p
 
 
 def test_a_spool_can_be_walked_twice_at_once():
-    spool = Spool(range(1000))
+    spool = Spool()
+    for number in range(1000):
+        spool.append(number)
     assert len(spool) == 1000
     assert list(zip(islice(spool, 300, None), spool, strict=False)) == [
         (n + 300, n) for n in range(700)

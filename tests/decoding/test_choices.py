@@ -13,7 +13,7 @@ from focusjax.decoding.search import begin
 from focusjax.decoding.wording import Wording
 from focusjax.evaluation.metrics import calibration_counts, calibration_error_of
 from focusjax.layers import calibration
-from focusjax.models.base import example_keys
+from focusjax.models.tokens import example_keys
 from tests.data.test_codec import CHINESE, learn
 from tests.helpers import BATCH, assert_close, random_params, tiny_cvae, tiny_frg, tiny_joint
 

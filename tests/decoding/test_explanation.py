@@ -5,12 +5,13 @@ import pytest
 from focusjax.candidates import Candidate
 from focusjax.data.examples import prompt
 from focusjax.data.records import Record, Turn
-from focusjax.decoding.explanation import Explanation, trace
+from focusjax.decoding.explanation import Explanation
 from focusjax.decoding.predictor import Predictor
 from focusjax.decoding.search import start_keys
+from focusjax.decoding.tracing import trace
 from focusjax.decoding.wording import Word, Wording
 from focusjax.evaluation.focus_use import tally_focus_use
-from focusjax.models.base import previous_tokens
+from focusjax.models.tokens import previous_tokens
 from focusjax.run import Run
 from tests.helpers import BATCH, assert_close, random_params, step_by_step, tiny_frg
 

@@ -10,10 +10,10 @@ from focusjax.data.batches import Batch, Pairs, Ragged
 from focusjax.data.vocabulary import END, UNK
 from focusjax.decoding.base import Rules
 from focusjax.decoding.search import Plan, score_replies, search
-from focusjax.models.base import example_keys, previous_tokens
 from focusjax.models.baselines.cmham import overlap_penalty
 from focusjax.models.baselines.dcvae import WordNetwork, word_statistics
 from focusjax.models.baselines.tas2s import focus_words
+from focusjax.models.tokens import example_keys, previous_tokens
 from tests.helpers import (
     BATCH,
     FOCUSES,

@@ -6,7 +6,7 @@ import pytest
 
 from focusjax.data.vocabulary import END
 from focusjax.layers.latent import Gaussian
-from focusjax.models.base import previous_tokens
+from focusjax.models.tokens import previous_tokens
 from tests.helpers import (
     BATCH,
     SIZES,

@@ -4,10 +4,11 @@ import pytest
 
 from focusjax.data.vocabulary import UNK
 from focusjax.decoding.search import score_replies
-from focusjax.models.base import initial_params, previous_tokens
+from focusjax.models.base import initial_params
 from focusjax.models.frg import FRG
 from focusjax.models.frg_config import FRGConfig
 from focusjax.models.pointer_generator import hide_words
+from focusjax.models.tokens import previous_tokens
 from focusjax.training.programs import inherit
 from tests.helpers import (
     BATCH,

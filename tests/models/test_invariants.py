@@ -12,7 +12,8 @@ from focusjax.config import DecodeConfig
 from focusjax.data.batches import Batch
 from focusjax.decoding.base import Rules
 from focusjax.decoding.search import search
-from focusjax.models.base import COUNTED, example_keys
+from focusjax.models.base import COUNTED
+from focusjax.models.tokens import example_keys
 from tests.helpers import (
     BATCH,
     FOCUSES,

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack, contextmanager
 
 import focusjax
-from focusjax.run import locked
+from focusjax.run_folder import locked
 from tests.helpers import ROOT, assert_close, read_jsonl
 from tests.training.runs import progress_of, state_of
 
@@ -34,7 +34,7 @@ def two_hosts(data, run, settings=SETTINGS):
         processes = []
         for host in "01":
             process = subprocess.Popen(
-                [*command, "--coordinator", address, "--hosts", "2", "--host", host],
+                [*command, "--coordinator", address, "--hosts", "2", "--host-index", host],
                 cwd=ROOT,
                 env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"},
                 stdout=subprocess.DEVNULL,

@@ -114,7 +114,8 @@ def test_each_choice_becomes_one_labelled_example(client, record):
     for text, focus in (("When?", "Principal"), ("还了吗？", None)):
         choice = {"turns": TURNS, "text": text, "focus": focus}
         assert client.post("/api/choices", json=choice).status_code == 204
-    assert client.post("/api/choices", json={"turns": TURNS, "text": " "}).status_code == 422
+    for slip in ({"text": " "}, {"text": "When?", "focus": "Principle"}):
+        assert client.post("/api/choices", json={"turns": TURNS, **slip}).status_code == 422
     examples = examples_of(read_corpus_file(record, Reading()), "judge")
     assert [(e.position, *e.replies, e.focus) for e in examples] == [
         (1, "by an editor", None),
@@ -125,7 +126,7 @@ def test_each_choice_becomes_one_labelled_example(client, record):
 
 def test_the_server_describes_itself(client):
     assert client.get("/health").json() == {"status": "ok"}
-    assert client.get("/api/run").json()["others"] == ["defendant", "plaintiff"]
+    assert client.get("/api/run").json()["other_speakers"] == ["defendant", "plaintiff"]
     routes = client.get("/openapi.json").json()["paths"]
     assert set(routes) == {"/health", "/api/run", "/api/suggest", "/api/choices"}
 

@@ -114,6 +114,8 @@ def test_text_stays_text_and_fits_a_phone(page):
 def test_a_refusal_is_shown(page):
     say(page, "长" * 100_000)
     expect(page.get_by_role("alert")).to_contain_text("the limit is")
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator("#problem")).to_be_empty()
 
 
 def test_another_sites_page_cannot_post(browser, address, record, tmp_path):

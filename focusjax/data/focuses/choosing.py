@@ -50,7 +50,6 @@ def write_sheet(data: Path, config: Config, count: int, out: Path) -> None:
     if not chosen:
         raise InputError(f"every training example of {data} has a label already")
     done = read_sheet(Path(config.data.labels)) if config.data.labels else {}
-    out.parent.mkdir(parents=True, exist_ok=True)
     write_whole(out, sheet_of([*chosen, *(e for e in train if key_of(e) in done)]))
     console.print(
         f"wrote {counted(len(chosen), 'example')} to {out}; fill in its focus column, "

@@ -45,7 +45,6 @@ def prepare(name: str, out: Path, original: Path | None = None) -> None:
     for path, content in contents.items():
         if path.exists() and path.read_bytes() != content:
             raise InputError(f"{path} exists with other content; choose another --out")
-    out.mkdir(parents=True, exist_ok=True)
     for (path, content), records in zip(contents.items(), splits.values(), strict=True):
         write_whole(path, content)
         console.print(f"wrote {counted(len(records), 'record')} to {path}")

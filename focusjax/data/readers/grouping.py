@@ -8,6 +8,8 @@ from itertools import groupby
 from operator import itemgetter
 from typing import TypeVar
 
+from focusjax.data.records import Record
+
 Row = TypeVar("Row")
 
 _IN_GROUPS = """
@@ -25,3 +27,10 @@ def grouped(keyed: Iterable[tuple[str, Row]]) -> Iterator[tuple[str, list[Row]]]
         database.execute("CREATE INDEX by_key ON rows (key)")
         for key, rows in groupby(database.execute(_IN_GROUPS), itemgetter(0)):
             yield key, [pickle.loads(row) for _, row in rows]
+
+
+def group_pairs(pairs: Iterable[tuple[int, str, str]]) -> Iterator[tuple[int, Record]]:
+    """One record for each post, so that a reply is scored against all of its responses."""
+    keyed = ((" ".join(post.split()), (line, response)) for line, post, response in pairs)
+    for post, rows in grouped(keyed):
+        yield rows[0][0], Record(post=post, responses=tuple(response for _, response in rows))

@@ -1,20 +1,13 @@
-"""Pairs of a post and a response, and the .src and .tgt files that hold one a line."""
+"""The .src and .tgt files that hold a post and its response on one line of each."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 
-from focusjax.data.readers.grouping import grouped
+from focusjax.data.readers.grouping import group_pairs
 from focusjax.data.readers.text import kind_of, read_lines
 from focusjax.data.records import Record
 from focusjax.errors import InputError
-
-
-def group_pairs(pairs: Iterable[tuple[int, str, str]]) -> Iterator[tuple[int, Record]]:
-    """One record for each post, so that a reply is scored against all of its responses."""
-    keyed = ((" ".join(post.split()), (line, response)) for line, post, response in pairs)
-    for post, rows in grouped(keyed):
-        yield rows[0][0], Record(post=post, responses=tuple(response for _, response in rows))
 
 
 def read_parallel(path: Path, encoding: str, responses: bool) -> Iterator[tuple[int, Record]]:

@@ -13,8 +13,7 @@ from focusjax.config import Reading
 from focusjax.console import console, counted
 from focusjax.data.names import count_names, fold
 from focusjax.data.readers.cells import find_header, no_such_column, read_rows
-from focusjax.data.readers.grouping import grouped
-from focusjax.data.readers.parallel import group_pairs
+from focusjax.data.readers.grouping import group_pairs, grouped
 from focusjax.data.records import TURN, Record, Turn, describe
 from focusjax.errors import InputError
 

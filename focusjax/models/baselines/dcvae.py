@@ -16,10 +16,11 @@ from focusjax.data.batches import Batch, Pairs
 from focusjax.data.vocabulary import END, PAD, UNK
 from focusjax.layers.masking import LOG_ZERO, masked_log_softmax, pick
 from focusjax.layers.products import Dense, product
-from focusjax.models.base import Params, Sizes, Stage, Terms, pair_keys
+from focusjax.models.base import Params, Sizes, Stage, Terms
 from focusjax.models.baselines.s2s import S2S, Memory
 from focusjax.models.baselines.word_counts import occurrences
 from focusjax.models.gru_model import Encoding
+from focusjax.models.tokens import pair_keys
 from focusjax.models.variational import BagOfWords, VariationalConfig
 
 _VECTOR_SIZE = 64

@@ -1,11 +1,14 @@
 // Text reaches the page through textContent and text nodes alone, never as HTML.
 const $ = (id) => document.getElementById(id);
 const COPIED = 0.5; // of a word's probability
+const NO_ANSWER = { input: [], candidates: [] };
 
-const run = await call("api/run");
+const run = await call("api/run").catch(complain);
+const lead = run.lead ?? "reply";
+const others = run.other_speakers.length ? run.other_speakers : [run.lead ? "other" : "post"];
 const steering = new Set();
 let turns = [];
-let other = run.others[0]; // the last of them to speak
+let other = others[0]; // the last of them to speak
 let asked = 0; // a late answer to an earlier question is dropped
 
 async function call(route, body) {
@@ -32,17 +35,20 @@ function spaceBefore(word) {
   return word.text.startsWith(" ") ? " " : "";
 }
 
+function lastHeard() {
+  return turns.findLast((turn) => turn.speaker !== lead);
+}
+
 function history() {
-  if (run.reads_posts) return { post: turns.at(-1).text };
+  if (!run.lead) return { post: lastHeard().text };
   return { turns: turns.map(({ speaker, text }) => ({ speaker, text })) };
 }
 
 // The conversation
 
 function say(speaker, text, focus) {
-  $("problem").textContent = "";
-  if (speaker !== run.lead) other = speaker;
-  else if (run.records_choices && $("record").checked && turns.length) {
+  if (speaker !== lead) other = speaker;
+  else if (run.records_choices && $("record").checked && lastHeard()) {
     call("api/choices", { ...history(), text, focus }).catch(complain);
   }
   goTo([...turns, { speaker, text, focus }]);
@@ -54,13 +60,13 @@ function goTo(next) {
   $("focus").value = "";
   $("turns").replaceChildren(...turns.map(turnItem));
   compose(other, "", null);
-  showAnswer({ input: [], candidates: [] });
+  showAnswer(NO_ANSWER);
   suggest();
 }
 
 function turnItem({ speaker, text, focus }) {
   const item = fromTemplate("turn");
-  item.classList.toggle("lead", speaker === run.lead);
+  item.classList.toggle("lead", speaker === lead);
   item.querySelector("b").textContent = focus ? `${speaker} · ${focus}` : speaker;
   item.querySelector("span").textContent = text;
   return item;
@@ -82,15 +88,16 @@ function showLabel() {
 
 async function suggest() {
   const mine = ++asked;
-  const wanted = turns.length > 0 && (turns.at(-1).speaker !== run.lead || $("focus").value !== "");
+  const wanted = lastHeard() !== undefined && (turns.at(-1).speaker !== lead || $("focus").value !== "");
   $("suggestions").ariaBusy = wanted;
-  if (!wanted) return;
+  $("problem").textContent = "";
+  if (!wanted) return showAnswer(NO_ANSWER);
   try {
     const question = { ...history(), focus: $("focus").value || null, dwell_on: [...steering] };
     const answer = await call("api/suggest", question);
     if (mine === asked) showAnswer(answer);
   } catch (error) {
-    complain(error);
+    if (mine === asked) complain(error);
   }
   if (mine === asked) $("suggestions").ariaBusy = false;
 }
@@ -113,8 +120,8 @@ function suggestionItem(candidate) {
     const shown = element("span", word.text.trim(), word.copied > COPIED ? "copied" : "");
     item.querySelector("p").append(spaceBefore(word), shown);
   }
-  item.querySelector(".use").onclick = () => say(run.lead, candidate.text, candidate.focus);
-  item.querySelector(".edit").onclick = () => compose(run.lead, candidate.text, candidate.focus);
+  item.querySelector(".use").onclick = () => say(lead, candidate.text, candidate.focus);
+  item.querySelector(".edit").onclick = () => compose(lead, candidate.text, candidate.focus);
   for (const event of ["pointerenter", "focusin"]) {
     item.addEventListener(event, () => showAttention(item, candidate));
   }
@@ -162,8 +169,8 @@ function offer(select, names, none) {
   select.replaceChildren(...first, ...names.map((name) => new Option(name, name)));
 }
 
-$("run").textContent = `${run.name} (${run.model}), for ${run.lead}`;
-offer($("speaker"), [...run.others, run.lead]);
+$("run").textContent = `${run.name} (${run.model}), for ${lead}`;
+offer($("speaker"), [...others, lead]);
 offer($("label"), run.focuses, "No focus");
 offer($("focus"), run.focuses, "The likeliest focuses");
 $("focus").hidden = !run.focuses.length;
@@ -176,7 +183,7 @@ $("new").onclick = () => goTo([]);
 $("composer").onsubmit = (event) => {
   event.preventDefault();
   const [speaker, text] = [$("speaker").value, $("text").value.trim()];
-  if (text) say(speaker, text, (speaker === run.lead && $("label").value) || null);
+  if (text) say(speaker, text, (speaker === lead && $("label").value) || null);
 };
 $("input").onkeydown = (event) => {
   const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
