@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from uuid import uuid4
 
 from focusjax.data.names import fold
 from focusjax.data.records import Record, Turn, json_line
@@ -24,8 +25,9 @@ class Choices:
             file.write(b"\n" * unended + json_line(self._record(history, text, focus)))
 
     def _record(self, history: tuple[Turn, ...], text: str, focus: str | None) -> Record:
+        name = f"chosen-{uuid4().hex}"  # its line's number could be another record's id
         if self._lead is None:
-            return Record(post=history[-1].text, responses=(text,))
+            return Record(name, post=history[-1].text, responses=(text,))
         # The lead's earlier turns have records of their own, and must not be learned twice.
         earlier = (replace(t, history_only=fold(t.speaker) == fold(self._lead)) for t in history)
-        return Record(turns=(*earlier, Turn(self._lead, text, focus)))
+        return Record(name, turns=(*earlier, Turn(self._lead, text, focus)))

@@ -118,7 +118,7 @@ def test_the_readmes_commands_run(folder):
 def test_the_tutorials_commands_run(folder):
     shown = type_in("docs/tutorial.md", folder)
     assert re.search(r"1\. \[Price \d+%\] .*euros", shown) and '"attention":[' in shown
-    assert read_jsonl(folder / "data/chosen.jsonl")[0]["turns"][1]["focus"] == "History"
+    assert read_jsonl(folder / "data/repairs/train.jsonl")[-1]["turns"][1]["text"] == "Since when?"
 
 
 def test_the_model_that_is_added_learns(hearings, tmp_path, monkeypatch):

@@ -42,11 +42,10 @@ def _options(
     pass
 
 
-for command in (demo, train, generate, chat, serve, report):
-    app.command()(command)
-app.command("eval")(evaluate)
-for command in (score, compare, retrieve, finetune, grid, bench):
-    app.command()(command)
+_FOR_A_RUN = demo, train, evaluate, generate, chat, serve, report
+_FOR_COMPARING = score, compare, retrieve, finetune, grid, bench
+for command in (*_FOR_A_RUN, *_FOR_COMPARING):
+    app.command("eval" if command is evaluate else None)(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -18,7 +18,7 @@ from focusjax.run import Run
 _HELP = """\
 Type the turn of the speaker in the prompt, or NAME: TEXT for another speaker.
 Under suggestions, 2 takes the second, /edit 2 edits it, and your own words replace them.
-/focus NAME suggests for one focus. Also /undo, /new, /help and /quit."""
+/focus NAME suggests for one focus, if the run has any. Also /undo, /new, /help and /quit."""
 _NAMED = regex.compile(r"([^:：]+)[:：](.*)")
 
 
@@ -33,7 +33,8 @@ class Chat:
         self._offered: list[Candidate] = []
 
     def run(self) -> None:
-        out.print(f"{_HELP}\nSuggestions are for {self._lead}. Others: {', '.join(self._others)}.")
+        out.print(_HELP)
+        out.print(f"Speakers: {', '.join((*self._others, self._lead))}. The last gets suggestions.")
         with suppress(EOFError, KeyboardInterrupt):
             while self._take_a_line():
                 pass
@@ -102,11 +103,14 @@ class Chat:
 
     def _ask_focus(self) -> str | None:
         focuses = () if self._reads_posts else self._predictor.focuses  # a post takes no label
-        question = f"its focus ({', '.join(focuses)}; Enter for none)> "
-        while focuses and (answer := input(question).strip()):
-            if focus := find_name(answer, focuses):
-                return focus
-        return None
+        numbered = {str(number): name for number, name in enumerate(focuses, start=1)}
+        listed, answer = ", ".join(map(" ".join, numbered.items())), ""
+        with suppress(EOFError):
+            answer = input(f"its focus ({listed}; Enter for none)> ").strip() if focuses else ""
+        focus = find_name(answer, focuses) or numbered.get(answer)
+        if answer and focus is None:
+            out.print(f"{answer} is no focus, so the reply is recorded without one")
+        return focus
 
     def _go_to(self, turns: tuple[Turn, ...]) -> None:
         self._turns, self._offered = turns, []

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from focusjax.cli.options import DATA_HELP, Json, OwnData, RunFolder, Settings, overrides_of
+from focusjax.errors import InputError
 
-data_app = typer.Typer(help="Prepare, inspect or label a corpus.", no_args_is_help=True)
+data_app = typer.Typer(help="Prepare, inspect, split or label a corpus.", no_args_is_help=True)
 focuses_app = typer.Typer(help="Describe a run's focuses, or rename them.", no_args_is_help=True)
 
 
@@ -51,6 +52,23 @@ def prepare(
     from focusjax.data import public
 
     public.prepare(name, out, original)
+
+
+@data_app.command()
+def split(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help=DATA_HELP)],
+    out: Annotated[Path, typer.Option(help="The folder for train, valid and test.")],
+    settings: Settings = None,
+) -> None:
+    """Write a corpus as JSON Lines, split as `train` splits it."""
+    from focusjax.config import ReadingConfig
+    from focusjax.data.corpus import load_corpus, split_files
+    from focusjax.settings import checked
+
+    config = checked(ReadingConfig, overrides_of(settings))
+    if out.is_file() or (out.is_dir() and split_files(out)):
+        raise InputError(f"{out} is a file, or has a corpus already; choose another --out")
+    load_corpus(path, config.seed, config.data).write(out)
 
 
 @data_app.command()

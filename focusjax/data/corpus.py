@@ -12,9 +12,10 @@ from pydantic import TypeAdapter
 from focusjax.config import Reading
 from focusjax.console import track
 from focusjax.data.readers import SUFFIXES, read_records
-from focusjax.data.records import Record
+from focusjax.data.records import Record, json_line
 from focusjax.data.streams import Spool, chunks
 from focusjax.errors import InputError
+from focusjax.files import write_whole
 
 SPLITS = ("train", "valid", "test")
 _RECORDS = TypeAdapter(list[Record])
@@ -44,6 +45,10 @@ class Corpus:
             for chunk in chunks(self.splits.get(name, ()), _RECORDS_A_HASH):
                 digest.update(_RECORDS.dump_json(chunk, include=_HASHED, exclude_defaults=True))
         return digest.hexdigest()
+
+    def write(self, folder: Path) -> None:
+        for name, records in self.splits.items():
+            write_whole(folder / f"{name}.jsonl", b"".join(map(json_line, records)))
 
 
 def load_corpus(path: Path, seed: int, config: Reading) -> Corpus:

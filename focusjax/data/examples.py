@@ -73,6 +73,7 @@ def find_lead(records: Iterable[Record], given: str | None) -> str | None:
         if len(labelled) != 1:
             raise InputError(
                 f"add data.lead=NAME to say whose replies are wanted: one of {choices}"
+                + ("" if labelled else ". If a column has labels, add data.columns.focus=NAME")
             )
         given = labelled[0]
     if (lead := find_name(given, speakers)) is None:

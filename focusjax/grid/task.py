@@ -10,11 +10,9 @@ from filelock import FileLock
 from focusjax.config import Reading
 from focusjax.data.corpus import SPLITS, Corpus, load_corpus
 from focusjax.data.examples import Example, find_lead, split_examples
-from focusjax.data.records import json_line
 from focusjax.evaluation.floors import floor_candidates
 from focusjax.evaluation.report import floor_examples, signature
 from focusjax.evaluation.scores import Candidates
-from focusjax.files import write_whole
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,7 @@ class Task:
         """The splits as files, since each seed would split one file its own way."""
         folder = self.work / f"data-{self.corpus.fingerprint(SPLITS)[:8]}"
         with FileLock(self.work / "data.lock"):
-            for name, records in self.corpus.splits.items():
-                write_whole(folder / f"{name}.jsonl", b"".join(map(json_line, records)))
+            self.corpus.write(folder)
         return folder
 
     @cached_property

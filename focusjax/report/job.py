@@ -10,7 +10,7 @@ import numpy as np
 
 from focusjax import plots
 from focusjax.candidates import TOP
-from focusjax.console import console
+from focusjax.console import console, counted
 from focusjax.data.examples import Example
 from focusjax.data.streams import sample
 from focusjax.data.vocabulary import NO_FOCUS
@@ -37,6 +37,7 @@ def write_report(
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise InputError(f"--out {out}: name a file that ends in .html")
     run, corpus, lead, examples = open_split(folder, data, split, overrides)
+    console.print(f"predicting {counted(len(examples), f'{split} example')}")
     predictor = Predictor(run)
     candidates = predictor.predict(examples, TOP)
     scores = make_report(examples, candidates, floor_examples(corpus, lead, True))

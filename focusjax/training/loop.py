@@ -157,7 +157,7 @@ class StageTrainer:
             f"{counted(self.train.examples, 'example')}, padded to {self.train.shapes}"
         )
         if not len(self.valid):
-            console.print("valid has no labels: this stage runs to train.max_steps unchecked")
+            console.print("valid has none of train's labels, so this stage runs unchecked")
         if self.stage.annealing_steps > self.config.train.max_steps:
             console.print("train.max_steps ends the run mid-annealing; lower model.annealing_steps")
         self.monitor.begin_stage(self.stage.name, progress.stage_step, self.config.train.max_steps)

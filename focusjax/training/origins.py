@@ -1,5 +1,6 @@
 """Where a run's first weights come from, if not from chance: another run, or word vectors."""
 
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,6 +73,9 @@ def _weights_of(
 ) -> Params:
     if stages_of(origin.config, origin.codec.vocabulary)[progress.stage].model.has_focuses:
         same = _same_focuses(codec, origin)[: model.decoder_count] & model.has_focuses
+        dropped = ", ".join(compress(origin.focuses, ~same.any(0)))
+        if dropped and model.has_focuses:
+            console.print(f"the data lacks these focuses of {origin.folder}: {dropped}")
         same |= ~same.any(1, keepdims=True)  # a new focus gets the mean of all
         params = model.mix_focuses(params, (same / same.sum(1, keepdims=True)).astype(np.float32))
     wanted = {k: v for k, v in flatten_dict(_shapes(model)).items() if COUNTED not in k[-1]}

@@ -29,9 +29,13 @@ def test_suggestions_are_ranked_and_taken(chat):
 
 def test_a_replacement_is_labelled_and_mistakes_lose_nothing(chat):
     mistakes = "/focus 检查", "3", "", "/focus 天气", "7", "<i>病人：还有", "/undo"
-    shown, chosen = chat(*mistakes, "注意: 休息", "x", "检查")
+    shown, chosen = chat(*mistakes, "注意: 休息", "2", "/undo", "好", "x", "/undo", "再见")
     assert all(cause in shown for cause in ("no text", "unknown focus 天气", "no suggestion 7"))
-    assert chosen == [[CLINIC[0] | {"text": "3"}, CLINIC[1] | {"text": "注意: 休息"}]]
+    assert [(heard["text"], own["text"], own.get("focus")) for heard, own in chosen] == [
+        ("3", "注意: 休息", "检查"),
+        ("3", "好", None),
+        ("3", "再见", None),
+    ]
 
 
 def test_a_run_of_posts_answers_the_last_post(cli, monkeypatch, tmp_path):
@@ -45,7 +49,7 @@ def test_a_run_of_posts_answers_the_last_post(cli, monkeypatch, tmp_path):
         ("胃疼", focusjax.load(run).suggest("胃疼")[0].text),
         ("胃疼", "再说一句"),
     )
-    assert read_jsonl(record) == [{"post": post, "responses": [text]} for post, text in expected]
+    assert tuple((own["post"], *own["responses"]) for own in read_jsonl(record)) == expected
 
 
 def test_a_suggestion_is_edited_in_a_terminal(clinic_run, tmp_path):

@@ -12,8 +12,10 @@ from threading import Thread
 
 import pytest
 
+from focusjax.config import Reading
+from focusjax.data.corpus import SPLITS, load_corpus
 from focusjax.data.public import CORPORA
-from tests.helpers import write_jsonl
+from tests.helpers import ROOT, write_jsonl
 
 
 def prepared(folder):
@@ -167,3 +169,11 @@ def test_inspect_counts_what_is_there_cut_repeated_and_skipped(cli, tmp_path):
     assert "reply: since when ? <end>" in cli(*command)
     write_jsonl(tmp_path / "train.jsonl", [visit("knee")])
     assert "add data.lead=NAME" in cli(*command)
+
+
+def test_a_file_that_is_split_is_the_same_corpus(cli, tmp_path):
+    command = "data", "split", ROOT / "examples/repairs.csv", "--out", tmp_path, "seed=3"
+    cli(*command)
+    both = (load_corpus(path, 3, Reading()) for path in (tmp_path, command[2]))
+    assert len({corpus.fingerprint(SPLITS) for corpus in both}) == 1
+    assert "another --out" in cli(*command, status=2)

@@ -110,7 +110,7 @@ def test_a_bad_request_is_refused_with_its_cause(client, body, headers, status, 
 
 
 def test_each_choice_becomes_one_labelled_example(client, record):
-    record.write_text('{"post": "left unended", "responses": ["by an editor"]}')
+    record.write_text('{"id": 2, "post": "left unended", "responses": ["by an editor"]}')
     for text, focus in (("When?", "Principal"), ("还了吗？", None)):
         choice = {"turns": TURNS, "text": text, "focus": focus}
         assert client.post("/api/choices", json=choice).status_code == 204

@@ -45,14 +45,16 @@ def find_header(
         raise InputError(f"{path} is empty; it needs a header and rows")
     nearest = max(candidates, key=lambda header: len(header.places))
     layout = max(layouts, key=lambda layout: len(nearest.places.keys() & set(layout)))
-    raise no_such_column(path, nearest, columns, next(k for k in layout if k not in nearest.places))
+    raise no_such_column(path, nearest, columns, *(k for k in layout if k not in nearest.places))
 
 
-def no_such_column(path: Path, header: Header, columns: Mapping[str, str], key: str) -> InputError:
+def no_such_column(
+    path: Path, header: Header, columns: Mapping[str, str], *keys: str
+) -> InputError:
     found = ", ".join(cell[:40] for cell in header.cells[:20]).strip()
     return InputError(
-        f"{path}, line {header.line}: no column {columns[key]} among {found}; "
-        f"name the right one with data.columns.{key}=NAME"
+        f"{path}, line {header.line}: no column {' or '.join(columns[k] for k in keys)} among {found}; "
+        f"name yours with {' '.join(f'data.columns.{key}=NAME' for key in keys)}"
     )
 
 
