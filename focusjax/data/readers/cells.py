@@ -52,9 +52,10 @@ def no_such_column(
     path: Path, header: Header, columns: Mapping[str, str], *keys: str
 ) -> InputError:
     found = ", ".join(cell[:40] for cell in header.cells[:20]).strip()
+    missing = " or ".join(columns[key] for key in keys)
+    remedy = " ".join(f"data.columns.{key}=NAME" for key in keys)
     return InputError(
-        f"{path}, line {header.line}: no column {' or '.join(columns[k] for k in keys)} among {found}; "
-        f"name yours with {' '.join(f'data.columns.{key}=NAME' for key in keys)}"
+        f"{path}, line {header.line}: no column {missing} among {found}; name yours with {remedy}"
     )
 
 
