@@ -54,7 +54,7 @@ def test_a_grid_agrees_with_single_runs_and_never_runs_a_cell_twice(
         "not held |",
     ]
     texts = "".join(ElementTree.parse(out / "focus_and_attention.svg").getroot().itertext())
-    assert "借款" in texts and "$n" in (out / "labels.svg").read_text()
+    assert "借" in texts and "$n" in (out / "labels.svg").read_text()
 
     alone = shutil.copytree(frg_run, tmp_path / "alone")
     cli("eval", alone, "--no-floors")

@@ -54,7 +54,7 @@ def test_frgs_decoders_differ_by_focus(frg):
 
 def test_frg_copies_a_name_of_unseen_characters(frg):
     replies = frg.suggest(claim("I lent 鑫淼 4700 yuan."), focus="Principal")
-    assert any("鑫淼" in reply.text for reply in replies)
+    assert any("Did 鑫淼 receive" in reply.text for reply in replies)
     assert not any("<unk>" in reply.text for reply in replies)
 
 

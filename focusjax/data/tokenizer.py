@@ -59,6 +59,9 @@ class Encoder:
                 waiting[text] = words
         new = list(set(chain.from_iterable(waiting.values())).difference(remembered))
         for word, pieces in zip(new, self._tokenizer.pieces_of(new), strict=True):
+            if len(pieces) > 1 and pieces[0] == SPACE and pieces[1] not in self._ids:
+                # One token, as a known word is. Models seldom learn to copy a space on its own.
+                pieces[:2] = [SPACE + pieces[1]]
             remembered[word] = tuple(map(self._ids.get, pieces, pieces))
         for text, words in waiting.items():
             encoded[text] = [token for word in words for token in remembered[word]]

@@ -80,7 +80,7 @@ def test_a_word_is_the_same_piece_at_the_start_of_a_reply():
         return encoder.encode([text])[text]
 
     assert split("we met") == split("Then we met")[-len(split("we met")) :]
-    assert split("鑫淼") == ["鑫淼"]
+    assert split("鑫淼") == ["鑫淼"] and split("we met 鑫淼")[-1] == "▁鑫淼"
 
 
 def test_splitting_word_by_word_gives_sentencepieces_own_pieces():
@@ -89,7 +89,7 @@ def test_splitting_word_by_word_gives_sentencepieces_own_pieces():
         SentencePieceProcessor(model_proto=codec.tokenizer.model),
         codec.vocabulary.piece_ids,
     )
-    for text in [" Then we met. we met 鑫淼 淼 5元", "还了吗， 利息呢 还了吗，", " a b"] * 2:
+    for text in [" Then we met. we met鑫淼，淼 还了元", "还了吗， 利息呢 还了吗，", " a b"] * 2:
         expected = [ids.get(piece, piece) for piece in whole.encode(text, out_type=str)]
         assert codec.encoder.encode([text.strip()]) == {text.strip(): expected}
 

@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
+from sklearn.utils.class_weight import compute_sample_weight
 
 from focusjax.data.focuses.labeller import Labels, Linear
 from focusjax.data.focuses.terms import Vectors
@@ -20,7 +21,9 @@ def margins(linear: Linear, vectors: Vectors) -> Float[np.ndarray, " texts"]:
     return scores[:, -1] - scores[:, -2]
 
 
-def _linear(fitted: LogisticRegression) -> Linear:
+def _fit(vectors: Vectors, labels: Labels, importance: Float[np.ndarray, " texts"]) -> Linear:
+    """`importance` is each text's weight times C, an argument that scikit-learn is dropping."""
+    fitted = LogisticRegression(max_iter=500).fit(vectors, labels, importance)
     weights, bias = fitted.coef_.T, fitted.intercept_
     if len(bias) == 1:  # two classes are given as one difference
         weights, bias = np.hstack([-weights, weights]) / 2, np.hstack([-bias, bias]) / 2
@@ -40,8 +43,9 @@ def _with_shares(linear: Linear, vectors: Vectors, labels: Labels) -> Linear:
 def learn_from_few(vectors: Vectors, labels: Labels) -> Linear:
     """The labels must hold each of at least two focuses."""
     given = labels != NO_FOCUS
-    teacher = LogisticRegression(C=100, class_weight="balanced", max_iter=500)
-    first = _linear(teacher.fit(vectors[given], labels[given]))
+    first = _fit(
+        vectors[given], labels[given], 100 * compute_sample_weight("balanced", labels[given])
+    )
     first = _with_shares(first, vectors, labels[given])
 
     guesses, sureness = first.scores(vectors).argmax(1), margins(first, vectors)
@@ -49,6 +53,5 @@ def learn_from_few(vectors: Vectors, labels: Labels) -> Linear:
     for focus in np.unique(guesses):  # the surer half of each
         used |= (guesses == focus) & (sureness > np.median(sureness[guesses == focus]))
     targets, weights = np.where(given, labels, guesses), np.where(given, _LABEL_WEIGHT, 1)
-    student = LogisticRegression(C=10, max_iter=500)
-    student.fit(vectors[used], targets[used], weights[used])
-    return _with_shares(_linear(student), vectors, labels[given])
+    student = _fit(vectors[used], targets[used], 10 * weights[used])
+    return _with_shares(student, vectors, labels[given])
