@@ -113,6 +113,14 @@ def test_transfertransfo_adds_speakers_and_tells_the_true_reply_from_another(mod
     assert_close(model.loss(model.batch(pairs)).item(), expected, 1e-4)
 
 
+def test_transfertransfos_classifier_takes_no_part_in_the_search(models):
+    plain = opened(models / "gpt")
+    model = opened(models / "gpt", **{"model.recipe": "transfertransfo"})
+    model.network.get_input_embeddings().weight.data[-1] = 30 * torch.linspace(-1, 1, 32)
+    prompts = list(map(plain.prompt, EXAMPLES))
+    assert model.replies(prompts) == plain.replies(prompts)
+
+
 @pytest.mark.parametrize(
     ("name", "recipe"), [("gpt", "plain"), ("t5", "plain"), ("gpt", "transfertransfo")]
 )

@@ -99,16 +99,12 @@ class Causal:
         logits = self.last_logits(batch, labels.shape[1] + 1)
         return cross_entropy(logits[:, :-1].flatten(0, 1), labels.flatten())
 
-    def search_options(self) -> dict[str, Any]:
-        return {}
-
     def replies(self, prompts: Sequence[Prompt]) -> list[list[Candidate]]:
         decode, device = self.config.decode, self.network.device
         inputs = {name: rows.to(device) for name, rows in self.inputs(prompts).items()}
         first = 1 if self.network.config.is_encoder_decoder else inputs["input_ids"].shape[1]
         found = self.network.generate(
             **inputs,
-            **self.search_options(),
             do_sample=False,
             num_beams=decode.beam_size,
             num_return_sequences=TOP,
@@ -194,8 +190,15 @@ class TransferTransfo(Causal):
         scores = torch.stack([logits[:, -1, -1], self.last_logits(wrong, 1)[:, -1, -1]], dim=-1)
         return self._LANGUAGE_WEIGHT * language - scores.float().log_softmax(-1)[:, 0].mean()
 
-    def search_options(self) -> dict[str, Any]:
-        return {"suppress_tokens": list(range(self.words, self.words + 3))}
+    def replies(self, prompts: Sequence[Prompt]) -> list[list[Candidate]]:
+        """The new rows must go before the softmax. `suppress_tokens` comes after it, and GPT-2's
+        words, whose logits lie far below 0, would be scored against them."""
+
+        def hide_new_rows(_: Any, __: Any, logits: torch.Tensor) -> None:
+            logits[..., self.words :] = -torch.inf
+
+        with self.network.get_output_embeddings().register_forward_hook(hide_new_rows):
+            return super().replies(prompts)
 
 
 def open_dialogue_model(source: str, config: Tuning) -> Causal:
