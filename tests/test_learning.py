@@ -6,6 +6,10 @@ from collections import Counter
 import pytest
 
 import focusjax
+from focusjax.data.examples import prompt
+from focusjax.data.records import Record
+from focusjax.decoding.predictor import Predictor
+from focusjax.run import Run
 from tests.helpers import read_jsonl, run_python, write_jsonl
 
 
@@ -87,6 +91,28 @@ def test_the_cvae_gives_several_replies_to_a_post_that_has_several(tmp_path):
     assert one == {"on your head"}
     last = read_jsonl(run / "metrics.jsonl")[-1]
     assert last["kl"] > 0.5 and last["active_units"] >= 1
+
+
+def test_the_focus_alone_can_choose_the_word_that_a_reply_takes_up(tmp_path):
+    things = ["hat", "dog", "key", "map", "cup", "pen", "bus", "egg", "fan", "jam", "net", "oak"]
+    rng = random.Random(0)
+    lists = [rng.sample(things, 3) for _ in range(400)]
+    posts = [{"post": " ".join(own), "responses": [f"which {w}" for w in own]} for own in lists]
+    settings = {
+        "data.tokenizer": "words",
+        "model.latent_to_decoder": False,
+        "model.squared_focus_loss": True,  # the plain norm holds the focus flat
+        "model.free_bits": 0.5,
+        "optimizer.decay_steps": 1500,
+        "train.max_steps": 1500,
+        "train.validate_every": 1500,
+    }
+    data = write_jsonl(tmp_path / "posts.jsonl", posts)
+    run = focusjax.train("cvae_tiny", data, tmp_path / "run", settings)
+    (replies,) = Predictor(Run.open(run)).explain([prompt(Record(post="oak jam cup"))], top=30)
+    assert {reply.candidate.text for reply in replies} == {"which oak", "which jam", "which cup"}
+    chosen = [f"which {['oak', 'jam', 'cup'][reply.focus.argmax()]}" for reply in replies]
+    assert sum(reply.candidate.text == own for reply, own in zip(replies, chosen, strict=True)) > 24
 
 
 def test_a_marked_name_is_the_one_that_frg_asks_about(demo):
