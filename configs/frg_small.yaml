@@ -11,7 +11,7 @@ model:
   dropout: 0.1
   output_dropout: 0.2
   hide_words: 0.005
-  focal_learning_rate_scale: 0.4
+  focal_learning_rate_scale: 0.4   # for all labels; 0.1 does better with about 1,000
 
 data:
   vocab_size: 1600             # about single characters in Chinese; rarer ones are copied

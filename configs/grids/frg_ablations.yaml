@@ -7,17 +7,21 @@ systems:
   L-Distance: {retrieval: true, settings: {data.max_source_length: 56}}
   LSTM+ATT: {preset: lstm_att_small}
   PGN: {preset: pgn_small, seeds: [0, 1, 2]}
-  TDLM: {preset: tdlm_small}
-  TAS2S: {preset: tas2s_small, seeds: [0, 1, 2], after: PGN}
-  MPG: {preset: mpg_small, seeds: [0, 1, 2], after: PGN}
+  TDLM:
+    preset: tdlm_small
+    settings: &few             # the preset's rate overfits these labels before the ranker learns
+      model.focal_learning_rate_scale: 0.1
+  TAS2S: {preset: tas2s_small, seeds: [0, 1, 2], after: PGN, settings: *few}
+  MPG: {preset: mpg_small, seeds: [0, 1, 2], after: PGN, settings: *few}
   FRG w/o RM: {preset: frg_small, seeds: [0, 1, 2], settings: {model.ranker: false}}
-  FRG w/o ML: {preset: frg_small, settings: {model.speaker_level: false, model.block_level: false}}
-  FRG w/o BL: {preset: frg_small, settings: {model.block_level: false}}
-  FRG w/o SL: {preset: frg_small, settings: {model.speaker_level: false}}
-  FRG: {preset: frg_small, seeds: [0, 1, 2], after: FRG w/o RM}
-  FRG, 250 labels: {preset: frg_small, after: FRG w/o RM, settings: {data.max_labels: 250}}
-  FRG, 3000 labels: {preset: frg_small, after: FRG w/o RM, settings: {data.max_labels: 3000}}
-  FRG, 8000 labels: {preset: frg_small, after: FRG w/o RM, settings: {data.max_labels: 8000}}
+  FRG w/o ML:
+    {preset: frg_small, settings: {<<: *few, model.speaker_level: false, model.block_level: false}}
+  FRG w/o BL: {preset: frg_small, settings: {<<: *few, model.block_level: false}}
+  FRG w/o SL: {preset: frg_small, settings: {<<: *few, model.speaker_level: false}}
+  FRG: {preset: frg_small, seeds: [0, 1, 2], after: FRG w/o RM, settings: *few}
+  FRG, 250 labels: {preset: frg_small, after: FRG w/o RM, settings: {<<: *few, data.max_labels: 250}}
+  FRG, 3000 labels: {preset: frg_small, after: FRG w/o RM, settings: {<<: *few, data.max_labels: 3000}}
+  FRG, 8000 labels: {preset: frg_small, after: FRG w/o RM, settings: {<<: *few, data.max_labels: 8000}}
   FRG, all labels:
     {preset: frg_small, seeds: [0, 1, 2], after: FRG w/o RM, settings: {data.max_labels: null}}
   # A control: with all labels, FRG's second stage also doubles the training.
