@@ -48,12 +48,13 @@ def distributions(model, params=None):
     "model",
     [
         tiny_baseline("s2s"),
+        tiny_baseline("mmi"),
         tiny_baseline("pgn"),
         tiny_baseline("pgn", copying=False, output_layer="tied"),
         tiny_baseline("tdlm"),
         tiny_baseline("tas2s", focus_words=3),
     ],
-    ids=["s2s", "pgn", "lstm_att", "tdlm", "tas2s"],
+    ids=["s2s", "mmi", "pgn", "lstm_att", "tdlm", "tas2s"],
 )
 def test_the_search_sees_the_model_that_was_trained(model):
     replies, priors = scored(model)
@@ -148,7 +149,8 @@ def test_cmham_mixes_its_heads_in_training_and_writes_with_one():
     assert len(np.unique(replies[0])) == 5
     assert_close(terms_of(model, params)["bound"], -replies[:, 2])
     attention = distributions(model, params)[2]
-    assert_close(terms_of(model)["penalty"], overlap_penalty(attention, BATCH.target != 0))
+    by_token = model.apply({"params": params}, BATCH, method="loss").per_token
+    assert_close(by_token["penalty"], overlap_penalty(attention, BATCH.target != 0))
 
 
 def test_the_plain_cvaes_latent_reaches_the_decoder_without_a_focus():
@@ -193,3 +195,14 @@ def test_dcvae_first_takes_the_keyword_as_its_latent_and_then_its_own_draws():
     assert_close(terms_of(second, params, batch)["kl"], 0.0)
     for model in (first, second):
         assert_close(terms_of(model, params, batch)["bound"], -written[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("free_bits", "expected"), [(0, {"prior", "recognition"}), (99, {"prior"})]
+)
+def test_dcvaes_free_bits_spare_the_posterior_and_not_the_prior(free_bits, expected):
+    model = tiny_baseline("dcvae", clusters=3, free_bits=free_bits)
+    params = random_params(model)
+    slopes = jax.grad(lambda params: terms_of(model, params)["kl_penalty"].sum())(params)
+    moved = {name for name in slopes if any(x.any() for x in jax.tree.leaves(slopes[name]))}
+    assert moved & {"prior", "recognition"} == expected

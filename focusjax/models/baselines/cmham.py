@@ -68,7 +68,8 @@ class CMHAM(S2S):
         context = (jnp.exp(log_weights)[..., None, None] * (attention @ memory.states)).sum(1)
         sequence, bound = self.reply_loss(self.logits(outputs, context), target)
         penalty = overlap_penalty(attention, target != PAD)
-        return Terms({"penalty": penalty}, {"sequence": sequence, "bound": bound})
+        # Its weight is against a whole reply's loss, so both are divided by the tokens.
+        return Terms({}, {"sequence": sequence, "penalty": penalty, "bound": bound})
 
     @nn.nowrap
     def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:

@@ -60,6 +60,12 @@ class WordNetwork(nn.Module):
         return jnp.where(members, of_cluster[..., None] + within, LOG_ZERO).max(1)
 
 
+def _kl(
+    posterior: Float[Array, "batch vocab"], prior: Float[Array, "batch vocab"]
+) -> Float[Array, " batch"]:
+    return (jnp.exp(posterior) * (posterior - prior)).sum(-1)
+
+
 def _gumbel(keys: Key[Array, "batch sample"], size: int) -> Float[Array, "batch sample size"]:
     return jax.vmap(jax.vmap(lambda key: jax.random.gumbel(key, (size,))))(keys)
 
@@ -129,8 +135,10 @@ class DCVAE(S2S):
             noisy = posterior[:, None] + _gumbel(pair_keys(self.make_rng("latent"), batch), size)
             soft = nn.softmax(noisy)
             z = jax.nn.one_hot(noisy.argmax(-1), size) + (soft - jax.lax.stop_gradient(soft))
-            cost = (jnp.exp(posterior) * (posterior - prior)).sum(-1)
-            own = {"kl": cost, "kl_penalty": jnp.maximum(cost, self.config.free_bits)}
+            cost = _kl(posterior, prior)
+            # Free bits spare only the posterior: replies are drawn from the prior.
+            spared = _kl(jax.lax.stop_gradient(posterior), prior)
+            own = {"kl": cost, "kl_penalty": jnp.where(cost > self.config.free_bits, cost, spared)}
         guide = self.guide(z)
         sequence, surprise = self.decode(post, self.remember(post, guide), target)
         own["bag_of_words"] = self.bag_of_words(post.mean, guide[:, 0], target, words)

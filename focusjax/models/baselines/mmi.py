@@ -49,8 +49,8 @@ class MMI(S2S):
 
     def loss(self, batch: Batch) -> Terms:
         forward, backward = super().loss(batch).per_token, self.backward_terms(*batch[:2])
-        bound = forward["bound"] + backward["bound"]
-        return Terms({}, forward | {"backward": backward["sequence"], "bound": bound})
+        # The forward bound alone picks the checkpoint: posts repeat, so the other overfits first.
+        return Terms({}, forward | {"backward": backward["sequence"]})
 
     @nn.nowrap
     def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
