@@ -9,6 +9,8 @@ systems:
   PGN: {preset: pgn_small, seeds: [0, 1, 2]}
   TDLM:
     preset: tdlm_small
+    seeds: [0, 1, 2]
+    after: PGN
     settings: &few             # the preset's rate overfits these labels before the ranker learns
       model.focal_learning_rate_scale: 0.1
   TAS2S: {preset: tas2s_small, seeds: [0, 1, 2], after: PGN, settings: *few}

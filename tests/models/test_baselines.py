@@ -10,6 +10,7 @@ from focusjax.data.batches import Batch, Pairs, Ragged
 from focusjax.data.vocabulary import END, UNK
 from focusjax.decoding.base import Rules
 from focusjax.decoding.search import Plan, score_replies, search
+from focusjax.models.base import initial_params
 from focusjax.models.baselines.cmham import overlap_penalty
 from focusjax.models.baselines.dcvae import WordNetwork, word_statistics
 from focusjax.models.baselines.tas2s import focus_words
@@ -85,6 +86,16 @@ def test_tdlms_focuses_differ_by_their_embedding_alone():
     params, (replies, _) = random_params(model), scored(model)
     swapped, _ = scored(model, params | {"topics": params["topics"][::-1]})
     assert_close(swapped, replies[:, ::-1])
+
+
+def test_tdlms_second_stage_starts_as_pgn_with_an_open_gate():
+    first, second = tiny_baseline("tdlm", 0), tiny_baseline("tdlm")
+    inherited = random_params(first)
+    assert "fusion" not in inherited
+    params = initial_params(second, KEY) | inherited
+    assert_close(terms_of(second, params)["generation"], terms_of(first, inherited)["generation"])
+    slopes = jax.grad(lambda params: terms_of(second, params)["generation"].sum())(params)
+    assert np.linalg.matrix_rank(slopes["fusion"]["input"]["kernel"], 1e-5) == len({*FOCUSES})
 
 
 def test_tas2s_finds_the_words_that_mark_a_focus():

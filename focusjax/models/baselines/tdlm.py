@@ -1,6 +1,5 @@
 """TDLM (Lau et al. 2017): one decoder, whose state is fused with the focus's embedding."""
 
-import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Int
 
@@ -27,10 +26,11 @@ class TDLM(PGN):
     def setup(self) -> None:
         super().setup()
         size = self.config.decoder_size
-        self.topics = self.param(
-            "topics", nn.initializers.normal(size**-0.5), (self.decoder_count, size)
-        )
-        self.fusion = GRU(size)
+        self.fusion = GRU(size, nn.initializers.zeros)
+        if self.focal:
+            self.topics = self.param(
+                "topics", nn.initializers.normal(1), (self.sizes.focuses, size)
+            )
 
     def write(
         self,
@@ -41,7 +41,7 @@ class TDLM(PGN):
         emphasis: Emphasis = 0.0,
     ) -> tuple[Reading, Array]:
         """Their gate is a GRU's cell, with the topic as its input."""
-        # Stored small and scaled up, so that a few hundred updates can tell the focuses apart.
-        topic = self.topics[focus][:, :, None] * jnp.sqrt(self.config.decoder_size)
-        (fused,) = self.fusion.step(topic, (states,))
-        return super().write(memory, fused, inputs, focus, emphasis)
+        if self.focal:  # stage 1 has one topic, and would learn to shut the gate
+            (fused,) = self.fusion.step(self.topics[focus][:, :, None], (states,))
+            states = 2 * fused  # the gate starts half open, so stage 2 starts where stage 1 ended
+        return super().write(memory, states, inputs, focus, emphasis)
