@@ -9,6 +9,7 @@ import yaml
 from scipy import stats
 
 from focusjax.data.corpus import SPLITS
+from focusjax.evaluation.intervals import RESAMPLES, Estimate
 from focusjax.grid.estimates import Estimates, verdict
 from focusjax.grid.job import open_cells
 from focusjax.grid.plan import GRIDS, load_grid
@@ -130,3 +131,7 @@ def test_with_no_luck_in_the_test_set_an_interval_is_students():
     np.testing.assert_allclose((a - b).interval, expected, atol=0.4)
     assert floor.interval == [19, 19]
     assert [verdict(gap) for gap in (a - b, b - a, a - floor)] == ["held", "not held", "undecided"]
+
+
+def test_a_gap_whose_luck_is_unknown_decides_no_claim():
+    assert verdict(Estimate(2.0, np.full(RESAMPLES, 2.0))) == "undecided"

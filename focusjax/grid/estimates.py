@@ -51,4 +51,6 @@ class Estimates:
 
 def verdict(difference: Estimate) -> str:
     low, high = difference.interval
+    if low == high:  # nothing has measured its luck, as with Inter-Dist and one seed
+        return "undecided"
     return "held" if low > 0 else "not held" if high < 0 else "undecided"
