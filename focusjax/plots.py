@@ -1,6 +1,7 @@
 """Figures as SVG. Their text stays text, so the viewer's own fonts show Chinese."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -22,7 +23,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
-_LONGEST_TITLE = 60  # characters
+_TITLE_WIDTH = 40  # characters
 _PANELS_A_ROW = 3
 
 styled = matplotlib.rc_context(_STYLE)
@@ -99,6 +100,7 @@ def focus_maps(systems: Mapping[str, Sequence[Explanation]]) -> str:
             attention = source.sum_by_word(reply.coverage)
             panel.bar(places + 0.2, attention, 0.4, label="mean attention", color="C1")
             panel.set_xticks(places, [word.text.strip() for word in source.words], rotation=90)
-            panel.set_title(reply.candidate.text[:_LONGEST_TITLE], fontsize=9)
+            title = textwrap.fill(reply.candidate.text, _TITLE_WIDTH, max_lines=2, placeholder="…")
+            panel.set_title(title, fontsize=9)
     grid[0, 0].legend(frameon=False)
     return svg(figure)
