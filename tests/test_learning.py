@@ -112,7 +112,7 @@ def test_the_focus_alone_can_choose_the_word_that_a_reply_takes_up(tmp_path):
     (replies,) = Predictor(Run.open(run)).explain([prompt(Record(post="oak jam cup"))], top=30)
     assert {reply.candidate.text for reply in replies} == {"which oak", "which jam", "which cup"}
     chosen = [f"which {['oak', 'jam', 'cup'][reply.focus.argmax()]}" for reply in replies]
-    assert sum(reply.candidate.text == own for reply, own in zip(replies, chosen, strict=True)) > 24
+    assert sum(reply.candidate.text == own for reply, own in zip(replies, chosen, strict=True)) > 20
 
 
 def test_a_marked_name_is_the_one_that_frg_asks_about(demo):

@@ -49,7 +49,7 @@ class MMI(S2S):
 
     def loss(self, batch: Batch) -> Terms:
         forward, backward = super().loss(batch).per_token, self.backward_terms(*batch[:2])
-        # The forward bound alone picks the checkpoint: posts repeat, so the other overfits first.
+        # The forward bound alone picks the checkpoint: posts repeat, so the other can overfit.
         return Terms({}, forward | {"backward": backward["sequence"]})
 
     @nn.nowrap
