@@ -22,14 +22,22 @@ def drawn(key: Key[Array, ""], numbers: Int[Array, "..."], rate: float) -> Bool[
 
 
 class Dropout(nn.Module):
-    """Active exactly when the caller supplies a "dropout" key, as only training does."""
+    """Active exactly when the caller supplies a "dropout" key, as only training does.
+
+    An example's conditions share one mask. Else its luck would decide which condition of a mixture
+    explains a reply, and none would learn to differ (Shen et al. 2019).
+    """
 
     rate: float
 
     @nn.compact
-    def __call__(self, values: Float[Array, "..."]) -> Float[Array, "..."]:
+    def __call__(
+        self, values: Float[Array, "batch *condition length size"]
+    ) -> Float[Array, "batch *condition length size"]:
         if not (self.rate and self.has_rng("dropout")):
             return values
-        places = jnp.arange(values.size, dtype=jnp.uint32).reshape(values.shape)
+        batch, *conditions, length, size = values.shape
+        places = jnp.arange(batch * length * size, dtype=jnp.uint32)
+        places = places.reshape(batch, *[1] * len(conditions), length, size)
         dropped = drawn(self.make_rng("dropout"), places, self.rate)
         return jnp.where(dropped, 0.0, values * (1 / (1 - self.rate)))

@@ -5,7 +5,7 @@ import pytest
 from focusjax.layers.dropout import Dropout
 from tests.helpers import assert_close
 
-ONES = np.ones((512, 512), "float32")
+ONES = np.ones((16, 32, 512), "float32")
 
 
 def dropped_out(rate, seed):
@@ -20,9 +20,9 @@ def test_it_drops_its_share_and_scales_the_rest(rate):
 
 
 def test_no_offset_relates_a_mask_to_itself_or_to_the_next_keys():
-    first, second = (np.fft.fft2(dropped_out(0.5, seed) - 1) for seed in (0, 1))
+    first, second = (np.fft.fftn(dropped_out(0.5, seed) - 1) for seed in (0, 1))
     for other in (first, second):
-        correlations = np.fft.ifft2(first * other.conj()).real.ravel() / ONES.size
+        correlations = np.fft.ifftn(first * other.conj()).real.ravel() / ONES.size
         assert abs(correlations[int(other is first) :]).max() < 6 / np.sqrt(ONES.size)
 
 

@@ -144,6 +144,19 @@ def test_marms_likelihood_is_a_mixture_over_whole_replies():
     assert [Plan.of(model, top) for top in (3, 6)] == [(5, 1), (5, 2)]
 
 
+def test_marms_equal_mechanisms_fit_a_reply_equally_under_dropout():
+    model = tiny_baseline("marm", dropout=0.5)
+    params = random_params(model) | {"mechanisms": np.ones((5, 6), "float32")}
+
+    def surprise(marm):
+        post = marm.encode(BATCH.source, BATCH.source != 0)
+        return marm.decode(post, marm.branch(post)[0], BATCH.target).surprise
+
+    noisy = model.apply({"params": params}, method=surprise, rngs={"dropout": KEY})
+    assert_close(noisy, noisy[:, :1].repeat(5, axis=1))
+    assert (noisy != model.apply({"params": params}, method=surprise)).all()
+
+
 def test_cmhams_penalty_is_0_only_if_each_head_has_a_word_of_its_own():
     apart, same, flat = np.eye(2, 4), np.eye(4)[[0, 0]], np.full((2, 4), 0.25)
     attention = np.stack([apart, same, flat])[:, :, None].repeat(3, axis=2)
