@@ -19,6 +19,7 @@ model:
   sequence_weight: 0.8
   focus_weight: 0.2
   squared_focus_loss: false
+  one_way_constraint: false    # true: Eq. 8 draws attention to the focus, and not the focus to attention
   bag_of_words: sigmoid        # the authors' code; softmax: Zhao et al.
   sigmoid_bow_weight: 0.2
   softmax_bow_weight: 0.03     # that loss is about six times as large

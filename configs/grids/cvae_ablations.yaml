@@ -18,15 +18,19 @@ systems:
     preset: cvae_small
     seeds: [0, 1, 2]
     settings: {model.latent_to_decoder: false}
-  FocConstrain with z: {preset: cvae_small}   # not in the paper: the preset as it is
+  # These two are not in the paper.
+  FocConstrain with z: {preset: cvae_small}
+  FocConstrain one-way:
+    preset: cvae_small
+    settings: {model.latent_to_decoder: false, model.one_way_constraint: true}
 
 tables:
   - title: Table 1
     scores: [multi_bleu2, multi_bleu1, intra_dist1, intra_dist2, inter_dist1, inter_dist2, context_gain_multi_bleu2, copy_rate, duplicate_rate]
-    systems: [S2S, MMI, MARM, CMHAM, CVAE, DCVAE, Foc, FocCoverage, FocConstrain, FocConstrain with z]
+    systems: [S2S, MMI, MARM, CMHAM, CVAE, DCVAE, Foc, FocCoverage, FocConstrain, FocConstrain with z, FocConstrain one-way]
   - title: Figs. 2 and 3, over all posts
     scores: [focus_gap, focus_followed, focus_spread, attention_spread]
-    systems: [Foc, FocCoverage, FocConstrain, FocConstrain with z]
+    systems: [Foc, FocCoverage, FocConstrain, FocConstrain with z, FocConstrain one-way]
     floors: false
 
 focus_maps: [Foc, FocCoverage, FocConstrain]

@@ -6,6 +6,7 @@ steers the decoder's attention.
 
 from typing import Any, Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
@@ -41,6 +42,7 @@ class FocusCVAEConfig(VariationalConfig):
     latent_to_decoder: bool = False
     focus_weight: NonNegativeFloat = 0.2
     squared_focus_loss: bool = False
+    one_way_constraint: bool = False
 
 
 class DecoderState(NamedTuple):
@@ -127,8 +129,10 @@ class FocusCVAE(GRUModel):
         source = self.attention.prepare(post.states, focus, post.mask)
         logits, attention = self.decode(source, self.first_state(post.mean, z), target)
         sequence, surprise = self.reply_loss(logits, target)
+        # Drawn towards attention, the focus goes flat before the decoder has learnt to use it.
+        goal = jax.lax.stop_gradient(focus) if config.one_way_constraint else focus
         per_example = {
-            "focus": focus_constraint(attention, steps, focus, config.squared_focus_loss),
+            "focus": focus_constraint(attention, steps, goal, config.squared_focus_loss),
             "kl_by_unit": kl,
             "kl_penalty": jnp.maximum(kl, config.free_bits).sum(-1),
             "bag_of_words": self.bag_of_words(post.mean, z, target, words),
