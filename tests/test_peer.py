@@ -26,6 +26,7 @@ MODELS = {
     "frg_small": tiny_frg(output_layer="tied"),
     "cvae_paper": tiny_cvae(latent_size=3),
     "cvae_small": tiny_cvae(latent_size=3, encoder_layers=1, free_bits=0.25, **SMALL_CVAE),
+    "one-way constraint": tiny_cvae(latent_size=3, one_way_constraint=True),
 }
 NOISE = np.array([0.3, -1.2, 0.8], "float32")
 STEP = np.int32(7)

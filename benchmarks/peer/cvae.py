@@ -143,7 +143,8 @@ class PeerCVAE(nn.Module):
         speakable = (self.penalty == 0) / (self.penalty == 0).sum()
         logits = self.predict(outputs, attention @ states)
         sequence = self.sequence_loss(logits, target, speakable, self.config.label_smoothing)
-        gap = (attention * steps[..., None]).sum(1) / steps.sum(1, keepdim=True) - focus[0]
+        goal = focus[0].detach() if self.config.one_way_constraint else focus[0]
+        gap = (attention * steps[..., None]).sum(1) / steps.sum(1, keepdim=True) - goal
         distance = gap.square().sum(-1) if self.config.squared_focus_loss else gap.norm(dim=-1)
         guesses = self.bow_output(self.bow_hidden(torch.cat([mean, z], -1)).tanh()).float()
         present = torch.zeros_like(guesses).scatter_reduce_(1, target, words.float(), "amax")

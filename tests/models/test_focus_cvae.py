@@ -89,6 +89,20 @@ def test_the_three_variants_differ_with_the_same_weights():
     assert len(objectives) == 3
 
 
+def test_a_one_way_constraint_moves_attention_as_before_and_spares_the_focus():
+    both, one_way = (tiny_cvae(coverage="positional", one_way_constraint=c) for c in (False, True))
+    params = jax.tree.map(np.array, random_params(both))
+    params["attention"]["scores"]["key"]["kernel"][-1] = 0  # so attention does not read the focus
+
+    def gradients(model):
+        return jax.jit(jax.grad(lambda p: terms_of(model, p)["focus"].sum()))(params)
+
+    pulled, spared = gradients(both), gradients(one_way)
+    assert_close(spared["attention"], pulled["attention"])
+    assert all(leaf.any() for leaf in jax.tree.leaves(pulled["focus_scores"]))
+    assert not any(leaf.any() for leaf in jax.tree.leaves(spared["focus_scores"]))
+
+
 def test_a_one_token_post_has_no_focus_loss_and_finite_gradients():
     model = tiny_cvae()
     batch = BATCH._replace(source=pad([[9]] * 3, 16), target=pad([[10, END]] * 3, 5))
