@@ -25,7 +25,7 @@ class Dropout(nn.Module):
     """Active exactly when the caller supplies a "dropout" key, as only training does.
 
     An example's conditions share one mask. Else its luck would decide which condition of a mixture
-    explains a reply, and none would learn to differ (Shen et al. 2019).
+    explains a reply, and none would learn to differ.
     """
 
     rate: float

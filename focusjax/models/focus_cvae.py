@@ -129,7 +129,7 @@ class FocusCVAE(GRUModel):
         source = self.attention.prepare(post.states, focus, post.mask)
         logits, attention = self.decode(source, self.first_state(post.mean, z), target)
         sequence, surprise = self.reply_loss(logits, target)
-        # Drawn towards attention, the focus goes flat before the decoder has learnt to use it.
+        # In a small model, a focus that is drawn towards attention goes flat.
         goal = jax.lax.stop_gradient(focus) if config.one_way_constraint else focus
         per_example = {
             "focus": focus_constraint(attention, steps, goal, config.squared_focus_loss),
