@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from focusjax.data.vocabulary import END, PAD
 from focusjax.decoding.base import Advance, Hypotheses, Rules, Tokens, add_beams, last_tokens
+from focusjax.layers.forms import for_cpu
 from focusjax.layers.masking import pick
 from focusjax.models.base import Tree
 
@@ -37,7 +38,9 @@ def sampler(temperature: float, top_k: int | None, top_p: float) -> Choose:
             probabilities = jax.nn.softmax(logits)
             logits = jnp.where(probabilities.cumsum() - probabilities < top_p, logits, -jnp.inf)
         # One uniform number a token, so that the draw does not depend on the vocabulary's padding.
-        return ids[jax.random.choice(key, len(ids), p=jax.nn.softmax(logits))]
+        reached = jax.nn.softmax(logits).cumsum()
+        drawn = reached[-1] * (1 - jax.random.uniform(key))
+        return ids[jnp.searchsorted(reached, drawn, method="scan" if for_cpu() else "compare_all")]
 
     return choose
 

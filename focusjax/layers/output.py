@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from focusjax.layers.forms import for_cpu
 from focusjax.layers.masking import pick
 from focusjax.layers.products import product
 
@@ -19,6 +20,24 @@ def log_softmax_at(
     logits: Float[Array, "... vocab"], words: Int[Array, "..."]
 ) -> Float[Array, "..."]:
     return pick(logits, words) - jax.nn.logsumexp(logits, axis=-1)
+
+
+def grouped_log_softmax_at(
+    kernels: Float[Array, "groups input vocab"],
+    biases: Float[Array, "groups vocab"],
+    features: Float[Array, "rows input"],
+    group: Int[Array, " rows"],
+    words: Int[Array, " rows"],
+) -> Float[Array, " rows"]:
+    """Each row under its own group's layer. A row whose group is past the last gets 0."""
+    if for_cpu():
+        return _by_windows(kernels, biases, features, group, words)
+    # One product with all layers, in which a row is zero outside its own layer's inputs.
+    own = jax.nn.one_hot(group, len(kernels))
+    spread = lax.collapse(own[:, :, None] * features[:, None], 1)
+    logits = product(spread, lax.collapse(kernels, 0, 2))
+    logits += jnp.matmul(own, biases, precision="highest")
+    return jnp.where(group < len(kernels), log_softmax_at(logits, words), 0.0)
 
 
 class _Groups(NamedTuple):
@@ -52,14 +71,10 @@ class _Groups(NamedTuple):
 
 
 @jax.custom_vjp
-def grouped_log_softmax_at(
-    kernels: Float[Array, "groups input vocab"],
-    biases: Float[Array, "groups vocab"],
-    features: Float[Array, "rows input"],
-    group: Int[Array, " rows"],
-    words: Int[Array, " rows"],
-) -> Float[Array, " rows"]:
-    """Each row under its own group's layer. A row whose group is past the last gets 0."""
+def _by_windows(
+    kernels: Array, biases: Array, features: Array, group: Array, words: Array
+) -> Array:
+    """Each layer reads its own rows and no others."""
     return _forward(kernels, biases, features, group, words)[0]
 
 
@@ -103,4 +118,4 @@ def _backward(saved: Any, cotangent: Array) -> Any:
     return *by_layer, cotangent[:, None] * by_feature, None, None
 
 
-grouped_log_softmax_at.defvjp(_forward, _backward)
+_by_windows.defvjp(_forward, _backward)

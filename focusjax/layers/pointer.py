@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from focusjax.layers.forms import for_cpu
 from focusjax.layers.masking import LOG_ZERO, masked_log_softmax
 from focusjax.layers.next_token import NextToken
 
@@ -61,12 +62,24 @@ def target_log_probability(
 
 def first_positions(tokens: Int[Array, "batch length"]) -> Int[Array, "batch length"]:
     """Where each token first occurs in its row."""
+    if not for_cpu():  # a binary search would be a loop
+        return (tokens[:, :, None] == tokens[:, None]).argmax(-1)
 
     def of_row(row: Array) -> Array:
         order = jnp.argsort(row)
         return order[jnp.searchsorted(row[order], row)]
 
     return jax.vmap(of_row)(tokens)
+
+
+def _sum_by_word(
+    weights: Float[Array, "batch ... source"], first: Int[Array, "batch source"]
+) -> Float[Array, "batch ... source"]:
+    """At each word's first position. A GPU's scatter would add in another order on each call."""
+    if for_cpu():
+        return jax.vmap(lambda row, at: jnp.zeros_like(row).at[..., at].add(row))(weights, first)
+    moves = jax.nn.one_hot(first, first.shape[1])
+    return jnp.einsum("b...s,bsf->b...f", weights, moves, precision="highest")
 
 
 def next_token(
@@ -78,8 +91,7 @@ def next_token(
     """Eq. 8 at every word of the extended vocabulary. `first` is the source's `first_positions`."""
     generated = vocabulary._replace(offset=vocabulary.offset + terms.generating)
     peak = terms.copied.max(-1, keepdims=True)
-    add_up = jax.vmap(lambda weights, at: jnp.zeros_like(weights).at[..., at].add(weights))
-    copied = peak + jnp.log(add_up(jnp.exp(terms.copied - peak), first))
+    copied = peak + jnp.log(_sum_by_word(jnp.exp(terms.copied - peak), first))
     words = jnp.where(first == jnp.arange(source.shape[1]), source, _NO_WORD)
     words = jnp.broadcast_to(jnp.expand_dims(words, tuple(range(1, copied.ndim - 1))), copied.shape)
     return generated._replace(words=words, listed=jnp.logaddexp(generated.generated(words), copied))

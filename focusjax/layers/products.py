@@ -1,4 +1,4 @@
-"""Products with weights, in float32 or bfloat16. Their sums and results are always float32."""
+"""Products with weights, in float32, TF32 or bfloat16. Their sums and results are float32."""
 
 from contextlib import AbstractContextManager
 from typing import Any, Literal
@@ -9,12 +9,14 @@ from flax import linen as nn
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
-Precision = Literal["float32", "bfloat16"]
+from focusjax.layers.forms import for_cpu
+
+Precision = Literal["float32", "tf32", "bfloat16"]
 
 
 def precision(name: Precision) -> AbstractContextManager[Any]:
     """Applies to what is traced within it. Left alone, GPUs and TPUs round float32 operands."""
-    return jax.default_matmul_precision(name)
+    return jax.default_matmul_precision("tensorfloat32" if name == "tf32" else name)
 
 
 def _rounds() -> bool:
@@ -59,10 +61,12 @@ _rounded_product.defvjp(_forward, _backward)
 
 
 def add_bias(values: Float[Array, "... n"], bias: Float[Array, " n"]) -> Float[Array, "... n"]:
-    """Spread by a product, so that its gradient is one too.
+    """On a CPU it is spread by a product, so that its gradient is one too.
 
     On several cores, XLA's sum down a vocabulary's columns takes as long as the rest of the layer.
     """
+    if not for_cpu():
+        return values + bias
     ones = jnp.ones((values.size // len(bias), 1))
     return values + jnp.matmul(ones, bias[None], precision="highest").reshape(values.shape)
 

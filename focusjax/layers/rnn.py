@@ -1,13 +1,14 @@
 """LSTM and GRU over `lax.scan`, exact under padding.
 
 Only the recurrent product runs inside the scan. The inputs are projected before it, and the
-recurrent kernel's gradient is one product after the backward scan. The weights have the layout
-of PyTorch and cuDNN: fused gates, and a bias on either side.
+recurrent kernel's gradient is one product after the backward scan. The two directions of a
+bidirectional layer share one scan. The weights have the layout of PyTorch and cuDNN: fused gates,
+and a bias on either side.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +16,12 @@ from flax import linen as nn
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Bool, Float
 
+from focusjax.layers.forms import for_cpu
 from focusjax.layers.products import Dense, operand, product
 
 # The output comes first: (h, c) for an LSTM and (h,) for a GRU.
 Carry = tuple[Float[Array, "... hidden"], ...]
-# An array for each gate. XLA does not vectorize a CPU kernel that slices a scan's input further.
-Gates = tuple[Float[Array, "... hidden"], ...]
+Gates = tuple[Float[Array, "... hidden"], ...]  # an array for each gate
 Cell = Callable[[Gates, Gates, Carry], Carry]
 
 
@@ -39,42 +40,56 @@ def gru_cell(from_input: Gates, from_state: Gates, carry: Carry) -> Carry:
     return ((1 - update) * candidate + update * carry[0],)
 
 
-def _by_gate(joined: Float[Array, "... gates"], carry: Carry) -> Gates:
+def _by_gate(joined: Array | Gates, carry: Carry) -> Gates:
+    if isinstance(joined, tuple):
+        return joined
     return tuple(jnp.split(joined, joined.shape[-1] // carry[0].shape[-1], axis=-1))
 
 
+def _for_scan(joined: Float[Array, "... gates"], carry: Carry) -> Array | Gates:
+    """A CPU does not vectorize a kernel that slices a scan's input. A GPU launches one an array."""
+    return _by_gate(joined, carry) if for_cpu() else joined
+
+
 def _masked_cell(
-    cell: Cell, real: Bool[Array, "..."], from_input: Gates, from_state: Gates, carry: Carry
+    cell: Cell,
+    real: Bool[Array, "..."],
+    from_input: Array | Gates,
+    from_state: Array | Gates,
+    carry: Carry,
 ) -> Carry:
     """Padding leaves the carry as it was."""
-    updated = cell(from_input, from_state, carry)
+    updated = cell(_by_gate(from_input, carry), _by_gate(from_state, carry), carry)
     return jax.tree.map(partial(jnp.where, real[..., None]), updated, carry)
 
 
-def _scan_forward(
-    cell: Cell,
-    reverse: bool,
-    kernel: Float[Array, "hidden gates"],
-    bias: Float[Array, " gates"],
-    from_inputs: Float[Array, "time ... gates"],
-    mask: Bool[Array, "time ..."],
-    first: Carry,
-) -> tuple[tuple[Carry, Float[Array, "time ... hidden"]], Any]:
-    kernel, gates = operand(kernel), _by_gate(from_inputs, first)
+class _Pass(NamedTuple):
+    """What a scan reads, in the order in which it reads it."""
 
-    def step(carry: Carry, now: tuple[Gates, Array]) -> tuple[Carry, Any]:
+    kernel: Float[Array, "hidden gates"]
+    bias: Float[Array, " gates"]
+    from_inputs: Float[Array, "time ... gates"]
+    mask: Bool[Array, "time ..."]
+    first: Carry
+
+
+_Result = tuple[Carry, Float[Array, "time ... hidden"]]
+
+
+def _scan_forward(cell: Cell, given: _Pass) -> tuple[_Result, Any]:
+    kernel, gates = operand(given.kernel), _for_scan(given.from_inputs, given.first)
+
+    def step(carry: Carry, now: tuple[Array | Gates, Array]) -> tuple[Carry, Any]:
         from_input, real = now
-        from_state = _by_gate(product(carry[0], kernel) + bias, carry)
+        from_state = _for_scan(product(carry[0], kernel) + given.bias, carry)
         updated = _masked_cell(cell, real, from_input, from_state, carry)
         return updated, (updated[0], from_state, carry)
 
-    last, (outputs, from_states, carries) = jax.lax.scan(
-        step, first, (gates, mask), reverse=reverse
-    )
-    return (last, outputs), (kernel, mask, gates, from_states, carries)
+    last, (outputs, from_states, carries) = jax.lax.scan(step, given.first, (gates, given.mask))
+    return (last, outputs), (kernel, given.mask, gates, from_states, carries)
 
 
-def _scan_backward(cell: Cell, reverse: bool, saved: Any, cotangents: Any) -> tuple[Any, ...]:
+def _scan_backward(cell: Cell, saved: Any, cotangents: Any) -> tuple[Any]:
     kernel, mask, from_inputs, from_states, carries = saved
     d_last, d_outputs = cotangents
     transposed = kernel.T
@@ -83,22 +98,21 @@ def _scan_backward(cell: Cell, reverse: bool, saved: Any, cotangents: Any) -> tu
         d_output, real, *arguments = now
         _, pull_back = jax.vjp(partial(_masked_cell, cell, real), *arguments)
         *d_gates, d_carry = pull_back((d_carry[0] + d_output, *d_carry[1:]))
-        d_from_input, d_from_state = (jnp.concatenate(side, axis=-1) for side in d_gates)
+        d_from_input, d_from_state = (jnp.concat(jax.tree.leaves(d), axis=-1) for d in d_gates)
         d_carry = (d_carry[0] + product(d_from_state, transposed), *d_carry[1:])
         return d_carry, (d_from_input, d_from_state)
 
-    d_first, by_step = jax.lax.scan(
-        step, d_last, (d_outputs, mask, from_inputs, from_states, carries), reverse=not reverse
+    d_first, (d_from_inputs, d_from_states) = jax.lax.scan(
+        step, d_last, (d_outputs, mask, from_inputs, from_states, carries), reverse=True
     )
-    d_from_inputs, d_from_states = by_step
     d_gates = d_from_states.reshape(-1, kernel.shape[1])
     d_kernel = product(carries[0].reshape(-1, kernel.shape[0]).T, d_gates)
-    return d_kernel, d_gates.sum(0), d_from_inputs, None, d_first
+    return (_Pass._make((d_kernel, d_gates.sum(0), d_from_inputs, None, d_first)),)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _scan(cell: Cell, reverse: bool, *arrays: Any) -> tuple[Carry, Float[Array, "time ... hidden"]]:
-    return _scan_forward(cell, reverse, *arrays)[0]
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _scan(cell: Cell, given: _Pass) -> _Result:
+    return _scan_forward(cell, given)[0]
 
 
 _scan.defvjp(_scan_forward, _scan_backward)
@@ -128,12 +142,20 @@ class Recurrent(nn.Module):
         first: Carry | None = None,
     ) -> tuple[Float[Array, "... time hidden"], Carry]:
         """The outputs, zero at padding, and the carry after the last real step."""
+        return self._finish(_scan(type(self).cell, self._prepare(inputs, mask, first)), mask)
+
+    def _prepare(self, inputs: Array, mask: Array, first: Carry | None = None) -> _Pass:
         if first is None:
             first = (jnp.zeros((*mask.shape[:-1], self.size)),) * self.carry_length
-        from_inputs = self.input(jnp.moveaxis(inputs, -2, 0))
-        arrays = self.kernel, self.bias, from_inputs, jnp.moveaxis(mask, -1, 0), first
-        last, outputs = _scan(type(self).cell, self.reverse, *arrays)
-        return jnp.where(mask[..., None], jnp.moveaxis(outputs, 0, -2), 0.0), last
+        inputs, mask = jnp.moveaxis(inputs, -2, 0), jnp.moveaxis(mask, -1, 0)
+        if self.reverse:
+            inputs, mask = inputs[::-1], mask[::-1]
+        return _Pass(self.kernel, self.bias, self.input(inputs), mask, first)
+
+    def _finish(self, result: _Result, mask: Array) -> tuple[Array, Carry]:
+        last, outputs = result
+        outputs = jnp.moveaxis(outputs[::-1] if self.reverse else outputs, 0, -2)
+        return jnp.where(mask[..., None], outputs, 0.0), last
 
     def step(self, inputs: Float[Array, "... input"], carry: Carry) -> Carry:
         sides = self.input(inputs), product(carry[0], self.kernel) + self.bias
@@ -165,8 +187,14 @@ class Bidirectional(nn.Module):
     ) -> tuple[Float[Array, "... time 2*hidden"], Carry]:
         forward = self.layer(self.size, self.kernel_init, name="forward")
         backward = self.layer(self.size, self.kernel_init, reverse=True, name="backward")
+        both = forward._prepare(inputs, mask), backward._prepare(inputs, mask)
+        axes = _Pass._make((0, 0, 1, 1, 0))  # the direction comes after time
+        stacked = jax.tree.map(
+            lambda axis, *two: jax.tree.map(lambda *x: jnp.stack(x, axis), *two), axes, *both
+        )
+        last, outputs = jax.vmap(partial(_scan, self.layer.cell), (axes,), (0, 1))(stacked)
         return jax.tree.map(
-            lambda *both: jnp.concatenate(both, axis=-1),
-            forward(inputs, mask),
-            backward(inputs, mask),
+            lambda *two: jnp.concatenate(two, axis=-1),
+            forward._finish((tuple(x[0] for x in last), outputs[:, 0]), mask),
+            backward._finish((tuple(x[1] for x in last), outputs[:, 1]), mask),
         )

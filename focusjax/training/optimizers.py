@@ -6,6 +6,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from focusjax.config import OptimizerConfig
+from focusjax.layers.forms import for_cpu
 from focusjax.models.base import COUNTED, Params
 
 _COSINE_FLOOR = 0.02  # so that a run extended past its schedule still learns
@@ -23,7 +24,9 @@ def learning_rate(config: OptimizerConfig, done: Int[Array, ""]) -> Float[Array,
 
 
 def global_norm(gradients: Params) -> Float[Array, ""]:
-    """Behind a barrier. XLA would store the squares to share with Adam, and sum them slowly."""
+    if not for_cpu():
+        return optax.tree.norm(gradients)
+    # Behind a barrier, or XLA would store the squares to share with Adam, and sum them slowly.
     leaves = jax.lax.optimization_barrier([leaf.ravel() for leaf in jax.tree.leaves(gradients)])
     return jnp.sqrt(sum(jnp.vdot(leaf, leaf, precision="highest") for leaf in leaves))
 

@@ -1,4 +1,4 @@
-"""An update that touches only the embedding rows of its own batch.
+"""An update for the CPU, which touches only the embedding rows of its own batch.
 
 Adagrad leaves a row alone when its gradient is zero. So the state is cut down to the rows in use,
 takes the ordinary update, and is written back, with the very result of the dense update.

@@ -73,6 +73,23 @@ BIDIRECTIONAL = {kind: Bidirectional(kind, SIZE) for kind in (LSTM, GRU)}
 APPLY = {kind: (jax.jit(layer.apply), weights(layer)) for kind, layer in BIDIRECTIONAL.items()}
 
 
+@pytest.mark.parametrize("kind", [LSTM, GRU])
+def test_one_scan_equals_a_scan_for_each_direction(kind):
+    def apart(params, inputs):
+        forward, backward = (
+            kind(SIZE, reverse=name == "backward").apply({"params": own}, inputs, MASK)
+            for name, own in sorted(params["params"].items(), reverse=True)
+        )
+        return jax.tree.map(lambda *two: jnp.concatenate(two, -1), forward, backward)
+
+    def with_gradients(function):
+        result, pull_back = jax.vjp(function, APPLY[kind][1], INPUTS)
+        return result, pull_back(jax.tree.map(jnp.cos, result))
+
+    together = with_gradients(lambda params, inputs: APPLY[kind][0](params, inputs, MASK))
+    assert_close(together, with_gradients(jax.jit(apart)))
+
+
 @given(st.sampled_from([LSTM, GRU]), st.integers(0, 4), st.integers(0, 2**31))
 def test_junk_in_the_padding_changes_nothing(kind, length, seed):
     apply, params = APPLY[kind]
