@@ -19,9 +19,10 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
+from focusjax.checkpoint_files import CHECKPOINTS
 from focusjax.checkpoints import Checkpoints
 from focusjax.data.hearings import write_hearings
-from focusjax.run_folder import CHECKPOINTS, LOCK, METRICS
+from focusjax.run_folder import LOCK, METRICS
 
 _KILLS = 20
 _STEPS_A_KILL = 4
@@ -36,7 +37,7 @@ def _phases(run: Path, steps: int) -> dict[str, tuple[Callable[[], bool], float]
     logged, saves = _size(run / METRICS), set(run.glob(f"{CHECKPOINTS}/*"))
     return {
         "tokenizing": ((run / LOCK).exists, 0.05),
-        "saving": (lambda: bool(set(run.glob(f"{CHECKPOINTS}/*tmp*")) - saves), 0.15),
+        "saving": (lambda: bool(set(run.glob(f"{CHECKPOINTS}/[0-9]*tmp*")) - saves), 0.15),
         "updating": (lambda: _size(run / METRICS) > logged, 0.5),
         "changing stage": ((run / CHECKPOINTS / str(steps)).exists, 2.0),
     }

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from focusjax.suggester import Suggester, load
     from focusjax.training.job import train
 
+__version__ = "0.2.0"
+
 __all__ = ["Candidate", "InputError", "Suggester", "TrainingError", "load", "train"]
 
 # Imported on first use, so that `focusjax --help` does not wait for JAX.

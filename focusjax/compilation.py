@@ -14,6 +14,9 @@ def use_compilation_cache() -> None:
     settings = jax.config.values
     if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
         return
+    if jax.distributed.is_initialized():
+        # Only host 0 writes it. On a GPU, the others could wait for it to join their compiling.
+        return
     folder = user_cache_path("focusjax") / "compiled"
     with suppress(OSError):  # a read-only home only costs time
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # who can write here can run code

@@ -17,9 +17,18 @@ from pydantic import (
     model_validator,
 )
 
+from focusjax.files import refuse_buckets
+
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
-PathText = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, Path) else x)]
+
+
+def _path_as_text(path: Any) -> Any:
+    refuse_buckets(path)
+    return str(path) if isinstance(path, Path) else path
+
+
+PathText = Annotated[str, BeforeValidator(_path_as_text)]
 
 
 class Section(BaseModel):
@@ -30,7 +39,7 @@ class Section(BaseModel):
 
 class ModelConfig(Section):
     name: str
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "tf32", "bfloat16"] = "float32"
     # Whether the model's input holds speaker and block tokens.
     marks_turns: ClassVar[bool] = False
 
@@ -104,7 +113,7 @@ class OptimizerConfig(Section):
 
 class TrainConfig(Section):
     batch_size: PositiveInt = 32
-    micro_batch_size: PositiveInt | None = None
+    micro_batch_size: PositiveInt | Literal["auto"] | None = None
     buckets: PositiveInt = 8
     start_from: PathText | None = None
     word_vectors: PathText | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -30,10 +31,26 @@ def advising(remedy: str) -> Iterator[None]:
 
 
 @contextmanager
+def naming_if_damaged(path: Path) -> Iterator[Path]:
+    """For a file that focusjax wrote. Each library raises another kind for one that is garbled."""
+    try:
+        yield path
+    except Exception as error:
+        if isinstance(error, MemoryError | OSError) and not isinstance(error, FileNotFoundError):
+            raise
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"{path} is damaged: {cause}; restore it from a copy") from None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
+
+
+@contextmanager
 def naming_keys_if_out_of_memory(keys: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError, ValueError) as error:  # JAX raises either of the last two
-        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+        if is_out_of_memory(error):
             raise TrainingError(f"the device ran out of memory; lower {keys}") from error
         raise

@@ -4,15 +4,16 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
-from zipfile import BadZipFile
 
 import yaml
+from pydantic import TypeAdapter
 
 from focusjax.config import Config
 from focusjax.data.codec import Codec
+from focusjax.data.corpus import load_corpus
 from focusjax.data.names import fold
-from focusjax.errors import InputError
-from focusjax.files import write_whole
+from focusjax.errors import InputError, naming_if_damaged
+from focusjax.files import refuse_buckets, write_whole
 from focusjax.presets import load_config, overridden
 from focusjax.run_folder import (
     CONFIG,
@@ -24,11 +25,13 @@ from focusjax.settings import Overrides, flatten
 
 FORMAT_VERSION = 1
 
+_UTF8 = {"data.encoding": "utf-8"}
 
 # How files are read. Data is known by its content, so these may change at any time.
 READING_KEYS = ("data.encoding", "data.columns.", "data.labels")
-# Keys that only bound or pace a run, and so may change when it resumes. So may `decode.*`.
+# Keys that bound a run or fit it to a machine, and so may change as it resumes. So may `decode.*`.
 PACING_KEYS = (
+    "model.precision",
     "train.max_steps",
     "train.stop_after",
     "train.patience",
@@ -73,6 +76,7 @@ class Run:
 
     @classmethod
     def open(cls, folder: Path) -> Self:
+        refuse_buckets(folder)
         if not (folder / MANIFEST).is_file():
             raise InputError(f"{folder} is not a run folder; name the --out of `focusjax train`")
         if not has_checkpoint(folder):
@@ -82,15 +86,18 @@ class Run:
     @classmethod
     def read(cls, folder: Path) -> Self:
         """Even before its first checkpoint."""
-        try:
-            manifest = json.loads((folder / MANIFEST).read_bytes())
-            if manifest["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{folder} was written by a newer focusjax; upgrade to open it")
-            codec = Codec.read(folder, load_config(folder / CONFIG))
-            renamed = json.loads((folder / NAMES).read_bytes()) if (folder / NAMES).exists() else {}
-        except (OSError, EOFError, BadZipFile, json.JSONDecodeError) as error:
-            raise InputError(f"the run in {folder} is damaged: {error}") from None
-        return cls(folder, Manifest(**manifest), codec, renamed)
+        with naming_if_damaged(folder / MANIFEST) as path:
+            fields = json.loads(path.read_bytes())
+            newer = fields["format_version"] > FORMAT_VERSION
+            manifest = None if newer else TypeAdapter(Manifest).validate_python(fields)
+        if manifest is None:
+            raise InputError(f"{folder} was written by a newer focusjax; upgrade to open it")
+        with naming_if_damaged(folder / CONFIG) as path:
+            config = load_config(path)
+        with naming_if_damaged(folder / NAMES) as path:
+            names = path.read_bytes() if path.exists() else b"{}"
+            renamed = TypeAdapter(dict[str, str]).validate_json(names)
+        return cls(folder, manifest, Codec.read(folder, config), renamed)
 
     def save(self) -> None:
         write_whole(self.folder / MANIFEST, json.dumps(asdict(self.manifest), indent=1).encode())
@@ -104,6 +111,24 @@ class Run:
         if given is None and not path.exists():
             raise InputError(f"the run's data is no longer at {path}; name its place with --data")
         return path
+
+    def reading(self, data: Path | None) -> Overrides:
+        """The run's encoding is that of its own data, and would misread other files in silence."""
+        if data is None or self.config.data.encoding == "utf-8":
+            return {}
+        in_utf8 = self.config.with_data(encoding="utf-8")
+        moved = data.resolve() != Path(self.manifest.data_path)
+        if moved and self._fingerprint(data, in_utf8):
+            return _UTF8
+        is_own = self._fingerprint(data, self.config) == self.manifest.data_fingerprint
+        return {} if is_own else _UTF8
+
+    @staticmethod
+    def _fingerprint(data: Path, config: Config) -> str | None:
+        try:
+            return load_corpus(data, config.seed, config.data).fingerprint()
+        except InputError:  # which the caller meets again, in the encoding that applies
+            return None
 
     def with_config(self, config: Config) -> Self:
         return replace(self, codec=replace(self.codec, config=config))

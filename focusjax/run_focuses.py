@@ -26,6 +26,7 @@ def _open(folder: Path) -> Run:
 
 def describe_focuses(folder: Path, data: Path | None) -> dict[str, Any]:
     run = _open(folder)
+    run = run.for_decoding(run.reading(data))
     corpus = load_corpus(run.data_path(data), run.config.seed, run.config.data)
     sheet = run.config.data.labels
     if sheet and not Path(sheet).exists():

@@ -1,48 +1,58 @@
 """A run folder's files: their names, and claiming, locking and deleting them."""
 
-import shutil
+import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
+from focusjax import checkpoint_files
+from focusjax.checkpoint_files import CHECKPOINTS, files_in, steps_in
 from focusjax.data.codec import LABELLER, TOKENIZER, VOCABULARY
 from focusjax.errors import InputError
 
 MANIFEST = "run.json"
 CONFIG = "config.yaml"
-CHECKPOINTS = "checkpoints"
 METRICS = "metrics.jsonl"
 EVENTS = "tensorboard"
 PREDICTIONS = "predictions.jsonl"
 NAMES = "focus_names.json"
 LOCK = "train.lock"
-# The manifest is deleted last and written first, so that a half-made run is known as ours.
-OWN_FILES = (
-    CHECKPOINTS,
-    EVENTS,
-    METRICS,
-    PREDICTIONS,
-    NAMES,
-    LABELLER,
-    TOKENIZER,
-    VOCABULARY,
-    CONFIG,
-    MANIFEST,
-)
+
+_FILES = METRICS, PREDICTIONS, NAMES, LABELLER, TOKENIZER, VOCABULARY, CONFIG
+_IN_OWN_EVENTS = b"train/examples_per_s"
 
 
 def has_checkpoint(folder: Path) -> bool:
-    return any(path.name.isdigit() for path in folder.glob(f"{CHECKPOINTS}/*"))
+    return bool(steps_in(folder / CHECKPOINTS))
+
+
+def _is_run(folder: Path) -> bool:
+    """Other tools write a `run.json` too."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except (FileNotFoundError, IsADirectoryError, ValueError):
+        return False
+    return isinstance(manifest, dict) and {"format_version", "data_fingerprint"} <= manifest.keys()
 
 
 def check_usable(folder: Path) -> None:
     """Refuse a place where a new run would write over someone else's files."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; --out must be a folder")
-    clashes = [name for name in OWN_FILES if (folder / name).exists()]
-    if clashes and MANIFEST not in clashes:
+    if _is_run(folder):
+        return
+    if (folder / MANIFEST).exists():
+        raise InputError(
+            f"{folder / MANIFEST} is another tool's, or is damaged; choose another --out"
+        )
+    clashes = [name for name in _FILES if os.path.lexists(folder / name)]
+    # An empty folder is no clash: it may be a link to a larger disk.
+    clashes += [n for n in (CHECKPOINTS, EVENTS) if (folder / n).is_file() or files_in(folder / n)]
+    if clashes:
         raise InputError(f"{folder} is not a run but has {clashes[0]}; choose another --out")
 
 
@@ -51,6 +61,8 @@ def locked(folder: Path) -> Iterator[None]:
     """Keeps other processes out. The system lets go of the lock when its holder dies."""
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
+    if not _is_run(folder) and (folder / LOCK).exists() and (folder / LOCK).stat().st_size:
+        raise InputError(f"{folder} has another tool's {LOCK}; choose another --out")
     lock = FileLock(folder / LOCK)
     try:
         lock.acquire(blocking=False)
@@ -69,19 +81,20 @@ def locked(folder: Path) -> Iterator[None]:
                     path.rmdir()
 
 
-def delete_run(folder: Path) -> None:
-    """Delete a run's own files, and leave any others."""
-    for path in (folder / name for name in OWN_FILES):
-        if path.is_dir():
-            # Renamed first, so that a kill leaves no half of a run to be resumed.
-            old = path.with_name(f"{path.name}.deleting")
-            shutil.rmtree(old, ignore_errors=True)
-            shutil.rmtree(path.rename(old))
-        else:
-            path.unlink(missing_ok=True)
+def clear_run(folder: Path) -> None:
+    """Delete what a run wrote, but for its manifest, by which a half-made run is known as ours."""
+    checkpoint_files.delete(folder / CHECKPOINTS, steps_in(folder / CHECKPOINTS), damaged_too=True)
+    for path in (folder / EVENTS).glob("events.out.tfevents.*"):
+        if path.is_file() and _IN_OWN_EVENTS in path.read_bytes():
+            path.unlink()
+    for name in _FILES:
+        (folder / name).unlink(missing_ok=True)
 
 
-def metric_lines(folder: Path) -> list[bytes]:
-    """Without a last line that a kill cut short."""
-    path = folder / METRICS
-    return path.read_bytes().split(b"\n")[:-1] if path.is_file() else []
+def logged(folder: Path) -> list[dict[str, Any]]:
+    """The lines of the metrics, without any that a kill or a failing disk left unreadable."""
+    path, lines = folder / METRICS, []
+    for line in path.read_bytes().splitlines() if path.is_file() else ():
+        with suppress(ValueError):
+            lines.append(json.loads(line))
+    return [line for line in lines if isinstance(line, dict) and "step" in line]

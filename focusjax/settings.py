@@ -66,6 +66,8 @@ def checked(section: type[Settings], flat: Overrides) -> Settings:
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
+        if key not in flat and (parent := key.rpartition(".")[0]) in flat:  # a union's member
+            key = parent
         place = f"{key}={flat[key]}" if key in flat else key
         message = problem["msg"].removeprefix("Value error, ")
         raise InputError(f"{place}: {message}" if place else message) from None

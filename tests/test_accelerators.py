@@ -2,68 +2,136 @@
 
 import re
 from functools import partial
+from itertools import product
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
+from focusjax import parallel
+from focusjax.bench.arithmetic import loop_steps, sequential_steps
+from focusjax.bench.workload import Workload
 from focusjax.config import Config, DecodeConfig, OptimizerConfig
 from focusjax.decoding.base import Rules
-from focusjax.decoding.search import search
+from focusjax.decoding.search import Plan, search
 from focusjax.layers import products
+from focusjax.layers.forms import form
+from focusjax.models import MODELS
 from focusjax.models.base import Stage
+from focusjax.presets import load_config
 from focusjax.training.programs import Programs
+from focusjax.training.step import State
 from tests.helpers import (
     BATCH,
     assert_close,
     random_params,
     terms_of,
+    tiny_baseline,
     tiny_cvae,
     tiny_frg,
     tiny_joint,
 )
 
-MODELS = {"frg": (tiny_frg, "adagrad"), "cvae": (tiny_cvae, "adam"), "joint": (tiny_joint, "adam")}
+OWN = {"frg": tiny_frg, "focus_cvae": tiny_cvae, "joint": tiny_joint}
 KEY = jax.random.key(0)
+BRANCH = r"stablehlo\.(case|if)\b"
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize(("make", "optimizer"), MODELS.values(), ids=MODELS)
-def test_training_and_search_lower_for_gpus_and_tpus(make, optimizer, precision):
-    model = make(precision=precision, dropout=0.1)
-    config = Config(model=model.config, optimizer=OptimizerConfig(name=optimizer))
-    programs = Programs(config, Stage("", model))
-    state = programs.state_shapes()
+def programs_of(name, **settings):
+    """With Adagrad, which has a form for the CPU, and does not magnify rounding as Adam does."""
+    model = OWN.get(name, partial(tiny_baseline, name))(**settings)
+    optimizer = OptimizerConfig(name="adagrad", learning_rate=0.1, clip_norm=0.5)
+    return model, Programs(Config(model=model.config, optimizer=optimizer), Stage("", model))
 
-    def update(state):
-        return programs.update(state, BATCH, KEY, np.int32(0))[0]
 
-    def find(state, method):
-        settings = DecodeConfig(method=method, top_p=0.9), Rules(1, 6, block_ngrams=2), 3, 1
-        return search(model, state.params, BATCH.source, KEY, *settings).hypotheses.tokens
+def update(programs, state):
+    return programs.update(state, BATCH, KEY, np.int32(0))
 
-    updating = jax.jit(update)
-    assert {str(leaf.dtype) for leaf in jax.tree.leaves(updating.eval_shape(state))} <= {
-        "float32",
-        "int32",
-    }
-    for function in (
-        jax.jit(
-            lambda *leaves, f=f: jax.tree.leaves(f(jax.tree.structure(state).unflatten(leaves)))
-        )
-        for f in (updating, partial(find, method="beam"), partial(find, method="sample"))
-    ):
-        exported = jax.export.export(function, platforms=["cuda", "tpu"])(*jax.tree.leaves(state))
-        text = exported.mlir_module()
+
+def find(model, method, state):
+    settings = DecodeConfig(method=method, top_p=0.9), Rules(1, 6, block_ngrams=2)
+    return search(model, state.params, BATCH.source, KEY, *settings, *Plan.of(model, 3))
+
+
+def lowered(function, state):
+    leaves, structure = jax.tree.flatten(state)
+    flat = jax.jit(lambda *leaves: jax.tree.leaves(function(structure.unflatten(leaves))))
+    # One at a time, or the program would branch on the platform.
+    exports = (jax.export.export(flat, platforms=[name])(*leaves) for name in ("cuda", "tpu"))
+    return "".join(exported.mlir_module() for exported in exports)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [*product(OWN, ["tf32", "bfloat16"]), *product(MODELS, ["float32"])],
+)
+def test_training_and_search_lower_for_gpus_and_tpus_without_a_branch(name, precision):
+    with form("batched"):
+        model, programs = programs_of(name, precision=precision, dropout=0.1)
+        state = programs.state_shapes()
+        updated, _ = jax.eval_shape(partial(update, programs), state)
+        functions = [partial(update, programs), partial(find, model, "beam")]
+        functions += [partial(find, model, "sample")] * (name in OWN)
+        texts = [lowered(function, state) for function in functions]
+    assert {str(leaf.dtype) for leaf in jax.tree.leaves(updated)} <= {"float32", "int32"}
+    for text in texts:
+        assert not re.search(BRANCH, text)
         assert not re.search(r'@\w*callback|"?stablehlo\.(send|recv|infeed|outfeed)', text)
         dots = re.findall(r"stablehlo\.dot_general.*", text)
         assert dots and not any(re.search(r"-> tensor<\w*bf16>", dot) for dot in dots)
+        rounded = [dot for dot in dots if "HIGHEST" not in dot]  # biases and sums stay exact
         if precision == "float32":  # or a GPU or TPU would round the operands
-            assert all("HIGHEST" in dot for dot in dots)
+            assert not rounded
         else:
-            rounded = [dot for dot in dots if "HIGHEST" not in dot]  # biases and norms stay exact
-            assert sum("bf16" in dot for dot in rounded) > len(rounded) / 2
+            mark = "bf16" if precision == "bfloat16" else "[HIGH, HIGH]"
+            assert sum(mark in dot for dot in rounded) > len(dots) / 2
+
+
+def test_the_cpus_form_does_branch():
+    _, programs = programs_of("frg")
+    tall = jax.tree.map(lambda rows: np.repeat(rows, 4, axis=0), BATCH)
+    text = lowered(lambda s: programs.update(s, tall, KEY, np.int32(0)), programs.state_shapes())
+    assert re.search(BRANCH, text)
+
+
+@pytest.mark.parametrize("name", OWN)
+def test_the_two_forms_agree(name):
+    def results(chosen):
+        with form(chosen):
+            model, programs = programs_of(name, dropout=0.1)
+            params = random_params(model)
+            found = [find(model, method, State(params, ())) for method in ("beam", "sample")]
+            return jax.device_get((found, update(programs, programs.begin(KEY, params))))
+
+    assert_close(results("batched"), results("cpu"))
+
+
+def test_loops_are_counted_through_branches_and_each_other():
+    def count_to(length, body=lambda x: x + 1):
+        return lambda x: jax.lax.fori_loop(0, length, lambda _, x: body(x), x)
+
+    def function(x):
+        return jax.lax.cond(x > 0, count_to(7), count_to(2), count_to(3, count_to(5))(x))
+
+    assert loop_steps(jax.make_jaxpr(function)(0).jaxpr) == 3 * 5 + 7
+
+
+def test_both_directions_of_the_encoder_share_their_steps():
+    workload = Workload.of(load_config("frg_paper"))
+    with form("batched"):  # two Bi-LSTMs and the decoder, forward and back
+        steps = {sequential_steps(workload, stage) for stage in workload.stages}
+    assert steps == {2 * (107 + 107 + 14)}
+    assert sequential_steps(workload, workload.stages[-1]) <= 520
+
+
+@pytest.mark.parametrize(("capability", "older"), [("7.5", True), ("8.0", False), ("12.0", False)])
+def test_a_gpu_without_bfloat16_is_known(capability, older, monkeypatch):
+    assert not parallel.is_older_gpu()
+    gpu = SimpleNamespace(compute_capability=capability)
+    monkeypatch.setattr(jax, "local_devices", lambda: [gpu])
+    assert parallel.is_older_gpu() == older
 
 
 def test_a_bfloat16_product_rounds_its_operands_and_nothing_else():

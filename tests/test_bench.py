@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from focusjax.bench import job
 from focusjax.bench.arithmetic import product_flops
 from focusjax.bench.workload import Workload
 from focusjax.data.vocabulary import END, PAD
@@ -36,6 +37,23 @@ def test_the_batches_are_full_and_span_the_vocabulary(preset, lengths, words):
         for level in (utterances, blocks):
             _, index, visible = level(source, workload.sizes)
             assert (index.max(-1) == visible.sum((1, 2)) - 1).all()
+
+
+def test_a_sweep_goes_on_past_a_batch_that_does_not_fit(monkeypatch, capsys):
+    def task(rows):
+        if rows > 8:
+            raise RuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
+        return rows
+
+    monkeypatch.setattr(Workload, "training", lambda own, *_: task(own.config.train.batch_size))
+    monkeypatch.setattr(Workload, "decoding", lambda own: task(2 * own.config.decode.batch_size))
+    monkeypatch.setattr(job, "measure", lambda rows: (0.5 + rows / 100, 1.0))
+    monkeypatch.setattr(job, "product_rate", lambda precision: 1e9)
+    figures = job.bench(load_config("cvae_tiny"), batch_sizes=[2, 8, 32])
+    assert [row["batch_size"] for row in figures["training"]] == [2, 8]
+    assert (figures["batch_size"], figures["decode_batch_size"]) == (8, 2)
+    assert figures["train_examples_per_s"] == pytest.approx(8 / 0.58)
+    assert "a batch of 32 does not fit" in capsys.readouterr().err
 
 
 def test_bench_reports_each_number_of_devices_and_writes_traces(tmp_path):

@@ -1,4 +1,4 @@
-"""The matrix products that training needs, and the rate at which this machine does them."""
+"""The products and loops that training needs, and the rate at which this machine multiplies."""
 
 import math
 from functools import partial
@@ -6,12 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from focusjax.bench.timing import calls_a_round, seconds_a_call
 from focusjax.bench.workload import Workload
 from focusjax.layers import products
-from focusjax.models.base import initial_params
+from focusjax.models.base import Stage, initial_params
+from focusjax.training.programs import Programs
 
 _SIDES = (1024, 2048, 4096, 8192)
 _SLOW_PRODUCT_S = 0.05  # past this, a larger product would be no faster
@@ -38,6 +40,23 @@ def flops_an_example(workload: Workload) -> int:
     params = jax.eval_shape(partial(initial_params, model), key)
     loss = partial(model.apply, rngs={"latent": key}, method="loss")
     return 3 * product_flops(jax.make_jaxpr(loss)({"params": params}, workload.batches(1)[0]).jaxpr)
+
+
+def loop_steps(jaxpr: Jaxpr) -> int:
+    """The turns of all loops of a known length. Each must wait for the one before it."""
+    total = 0
+    for equation in jaxpr.eqns:
+        inner = max(map(loop_steps, jaxprs_in_params(equation.params)), default=0)
+        is_loop = equation.primitive.name == "scan"
+        total += equation.params["length"] * max(inner, 1) if is_loop else inner
+    return total
+
+
+def sequential_steps(workload: Workload, stage: Stage) -> int:
+    """Of one micro-batch's update. On an accelerator they set its least time, whatever its size."""
+    programs, batch = Programs(workload.config, stage, devices=1), workload.batches(1)[0]
+    arguments = programs.state_shapes(), batch, jax.random.key(0), np.int32(0)
+    return loop_steps(jax.make_jaxpr(programs.update)(*arguments).jaxpr)
 
 
 def product_rate(precision: products.Precision) -> float:

@@ -3,6 +3,7 @@
 import math
 import statistics
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from focusjax.bench.workload import Task
 _ROUND_S = 0.5  # a round queues this much work before it waits, as the training loop does
 _ROUNDS = 7
 _LIMIT_S = 30.0  # a slow task gets fewer rounds
+_TRACED_CALLS = 3
 
 
 class Timing(NamedTuple):
@@ -39,3 +41,8 @@ def measure(task: Task) -> Timing:
         rounds.append(seconds_a_call(task, calls_a_round(rounds[-1])))
     seconds = statistics.median(rounds)
     return Timing(seconds, max(first - seconds, 0.0))
+
+
+def trace(task: Task, folder: Path) -> None:
+    with jax.profiler.trace(folder):
+        seconds_a_call(task, _TRACED_CALLS)

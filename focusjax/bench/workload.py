@@ -1,7 +1,7 @@
 """The work that is timed: a preset's model on random batches of fixed lengths."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from typing import Self
@@ -18,6 +18,7 @@ from focusjax.errors import InputError
 from focusjax.models import MODELS
 from focusjax.models.base import Params, Sizes, Stage, Tree
 from focusjax.parallel import replicate
+from focusjax.presets import overridden
 from focusjax.training.programs import Programs
 
 # Starts one more unit of work and returns its result, without waiting for it.
@@ -76,11 +77,17 @@ class Workload:
     def params(self, stage: Stage) -> Params:
         return Programs(self.config, stage).begin(jax.random.key(0), {}).params
 
+    def with_batch_size(self, rows: int) -> Self:
+        sizes = {"train.batch_size": rows, "decode.batch_size": rows}
+        return replace(self, config=overridden(self.config, sizes))
+
     def training(self, stage: Stage, devices: int) -> Task:
         """One update a call, by the program that `train` runs."""
         programs, key = Programs(self.config, stage, devices), jax.random.key(0)
         state, steps = replicate(programs.begin(key, {}), devices), count()
         batches = self.batches(self.config.train.batch_size)
+        if self.config.train.micro_batch_size == "auto":
+            programs.fit_in_memory(state, batches[0])
 
         def update() -> Tree:
             nonlocal state

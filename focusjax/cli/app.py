@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from focusjax import __version__
 from focusjax.cli.allocator import collect_garbage_seldom, keep_freed_memory
 from focusjax.cli.comparing_commands import compare, grid, ratings_app
 from focusjax.cli.data_commands import data_app, focuses_app
@@ -12,6 +13,7 @@ from focusjax.cli.scoring_commands import evaluate, retrieve, score
 from focusjax.cli.training_commands import bench, demo, finetune, train
 from focusjax.cli.using_commands import chat, generate, report, serve
 from focusjax.errors import InputError, TrainingError
+from focusjax.files import refuse_buckets
 
 app = typer.Typer(
     help="Focus-aware dialogue response generation: FRG and the focus-constrained CVAE.",
@@ -28,7 +30,7 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
-        print(f"focusjax {version('focusjax')} (JAX {version('jax')}, Flax {version('flax')})")
+        print(f"focusjax {__version__} (JAX {version('jax')}, Flax {version('flax')})")
         raise typer.Exit
 
 
@@ -52,6 +54,8 @@ def main(arguments: list[str] | None = None) -> None:
     keep_freed_memory()
     collect_garbage_seldom()
     try:
+        given = sys.argv[1:] if arguments is None else arguments
+        refuse_buckets(*given, *(argument.partition("=")[2] for argument in given))
         app(arguments, prog_name="focusjax")
     except (InputError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from focusjax.cli.allocator import share_the_gpu
 from focusjax.cli.options import DATA_HELP, Floors, Json, Settings, Split, SplitOption, overrides_of
 from focusjax.errors import InputError
 
@@ -79,6 +80,7 @@ def compare(
     from focusjax.evaluation import comparison
     from focusjax.evaluation.labels import FOCUS_USE_KEYS, check_score
 
+    share_the_gpu()
     asked = list(map(check_score, score or ()))
     if lacking := [key for key in asked if key in FOCUS_USE_KEYS]:
         raise InputError(f"predictions do not show {lacking[0]}; `focusjax grid` measures it")
@@ -113,6 +115,7 @@ def grid(
     from focusjax.grid.job import open_cells, run_grid
     from focusjax.grid.plan import load_grid
 
+    share_the_gpu()
     plan = load_grid(source)
     cells = open_cells(plan, data, out, split.value, overrides_of(settings))
     for table in run_grid(plan, cells, out, only or (), bert_model, post):

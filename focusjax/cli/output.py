@@ -15,8 +15,8 @@ from focusjax.evaluation.report import Report
 
 _LONGEST_SHOWN = 200  # characters
 _BENCH_FOOTER = """\
-batches: {batch_size} to train and {decode_batch_size} to decode; \
-{source_length} tokens in and {target_length} out, of {vocab_size:,}
+examples: {source_length} tokens in and {target_length} out, of {vocab_size:,}
+sequential steps of an update: {steps:,}
 device: {device_kind}, with {device_memory_mb:,.0f} MB
 matrix-product rate: {product_gflops:,.0f} GFLOP/s in {precision}
 peak memory: {peak_memory_mb:,.0f} MB on the host, {peak_device_memory_mb:,.0f} MB on the device"""
@@ -52,17 +52,19 @@ def print_bench(figures: dict[str, Any], as_json: bool) -> None:
         print_json(figures)
         return
     table = Table("work", box=box.SIMPLE_HEAD)
-    for name in ("devices", "examples/s", "ms a batch", "compile s", "share of rate"):
+    for name in ("devices", "batch", "examples/s", "ms a batch", "compile s", "share of rate"):
         table.add_column(name, justify="right")
-    for row in (*figures["training"], figures["decoding"]):
+    for row in (*figures["training"], *figures["decoding_by_size"]):
         table.add_row(
             f"train {row['stage']}" if "stage" in row else "decode",
             str(row.get("devices", 1)),
+            f"{row['batch_size']:,}",
             *(f"{row[key]:,.1f}" for key in ("examples_per_s", "ms", "compile_s")),
             f"{row['share']:.0%}" if "share" in row else "",
         )
     out.print(table)
-    out.print(_BENCH_FOOTER.format(**figures), soft_wrap=True)
+    steps = figures["training"][-1]["sequential_steps"]
+    out.print(_BENCH_FOOTER.format(**figures, steps=steps), soft_wrap=True)
 
 
 def print_focuses(findings: dict[str, Any]) -> None:

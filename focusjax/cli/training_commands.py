@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from focusjax.cli.allocator import has_only_a_cpu
 from focusjax.cli.options import (
     DATA_HELP,
     Json,
@@ -20,14 +21,17 @@ from focusjax.cli.options import (
 from focusjax.errors import InputError
 
 _MOST_DEVICES = 64
+_LARGEST_BATCH = 65_536
 
 
 def demo(
     out: Annotated[Path, typer.Option(help="Where the corpus and runs go.")] = Path("runs/demo"),
 ) -> None:
     """Train both tiny models on synthetic court hearings, and show their suggestions."""
-    # Models this small take longer to optimize than to run. The user's own flags override this.
-    os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.getenv('XLA_FLAGS', '')}"
+    if has_only_a_cpu():
+        # Models this small take longer to optimize than to run. The user's own flags override this.
+        flags = os.getenv("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {flags}"
     from focusjax.cli.demo import run_demo
 
     run_demo(out)
@@ -40,7 +44,11 @@ def train(
     settings: Settings = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Start again.")] = False,
     coordinator: Annotated[
-        str, typer.Option(metavar="ADDRESS:PORT", help="Host 0's, to train on several hosts.")
+        str,
+        typer.Option(
+            metavar="ADDRESS:PORT|auto",
+            help="Host 0's, to train on several hosts. With auto, the cluster says.",
+        ),
     ] = "",
     hosts: Annotated[int, typer.Option(help="How many hosts train together.")] = 1,
     host_index: Annotated[int, typer.Option(help="This host's number, from 0.")] = 0,
@@ -55,8 +63,7 @@ def train(
     from focusjax.hosts import join
     from focusjax.training import job
 
-    if coordinator or (hosts, host_index) != (1, 0):
-        join(coordinator, hosts, host_index)
+    join(coordinator, hosts, host_index)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     job.train(config, data, out, overrides_of(settings), overwrite=overwrite)
 
@@ -81,6 +88,9 @@ def bench(
     devices: Annotated[
         str, typer.Option(metavar="1,2,4", help="Train on each of these numbers of devices.")
     ] = "",
+    batch_sizes: Annotated[
+        str, typer.Option(metavar="16,64,256", help="Train and decode at each of these sizes.")
+    ] = "",
     profile: Annotated[Path | None, typer.Option(help="Write JAX traces to this folder.")] = None,
     json: Json = False,
 ) -> None:
@@ -91,12 +101,17 @@ def bench(
     from focusjax.cli.output import print_bench
     from focusjax.presets import load_config
 
-    counts = [int(n) if n.strip().isdecimal() else 0 for n in devices.split(",") if devices]
-    if not all(1 <= count <= _MOST_DEVICES for count in counts):
-        raise InputError(
-            f"--devices {devices}: list numbers from 1 to {_MOST_DEVICES}, as in 1,2,4"
-        )
+    counts = _numbers("--devices", devices, _MOST_DEVICES)
+    sizes = _numbers("--batch-sizes", batch_sizes, _LARGEST_BATCH)
     jax.config.update("jax_enable_compilation_cache", False)  # or compile time would mean nothing
     if counts:  # a machine without an accelerator simulates them
         jax.config.update("jax_num_cpu_devices", max(counts))
-    print_bench(job.bench(load_config(config, overrides_of(settings)), counts, profile), json)
+    chosen = load_config(config, overrides_of(settings))
+    print_bench(job.bench(chosen, counts, sizes, profile), json)
+
+
+def _numbers(option: str, listed: str, most: int) -> list[int]:
+    numbers = [int(n) if n.strip().isdecimal() else 0 for n in listed.split(",") if listed]
+    if not all(1 <= number <= most for number in numbers):
+        raise InputError(f"{option} {listed}: list numbers from 1 to {most:,}, as in 1,2,4")
+    return sorted(set(numbers))

@@ -54,7 +54,7 @@ class Batcher:
         host: int = 0,
         hosts: int = 1,
     ) -> None:
-        self._host, self._hosts = host, hosts
+        self._host, self._height = host, -(-batch_size // hosts)
         self._pairs, self._batch_size, self._labelled_only = pairs, batch_size, labelled_only
         self._shards = -(-len(pairs) // _SHARD)
         sizes, longest, sample = [], np.zeros(2, int), np.zeros((0, 2), int)
@@ -87,6 +87,10 @@ class Batcher:
                         yield self._batch(groups[index])
                 skip = max(0, skip - batches)
 
+    def longest(self) -> Batch:
+        """Padding alone, in the largest shape."""
+        return self._pairs.batch(np.zeros(0, int), self._height, self.shapes[-1])
+
     def _rows(self, shard: int) -> Rows:
         rows = np.arange(shard, len(self._pairs), self._shards)
         return rows[self._pairs.focus[rows] != NO_FOCUS] if self._labelled_only else rows
@@ -104,5 +108,5 @@ class Batcher:
 
     def _batch(self, rows: Rows) -> Batch:
         shape = self.shapes[self._fits(rows).all(0).argmax()]
-        height = -(-self._batch_size // self._hosts)
-        return self._pairs.batch(rows[self._host * height :][:height], height, shape)
+        own = rows[self._host * self._height :][: self._height]
+        return self._pairs.batch(own, self._height, shape)

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 _MOST_BYTES = 10 * 1024**3
+_KEY = "[0-9a-f]" * 64  # the name of an entry
 _CHECKSUM = "checksum"  # written last
 
 
@@ -56,7 +57,7 @@ def _make_room(root: Path, newest: Path) -> None:
     """Deletes the entries that were used longest ago. A run that has one mapped keeps its data."""
     used = 0
     with suppress(FileNotFoundError):  # another process is making room too
-        entries = (path for path in root.iterdir() if path.is_dir())
+        entries = (path for path in root.glob(_KEY) if path.is_dir())
         for entry in sorted(entries, key=lambda path: -path.stat().st_mtime):
             used += sum(path.stat().st_size for path in _files(entry))
             if used > _MOST_BYTES and entry != newest:

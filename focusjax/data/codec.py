@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from focusjax.config import Config
 from focusjax.data.batches import Pairs, Ragged, Rows
@@ -24,7 +25,7 @@ from focusjax.data.vocabulary import (
     UNK,
     Vocabulary,
 )
-from focusjax.errors import InputError
+from focusjax.errors import InputError, naming_if_damaged
 
 VOCABULARY = "vocabulary.json"
 TOKENIZER = "tokenizer.model"
@@ -97,6 +98,15 @@ class Codec:
         tokenizer, pieces = train_tokenizer(_texts(examples), config.data, room, config.seed)
         return cls(config, tokenizer, Vocabulary(tuple(speakers), tuple(pieces), focuses), labeller)
 
+    def with_characters_of(self, examples: Iterable[Example]) -> Self:
+        """Grown by the characters, or whole words, that a tokenizer of their own would add."""
+        data, known = self.config.data, self.vocabulary.piece_ids
+        room = max(1, data.vocab_size - self.vocabulary.first_piece)
+        _, pieces = train_tokenizer(_texts(examples), data, room, self.config.seed)
+        new = [p for p in pieces if p not in known and (len(p) == 1 or data.tokenizer == "words")]
+        vocabulary = replace(self.vocabulary, pieces=(*self.vocabulary.pieces, *new))
+        return replace(self, tokenizer=self.tokenizer.with_pieces(new), vocabulary=vocabulary)
+
     def with_focuses_of(self, examples: Iterable[Example]) -> Self:
         """The same tokens, for another corpus or other labels."""
         if self.config.model.marks_turns:
@@ -119,11 +129,14 @@ class Codec:
     @classmethod
     def read(cls, folder: Path, config: Config) -> Self:
         """From where its `files` were written."""
-        words = json.loads((folder / VOCABULARY).read_bytes())
-        vocabulary = Vocabulary(**{name: tuple(values) for name, values in words.items()})
-        model = None if config.data.tokenizer == "words" else (folder / TOKENIZER).read_bytes()
-        labeller = Labeller.read(folder / LABELLER) if config.data.has_labeller else None
-        return cls(config, Tokenizer(model), vocabulary, labeller)
+        with naming_if_damaged(folder / VOCABULARY) as path:
+            vocabulary = TypeAdapter(Vocabulary).validate_json(path.read_bytes())
+        with naming_if_damaged(folder / TOKENIZER) as path:
+            tokenizer = Tokenizer(None if config.data.tokenizer == "words" else path.read_bytes())
+            tokenizer.check(vocabulary.pieces)
+        with naming_if_damaged(folder / LABELLER) as path:
+            labeller = Labeller.read(path) if config.data.has_labeller else None
+        return cls(config, tokenizer, vocabulary, labeller)
 
     @cached_property
     def encoder(self) -> Encoder:

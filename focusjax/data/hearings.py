@@ -9,6 +9,8 @@ import random
 from pathlib import Path
 from typing import Any
 
+from focusjax.files import write_new
+
 _SYLLABLES = ("ba", "den", "fi", "gor", "ka", "lin", "mo", "nar", "pe", "ros", "su", "tev")
 
 _QUESTIONS = {
@@ -75,9 +77,9 @@ def make_hearing(chance: random.Random, name: str) -> dict[str, Any]:
 def write_hearings(folder: Path, count: int) -> None:
     """A corpus of `count` hearings for training, and a twentieth as many for valid and test."""
     chance = random.Random(0)
-    folder.mkdir(parents=True, exist_ok=True)
-    held_out = max(1, count // 20)
+    held_out, contents = max(1, count // 20), {}
     for split, size in (("train", count), ("valid", held_out), ("test", held_out)):
         hearings = (make_hearing(chance, f"synthetic-{split}-{number}") for number in range(size))
         lines = "".join(json.dumps(hearing) + "\n" for hearing in hearings)
-        (folder / f"{split}.jsonl").write_text(lines, encoding="utf-8")
+        contents[folder / f"{split}.jsonl"] = lines.encode()
+    write_new(contents)

@@ -50,7 +50,7 @@ class Tokenizing:
     config: Config
 
     def codec(self, tokens: Codec | None = None) -> Codec:
-        """With the tokenizer, pieces and speakers of `tokens`, or new ones. It names the lead."""
+        """With the pieces and speakers of `tokens`, or new ones. It names the lead."""
         with cached(self._key("codec", self.config, tokens), partial(self._learn, tokens)) as entry:
             lead = json.loads((entry / _NOTES).read_bytes())
             return Codec.read(entry, self.config.with_data(lead=lead))
@@ -89,7 +89,8 @@ class Tokenizing:
         config = self.config.with_data(lead=lead)
         with console.status("learning the tokens"):
             if tokens:
-                codec = replace(tokens, config=config).with_focuses_of(train)
+                codec = replace(tokens, config=config).with_characters_of(train)
+                codec = codec.with_focuses_of(train)
             else:
                 codec = Codec.learn(train, config)
         for name, content in (codec.files() | {_NOTES: json.dumps(lead).encode()}).items():

@@ -18,6 +18,7 @@ _MAX_TRAINING_TEXTS = 200_000
 _MAX_TRAINING_CHARACTERS = 2_000
 _MAX_TRAINING_LETTERS = 3_000_000  # of distinct words: the trainer takes some 250 bytes for each
 _MOST_REMEMBERED = 100_000  # words
+_RESERVED = "▅"  # SentencePiece learns nothing from a text that holds it, so it stays unknown
 _UNSPACED = "\n"  # marks a first word that takes no space; no word holds one
 
 
@@ -26,7 +27,30 @@ class Tokenizer:
 
     def __init__(self, model: bytes | None) -> None:
         self.model = model
-        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model) if model else None
+        self._processor = None
+        if model is not None:
+            self._processor = sentencepiece.SentencePieceProcessor()
+            self._processor.load_from_serialized_proto(model)
+
+    def check(self, pieces: Sequence[str]) -> None:
+        """A model that is cut short can still load, with fewer pieces or without its settings."""
+        if self._processor and (
+            self._processor.unk_id() in self._processor.piece_to_id(list(pieces))
+            or "".join(self._processor.encode("？", out_type=str)) != "？"
+        ):
+            raise ValueError("it does not split text into the pieces of the vocabulary")
+
+    def with_pieces(self, pieces: Sequence[str]) -> "Tokenizer":
+        """Without them, unknown characters that stand together are one piece."""
+        if not (self._processor and pieces):
+            return self
+        from sentencepiece import sentencepiece_model_pb2
+
+        model = sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
+        for piece in pieces:
+            if self._processor.piece_to_id(piece) == self._processor.unk_id():
+                model.pieces.add(piece=piece, score=model.pieces[-1].score - 1)
+        return Tokenizer(model.SerializeToString())
 
     def pieces_of(self, words: Sequence[str]) -> list[list[str]]:
         """On all cores. No piece crosses a space, and an unknown one keeps its text."""
@@ -92,7 +116,7 @@ def train_tokenizer(
         return Tokenizer(None), [word for word, _ in counts.most_common(size)]
 
     # SentencePiece's own sampling differs between processes, and it drops long lines silently.
-    shortened = (text[:_MAX_TRAINING_CHARACTERS] for text in texts)
+    shortened = (text[:_MAX_TRAINING_CHARACTERS].replace(_RESERVED, " ") for text in texts)
     drawn = sample(shortened, _MAX_TRAINING_TEXTS, seed)
     letters = sum(map(len, {word for text in drawn for word in text.split()}))
     stride = 1 + letters // _MAX_TRAINING_LETTERS

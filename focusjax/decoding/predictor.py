@@ -156,6 +156,18 @@ class Predictor:
             if np.isfinite(scores[at]) and fold(only) in (None, fold(names[at[0]]))
         ]
 
+    def unknown_rate(self, examples: Sequence[Example]) -> float:
+        """Of 100 characters of the references, those that the model can neither write nor copy."""
+        codec, unknown, total = self._run.codec, 0, 0
+        for example in examples:
+            copied = codec.source(example).unknown if self._model.copies else {}
+            encoded = codec.encoder.encode(example.replies)
+            for reply in example.replies:
+                lost = (t for t in encoded[reply] if isinstance(t, str) and t not in copied)
+                unknown += sum(len(piece.removeprefix(SPACE)) for piece in lost)
+                total += sum(map(len, reply.split()))
+        return 100 * unknown / total
+
     @naming_keys_if_out_of_memory("decode.batch_size")
     def perplexity(self, examples: Sequence[Example], samples: int) -> float:
         """Of the references, for each token, with the condition summed out."""

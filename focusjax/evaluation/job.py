@@ -15,6 +15,8 @@ from focusjax.run import Run
 from focusjax.run_folder import PREDICTIONS
 from focusjax.settings import Overrides
 
+_MUCH_UNKNOWN = 5  # per cent
+
 
 def evaluate(
     folder: Path,
@@ -27,11 +29,19 @@ def evaluate(
     run, corpus, lead, examples = open_split(folder, data, split, overrides)
     predictor = Predictor(run)
     candidates = predictor.predict(examples, TOP)
-    write_predictions(folder / PREDICTIONS, (example.id for example in examples), candidates)
-    console.print(
-        f"wrote {counted(len(examples), f'{split} prediction')} to {folder / PREDICTIONS}"
-    )
+    try:
+        write_predictions(folder / PREDICTIONS, (example.id for example in examples), candidates)
+        written = counted(len(examples), f"{split} prediction")
+        console.print(f"wrote {written} to {folder / PREDICTIONS}")
+    except OSError as error:
+        console.print(f"the predictions were not kept: cannot write to {folder}: {error.strerror}")
     report = make_report(examples, candidates, floor_examples(corpus, lead, floors))
+    report["reference_unknown_rate"] = unknown = predictor.unknown_rate(examples)
+    if unknown > _MUCH_UNKNOWN:
+        console.print(
+            f"the model cannot write {unknown:.0f}% of the references' characters, and its "
+            "perplexity counts them as <unk>; train on text like theirs, or raise data.vocab_size"
+        )
     return report | {"perplexity": predictor.perplexity(examples, TOP)} if perplexity else report
 
 
@@ -40,7 +50,7 @@ def open_split(
 ) -> tuple[Run, Corpus, str | None, list[Example]]:
     """The run as it is to decode, with the corpus, its lead and the examples to score."""
     run = Run.open(folder)
-    decoding = run.for_decoding(overrides)
+    decoding = run.for_decoding({**run.reading(data), **overrides})
     corpus = _corpus(run, data, split, decoding.config.data)
     lead = find_lead(corpus.split(split), run.config.data.lead)
     return decoding, corpus, lead, list(split_examples(corpus, split, lead))

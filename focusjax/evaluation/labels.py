@@ -43,10 +43,11 @@ LABELS = {
     "focus_spread": "spread of the focus",
     "attention_spread": "spread of attention",
     "reference_copy_rate": "copy rate of the references",
+    "reference_unknown_rate": "unknown characters in the references",
     "perplexity": "perplexity",
 }
 FOCUS_USE_KEYS = "focus_gap", "focus_spread", "attention_spread", "focus_followed"
-_OF_EVAL_ALONE = "perplexity", "reference_copy_rate"
+_OF_EVAL_ALONE = "perplexity", "reference_copy_rate", "reference_unknown_rate"
 
 
 def check_score(key: str) -> str:

@@ -51,8 +51,8 @@ def read_systems(
         if not files[path].exists():
             raise InputError(f"{path} has no predictions; run `focusjax eval {path}` first")
     if first := next(iter(runs.values()), None):
+        config = overridden(first.config, {**first.reading(data), **overrides})
         data = first.data_path(data)
-        config = overridden(first.config, overrides)
     elif data:
         config = load_config("frg_small", overrides)  # for the keys that find the examples
     else:

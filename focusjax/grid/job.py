@@ -22,18 +22,21 @@ from focusjax.grid.plan import Grid
 from focusjax.grid.records import Record
 from focusjax.grid.report import grid_tables
 from focusjax.grid.task import Task
-from focusjax.pretrained import MODULES
+from focusjax.pretrained import MODULES, release_gpu_memory
 from focusjax.run_folder import has_checkpoint
 from focusjax.settings import Overrides, checked
 from focusjax.tables import Table, latex, markdown
 
 _READING = "data.encoding", "data.columns.", "data.lead"
+_REPORTS = _MARKDOWN, _LATEX = "report.md", "report.tex"
 
 
 def open_cells(grid: Grid, data: Path, out: Path, split: str, overrides: Overrides) -> list[Cell]:
     """The keys that read the corpus apply to it. The rest apply to every preset."""
     if "seed" in overrides:
         raise InputError("a grid's seeds are in its file; change them there")
+    if not (out / "scores").is_dir() and any((out / name).exists() for name in _REPORTS):
+        raise InputError(f"{out} is not a grid's but has a report; choose another --out")
     reading = {key: value for key, value in overrides.items() if key.startswith(_READING)}
     task = Task.read(data, split, checked(ReadingConfig, reading).data, out / "runs")
     return cells_of(grid, task, {k: v for k, v in overrides.items() if k not in reading})
@@ -52,6 +55,7 @@ def run_cells(cells: Sequence[Cell], scores: Path, slow: SlowScores) -> None:
                 console.print(f"cell {number} of {len(missing)}: {cell.name}, seed {cell.seed}")
                 predict(cell, blocking)
                 Record.measure(cell, slow).save(scores, cell)
+                release_gpu_memory()
 
 
 def predict(cell: Cell, blocking: bool) -> None:
@@ -78,6 +82,7 @@ def run_grid(
         raise InputError(f"--only {unknown[0]}: choose from {', '.join(grid.systems)}")
     task = cells[0].task
     scores, slow = out / "scores" / task.split, SlowScores(task.examples, bert_model)
+    scores.mkdir(parents=True, exist_ok=True)
     run_cells([cell for cell in cells if cell.name in (only or grid.systems)], scores, slow)
 
     records: dict[str, list[Record]] = {name: [] for name in grid.systems}
@@ -88,8 +93,8 @@ def run_grid(
     example = prompt(Post(post=post)) if post else task.examples[0]
     files = _curves(grid, estimates) | _focus_maps(grid, cells, example)
     pictures = "".join(f"![{Path(name).stem}]({name})\n\n" for name in files)
-    files["report.md"] = "".join(map(markdown, tables)) + pictures
-    files["report.tex"] = "".join(map(latex, tables))
+    files[_MARKDOWN] = "".join(map(markdown, tables)) + pictures
+    files[_LATEX] = "".join(map(latex, tables))
     task.work.mkdir(parents=True, exist_ok=True)
     with FileLock(task.work / "report.lock"):
         for name, text in files.items():

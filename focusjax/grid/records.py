@@ -11,7 +11,7 @@ from focusjax.evaluation.report import signature
 from focusjax.evaluation.scores import tally, whole_split_scores
 from focusjax.evaluation.slow_scores import SlowScores, is_bert
 from focusjax.evaluation.systems import read_candidates
-from focusjax.files import write_whole
+from focusjax.files import gzipped, write_whole
 from focusjax.grid.cells import Cell
 from focusjax.run_folder import PREDICTIONS
 
@@ -58,7 +58,7 @@ class Record(BaseModel):
         return record if record.hash == cell.hash and same_bert and complete else None
 
     def save(self, folder: Path, cell: Cell) -> None:
-        write_whole(_path(folder, cell), gzip.compress(self.model_dump_json().encode(), mtime=0))
+        write_whole(_path(folder, cell), gzipped(self.model_dump_json().encode()))
 
 
 def _path(folder: Path, cell: Cell) -> Path:

@@ -115,6 +115,11 @@ class Model(nn.Module):
         return False
 
     @property
+    def copies(self) -> bool:
+        """Whether a reply can hold a word of the input that the vocabulary lacks."""
+        return False
+
+    @property
     def reads_whole_table(self) -> bool:
         """Whether an update can change the embedding of a word that its batch lacks."""
         return self.tied

@@ -61,6 +61,10 @@ class PointerGenerator(Model):
     def tied(self) -> bool:
         return self.config.output_layer == "tied"
 
+    @property
+    def copies(self) -> bool:
+        return self.config.copying
+
     @nn.nowrap
     def conditions(self, wanted: int) -> int:
         return self.decoder_count

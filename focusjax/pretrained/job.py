@@ -7,6 +7,7 @@ from focusjax.pretrained import hub  # noqa: F401  # first: it says what to inst
 import json
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,16 @@ import transformers
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from focusjax.candidates import Candidate, write_predictions
+from focusjax.checkpoint_files import CHECKPOINTS
 from focusjax.console import console, counted, track
 from focusjax.data.corpus import load_corpus
 from focusjax.data.examples import Example, find_lead, split_examples
 from focusjax.data.streams import chunks
-from focusjax.errors import InputError
+from focusjax.errors import InputError, naming_if_damaged
 from focusjax.files import write_whole
 from focusjax.pretrained.config import Tuning
 from focusjax.pretrained.dialogue import Causal, open_dialogue_model
-from focusjax.run_folder import CHECKPOINTS, PREDICTIONS, locked
+from focusjax.run_folder import PREDICTIONS, locked
 from focusjax.settings import flatten
 
 _SETTINGS = "finetune.json"
@@ -54,7 +56,8 @@ def finetune(source: str, config: Tuning, data: Path, out: Path, split: str) -> 
 def _claim(out: Path, settings: dict[str, Any]) -> None:
     """Refuses a folder that holds anything but this same fine-tuning."""
     if (out / _SETTINGS).exists():
-        old = json.loads((out / _SETTINGS).read_bytes())
+        with naming_if_damaged(out / _SETTINGS) as path:
+            old = {"the model": None} | json.loads(path.read_bytes())
         if changed := [key for key in old if old[key] != settings.get(key)]:
             raise InputError(
                 f"{out} cannot resume with a change of {changed[0]}; choose another --out"
@@ -127,7 +130,11 @@ def _fit(model: Causal, train: Iterable[Example], valid: Iterable[Example], out:
     for part in (model.network, model.tokenizer):
         part.save_pretrained(unfinished)
     unfinished.rename(out / _MODEL)
-    shutil.rmtree(out / CHECKPOINTS)
+    for state in out.glob(f"{CHECKPOINTS}/checkpoint-*/trainer_state.json"):
+        if state.parent.name.removeprefix("checkpoint-").isdecimal():  # and so not a user's copy
+            shutil.rmtree(state.parent)
+    with suppress(OSError):
+        (out / CHECKPOINTS).rmdir()
 
 
 def _predict(model: Causal, examples: list[Example]) -> list[list[Candidate]]:

@@ -1,6 +1,5 @@
 """Gathers what the report shows, and fills in its template."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from focusjax.evaluation.scores import Candidates
 from focusjax.files import write_whole
 from focusjax.report import heat_maps
 from focusjax.run import Run
-from focusjax.run_folder import metric_lines
+from focusjax.run_folder import logged
 from focusjax.settings import Overrides, flatten
 
 _SAMPLES = 8
@@ -61,7 +60,7 @@ def write_report(
 
 
 def _curves(folder: Path) -> str | None:
-    lines = list(map(json.loads, metric_lines(folder)))
+    lines = logged(folder)
     names = dict.fromkeys(name for line in lines for name in line if name not in _NOT_CURVES)
     validated = {name for line in lines if line["split"] == "valid" for name in line}
     in_order = sorted(names, key=lambda name: name not in validated)

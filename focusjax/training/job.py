@@ -12,12 +12,13 @@ from focusjax.console import console
 from focusjax.data.names import fold
 from focusjax.data.tokenized import Tokenized, Tokenizing
 from focusjax.errors import InputError, naming_keys_if_out_of_memory
+from focusjax.files import refuse_buckets
 from focusjax.models import stages_of
 from focusjax.models.base import Params
-from focusjax.parallel import describe_devices
+from focusjax.parallel import describe_devices, is_older_gpu
 from focusjax.presets import load_config
 from focusjax.run import PACING_KEYS, Manifest, Run
-from focusjax.run_folder import check_usable, delete_run, has_checkpoint, locked
+from focusjax.run_folder import check_usable, clear_run, has_checkpoint, locked
 from focusjax.settings import Overrides
 from focusjax.training.loop import Context, fit, is_finished
 from focusjax.training.monitor import open_monitor
@@ -25,7 +26,7 @@ from focusjax.training.origins import Origin, first_weights, open_origin
 from focusjax.training.signals import deferred_signals
 
 _START_AGAIN = "choose another --out, or start again with --overwrite"
-_MEMORY_KEYS = "train.micro_batch_size (the run then resumes) or data.max_source_length"
+_MEMORY_KEYS = "train.micro_batch_size or set it to auto, and the run resumes"
 
 
 def train(
@@ -45,6 +46,8 @@ def train(
         overrides: settings by dotted key, such as `{"train.max_steps": 100}`.
         overwrite: start again instead of resuming.
     """
+    refuse_buckets(config, data, out)
+    hosts.check_joined()
     use_compilation_cache()
     folder, path = Path(out), Path(data)
     with ExitStack() as lock:
@@ -79,7 +82,7 @@ def _create(
     codec = tokenizing.codec(origin.run.codec if origin else None)
     weights, pairs = first_weights(codec, origin), tokenizing.pairs(codec)
     run = Run(folder, Manifest(str(data.resolve()), *pairs.facts), codec)
-    delete_run(folder)
+    clear_run(folder)
     run.save()
     return run, pairs, weights
 
@@ -115,6 +118,8 @@ def _fit(run: Run, pairs: Tokenized, weights: Params) -> None:
     elif config.train.start_from:  # which has done the work of the earlier stages
         progress = Progress(stage=len(stages) - 1)
     console.print(f"devices: {describe_devices()}")
+    if config.model.precision != "float32" and is_older_gpu():
+        console.print(f"this GPU has no {config.model.precision}; use model.precision=float32")
     console.print(f"vocabulary: {vocabulary.size:,} tokens")
     for notice in filter(None, (stage.notice for stage in stages)):
         console.print(notice)

@@ -109,6 +109,10 @@ class StageTrainer:
         init_key, train_key, valid_key = jax.random.split(stage_key, 3)
         state = replicate(self._state(progress, init_key, inherited))
         self._announce(progress, state.params)
+        self.checkpoints.try_saving(state._asdict())
+        if settings.micro_batch_size == "auto":
+            rows = self.programs.fit_in_memory(state, self.train.longest())
+            console.print(f"micro-batches of {counted(rows, 'example')} fit on a device")
 
         window: list[steps.Outcome] = []
         since, skipped = time.perf_counter(), 0

@@ -14,7 +14,7 @@ from tensorboardX import SummaryWriter
 from focusjax import hosts
 from focusjax.console import console
 from focusjax.files import write_whole
-from focusjax.run_folder import EVENTS, METRICS, metric_lines
+from focusjax.run_folder import EVENTS, METRICS, logged
 
 _OFF_SCREEN = ("gradient_norm", "learning_rate", "kl_penalty", "bound", "temperature")
 
@@ -61,8 +61,8 @@ def open_monitor(folder: Path, step: int) -> Iterator[Monitor]:
     """Continues the logs from `step`. What a killed run wrote past it is dropped."""
     path = folder / METRICS if hosts.is_first() else Path(os.devnull)
     if path.is_file():
-        kept = [line + b"\n" for line in metric_lines(folder) if json.loads(line)["step"] <= step]
-        write_whole(path, b"".join(kept))
+        kept = (json.dumps(line) + "\n" for line in logged(folder) if line["step"] <= step)
+        write_whole(path, "".join(kept).encode())
     columns = ("{task.description}", bars.BarColumn(), bars.MofNCompleteColumn())
     with (
         path.open("a", encoding="utf-8") as lines,

@@ -11,7 +11,7 @@ from jaxtyping import Bool
 
 from focusjax.checkpoints import Checkpoints, Progress
 from focusjax.config import Config
-from focusjax.console import console
+from focusjax.console import console, counted
 from focusjax.data.codec import Codec
 from focusjax.data.names import fold
 from focusjax.data.word_vectors import read_word_vectors
@@ -46,7 +46,7 @@ def open_origin(config: Config, out: Path) -> Origin | None:
 
 
 def first_weights(codec: Codec, origin: Origin | None) -> Params:
-    """Those that are given. In the embedding, NaN marks a row that is not."""
+    """Those that are given. NaN marks a token's weights that are not."""
     stages = stages_of(codec.config, codec.vocabulary)
     if origin:
         return _weights_of(*origin, codec, stages[-1].model)
@@ -79,7 +79,14 @@ def _weights_of(
         same |= ~same.any(1, keepdims=True)  # a new focus gets the mean of all
         params = model.mix_focuses(params, (same / same.sum(1, keepdims=True)).astype(np.float32))
     wanted = {k: v for k, v in flatten_dict(_shapes(model)).items() if COUNTED not in k[-1]}
-    given = {name: weights for name, weights in flatten_dict(params).items() if name in wanted}
+    sizes = origin.codec.vocabulary.size, codec.vocabulary.size
+    given = {
+        name: _grown(weights, wanted[name].shape, *sizes)
+        for name, weights in flatten_dict(params).items()
+        if name in wanted
+    }
+    if added := sizes[1] - sizes[0]:
+        console.print(f"the data adds {counted(added, 'token')} to those of {origin.folder}")
     for name, weights in given.items():
         if weights.shape not in (wanted[name].shape, (1, *wanted[name].shape[1:])):
             old, new = origin.config.model.model_dump(), codec.config.model.model_dump()
@@ -89,6 +96,14 @@ def _weights_of(
                 f"{', '.join(f'model.{key}={old[key]}' for key in keys)}, so match its sizes"
             )
     return unflatten_dict(given)
+
+
+def _grown(weights: np.ndarray, wanted: tuple[int, ...], old: int, new: int) -> np.ndarray:
+    """Along the vocabulary's axis, with NaN for the new tokens."""
+    added = [
+        (new - old) * (sizes == (old, new)) for sizes in zip(weights.shape, wanted, strict=True)
+    ]
+    return np.pad(weights, [(0, count) for count in added], constant_values=np.nan)
 
 
 def _embedding(path: Path, codec: Codec, model: Model) -> Params:

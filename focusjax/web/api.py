@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http import HTTPStatus
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
+from focusjax import __version__
 from focusjax.choices import Choices
 from focusjax.data.records import describe
 from focusjax.decoding.predictor import Predictor
@@ -46,7 +46,7 @@ def make_app(run: Run, top: int, choices: Choices | None, names: Collection[str]
 
     app = FastAPI(
         title="focusjax",
-        version=version("focusjax"),
+        version=__version__,
         docs_url=None,  # both of FastAPI's own pages need the network
         redoc_url=None,
         responses={"4XX": {"model": Problem, "description": "The request was refused."}},

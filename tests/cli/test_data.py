@@ -78,6 +78,10 @@ def test_prepare_repeats_itself_but_overwrites_nothing_else(cli, tmp_path):
     assert "a folder with test.json, dev.json" in cli(*command, tmp_path, status=2)
     cli(*command, original)
     cli(*command, original)
+    written = (out / "train.jsonl.gz").read_bytes()
+    assert written[:10] == bytes.fromhex("1f8b0800000000000203")  # in any version of Python
+    (out / "train.jsonl.gz").write_bytes(gzip.compress(gzip.decompress(written), 1, mtime=1))
+    cli(*command, original)
     (out / "train.jsonl.gz").write_bytes(b"mine")
     assert "exists with other content" in cli(*command, original, status=2)
 

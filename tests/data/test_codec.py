@@ -128,3 +128,10 @@ def test_a_small_vocabulary_keeps_the_characters_of_a_common_phrase():
 
 def test_long_lines_are_not_dropped_from_the_tokenizers_training():
     assert "利" in "".join(learn([example(("judge", "利息" * 5000))]).vocabulary.pieces)
+
+
+def test_the_character_that_sentencepiece_reserves_is_copied_like_any_unknown_one():
+    bars = example(("party", "so loud ▃▅▇ now"), reply="▅ loud")
+    codec = learn([bars])
+    source = codec.source(bars)
+    assert codec.text(source.ids, source) == "so loud ▃▅▇ now" and "▅" in source.unknown

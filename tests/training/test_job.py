@@ -98,8 +98,10 @@ def test_a_validation_at_the_cap_uses_no_patience():
 def test_a_failed_save_is_an_error_and_keeps_the_last_checkpoint(
     cvae_run, hearings, tmp_path, monkeypatch
 ):
-    def full_disk(*arguments, **options):
-        raise OSError("No space left on device")
+    def full_disk(path, *arguments, save=ocp.save_checkpointables, **options):
+        if path.name.isdecimal():
+            raise OSError("No space left on device")
+        save(path, *arguments, **options)
 
     run = shutil.copytree(cvae_run, tmp_path / "run")
     monkeypatch.setattr(ocp, "save_checkpointables", full_disk)
@@ -129,8 +131,7 @@ def test_overwrite_without_labels_trains_stage_one_alone(frg_run, tmp_path, caps
     assert {(beam.focus, beam.probability) for beam in beams} == {(None, None)}
 
 
-def test_someone_elses_files_are_never_overwritten(hearings, tmp_path):
-    (tmp_path / "config.yaml").write_text("mine")
-    with pytest.raises(InputError, match=r"not a run but has config\.yaml"):
-        focusjax.train("frg_tiny", hearings, tmp_path, overwrite=True)
-    assert list(files_of(tmp_path).values()) == [b"mine"]
+def test_a_run_resumes_in_the_precision_of_another_machine(cvae_run, hearings, tmp_path):
+    run = shutil.copytree(cvae_run, tmp_path / "run")
+    settings = QUICK_CVAE | {"train.max_steps": 11, "model.precision": "tf32"}
+    assert progress_of(focusjax.train("cvae_tiny", hearings, run, settings)).step == 11

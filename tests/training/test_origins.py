@@ -12,10 +12,11 @@ from focusjax.data.examples import Example
 from focusjax.data.records import Turn
 from focusjax.data.tokenized import Tokenizing
 from focusjax.data.word_vectors import read_word_vectors
+from focusjax.decoding.predictor import Predictor
 from focusjax.presets import load_config
 from focusjax.run import Run
 from focusjax.training.origins import _same_focuses
-from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close
+from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close, write_jsonl
 from tests.training.runs import state_of
 
 STANDING_STILL = {"optimizer.learning_rate": 1e-12, "train.max_steps": 1}
@@ -46,6 +47,36 @@ def test_a_focus_keeps_its_decoder_and_a_new_one_starts_from_the_mean(frg_run, h
 
     assert_close(new["decoders"], jax.tree.map(reordered, old["decoders"]), 1e-6)
     assert_close(new["ranker"]["kernel"].T, reordered(old["ranker"]["kernel"].T), 1e-6)
+
+
+@pytest.mark.parametrize("model", ["frg", "cvae"])
+def test_the_vocabulary_grows_by_new_characters(model, request, tmp_path):
+    origin, reply = request.getfixturevalue(f"{model}_run"), "请回答！"
+    turns = [
+        {"speaker": "plaintiff", "text": "I lent it."},
+        {"speaker": "judge", "text": reply, "focus": "Order"},
+    ]
+    data = write_jsonl(tmp_path / "new.jsonl", [{"turns": turns}] * 10)
+    settings = STANDING_STILL | {"train.start_from": origin}
+    run = focusjax.train(f"{model}_tiny", data, tmp_path / "run", settings)
+    old, new = (Run.open(folder).codec for folder in (origin, run))
+    assert new.vocabulary.pieces[: -len(reply)] == old.vocabulary.pieces
+    ids = new.encoder.encode([reply])[reply]
+    assert [new.vocabulary.token(number) for number in ids] == list(reply)
+    before, after = (Checkpoints(folder).best()[1] for folder in (origin, run))
+    assert_close(after["embed"]["table"][: -len(reply)], before["embed"]["table"], 1e-6)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(after))
+
+    replies = reply, "it"  # the first run can spell two of their six characters
+    examples = [Example("", (Turn("plaintiff", "I lent it."),), 1, replies)]
+    rates = [Predictor(Run.open(folder)).unknown_rate(examples) for folder in (origin, run)]
+    assert rates == pytest.approx([100 * 4 / 6, 0])
+
+
+def test_only_a_model_that_copies_knows_the_inputs_own_words(frg_run, cvae_run):
+    examples = [Example("", (Turn("plaintiff", "it 鑫淼"),), 1, ("it 鑫淼",))]
+    rates = [Predictor(Run.open(run)).unknown_rate(examples) for run in (frg_run, cvae_run)]
+    assert rates == [0, 50]
 
 
 def test_discovered_focuses_match_only_those_of_the_same_labeller(hearings, tmp_path):

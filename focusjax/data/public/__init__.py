@@ -1,6 +1,5 @@
 """`focusjax data prepare`: public corpora, from their original files to JSON Lines."""
 
-import gzip
 import pickle
 import zipfile
 from collections.abc import Callable, Mapping
@@ -12,7 +11,7 @@ from focusjax.data.public import dailydialog_pp, meddg, multiwoz
 from focusjax.data.public.sources import Source, fetch, find
 from focusjax.data.records import Record, json_line
 from focusjax.errors import InputError
-from focusjax.files import write_whole
+from focusjax.files import write_new
 
 
 class PublicCorpus(NamedTuple):
@@ -41,15 +40,8 @@ def prepare(name: str, out: Path, original: Path | None = None) -> None:
         problem = str(error).splitlines()[0]
         raise InputError(f"{original} does not hold {name} as it was released: {problem}") from None
 
-    contents = {out / f"{split}.jsonl.gz": _lines(records) for split, records in splits.items()}
-    for path, content in contents.items():
-        if path.exists() and path.read_bytes() != content:
-            raise InputError(f"{path} exists with other content; choose another --out")
-    for (path, content), records in zip(contents.items(), splits.values(), strict=True):
-        write_whole(path, content)
+    files_of = {out / f"{split}.jsonl.gz": records for split, records in splits.items()}
+    write_new({path: b"".join(map(json_line, records)) for path, records in files_of.items()})
+    for path, records in files_of.items():
         console.print(f"wrote {counted(len(records), 'record')} to {path}")
     console.print(source.credit)
-
-
-def _lines(records: list[Record]) -> bytes:
-    return gzip.compress(b"".join(map(json_line, records)), mtime=0)
