@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint wheels
 
 demo: .venv/.installed
 	$(BIN)/focusjax demo
@@ -13,6 +13,19 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# What `python -m benchmarks.accelerator` needs on a GPU machine that has JAX and no network.
+WHEELS_PYTHON ?= 3.12
+WHEELS_MACHINE ?= x86_64
+DOWNLOAD := $(PYTHON) -m pip download --quiet --dest wheels --only-binary :all: \
+	--python-version $(WHEELS_PYTHON) \
+	--platform manylinux_2_28_$(WHEELS_MACHINE) --platform manylinux2014_$(WHEELS_MACHINE)
+
+wheels:
+	rm -f wheels/*.whl
+	$(DOWNLOAD) pydantic platformdirs nltk rapidfuzz rouge
+	$(DOWNLOAD) --no-deps tensorboardX protobuf packaging absl-py
+	$(PYTHON) -m pip wheel --quiet --wheel-dir wheels --no-deps rouge-score
 
 .venv/.installed: pyproject.toml requirements.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -1,0 +1,1 @@
+"""One command that proves a machine: its values, its speed, and both models trained on it."""

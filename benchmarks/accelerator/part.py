@@ -1,0 +1,66 @@
+"""One part, in the process that `python -m benchmarks.accelerator` starts for it."""
+
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+from benchmarks.accelerator.results import Results
+from focusjax.cli.allocator import keep_freed_memory, share_the_gpu
+
+_LIBRARIES = "jax", "flax", "optax", "orbax", "torch", "libtpu", "nvidia-cudnn"
+
+
+def _machine() -> dict[str, Any]:
+    from focusjax.parallel import describe_devices, device_memory
+
+    return {
+        "devices": describe_devices(),
+        "device_memory_mb": round(device_memory() / 1e6),
+        "cores": os.cpu_count(),
+        "python": platform.python_version(),
+        "xla_flags": os.getenv("XLA_FLAGS", ""),
+        "libraries": {
+            own.name: own.version for own in distributions() if str(own.name).startswith(_LIBRARIES)
+        },
+    }
+
+
+def _rows(part: str, preset: str, data: Path, work: Path) -> Iterator[dict[str, Any]]:
+    from benchmarks.accelerator import learning, values
+    from benchmarks.race import race
+
+    kind, model = part.split("-")[:2]
+    if kind == "values":
+        return values.against_the_cpu(preset)
+    if kind == "train":
+        return learning.train_and_score(model, preset, data, work / "run")
+    if kind == "graphs":
+        return race(preset, "tf32", peers=())
+    precision: Any = part.rpartition("-")[2]
+    return race(preset, precision, traces=work / "traces")
+
+
+def main(part: str, preset: str, out: str, data: str, work: str) -> None:
+    keep_freed_memory()
+    if part.startswith("speed"):
+        share_the_gpu()
+    results, sound = Results(Path(out), part), True
+    try:
+        results.note(machine=_machine())
+        for row in _rows(part, preset, Path(data), Path(work)):
+            results.add(row)
+            sound &= row.get("agrees", True)
+    except Exception as error:
+        results.note(error=f"{type(error).__name__}: {error}"[:2000])
+        if isinstance(error, ImportError):
+            error.add_note("Bring the folder that `make wheels` fills on a machine with a network.")
+        raise
+    sys.exit(not sound)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

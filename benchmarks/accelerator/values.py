@@ -1,0 +1,81 @@
+"""The device's losses, gradients and searches against those of the CPU's own forms in float32."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from focusjax.bench.workload import REPLIES, Workload
+from focusjax.data.batches import Batch
+from focusjax.data.vocabulary import PAD
+from focusjax.decoding.search import Plan, score_replies, search
+from focusjax.layers.forms import form
+from focusjax.models.base import Params
+from focusjax.presets import load_config
+from focusjax.training import step
+
+# The most that a result may be off, as a share of its norm. TF32 keeps 11 bits, bfloat16 keeps 8.
+TOLERANCES = {"float32": 1e-3, "tf32": 2e-2, "bfloat16": 1e-1}
+_ROWS = 4
+_KEEP_GRADIENT = optax.trace(decay=0)
+
+
+def _workload(preset: str, precision: str) -> Workload:
+    return Workload.of(load_config(preset, {"model.precision": precision}))
+
+
+def _results(workload: Workload, params: Params, batch: Batch, device: Any) -> dict[str, Any]:
+    """With dropout, whose masks are the same on any device."""
+    model = workload.stages[-1].model
+    params, batch, key = jax.device_put((params, batch, jax.random.key(0)), device)
+    plan = Plan.of(model, REPLIES)
+
+    @jax.jit
+    def update(params: Params, batch: Batch) -> tuple[Any, Any]:
+        state, parts = step.State(params, _KEEP_GRADIENT.init(params)), jax.tree.map(_alone, batch)
+        state, outcome = step.update(model, _KEEP_GRADIENT, None, state, parts, key, jnp.int32(1))
+        return outcome.loss, state.optimizer
+
+    loss, gradient = update(params, batch)
+    given, _ = score_replies(model, params, batch.source, batch.target, key, plan.conditions)
+    find = partial(search, model, params, batch.source, key, workload.config.decode)
+    replies, scores = find(workload.rules, *plan).hypotheses
+    compared = {"loss": loss, "gradient": gradient, "given_replies": given, "search": scores}
+    return jax.device_get(compared | {"replies": replies})
+
+
+def _alone(rows: jax.Array) -> jax.Array:
+    return rows[None]
+
+
+def _error(found: Any, expected: Any) -> float:
+    pairs = list(zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True))
+    gap = sum(np.square(own - wanted).sum(dtype=float) for own, wanted in pairs)
+    return float(np.sqrt(gap / sum(np.square(wanted).sum(dtype=float) for _, wanted in pairs)))
+
+
+def against_the_cpu(preset: str) -> Iterator[dict[str, Any]]:
+    workload = _workload(preset, "float32")
+    params, batch = jax.device_get(workload.params(workload.stages[-1])), workload.batches(_ROWS)[0]
+    batch.source[0, workload.source_length // 2 :] = batch.target[1, 3:] = PAD
+    cpu = jax.devices("cpu")[0]
+    with form("cpu"), jax.default_device(cpu):
+        expected = _results(workload, params, batch, cpu)
+    expected_replies = expected.pop("replies")
+    for precision, tolerance in TOLERANCES.items():
+        with form("batched"):
+            found = _results(_workload(preset, precision), params, batch, jax.local_devices()[0])
+        errors = {name: _error(found[name], wanted) for name, wanted in expected.items()}
+        yield {
+            "preset": preset,
+            "precision": precision,
+            "errors": errors,
+            "tolerance": tolerance,
+            "agrees": all(error <= tolerance for error in errors.values()),
+            # Untrained weights leave words nearly tied, so this is shown and not judged.
+            "same_replies": float((found["replies"] == expected_replies).all(-1).mean()),
+        }

@@ -1,0 +1,73 @@
+"""The peer's side of a workload, on the device that JAX uses."""
+
+from itertools import cycle
+from typing import Any
+
+import jax
+import torch
+
+from benchmarks.peer.layers import Compile, compiled, eager
+from benchmarks.peer.search import beam_search
+from benchmarks.peer.training import Trainer, peer_of
+from focusjax.bench.workload import REPLIES, Task, Workload
+from focusjax.layers.products import Precision
+from focusjax.models.base import Stage
+
+torch.set_flush_denormal(True)  # as XLA does; its threads inherit this when they start
+
+
+def device() -> str | None:
+    on_gpu = "cuda" if torch.cuda.is_available() else None
+    return {"cpu": "cpu", "gpu": on_gpu}.get(jax.default_backend())
+
+
+def wait() -> None:
+    if device() == "cuda":
+        torch.cuda.synchronize()
+
+
+def set_up(precision: Precision) -> dict[str, Any]:
+    """Returns what a reader needs to judge the peer. Under autocast, cuDNN may run in float16."""
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "float32"
+    inputs = torch.zeros(1, 1, 8, device=device())
+    try:
+        with _autocast(precision):
+            rnn = str(torch.nn.GRU(8, 8).to(device())(inputs)[0].dtype)
+    except RuntimeError as error:  # a GPU without bfloat16; each row then says so too
+        rnn = str(error)
+    return {"peer": {"cudnn": torch.backends.cudnn.is_acceptable(inputs), "rnn_precision": rnn}}
+
+
+def _autocast(precision: Precision) -> Any:
+    return torch.autocast(str(device()), torch.bfloat16, enabled=precision == "bfloat16")
+
+
+def _fuse(name: str) -> Compile:
+    """Each work compiles anew, or the shapes of the one before would make its shapes dynamic."""
+    torch.compiler.reset()
+    forms: dict[str, Compile] = {"eager": eager, "compiled": compiled}
+    return forms[name]
+
+
+def training(workload: Workload, stage: Stage, name: str) -> Task:
+    config = workload.config
+    sparse = config.optimizer.name == "adagrad"
+    peer = peer_of(stage.model, workload.params(stage), _fuse(name), sparse).to(device())
+    weights = {term: float(w) for term, w in stage.model.loss_weights(jax.numpy.int32(1)).items()}
+    trainer = Trainer(peer, config.optimizer, weights)
+    batches = cycle(workload.batches(config.train.batch_size))
+    precision = torch.bfloat16 if config.model.precision == "bfloat16" else torch.float32
+    return lambda: trainer.update(next(batches), precision)
+
+
+def decoding(workload: Workload, name: str) -> Task:
+    stage, decode = workload.stages[-1], workload.config.decode
+    peer = peer_of(stage.model, workload.params(stage), _fuse(name)).to(device()).eval()
+    source = torch.tensor(workload.batches(decode.batch_size)[0].source).long()
+    settings = stage.model.conditions(REPLIES), decode.beam_size, workload.rules
+
+    def decode_batch() -> Any:
+        with _autocast(workload.config.model.precision):
+            return beam_search(peer, source, *settings)
+
+    return decode_batch

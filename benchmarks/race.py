@@ -1,0 +1,108 @@
+"""focusjax and the PyTorch peer in turns, on one device of whatever kind JAX finds.
+
+Both run in this process, so they share the cores and the allocator's settings. Each figure is the
+median round's. Where PyTorch cannot use the device, as on a TPU, focusjax is timed alone.
+"""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from focusjax.bench.arithmetic import flops_an_example, product_rate, sequential_steps
+from focusjax.bench.timing import calls_a_round, seconds_a_call, trace
+from focusjax.bench.workload import DISTINCT_BATCHES, Task, Workload
+from focusjax.layers.products import Precision
+from focusjax.presets import load_config, overridden
+
+Row = dict[str, Any]
+
+PEERS = "eager", "compiled"
+_SETTLE_S = 0.1  # the other library's threads spin for a while after their work
+_LONGEST_S = 45  # of one row's rounds: slow work gets fewer
+
+
+def _peer_tasks() -> Any:
+    if find_spec("torch") is None:
+        return None
+    from benchmarks.peer import tasks
+
+    return tasks if tasks.device() else None
+
+
+def _seconds(task: Task, calls: int) -> float:
+    time.sleep(_SETTLE_S)
+    start = time.perf_counter()
+    seconds_a_call(task, calls)
+    if peer := sys.modules.get("benchmarks.peer.tasks"):
+        peer.wait()
+    return (time.perf_counter() - start) / calls
+
+
+def _warmed_up(task: Task, calls: int) -> tuple[Task, int]:
+    """With the number of calls that make a round."""
+    *_, seconds = (_seconds(task, 1) for _ in range(1 + calls))
+    return task, calls_a_round(seconds / 2)
+
+
+def _race(
+    ours: Task, peers: Mapping[str, Callable[[], Task]], examples: int, rounds: int, mixes: int
+) -> Row:
+    """PyTorch compiles for each of the `mixes` of focuses that the batches have."""
+    ready, failures = {"focusjax": _warmed_up(ours, 1)}, {}
+    for name, make in peers.items():
+        try:
+            ready[name] = _warmed_up(make(), mixes if name == "compiled" else 1)
+        except Exception as error:  # as where torch.compile has no compiler; the rest goes on
+            failures[name] = f"{type(error).__name__}: {error}"[:500]
+    timed, deadline = list[list[float]](), time.perf_counter() + _LONGEST_S
+    while len(timed) < rounds and time.perf_counter() < deadline:
+        timed.append([_seconds(*own) for own in ready.values()])
+    own, *others = (examples / statistics.median(column) for column in zip(*timed, strict=True))
+    return {
+        "batch_size": examples,
+        "rounds": len(timed),
+        "examples_per_s": own,
+        "peer_examples_per_s": dict(zip(list(ready)[1:], others, strict=True)),
+        "peer_failures": failures,
+        "ratio": own / max(others) if others else None,
+    }
+
+
+def race(
+    preset: str,
+    precision: Precision,
+    peers: Sequence[str] = PEERS,
+    rounds: int = 5,
+    traces: Path | None = None,
+) -> Iterator[Row]:
+    """A row for each stage of training, and one for the search."""
+    config = load_config(preset, {"model.precision": precision})
+    rows = config.train.micro_batch_size
+    rows = rows if isinstance(rows, int) else config.train.batch_size
+    workload = Workload.of(overridden(config, {"train.batch_size": rows}))
+    peer = _peer_tasks() if peers else None
+    about = peer.set_up(precision) if peer else {}
+    flops, rate = flops_an_example(workload), product_rate(precision)
+
+    def row(work: str, ours: Task, examples: int, make: Any) -> Row:
+        others = {name: partial(make, name) for name in peers if peer}
+        timed = _race(ours, others, examples, rounds, DISTINCT_BATCHES if "focal" in work else 1)
+        if traces:
+            trace(ours, traces / work.replace(" ", "-"))
+        return {"preset": preset, "precision": precision, "work": work} | timed | about
+
+    for stage in workload.stages:
+        make = partial(peer.training, workload, stage) if peer else None
+        own = row(f"train {stage.name}", workload.training(stage, 1), rows, make)
+        yield own | {
+            "sequential_steps": sequential_steps(workload, stage),
+            "product_gflops": rate / 1e9,
+            "product_share": flops * own["examples_per_s"] / rate,
+        }
+    make = partial(peer.decoding, workload) if peer else None
+    yield row("decode", workload.decoding(), config.decode.batch_size, make)
