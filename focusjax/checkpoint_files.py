@@ -16,14 +16,16 @@ CHECKPOINTS = "checkpoints"
 TRIAL = "focusjax-trial"
 
 _NOTES = "_CHECKPOINT_METADATA"
+_ITEMS = "params", "optimizer", "average"
 _OWN_FILE = re.compile(
     rf"""{_NOTES} | commit_success\.txt | orbax\.checkpoint
-    | (params|optimizer|average)/
+    | ({"|".join(_ITEMS)})/
       ( _METADATA | _sharding | array_metadatas/process_\d+
       | (ocdbt\.process_\d+/)? (manifest\.ocdbt | d/[0-9a-f]{{32}}) )""",
     re.VERBOSE,
 )
-_SET_ASIDE = re.compile(r"\d+\.(old|damaged)\d*")
+_DROPPED = "focusjax-dropped"
+_SET_ASIDE = re.compile(rf"\d+\.({_DROPPED}|damaged)\d*")
 _UNFINISHED = re.compile(rf"(\d+|{TRIAL})\.orbax-checkpoint-tmp.*|{TRIAL}")
 
 
@@ -51,7 +53,9 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def own_files(checkpoint: Path) -> list[Path]:
-    files = [] if _is_another_tools(checkpoint) else files_in(checkpoint)
+    if _is_another_tools(checkpoint):
+        return []
+    files = [*checkpoint.glob("*"), *(file for n in _ITEMS for file in files_in(checkpoint / n))]
     return [file for file in files if _OWN_FILE.fullmatch(file.relative_to(checkpoint).as_posix())]
 
 
@@ -90,11 +94,11 @@ def _delete_own(checkpoint: Path) -> None:
 def delete(folder: Path, steps: Iterable[int], damaged_too: bool = False) -> None:
     """Also what a kill left unfinished. A user's file among them stays where it is."""
     # Renamed first, so that a kill leaves no part of one under a step's name.
-    renamed = {set_aside(folder / str(step), "old"): folder / str(step) for step in steps}
+    renamed = {set_aside(folder / str(step), _DROPPED): folder / str(step) for step in steps}
     for path in _entries(folder):
         if _UNFINISHED.fullmatch(path.name):
             shutil.rmtree(path, ignore_errors=True)
-        elif (aside := _SET_ASIDE.fullmatch(path.name)) and (damaged_too or aside[1] == "old"):
+        elif (aside := _SET_ASIDE.fullmatch(path.name)) and (damaged_too or aside[1] == _DROPPED):
             _delete_own(path)
     for path, original in renamed.items():
         if path.exists():

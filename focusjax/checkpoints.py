@@ -4,8 +4,8 @@ import json
 import logging
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,10 @@ from orbax.checkpoint import v1 as ocp
 from focusjax import checkpoint_files as files
 from focusjax import hosts
 from focusjax.console import console
+from focusjax.data.codec import VOCABULARY
 from focusjax.errors import InputError, TrainingError
 from focusjax.models.base import Params, Tree
-from focusjax.run_folder import MANIFEST
+from focusjax.run_folder import MANIFEST, SAVED
 
 # What a file that is missing, cut short or garbled raises, in Python and in TensorStore.
 _DAMAGE = FileNotFoundError, json.JSONDecodeError, UnicodeError, LookupError, TypeError
@@ -135,11 +136,24 @@ class Checkpoints:
                         file.read_bytes()
                 found = _try_reading(path, choose)
             if not isinstance(found, str):
+                with suppress(FileNotFoundError):
+                    self._check_vocabulary(path)
                 return found
             if step in files.steps_in(self._folder):
                 console.print(f"the checkpoint of step {step} is damaged, and is not used: {found}")
                 self._damaged.add(step)
             return None
+
+    def _vocabulary(self) -> int:
+        return zlib.crc32(b"".join((self._run / VOCABULARY).read_bytes().split()))
+
+    def _check_vocabulary(self, checkpoint: Path) -> None:
+        """Weights of the same shapes would answer in other tokens, without an error."""
+        if files.notes_of(checkpoint).get("vocabulary") not in (None, self._vocabulary()):
+            raise InputError(
+                f"{checkpoint} was saved with another {VOCABULARY} than {self._run} has; "
+                "they are of two runs, so put the run's own files back"
+            )
 
     def _first_sound(self, choose: Choose, preferred: int | None = None) -> Saved:
         """Listed anew after each failure, as a trainer may be saving and dropping them."""
@@ -185,32 +199,33 @@ class Checkpoints:
         """Finds a disk that cannot take a checkpoint before any work is at stake."""
         if self._has_saved:
             return
-        self._delete(())
-        hosts.wait()
         try:
             self._write(files.TRIAL, self._latest, items, "a trial save failed")
         finally:
-            self._delete(())
+            if hosts.is_first():
+                files.delete(self._folder, ())
 
     def save(self, progress: Progress, items: dict[str, Tree]) -> None:
         """Saves host copies, which belong to no device, and returns once they are on disk."""
         self._write(str(progress.step), progress, items, f"could not save step {progress.step}")
         kept = {step for own in (progress, self._latest) for step in (own.step, own.best_step)}
-        self._delete({*files.steps_in(self._folder)} - kept)
-        self._latest = progress
-
-    def _delete(self, steps: Iterable[int]) -> None:
         if hosts.is_first():
-            files.delete(self._folder, steps)
+            (self._run / SAVED).touch()
+            files.delete(self._folder, {*files.steps_in(self._folder)} - kept)
+        self._latest = progress
 
     def _write(self, name: str, progress: Progress, items: dict[str, Tree], failure: str) -> None:
         items, path = jax.device_get(_present(items)), self._folder / name
         checksums = {name: _checksum(tree) for name, tree in items.items()}
-        notes = {"progress": asdict(progress), "checksums": checksums}
+        notes: dict[str, Any] = {"progress": asdict(progress), "checksums": checksums}
         try:
-            self._check_mounted()
-            with files.vacated(path) if hosts.is_first() else nullcontext():
-                hosts.wait()
+            notes["vocabulary"] = self._vocabulary()
+            with ExitStack() as stack:
+                with hosts.together():  # the others must not look while the first deletes
+                    if hosts.is_first():
+                        self._check_mounted()
+                        files.delete(self._folder, ())
+                        stack.enter_context(files.vacated(path))
                 with _without_stray_tracebacks():
                     ocp.save_checkpointables(path.resolve(), items, custom_metadata=notes)
         except (OSError, ValueError, RuntimeError) as error:

@@ -38,7 +38,7 @@ def naming_if_damaged(path: Path) -> Iterator[Path]:
     except Exception as error:
         if isinstance(error, MemoryError | OSError) and not isinstance(error, FileNotFoundError):
             raise
-        cause = " ".join(str(error).split())[:200]
+        cause = " ".join(str(error).split())[:200].rstrip(".")
         raise InputError(f"{path} is damaged: {cause}; restore it from a copy") from None
 
 

@@ -2,8 +2,10 @@
 
 import gzip
 import re
+import shutil
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -25,15 +27,20 @@ def refuse_buckets(*paths: object) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """An interruption leaves the old file or the new one, never a part. A link stays a link."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid4().hex}.partial")
+    """An interruption leaves the old file or the new one. A link and permissions are kept."""
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid4().hex}.partial")
     try:
         partial.write_bytes(content)
-        partial.replace(path)
+        with suppress(OSError):  # a new file, or a disk without permissions
+            shutil.copymode(target, partial)
+        partial.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def gzipped(content: bytes) -> bytes:

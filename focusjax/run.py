@@ -21,10 +21,11 @@ from focusjax.run_folder import (
     NAMES,
     has_checkpoint,
 )
-from focusjax.settings import Overrides, flatten
+from focusjax.settings import Overrides, flatten, read_yaml
 
 FORMAT_VERSION = 1
 
+_LAST_KEY = "decode.steering"  # of those that every format has
 _UTF8 = {"data.encoding": "utf-8"}
 
 # How files are read. Data is known by its content, so these may change at any time.
@@ -78,7 +79,10 @@ class Run:
     def open(cls, folder: Path) -> Self:
         refuse_buckets(folder)
         if not (folder / MANIFEST).is_file():
-            raise InputError(f"{folder} is not a run folder; name the --out of `focusjax train`")
+            raise InputError(
+                f"{folder} is not a run folder, as it has no {MANIFEST}; "
+                "name the --out of `focusjax train`"
+            )
         if not has_checkpoint(folder):
             raise InputError(f"{folder} has no checkpoint yet; run its `focusjax train` again")
         return cls.read(folder)
@@ -93,6 +97,8 @@ class Run:
         if manifest is None:
             raise InputError(f"{folder} was written by a newer focusjax; upgrade to open it")
         with naming_if_damaged(folder / CONFIG) as path:
+            if _LAST_KEY not in flatten(read_yaml(path)):  # defaults would stand in for the rest
+                raise ValueError(f"it ends before {_LAST_KEY}")
             config = load_config(path)
         with naming_if_damaged(folder / NAMES) as path:
             names = path.read_bytes() if path.exists() else b"{}"

@@ -10,9 +10,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from focusjax import checkpoint_files
-from focusjax.checkpoint_files import CHECKPOINTS, files_in, steps_in
+from focusjax.checkpoint_files import CHECKPOINTS, steps_in
 from focusjax.data.codec import LABELLER, TOKENIZER, VOCABULARY
-from focusjax.errors import InputError
+from focusjax.errors import InputError, TrainingError
 
 MANIFEST = "run.json"
 CONFIG = "config.yaml"
@@ -21,13 +21,23 @@ EVENTS = "tensorboard"
 PREDICTIONS = "predictions.jsonl"
 NAMES = "focus_names.json"
 LOCK = "train.lock"
+SAVED = ".focusjax-saved"  # there once a checkpoint is, even if that is on another disk
 
-_FILES = METRICS, PREDICTIONS, NAMES, LABELLER, TOKENIZER, VOCABULARY, CONFIG
+_SIGNS_OF_A_CHECKPOINT = SAVED, PREDICTIONS, NAMES
+_FILES = *_SIGNS_OF_A_CHECKPOINT, METRICS, LABELLER, TOKENIZER, VOCABULARY, CONFIG
 _IN_OWN_EVENTS = b"train/examples_per_s"
 
 
 def has_checkpoint(folder: Path) -> bool:
-    return bool(steps_in(folder / CHECKPOINTS))
+    """A disk that is not mounted looks like an empty folder, and must not pass for a new run."""
+    if steps_in(folder / CHECKPOINTS):
+        return True
+    if _is_run(folder) and any((folder / name).exists() for name in _SIGNS_OF_A_CHECKPOINT):
+        raise TrainingError(
+            f"the checkpoints in {folder / CHECKPOINTS} have gone; "
+            "mount their disk, or put them back"
+        )
+    return False
 
 
 def _is_run(folder: Path) -> bool:
@@ -39,6 +49,10 @@ def _is_run(folder: Path) -> bool:
     return isinstance(manifest, dict) and {"format_version", "data_fingerprint"} <= manifest.keys()
 
 
+def _holds_something(path: Path) -> bool:
+    return path.is_file() or any(own.name != "lost+found" for own in path.glob("*"))
+
+
 def check_usable(folder: Path) -> None:
     """Refuse a place where a new run would write over someone else's files."""
     if folder.exists() and not folder.is_dir():
@@ -47,11 +61,12 @@ def check_usable(folder: Path) -> None:
         return
     if (folder / MANIFEST).exists():
         raise InputError(
-            f"{folder / MANIFEST} is another tool's, or is damaged; choose another --out"
+            f"{folder / MANIFEST} is another tool's, or is damaged; "
+            "restore it from a copy, or choose another --out"
         )
     clashes = [name for name in _FILES if os.path.lexists(folder / name)]
     # An empty folder is no clash: it may be a link to a larger disk.
-    clashes += [n for n in (CHECKPOINTS, EVENTS) if (folder / n).is_file() or files_in(folder / n)]
+    clashes += [name for name in (CHECKPOINTS, EVENTS) if _holds_something(folder / name)]
     if clashes:
         raise InputError(f"{folder} is not a run but has {clashes[0]}; choose another --out")
 
@@ -83,7 +98,10 @@ def locked(folder: Path) -> Iterator[None]:
 
 def clear_run(folder: Path) -> None:
     """Delete what a run wrote, but for its manifest, by which a half-made run is known as ours."""
-    checkpoint_files.delete(folder / CHECKPOINTS, steps_in(folder / CHECKPOINTS), damaged_too=True)
+    steps = steps_in(folder / CHECKPOINTS)
+    for name in _SIGNS_OF_A_CHECKPOINT:
+        (folder / name).unlink(missing_ok=True)
+    checkpoint_files.delete(folder / CHECKPOINTS, steps, damaged_too=True)
     for path in (folder / EVENTS).glob("events.out.tfevents.*"):
         if path.is_file() and _IN_OWN_EVENTS in path.read_bytes():
             path.unlink()

@@ -27,6 +27,7 @@ from focusjax.run_folder import logged
 from focusjax.settings import Overrides, flatten
 
 _SAMPLES = 8
+_TITLE_END = b" focusjax</title>"
 _NOT_CURVES = "step", "stage", "split", "kl_penalty", "temperature"
 
 
@@ -35,6 +36,8 @@ def write_report(
 ) -> None:
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise InputError(f"--out {out}: name a file that ends in .html")
+    if out.exists() and (old := out.read_bytes()) and _TITLE_END not in old:
+        raise InputError(f"{out} exists, and is no report; delete it, or choose another --out")
     run, corpus, lead, examples = open_split(folder, data, split, overrides)
     console.print(f"predicting {counted(len(examples), f'{split} example')}")
     predictor = Predictor(run)

@@ -58,7 +58,7 @@ def train(
             check_usable(folder)
             if hosts.is_first():
                 lock.enter_context(locked(folder))
-            resuming = has_checkpoint(folder) and not overwrite
+            resuming = not overwrite and has_checkpoint(folder)
         if not hosts.agree(repr((resuming, settings)).encode()):
             raise InputError("the hosts differ; give all the same settings and a shared --out")
         # One host makes a new run. The others take its tokens and focuses from the folder.

@@ -55,8 +55,8 @@ def test_another_tools_folder_is_refused_untouched(names, content, overwrite, he
 
 def test_a_users_files_outlast_overwriting_and_dropped_checkpoints(run, cvae_run, hearings):
     first, last = steps_saved(run)[0], steps_saved(run)[-1]
-    shutil.copytree(run / f"checkpoints/{last}", run / "checkpoints/best_so_far")
-    mine = files_of(run / "checkpoints/best_so_far") | put(
+    shutil.copytree(run / f"checkpoints/{last}", run / f"checkpoints/{last}.old")
+    mine = files_of(run / f"checkpoints/{last}.old") | put(
         run,
         "config.yaml.partial",
         "checkpoints/notes.old",
@@ -90,26 +90,40 @@ def test_another_tools_orbax_checkpoint_is_neither_read_nor_deleted(run):
 
 def test_a_link_to_a_larger_disk_is_followed_and_kept(hearings, tmp_path):
     run, disk = tmp_path / "run", tmp_path / "disk"
-    run.mkdir(), disk.mkdir()
+    run.mkdir(), (disk / "lost+found").mkdir(parents=True)
     (run / "checkpoints").symlink_to(disk)
     for steps in (3, 2):
         settings = QUICK_CVAE | {"train.max_steps": steps}
         focusjax.train("cvae_tiny", hearings, run, settings, overwrite=True)
         assert (run / "checkpoints").is_symlink()
-        assert [path.name for path in disk.iterdir()] == [str(steps)]
+        assert {path.name for path in disk.iterdir()} == {str(steps), "lost+found"}
 
     disk.rename(tmp_path / "unmounted")
     before = files_of(run)
-    for use in (focusjax.load, lambda run: focusjax.train("cvae_tiny", hearings, run, settings)):
-        with pytest.raises(TrainingError, match="which is not there; mount its disk"):
-            use(run)
-    assert files_of(run) == before
+    for _ in ("a link to nothing", "an empty mount point"):
+        for use in (
+            focusjax.load,
+            lambda run: focusjax.train("cvae_tiny", hearings, run, settings),
+        ):
+            with pytest.raises(TrainingError, match=r"mount (its|their) disk"):
+                use(run)
+        assert files_of(run) == before
+        disk.mkdir(exist_ok=True)
 
 
-def test_a_file_is_written_through_its_link(tmp_path):
+def test_the_checkpoints_of_another_run_are_refused(run, frg_run):
+    for name in ("vocabulary.json", "tokenizer.model"):
+        shutil.copy(frg_run / name, run)
+    with pytest.raises(InputError, match=r"saved with another vocabulary\.json"):
+        focusjax.load(run)
+
+
+def test_a_file_is_written_through_its_link_and_stays_private(tmp_path):
+    (tmp_path / "target").touch(0o600)
     (tmp_path / "link").symlink_to(tmp_path / "target")
     write_whole(tmp_path / "link", b"new")
     assert (tmp_path / "link").is_symlink() and (tmp_path / "target").read_bytes() == b"new"
+    assert (tmp_path / "target").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(
@@ -188,7 +202,7 @@ def test_a_truncated_checkpoint_gets_one_line(run):
     [lambda _: b"", lambda old: old[: len(old) // 2], lambda _: b"\xff\x00" * 9, lambda _: b"[1]"],
     ids=["empty", "cut", "garbled", "of another form"],
 )
-@pytest.mark.parametrize("name", ["tokenizer.model", "vocabulary.json", "run.json"])
+@pytest.mark.parametrize("name", ["tokenizer.model", "vocabulary.json", "run.json", "config.yaml"])
 def test_a_damaged_file_of_a_run_is_named(name, damage, run):
     (run / name).write_bytes(damage((run / name).read_bytes()))
     with pytest.raises(InputError, match=f"{name} is damaged"):
@@ -257,9 +271,12 @@ def test_the_runs_encoding_applies_only_to_its_own_data(cli, tmp_path):
         evaluation.open_split(run, other, "test", {})
 
 
-def test_the_demo_and_a_grid_write_over_no_file_of_the_users(cli, hearings, tmp_path, monkeypatch):
+def test_other_commands_write_over_no_file_of_the_users(
+    cli, cvae_run, hearings, tmp_path, monkeypatch
+):
     monkeypatch.setenv("XLA_FLAGS", "")  # which the demo would change
-    mine = put(tmp_path, "synthetic_hearings/test.jsonl", "report.md")
+    mine = put(tmp_path, "synthetic_hearings/test.jsonl", "report.md", "index.html")
+    assert "no report" in cli("report", cvae_run, "--out", tmp_path / "index.html", status=2)
     assert "other content" in cli("demo", "--out", tmp_path, status=2)
     grid = "grid", "frg_ablations", "--data", hearings, "--out", tmp_path
     assert "has a report" in cli(*grid, status=2)
