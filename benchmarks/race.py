@@ -88,12 +88,13 @@ def race(
     peer = _peer_tasks() if peers else None
     about = peer.set_up(precision) if peer else {}
     flops, rate = flops_an_example(workload), product_rate(precision)
+    to_trace: dict[Path, Task] = {}
 
     def row(work: str, ours: Task, examples: int, make: Any) -> Row:
         others = {name: partial(make, name) for name in peers if peer}
         timed = _race(ours, others, examples, rounds, DISTINCT_BATCHES if "focal" in work else 1)
         if traces:
-            trace(ours, traces / work.replace(" ", "-"))
+            to_trace[traces / work.replace(" ", "-")] = ours
         return {"preset": preset, "precision": precision, "work": work} | timed | about
 
     for stage in workload.stages:
@@ -106,3 +107,5 @@ def race(
         }
     make = partial(peer.decoding, workload) if peer else None
     yield row("decode", workload.decoding(), config.decode.batch_size, make)
+    for folder, task in to_trace.items():  # last, so that a profiler that crashes loses no row
+        trace(task, folder)

@@ -25,12 +25,9 @@ def _worth_keeping(run: Path) -> list[Path]:
     """Of the checkpoints, only the latest and the best that it names."""
     folder = run / CHECKPOINTS
     files = [file for file in files_in(run) if folder not in file.parents]
-    for latest in steps_in(folder)[:1]:
-        best = notes_of(folder / str(latest))["progress"]["best_step"]
-        files += [
-            file for step in {latest, best or latest} for file in own_files(folder / str(step))
-        ]
-    return files
+    latest = steps_in(folder)[0]
+    best = notes_of(folder / str(latest))["progress"]["best_step"] or latest
+    return files + [file for step in {latest, best} for file in own_files(folder / str(step))]
 
 
 class Backups:
@@ -39,8 +36,10 @@ class Backups:
         both = (folder / f"focusjax-backup-{name}.zip" for name in "ab")
         self._newer, self._older = sorted(both, key=_number, reverse=True)
 
-    def save(self) -> Path:
-        """While no process trains the run."""
+    def save(self) -> Path | None:
+        """While no process trains the run. One without a checkpoint is not worth a copy."""
+        if not steps_in(self._run / CHECKPOINTS):
+            return None
         self._folder.mkdir(parents=True, exist_ok=True)
         number = max(_number(self._newer), _number(self._older)) + 1
         with ZipFile(self._older, "w") as archive:

@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from zipfile import is_zipfile
 
 import psutil
 
@@ -42,8 +43,8 @@ def start(backup_minutes):
 
 def main():
     STORE.mkdir()
-    runtime, flushes = start(backup_minutes=0.0001), WORK / "flushes"
-    while not (flushes.exists() and len(flushes.read_text()) >= 2):
+    runtime = start(backup_minutes=0.0001)
+    while sum(map(is_zipfile, STORE.rglob("*.zip"))) < 2:
         assert runtime.poll() is None, "the notebook ended before its second backup"
         time.sleep(0.05)
     for process in (*runtime.children(recursive=True), runtime):
@@ -61,6 +62,7 @@ def main():
     for expected in ("only a CPU", resumed, "8 x cpu", "finished at step 40", "ROUGE-L", "ms a"):
         assert expected in shown, expected
     assert {path: path.stat().st_ino for path in STORE.rglob("*") if path.is_file()} == files
+    assert (WORK / "flushed").exists()
     print("the notebook survived a disconnect")
 
 

@@ -58,9 +58,10 @@ def garbled(content):
 
 
 @pytest.mark.parametrize("damage", [cut_short, garbled])
-def test_a_damaged_backup_yields_to_the_other_and_is_the_next_to_be_written(damage, tmp_path):
-    run, drive = tmp_path / "run", tmp_path / "drive"
-    run.mkdir()
+def test_a_damaged_backup_yields_to_the_other_and_is_the_next_to_be_written(
+    damage, cvae_run, tmp_path
+):
+    run, drive = shutil.copytree(cvae_run, tmp_path / "run"), tmp_path / "drive"
     for state in ("first", "second", "third"):
         (run / "state").write_text(state)
         newest = Backups(run, drive).save()
@@ -78,10 +79,9 @@ def test_a_damaged_backup_yields_to_the_other_and_is_the_next_to_be_written(dama
         Backups(run, drive).restore()
 
 
-def test_a_backup_that_fails_midway_is_not_taken_for_whole(tmp_path, monkeypatch):
-    run, drive = tmp_path / "run", tmp_path / "drive"
-    run.mkdir()
-    (run / "state").write_text("first")
+def test_a_backup_that_fails_midway_is_not_taken_for_whole(cvae_run, tmp_path, monkeypatch):
+    run, drive = cvae_run, tmp_path / "drive"
+    assert Backups(tmp_path / "not begun", drive).save() is None
     whole = Backups(run, drive).save()
     with monkeypatch.context() as full, pytest.raises(ZeroDivisionError):
         full.setattr(ZipFile, "write", lambda *_: 1 / 0)

@@ -14,5 +14,4 @@ def mount(path):
 
 def flush_and_unmount():
     _mounted.pop().unlink()
-    with _STORE.with_name("flushes").open("a") as log:
-        log.write(".")
+    _STORE.with_name("flushed").touch()
