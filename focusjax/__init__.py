@@ -1,6 +1,6 @@
 """Focus-aware dialogue response generation in JAX.
 
-The names in `__all__` are the public API. The submodules are free to change.
+The names in `__all__` are the public API. Other submodules are free to change.
 """
 
 from importlib import import_module
@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from focusjax.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
+    from focusjax import layers
     from focusjax.candidates import Candidate
     from focusjax.suggester import Suggester, load
     from focusjax.training.job import train
 
 __version__ = "0.2.0"
 
-__all__ = ["Candidate", "InputError", "Suggester", "TrainingError", "load", "train"]
+__all__ = ["Candidate", "InputError", "Suggester", "TrainingError", "layers", "load", "train"]
 
 # Imported on first use, so that `focusjax --help` does not wait for JAX.
 _HOMES = {
@@ -27,6 +28,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "layers":
+        return import_module("focusjax.layers")
     if name not in _HOMES:
         raise AttributeError(f"module 'focusjax' has no attribute {name!r}")
     return getattr(import_module(f"focusjax.{_HOMES[name]}"), name)

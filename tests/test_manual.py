@@ -19,7 +19,7 @@ from focusjax.models import MODELS
 from focusjax.presets import PRESETS, load_config
 from focusjax.pretrained.config import Tuning
 from focusjax.settings import flatten
-from tests.helpers import ROOT, read_jsonl
+from tests.helpers import ROOT, read_jsonl, run_python
 
 PAGES = {path: path.read_text("utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 KEYS = {key for name in PRESETS for key in flatten(load_config(name).model_dump())}
@@ -131,6 +131,13 @@ def test_the_model_that_is_added_learns(hearings, tmp_path, monkeypatch):
     first, *_, last = read_jsonl(run / "metrics.jsonl")
     assert last["bound"] < first["bound"] / 2
     assert len({own.text for own in focusjax.load(run).suggest("I lent it.")}) == 3
+
+
+def test_the_layers_page_lists_each_layer_and_its_code_runs():
+    assert [
+        name for name in focusjax.layers.__all__ if f"`{name}" not in page("docs/layers.md")
+    ] == []
+    run_python("-c", "".join(blocks("docs/layers.md", "python")))
 
 
 def test_the_version_is_shown(cli):

@@ -1,34 +1,55 @@
 """Masked self-attention, additive attention and coverage attention."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import jax.numpy as jnp
 from flax import linen as nn
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Bool, Float, Int
 
+from focusjax.layers.checks import check_setting, check_size, checked
 from focusjax.layers.masking import masked_softmax
 from focusjax.layers.products import Dense
 
 Coverage = Literal["none", "pooled", "positional"]
 
 
+@checked
 def same_speaker(speakers: Int[Array, "... n"]) -> Bool[Array, "... n n"]:
-    """FRG Eq. 1: the mask M."""
+    """FRG Eq. 1: M[i, j] says whether utterances i and j have one speaker.
+
+    >>> same_speaker(jnp.array([7, 9, 7])).astype(int).tolist()
+    [[1, 0, 1], [0, 1, 0], [1, 0, 1]]
+    """
     return speakers[..., :, None] == speakers[..., None, :]
 
 
 class SelfAttention(nn.Module):
-    """FRG Eq. 2 and 3: scaled dot-product attention among utterances, or among blocks."""
+    """FRG Eq. 2 and 3: softmax(Q K' / sqrt(size)) V, with Q, K and V linear in the states.
+
+    It gives the attended values and the weights. Position i attends to j where `visible[i, j]`,
+    and a row with nothing visible gives zeros. With `same_speaker` as that mask, this is masked
+    speaker attention. Eq. 2 as printed multiplies the scores by M: give M as `score_factor`.
+
+    >>> mask, states = same_speaker(jnp.array([7, 9, 7])), jnp.ones((3, 4))
+    >>> (_, weights), _ = SelfAttention(2).init_with_output(jax.random.key(0), states, mask)
+    >>> weights.tolist()
+    [[0.5, 0.0, 0.5], [0.0, 1.0, 0.0], [0.5, 0.0, 0.5]]
+    """
 
     size: int
     kernel_init: Initializer = nn.initializers.glorot_uniform()
 
+    def __post_init__(self) -> None:
+        check_size(self)
+        super().__post_init__()
+
     @nn.compact
+    @checked
     def __call__(
         self,
         states: Float[Array, "... n input"],
-        visible: Bool[Array, "... n n"],
+        visible: Bool[Array, "... #n n"],
         score_factor: Bool[Array, "... n n"] | float = 1.0,
     ) -> tuple[Float[Array, "... n size"], Float[Array, "... n n"]]:
         query, key, value = (
@@ -41,16 +62,35 @@ class SelfAttention(nn.Module):
 
 
 class AdditiveAttention(nn.Module):
-    """v' tanh(W h + U s + b): the scores of FRG Eq. 5, and of the CVAE's Eq. 3 and 5."""
+    """FRG Eq. 5, and the CVAE's Eq. 3 and 5: the scores v' tanh(W h + U s + b), before any softmax.
+
+    A decoder can work out `keys` once, and then call `queries` and `score` at each step.
+
+    >>> one = nn.initializers.ones
+    >>> states, queries = jnp.array([[0.5], [-1.0]]), jnp.array([[1.0]])
+    >>> scores, _ = AdditiveAttention(1, one).init_with_output(jax.random.key(0), states, queries)
+    >>> bool(jnp.allclose(scores, jnp.tanh(jnp.array([[1.5, 0.0]]))))
+    True
+    """
 
     size: int
     kernel_init: Initializer = nn.initializers.glorot_uniform()
     use_bias: bool = True
 
+    def __post_init__(self) -> None:
+        check_size(self)
+        super().__post_init__()
+
     def setup(self) -> None:
         self.key = Dense(self.size, use_bias=False, kernel_init=self.kernel_init)
         self.query = Dense(self.size, use_bias=self.use_bias, kernel_init=self.kernel_init)
         self.vector = self.param("vector", self.kernel_init, (self.size, 1))
+
+    @checked
+    def __call__(
+        self, states: Float[Array, "... source input"], queries: Float[Array, "... query hidden"]
+    ) -> Float[Array, "... query source"]:
+        return self.score(self.keys(states), self.queries(queries))
 
     def keys(self, states: Float[Array, "... source input"]) -> Float[Array, "... source size"]:
         """W h, which stays the same through a whole reply."""
@@ -60,12 +100,14 @@ class AdditiveAttention(nn.Module):
         """U s + b."""
         return self.query(states)
 
-    def __call__(
+    @checked
+    def score(
         self,
         keys: Float[Array, "... source size"],
         queries: Float[Array, "... query size"],
         extra: Float[Array, "... query #source size"] | float = 0.0,
     ) -> Float[Array, "... query source"]:
+        """`extra` is a further term within the tanh, such as coverage."""
         return jnp.tanh(keys[..., None, :, :] + queries[..., None, :] + extra) @ self.vector[:, 0]
 
 
@@ -78,30 +120,55 @@ class FocusedSource(NamedTuple):
 
 
 class CoverageAttention(nn.Module):
-    """CVAE Eq. 4-6: attention that knows the focus, and where it has looked so far."""
+    """CVAE Eq. 4-6: the weights softmax(v' tanh(W h' + U s + V c)), where h' is [h; focus].
+
+    D is the sum of the earlier steps' weights. With "pooled" coverage, c is the sum of all h'
+    weighted by D, as printed. With "positional", c is each position's own D, as in the authors'
+    code. With "none" there is no c.
+
+    >>> def attend(layer):
+    ...     mask = jnp.array([True, True, False])
+    ...     source = layer.prepare(jnp.ones((3, 4)), jnp.array([0.5, 0.5, 0.0]), mask)
+    ...     return layer.unroll(source, jnp.ones((2, 4)))
+    >>> layer = CoverageAttention(6, "positional")
+    >>> layer.init_with_output(jax.random.key(0), method=attend)[0].round(3).tolist()
+    [[0.5, 0.5, 0.0], [0.5, 0.5, 0.0]]
+    """
 
     size: int
     coverage: Coverage
+
+    def __post_init__(self) -> None:
+        check_size(self)
+        kinds = get_args(Coverage)
+        check_setting(self, "coverage", self.coverage in kinds, f"one of {kinds}")
+        super().__post_init__()
 
     def setup(self) -> None:
         self.scores = AdditiveAttention(self.size, use_bias=False)
         self.history = Dense(self.size, use_bias=False)
 
+    @checked
     def prepare(
         self,
         states: Float[Array, "... source hidden"],
         focus: Float[Array, "... source"],
         mask: Bool[Array, "... source"],
     ) -> FocusedSource:
+        """Eq. 4, and what stays the same through a whole reply."""
+        shape = jnp.broadcast_shapes(states.shape[:-1], focus.shape)
+        states = jnp.broadcast_to(states, (*shape, states.shape[-1]))
+        focus = jnp.broadcast_to(focus, shape)
         focused = jnp.concatenate([states, focus[..., None]], axis=-1)
         return FocusedSource(focused, self.scores.keys(focused), mask)
 
+    @checked
     def __call__(
         self,
         source: FocusedSource,
         queries: Float[Array, "... query hidden"],
         covered: Float[Array, "... query source"],
-        emphasis: Float[Array, "... query source"] | float = 0.0,
+        emphasis: Float[Array, "... #query source"] | float = 0.0,
     ) -> Float[Array, "... query source"]:
         """The weights of one step. `covered` is the sum of the earlier steps' weights."""
         return self._attend(source, self.scores.queries(queries), covered, emphasis)
@@ -114,16 +181,17 @@ class CoverageAttention(nn.Module):
             history = self.history(covered @ source.states)[..., None, :]  # Eq. 6
         elif self.coverage == "positional":
             history = self.history(covered[..., None])
-        scores = self.scores(source.keys, queries, history) + emphasis
+        scores = self.scores.score(source.keys, queries, history) + emphasis
         return masked_softmax(scores, source.mask[..., None, :])
 
+    @checked
     def unroll(
-        self, source: FocusedSource, queries: Float[Array, "batch time hidden"]
-    ) -> Float[Array, "batch time source"]:
+        self, source: FocusedSource, queries: Float[Array, "... time hidden"]
+    ) -> Float[Array, "... time source"]:
         """The weights of every step of a known reply."""
 
         def step(layer: CoverageAttention, covered: Array, query: Array) -> tuple[Array, Array]:
-            weights = layer._attend(source, query[:, None], covered[:, None])[:, 0]
+            weights = layer._attend(source, query[..., None, :], covered[..., None, :])[..., 0, :]
             return covered + weights, weights
 
         # Keeping each step's [batch, source, size] would cost more than working it out again.
@@ -131,19 +199,26 @@ class CoverageAttention(nn.Module):
             nn.remat(step, prevent_cse=False),
             variable_broadcast="params",
             split_rngs={"params": False},
-            in_axes=1,
-            out_axes=1,
+            in_axes=queries.ndim - 2,
+            out_axes=queries.ndim - 2,
         )
-        return scan(self, jnp.zeros(source.mask.shape), self.scores.queries(queries))[1]
+        shape = jnp.broadcast_shapes(source.keys.shape[:-1], (*queries.shape[:-2], 1))
+        return scan(self, jnp.zeros(shape), self.scores.queries(queries))[1]
 
 
+@checked
 def focus_constraint(
     attention: Float[Array, "... time source"],
     steps: Bool[Array, "... time"],
     focus: Float[Array, "... source"],
     squared: bool = False,
 ) -> Float[Array, "..."]:
-    """CVAE Eq. 8: the distance between the focus and the mean attention of the real steps."""
+    """CVAE Eq. 8: |D / T - focus|, where D is the attention summed over the T real steps.
+
+    >>> attention, steps = jnp.array([[1.0, 0.0], [0.0, 1.0]]), jnp.array([True, False])
+    >>> float(focus_constraint(attention, steps, jnp.array([0.5, 0.5]), squared=True))
+    0.5
+    """
     covered = jnp.where(steps[..., None], attention, 0.0).sum(-2)
     gap = covered / jnp.maximum(steps.sum(-1, keepdims=True), 1) - focus
     square = (gap**2).sum(-1)

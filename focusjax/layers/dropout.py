@@ -1,9 +1,13 @@
 """Dropout, with a mask that is cheap enough to make anew wherever it is needed."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int, Key, UInt32
+
+from focusjax.layers.checks import check_setting
 
 
 def _scramble(bits: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
@@ -22,22 +26,29 @@ def drawn(key: Key[Array, ""], numbers: Int[Array, "..."], rate: float) -> Bool[
 
 
 class Dropout(nn.Module):
-    """Active exactly when the caller supplies a "dropout" key, as only training does.
+    """Zeroes a share `rate` of the values, and divides the rest by 1 - rate.
 
-    An example's conditions share one mask. Else its luck would decide which condition of a mixture
-    explains a reply, and none would learn to differ.
+    It is active exactly when the caller supplies a "dropout" key, as only training does. Of
+    [batch, ..., length, size], the axes in between share one mask. They are an example's
+    conditions, and else luck would decide which of them explains a reply.
+
+    >>> dropped = Dropout(0.5).apply({}, jnp.ones((8, 8)), rngs={"dropout": jax.random.key(0)})
+    >>> jnp.unique(dropped).tolist()
+    [0.0, 2.0]
     """
 
     rate: float
 
+    def __post_init__(self) -> None:
+        is_valid = isinstance(self.rate, int | float) and 0 <= self.rate < 1
+        check_setting(self, "rate", is_valid, "at least 0 and below 1")
+        super().__post_init__()
+
     @nn.compact
-    def __call__(
-        self, values: Float[Array, "batch *condition length size"]
-    ) -> Float[Array, "batch *condition length size"]:
+    def __call__(self, values: Float[Array, "..."]) -> Float[Array, "..."]:
         if not (self.rate and self.has_rng("dropout")):
             return values
-        batch, *conditions, length, size = values.shape
-        places = jnp.arange(batch * length * size, dtype=jnp.uint32)
-        places = places.reshape(batch, *[1] * len(conditions), length, size)
+        shape = [1 if 0 < axis < values.ndim - 2 else n for axis, n in enumerate(values.shape)]
+        places = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
         dropped = drawn(self.make_rng("dropout"), places, self.rate)
         return jnp.where(dropped, 0.0, values * (1 / (1 - self.rate)))

@@ -8,6 +8,7 @@ import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int, Key
 
+from focusjax.layers.checks import check_size, checked
 from focusjax.layers.products import Dense
 
 # Within this range neither a variance nor a ratio of two can overflow float32.
@@ -16,29 +17,62 @@ ACTIVE_UNIT_KL = 0.01  # nats: a latent unit with less than this tells the decod
 
 
 class Gaussian(NamedTuple):
-    mean: Float[Array, "batch latent"]
-    log_variance: Float[Array, "batch latent"]
+    """A normal distribution whose units are independent.
 
-    def sample(self, keys: Key[Array, "batch sample"]) -> Float[Array, "batch sample latent"]:
-        """Each sample has its own key, so none depends on its place in the batch."""
-        noise = jax.vmap(jax.vmap(lambda key: jax.random.normal(key, self.mean.shape[-1:])))(keys)
-        return self.mean[:, None] + jnp.exp(self.log_variance / 2)[:, None] * noise
+    >>> keys = jax.random.split(jax.random.key(0), (1, 3))
+    >>> Gaussian(jnp.array([[5.0]]), jnp.array([[-10.0]])).sample(keys).round(1).tolist()
+    [[[5.0], [5.0], [5.0]]]
+    """
+
+    mean: Float[Array, "*batch latent"]
+    log_variance: Float[Array, "*batch latent"]
+
+    def sample(self, keys: Key[Array, "*batch sample"]) -> Float[Array, "*batch sample latent"]:
+        """mean + deviation * noise. A sample has its own key, so its row does not matter."""
+        return _sample(self, keys)
+
+
+@checked
+def _sample(gaussian: Gaussian, keys: Key[Array, "*batch sample"]) -> Array:
+    mean, log_variance = (part[..., None, :] for part in gaussian)
+    noise = jax.vmap(lambda key: jax.random.normal(key, mean.shape[-1:]))(keys.ravel())
+    return mean + jnp.exp(log_variance / 2) * noise.reshape(*keys.shape, -1)
 
 
 class GaussianNetwork(nn.Module):
-    """CVAE Eq. 1: the recognition network, and likewise the prior network."""
+    """CVAE Eq. 1: [mean; log variance] = W summary + b, in the recognition and prior networks.
+
+    The log variance is clipped to 10 on either side of 0.
+
+    >>> gaussian, _ = GaussianNetwork(2).init_with_output(jax.random.key(0), jnp.zeros((1, 4)))
+    >>> gaussian.mean.tolist(), gaussian.log_variance.tolist()
+    ([[0.0, 0.0]], [[0.0, 0.0]])
+    """
 
     size: int
 
+    def __post_init__(self) -> None:
+        check_size(self)
+        super().__post_init__()
+
     @nn.compact
-    def __call__(self, summary: Float[Array, "batch input"]) -> Gaussian:
+    @checked
+    def __call__(self, summary: Float[Array, "*batch input"]) -> Gaussian:
         linear = Dense(2 * self.size, name="linear")
         mean, log_variance = jnp.split(linear(summary), 2, axis=-1)
         return Gaussian(mean, jnp.clip(log_variance, -MAX_LOG_VARIANCE, MAX_LOG_VARIANCE))
 
 
-def kl_divergence(posterior: Gaussian, prior: Gaussian) -> Float[Array, "batch latent"]:
-    """CVAE Eq. 2, for each latent unit."""
+@checked
+def kl_divergence(posterior: Gaussian, prior: Gaussian) -> Float[Array, "*batch latent"]:
+    """CVAE Eq. 2, for each unit: (r + (mean - prior mean)^2 / prior variance - 1 - log r) / 2.
+
+    r is the posterior's variance over the prior's.
+
+    >>> zero = jnp.zeros(2)
+    >>> kl_divergence(Gaussian(jnp.array([0.0, 2.0]), zero), Gaussian(zero, zero)).tolist()
+    [0.0, 2.0]
+    """
     log_ratio = posterior.log_variance - prior.log_variance
     distance = (posterior.mean - prior.mean) ** 2 * jnp.exp(-prior.log_variance)
     return (jnp.exp(log_ratio) + distance - 1 - log_ratio) / 2

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from focusjax.layers.checks import checked
 from focusjax.layers.forms import for_cpu
 from focusjax.layers.masking import LOG_ZERO, masked_log_softmax
 from focusjax.layers.next_token import NextToken
@@ -95,3 +96,33 @@ def next_token(
     words = jnp.where(first == jnp.arange(source.shape[1]), source, _NO_WORD)
     words = jnp.broadcast_to(jnp.expand_dims(words, tuple(range(1, copied.ndim - 1))), copied.shape)
     return generated._replace(words=words, listed=jnp.logaddexp(generated.generated(words), copied))
+
+
+@checked
+def pointer_mixture(
+    logits: Float[Array, "batch query vocab"],
+    gate_logit: Float[Array, "batch query"],
+    attention_scores: Float[Array, "batch query source"],
+    source: Int[Array, "batch source"],
+    copyable: Bool[Array, "batch source"],
+) -> Float[Array, "batch query vocab+source"]:
+    """FRG Eq. 8: the log of g P_vocab(w) + (1 - g) (the attention on the positions that hold w).
+
+    P_vocab, the gate g and the attention are given before their softmax or sigmoid. A row's unknown
+    words take the ids from `vocab` on, so the result has room for one at each position. A word
+    that cannot come gets about -1e9, which keeps gradients finite.
+
+    >>> source, even = jnp.array([[1, 2]]), jnp.zeros((1, 1, 2))  # 2 is past the vocabulary
+    >>> log_p = pointer_mixture(even, jnp.zeros((1, 1)), even, source, source > 0)
+    >>> jnp.exp(log_p).round(2).tolist()
+    [[[0.25, 0.5, 0.25, 0.0]]]
+    """
+    terms = mixture(gate_logit, attention_scores, copyable)
+    generated = jnp.concatenate(
+        [jax.nn.log_softmax(logits), jnp.full_like(attention_scores, LOG_ZERO)], axis=-1
+    )
+    peak = jax.lax.stop_gradient(terms.copied.max(-1, keepdims=True))
+    add_up = jax.vmap(lambda zeros, weights, ids: zeros.at[:, ids].add(weights))
+    copied = add_up(jnp.zeros_like(generated), jnp.exp(terms.copied - peak), source)
+    copied = jnp.where(copied > 0, peak + jnp.log(jnp.where(copied > 0, copied, 1.0)), LOG_ZERO)
+    return jnp.logaddexp(terms.generating[..., None] + generated, copied)

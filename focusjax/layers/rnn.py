@@ -16,6 +16,7 @@ from flax import linen as nn
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Bool, Float
 
+from focusjax.layers.checks import check_setting, check_size, checked
 from focusjax.layers.forms import for_cpu
 from focusjax.layers.products import Dense, operand, product
 
@@ -129,24 +130,30 @@ class Recurrent(nn.Module):
     carry_length: ClassVar[int]
     gate_biases: ClassVar[tuple[float, ...]]
 
+    def __post_init__(self) -> None:
+        check_size(self)
+        super().__post_init__()
+
     def setup(self) -> None:
         width = len(self.gate_biases) * self.size
         self.input = Dense(width, kernel_init=self.kernel_init)
         self.kernel = self.param("kernel", self.kernel_init, (self.size, width))
         self.bias = self.param("bias", lambda _: jnp.repeat(jnp.array(self.gate_biases), self.size))
 
+    @checked
     def __call__(
         self,
-        inputs: Float[Array, "... time input"],
-        mask: Bool[Array, "... time"],
-        first: Carry | None = None,
-    ) -> tuple[Float[Array, "... time hidden"], Carry]:
+        inputs: Float[Array, "*batch time input"],
+        mask: Bool[Array, "*batch time"],
+        first: tuple[Float[Array, "*batch hidden"], ...] | None = None,
+    ) -> tuple[Float[Array, "*batch time hidden"], Carry]:
         """The outputs, zero at padding, and the carry after the last real step."""
         return self._finish(_scan(type(self).cell, self._prepare(inputs, mask, first)), mask)
 
     def _prepare(self, inputs: Array, mask: Array, first: Carry | None = None) -> _Pass:
         if first is None:
             first = (jnp.zeros((*mask.shape[:-1], self.size)),) * self.carry_length
+        self._check(first)
         inputs, mask = jnp.moveaxis(inputs, -2, 0), jnp.moveaxis(mask, -1, 0)
         if self.reverse:
             inputs, mask = inputs[::-1], mask[::-1]
@@ -157,34 +164,79 @@ class Recurrent(nn.Module):
         outputs = jnp.moveaxis(outputs[::-1] if self.reverse else outputs, 0, -2)
         return jnp.where(mask[..., None], outputs, 0.0), last
 
+    def _check(self, carry: Carry) -> None:
+        if (sizes := [part.shape[-1] for part in carry]) != [self.size] * self.carry_length:
+            wanted = f"{self.carry_length} array(s) of size {self.size}"
+            raise ValueError(f"{type(self).__name__}: a carry must be {wanted}, not {sizes}")
+
+    @checked
     def step(self, inputs: Float[Array, "... input"], carry: Carry) -> Carry:
+        """The carry after one more step. Its first array is the output."""
+        self._check(carry)
         sides = self.input(inputs), product(carry[0], self.kernel) + self.bias
         return type(self).cell(_by_gate(sides[0], carry), _by_gate(sides[1], carry), carry)
 
 
 class LSTM(Recurrent):
+    """FRG's encoder and decoder (sections 4.1 and 4.2). Its carry is (h, c).
+
+    With [i, f, g, o] = W x + b + U h + b', and s the sigmoid:
+    c = s(f) c + s(i) tanh(g), and h = s(o) tanh(c).
+
+    >>> inputs, mask = jnp.ones((2, 3)), jnp.array([True, False])
+    >>> (outputs, (h, c)), _ = LSTM(4).init_with_output(jax.random.key(0), inputs, mask)
+    >>> bool((h == outputs[0]).all()), bool(outputs[1].any())
+    (True, False)
+    """
+
     cell = lstm_cell
     carry_length = 2
     gate_biases = (0.0, 1.0, 0.0, 0.0)  # the forget gate starts open
 
 
 class GRU(Recurrent):
+    """The CVAE's encoder and decoder (section 3.2), in cuDNN's form. Its carry is (h,).
+
+    With [r, z, n] = W x + b and [r', z', n'] = U h + b', s the sigmoid, and u = s(z + z'):
+    h = u h + (1 - u) tanh(n + s(r + r') n').
+
+    >>> layer, inputs, mask = GRU(4), jnp.ones((1, 3)), jnp.array([True])
+    >>> (outputs, _), weights = layer.init_with_output(jax.random.key(0), inputs, mask)
+    >>> (h,) = layer.apply(weights, inputs[0], (jnp.zeros(4),), method="step")
+    >>> bool(jnp.allclose(h, outputs[0]))
+    True
+    """
+
     cell = gru_cell
     carry_length = 1
     gate_biases = (0.0, 0.0, 0.0)
 
 
 class Bidirectional(nn.Module):
-    """Both directions of a layer, with outputs and final carries joined forward first."""
+    """Both directions of `LSTM` or `GRU`, with outputs and final carries joined forward first.
+
+    >>> inputs, mask = jnp.ones((2, 3)), jnp.array([True, True])
+    >>> layer = Bidirectional(GRU, 1)
+    >>> (outputs, (last,)), _ = layer.init_with_output(jax.random.key(0), inputs, mask)
+    >>> last.tolist() == [outputs[-1, 0], outputs[0, 1]]
+    True
+    """
 
     layer: type[Recurrent]
     size: int
     kernel_init: Initializer = nn.initializers.glorot_uniform()
 
+    def __post_init__(self) -> None:
+        check_size(self)
+        is_class = isinstance(self.layer, type) and hasattr(self.layer, "carry_length")
+        check_setting(self, "layer", is_class, "the class LSTM or GRU")
+        super().__post_init__()
+
     @nn.compact
+    @checked
     def __call__(
-        self, inputs: Float[Array, "... time input"], mask: Bool[Array, "... time"]
-    ) -> tuple[Float[Array, "... time 2*hidden"], Carry]:
+        self, inputs: Float[Array, "*batch time input"], mask: Bool[Array, "*batch time"]
+    ) -> tuple[Float[Array, "*batch time 2*hidden"], Carry]:
         forward = self.layer(self.size, self.kernel_init, name="forward")
         backward = self.layer(self.size, self.kernel_init, reverse=True, name="backward")
         both = forward._prepare(inputs, mask), backward._prepare(inputs, mask)

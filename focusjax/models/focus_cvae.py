@@ -81,8 +81,7 @@ class FocusCVAE(GRUModel):
         """Eq. 3."""
         if self.config.variant == "plain":
             return jnp.zeros((*z.shape[:2], post.mask.shape[1]))
-        scorer = self.focus_scores
-        scores = scorer(scorer.keys(post.states), scorer.queries(z)) + emphasis
+        scores = self.focus_scores(post.states, z) + emphasis
         return masked_softmax(scores, post.mask[:, None])
 
     def first_state(
@@ -159,8 +158,7 @@ class FocusCVAE(GRUModel):
         post = self.encode(source, source != PAD)
         z = self.prior(post.mean).sample(keys)
         focus = self.focus(post, z, emphasis)
-        states = jnp.broadcast_to(post.states[:, None], (*focus.shape, self.config.hidden_size))
-        memory = self.attention.prepare(states, focus, post.mask[:, None])
+        memory = self.attention.prepare(post.states[:, None], focus, post.mask[:, None])
         first = self.first_state(post.mean[:, None], z)
         state = DecoderState((first,) * len(self.decoder), first, jnp.zeros_like(focus))
         log_prior = jnp.full(keys.shape, -jnp.log(keys.shape[1]))

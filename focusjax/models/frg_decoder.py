@@ -69,7 +69,7 @@ class FocalDecoder(nn.Module):
         self, keys: Keys, states: Float[Array, "... query hidden"]
     ) -> Float[Array, "... query source"]:
         """Eq. 5."""
-        return self.attention(keys, self.attention.queries(states))
+        return self.attention.score(keys, self.attention.queries(states))
 
     def read(
         self,

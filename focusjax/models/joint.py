@@ -89,8 +89,7 @@ class Joint(FRG):
         emphasis: Emphasis = 0.0,
     ) -> Variation:
         """Eq. 3, over the words."""
-        scorer = self.focus_scores
-        scores = scorer(scorer.keys(encoding.states), scorer.queries(z)) + emphasis
+        scores = self.focus_scores(encoding.states, z) + emphasis
         return Variation(z, masked_softmax(scores, (source >= self.sizes.first_piece)[:, None]))
 
     def loss(self, batch: Batch) -> Terms:

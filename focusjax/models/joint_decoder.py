@@ -59,7 +59,7 @@ class VaryingDecoder(FocalDecoder):
 
     def _scores(self, keys: Keys, queries: Array, covered: Array) -> Array:
         """Eq. 5, with each position's own coverage."""
-        return self.attention(keys, queries, covered[..., None] * self.coverage_key)
+        return self.attention.score(keys, queries, covered[..., None] * self.coverage_key)
 
     def start_varied(self, encoding: Encoding, variation: Variation) -> tuple[Keys, State]:
         """Eq. 4: the keys are those of h with the focus beside it."""

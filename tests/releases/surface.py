@@ -36,6 +36,8 @@ def python_names():
             yield from _parameters(name, value)
         elif inspect.isclass(value) and issubclass(value, Exception):
             yield from (f"{name} is a {base.__name__}" for base in value.__mro__[1:-1])
+    for name in focusjax.layers.__all__:
+        yield from _parameters(f"layers.{name}", getattr(focusjax.layers, name))
     yield from (f"Candidate.{name}" for name in focusjax.Candidate.model_fields)
     for name, member in vars(focusjax.Suggester).items():
         if not name.startswith("_"):

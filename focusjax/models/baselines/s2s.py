@@ -65,7 +65,7 @@ class S2S(GRUModel):
         outputs: Float[Array, "*batch #condition query hidden"],
         emphasis: Emphasis,
     ) -> Float[Array, "batch condition query source"]:
-        scores = self.attention(memory.keys, self.attention.queries(outputs))
+        scores = self.attention.score(memory.keys, self.attention.queries(outputs))
         return masked_softmax(scores + emphasis, memory.mask)
 
     def decode(

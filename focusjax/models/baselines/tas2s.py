@@ -78,11 +78,11 @@ class TAS2S(PGN):
             return super().write(memory, states, inputs, focus, emphasis)
         reading = self.read(memory, states, inputs, emphasis)
         words = self.words[focus].round().astype(int)
-        embedded, scorer = self.embed(words), self.word_attention
+        embedded = self.embed(words)
         history = masked_mean(memory.encoding.states, memory.encoding.mask)[:, None, None]
         history = jnp.broadcast_to(history, (*states.shape[:-1], history.shape[-1]))
-        queries = scorer.queries(jnp.concatenate([states, history], axis=-1))
-        topic = nn.softmax(scorer(scorer.keys(embedded), queries)) @ embedded
+        queries = jnp.concatenate([states, history], axis=-1)
+        topic = nn.softmax(self.word_attention(embedded, queries)) @ embedded
         logits = self.logits(reading.features + self.word_features(topic))
 
         # A focus word's weight has a second term: exp(logit) + exp(logit + favour).
