@@ -27,7 +27,7 @@ def check_setting(layer: object, name: str, is_valid: bool, wanted: str) -> None
 
 
 def check_size(layer: Any) -> None:
-    is_valid = isinstance(layer.size, int | np.integer) and layer.size > 0
+    is_valid = isinstance(layer.size, int | np.integer) and int(layer.size) > 0
     check_setting(layer, "size", is_valid, "a whole number above 0")
 
 
