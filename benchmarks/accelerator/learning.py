@@ -25,10 +25,12 @@ _CORPORA = {"frg": "multiwoz", "cvae": "dailydialog_pp"}
 # The CVAE's own schedule is for 4 million pairs, and would still be warming up when time ends.
 _SHORTER = {"train.batch_size": 128, "optimizer.warmup_steps": 400, "model.annealing_steps": 3000}
 _QUESTIONS: dict[str, Any] = {
-    "frg": [{"speaker": "user", "text": "I need a cheap hotel near the museum for three nights ."}],
+    "frg": [
+        {"speaker": "customer", "text": "I need a cheap hotel near the museum for three nights ."}
+    ],
     "cvae": "My sister lost her passport at the airport this morning.",
 }
-_TRAINING_S, _SCORED_BY_S = 270, 400
+_TRAINING_S, _SCORED_BY_S = 270, 380
 _EXAMPLES_AT_ONCE = 128
 
 
