@@ -34,6 +34,8 @@ from tests.helpers import (
     tiny_joint,
 )
 
+pytestmark = pytest.mark.slow
+
 OWN = {"frg": tiny_frg, "focus_cvae": tiny_cvae, "joint": tiny_joint}
 KEY = jax.random.key(0)
 BRANCH = r"stablehlo\.(case|if)\b"

@@ -56,6 +56,7 @@ def test_a_sweep_goes_on_past_a_batch_that_does_not_fit(monkeypatch, capsys):
     assert "a batch of 32 does not fit" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_bench_reports_each_number_of_devices_and_writes_traces(tmp_path):
     options = "--devices", "1,2", "--json", "--profile", tmp_path, "train.batch_size=4"
     figures = json.loads(run_python("-m", "focusjax", "bench", "cvae_tiny", *options).stdout)

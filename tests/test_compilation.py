@@ -5,6 +5,8 @@ import pytest
 
 from tests.helpers import run_python
 
+pytestmark = pytest.mark.slow
+
 SUGGEST = """
 import sys, jax, focusjax
 events = []

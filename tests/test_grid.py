@@ -42,6 +42,7 @@ def written(folder, grid):
     return folder / "grid.yaml"
 
 
+@pytest.mark.slow
 def test_a_grid_agrees_with_single_runs_and_never_runs_a_cell_twice(
     hearings, frg_run, tmp_path, cli
 ):

@@ -12,6 +12,8 @@ from focusjax.decoding.predictor import Predictor
 from focusjax.run import Run
 from tests.helpers import read_jsonl, run_python, write_jsonl
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):

@@ -110,11 +110,13 @@ def type_in(name, folder):
     return shown
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run(folder):
     assert "focus='Fault'" in type_in("README.md", folder)
     assert "<svg" in (folder / "runs/repairs.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_tutorials_commands_run(folder):
     shown = type_in("docs/tutorial.md", folder)
     assert re.search(r"1\. \[Price \d+%\] .*euros", shown) and '"attention":[' in shown

@@ -19,6 +19,8 @@ from benchmarks.peer.layers import eager  # noqa: E402
 from benchmarks.peer.search import beam_search  # noqa: E402
 from benchmarks.peer.training import Trainer, peer_of  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 SMALL_CVAE = {"coverage": "positional", "latent_to_decoder": True, "output_layer": "tied"}
 MODELS = {
     "frg_paper, stage 1": tiny_frg(focal=False),

@@ -17,6 +17,8 @@ transformers = pytest.importorskip("transformers")
 from focusjax.pretrained.bertscore import BERTScore  # noqa: E402
 from focusjax.pretrained.dialogue import open_dialogue_model  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 TEXT = ": guest host tea soup one or please here is your < > end"
 WORDS = ["<end>", "<unk>", "<cls>", *TEXT.split()]
 TURNS = (

@@ -15,6 +15,8 @@ from focusjax.layers import products
 from focusjax.layers.forms import for_cpu
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def test_each_part_is_recorded_and_one_that_fails_stops_no_other(tmp_path):
     options = "train-frg", "values-cvae", "--tiny", "--out", tmp_path, "--data", tmp_path

@@ -106,7 +106,7 @@ def test_eval_writes_predictions_that_score_agrees_with(cli, frg_run, hearings, 
         path = write_jsonl(tmp_path / "predictions.jsonl", lines)
         return cli("score", "--predictions", path, "--data", data, *options, status=status)
 
-    del report["perplexity"]
+    del report["perplexity"], report["reference_unknown_rate"]  # which need the model
     assert json.loads(score(lines[::-1], "--json")) == report
     whole_file = json.loads(score(lines, "--json", data=hearings / "test.jsonl"))
     assert whole_file == report | {"floors": {}}

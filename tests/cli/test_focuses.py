@@ -13,6 +13,8 @@ from focusjax.data.focuses import learning
 from tests.helpers import QUICK_FRG, assert_close, read_jsonl, write_jsonl
 from tests.training.runs import state_of
 
+pytestmark = pytest.mark.slow
+
 HIDDEN = QUICK_FRG | {"data.max_labels": 0}
 POST = "I lent Kamo 4700 yuan."
 

@@ -9,6 +9,8 @@ import pytest
 
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 CAPPED = """
 import resource
 resource.setrlimit(resource.RLIMIT_AS, (2 * 1024**3,) * 2)

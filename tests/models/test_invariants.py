@@ -29,6 +29,8 @@ from tests.helpers import (
     tiny_joint,
 )
 
+pytestmark = pytest.mark.slow
+
 MODELS = {
     "frg": tiny_frg(),
     "cvae": tiny_cvae(),

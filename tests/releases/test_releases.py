@@ -36,6 +36,7 @@ def released_part(found, expected):
 
 
 @pytest.mark.parametrize(("release", "name"), RUNS.values(), ids=RUNS)
+@pytest.mark.slow
 def test_a_run_answers_as_it_did_and_resumes_by_its_own_command(release, name, unpack, capsys):
     unpack(release)
     run = RELEASES[release]["runs"][name]

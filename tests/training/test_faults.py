@@ -17,6 +17,8 @@ from focusjax.training.monitor import Monitor
 from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close
 from tests.training.runs import files_of, progress_of, state_of, steps_saved
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = [f"{key}={value}" for key, value in QUICK_CVAE.items()]
 
 

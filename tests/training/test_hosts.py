@@ -7,10 +7,14 @@ import sys
 import time
 from contextlib import ExitStack, contextmanager
 
+import pytest
+
 import focusjax
 from focusjax.run_folder import locked
 from tests.helpers import ROOT, assert_close, read_jsonl
 from tests.training.runs import progress_of, state_of
+
+pytestmark = pytest.mark.slow
 
 # Adagrad, whose update does not magnify rounding as Adam's first steps do.
 SETTINGS = {

@@ -11,6 +11,8 @@ from focusjax.training.loop import StageTrainer, after_validation
 from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close, read_jsonl, run_python, write_jsonl
 from tests.training.runs import files_of, progress_of, state_of, steps_saved
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("model", "settings", "pauses"), [("frg", QUICK_FRG, [3, 5, 7]), ("cvae", QUICK_CVAE, [3])]

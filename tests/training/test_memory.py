@@ -39,6 +39,7 @@ def test_a_model_that_cannot_fit_is_explained():
         rows_that_fit(lambda rows: 3 * 10**9 + rows, 64, 2 * 10**9)
 
 
+@pytest.mark.slow
 def test_a_small_device_gets_smaller_micro_batches_and_the_same_run(
     hearings, tmp_path, monkeypatch, capsys
 ):

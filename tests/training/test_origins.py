@@ -19,6 +19,8 @@ from focusjax.training.origins import _same_focuses
 from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close, write_jsonl
 from tests.training.runs import state_of
 
+pytestmark = pytest.mark.slow
+
 STANDING_STILL = {"optimizer.learning_rate": 1e-12, "train.max_steps": 1}
 
 

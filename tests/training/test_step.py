@@ -16,6 +16,8 @@ from focusjax.training import sparse, step
 from focusjax.training.optimizers import make_optimizer
 from tests.helpers import BATCH, SIZES, assert_close, random_params, run_python, tiny_cvae, tiny_frg
 
+pytestmark = pytest.mark.slow
+
 MODELS = {"frg": tiny_frg(), "cvae": tiny_cvae()}
 # Short replies first and long ones last, so that the devices' shares differ in tokens.
 UNEVEN = jax.tree.map(lambda rows: rows[[1, 1, 1, 1, 0, 0, 0, 2, 2, 2, 2]], BATCH)

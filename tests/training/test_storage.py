@@ -18,6 +18,8 @@ from focusjax.training.monitor import Monitor
 from tests.helpers import QUICK_CVAE, assert_close, run_python
 from tests.training.runs import files_of, progress_of, state_of, steps_saved
 
+pytestmark = pytest.mark.slow
+
 LONGER = QUICK_CVAE | {"train.max_steps": 14}
 
 

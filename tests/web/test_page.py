@@ -10,7 +10,10 @@ from tests.helpers import CLINIC, read_jsonl
 from tests.web.serving import serving
 
 CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the page's tests need chromium on the PATH")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not CHROMIUM, reason="the page's tests need chromium on the PATH"),
+]
 expect.set_options(timeout=60_000)
 
 
