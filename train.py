@@ -2,7 +2,7 @@
 
 import sys
 
-from focusjax.cli.app import main
+from focusjax.apps.cli.app import main
 
 if __name__ == "__main__":
     main(["train", *sys.argv[1:]])

@@ -5,7 +5,7 @@ Usage: python -m benchmarks.compare [PRESET ...] [--precision bfloat16] [OPTION 
 The peer is timed with and without `torch.compile`, and the faster counts.
 """
 
-from focusjax.cli.allocator import keep_freed_memory, share_the_gpu
+from focusjax.apps.cli.process import keep_freed_memory, share_the_gpu
 
 keep_freed_memory()  # before any library starts its threads
 share_the_gpu()
@@ -14,8 +14,8 @@ import argparse
 from typing import get_args
 
 from benchmarks.race import PEERS, race
-from focusjax.layers.products import Precision
-from focusjax.parallel import describe_devices
+from focusjax.core.devices import describe_devices
+from focusjax.layers.kernels.products import Precision
 
 PRESETS = ("frg_paper", "cvae_small", "cvae_paper")
 

@@ -19,10 +19,10 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
-from focusjax.checkpoint_files import CHECKPOINTS
-from focusjax.checkpoints import Checkpoints
-from focusjax.data.hearings import write_hearings
-from focusjax.run_folder import LOCK, METRICS
+from focusjax.corpus.synthetic import write_hearings
+from focusjax.runs.checkpoint_files import CHECKPOINTS
+from focusjax.runs.checkpoints import Checkpoints
+from focusjax.runs.folder import LOCK, METRICS
 
 _KILLS = 20
 _STEPS_A_KILL = 4

@@ -20,10 +20,10 @@ from pathlib import Path
 
 import numpy as np
 
-from focusjax.cli.allocator import collect_garbage_seldom, keep_freed_memory
-from focusjax.data.buckets import Batcher
-from focusjax.data.tokenized import Tokenizing
-from focusjax.presets import load_config
+from focusjax.apps.cli.process import collect_garbage_seldom, keep_freed_memory
+from focusjax.runs.presets import load_config
+from focusjax.tokens.buckets import Batcher
+from focusjax.tokens.tokenized import Tokenizing
 
 _WORDS = 60_000
 _LENGTHS = 8, 25  # words a side: 16 on average

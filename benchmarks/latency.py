@@ -13,9 +13,9 @@ from functools import partial
 from pathlib import Path
 
 import focusjax
-from focusjax.config import DataConfig
-from focusjax.data.readers import read_records
-from focusjax.data.records import json_line
+from focusjax.core.config import DataConfig
+from focusjax.corpus.readers import read_records
+from focusjax.corpus.records import json_line
 
 ROUNDS = 5
 PROMPTS = 100

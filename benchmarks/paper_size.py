@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.made_up import write_corpus
-from focusjax.cli.app import main
+from focusjax.apps.cli.app import main
 
 if __name__ == "__main__":
     preset, folder = sys.argv[1], Path(sys.argv[2])

@@ -8,10 +8,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from focusjax.config import DataConfig
-from focusjax.data.corpus import load_corpus
-from focusjax.data.examples import find_lead
-from focusjax.data.records import json_line
+from focusjax.core.config import DataConfig
+from focusjax.corpus.examples import find_lead
+from focusjax.corpus.records import json_line
+from focusjax.corpus.splits import load_corpus
 
 
 def main(data: Path, out: Path, count: int) -> None:

@@ -16,14 +16,14 @@ import jax
 import numpy as np
 
 import focusjax
-from focusjax.bench.timing import seconds_a_call
-from focusjax.cli.allocator import keep_freed_memory
-from focusjax.data.buckets import Batcher
-from focusjax.data.tokenized import Tokenizing
+from focusjax.apps.cli.process import keep_freed_memory
+from focusjax.apps.timing import seconds_a_call
+from focusjax.core.devices import replicate
 from focusjax.models import stages_of
-from focusjax.parallel import replicate
-from focusjax.run import Run
-from focusjax.run_folder import METRICS
+from focusjax.runs.folder import METRICS
+from focusjax.runs.run import Run
+from focusjax.tokens.buckets import Batcher
+from focusjax.tokens.tokenized import Tokenizing
 from focusjax.training.programs import Programs
 
 ROUNDS = 5

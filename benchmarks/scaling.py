@@ -22,15 +22,15 @@ import jax
 import numpy as np
 
 from benchmarks.made_up import write_corpus
-from focusjax.bench.job import peak_host_memory_mb
-from focusjax.bench.timing import measure
-from focusjax.bench.workload import REPLIES, Workload
-from focusjax.cli.allocator import keep_freed_memory
-from focusjax.data.buckets import Batcher
-from focusjax.data.tokenized import Tokenizing
-from focusjax.decoding.search import search
-from focusjax.presets import load_config
+from focusjax.apps.bench import peak_host_memory_mb
+from focusjax.apps.cli.process import keep_freed_memory
+from focusjax.apps.timing import measure
+from focusjax.inference.decoding import search
+from focusjax.runs.presets import load_config
+from focusjax.tokens.buckets import Batcher
+from focusjax.tokens.tokenized import Tokenizing
 from focusjax.training.programs import Programs
+from focusjax.training.workload import REPLIES, Workload
 
 Cost = tuple[float, float]  # seconds and MB
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from focusjax.data.corpus import load_corpus
-from focusjax.data.examples import Example, split_examples
-from focusjax.data.streams import sample
-from focusjax.decoding.predictor import Predictor
+from focusjax.core.settings import Overrides
+from focusjax.core.streams import sample
+from focusjax.corpus.examples import Example, split_examples
+from focusjax.corpus.splits import load_corpus
 from focusjax.evaluation.intervals import Bootstrap, by_conversation
-from focusjax.run import Run
-from focusjax.settings import Overrides
+from focusjax.inference.responder import Predictor
+from focusjax.runs.run import Run
 
 
 def predictor_of(run: Path, overrides: Overrides) -> Predictor:

@@ -13,7 +13,7 @@ import httpx
 import numpy as np
 
 from benchmarks.scoring import examples_of
-from focusjax.data.examples import Example
+from focusjax.corpus.examples import Example
 
 _REQUESTS = 320
 

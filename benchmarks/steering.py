@@ -13,11 +13,11 @@ from pathlib import Path
 import regex
 
 from benchmarks.scoring import examples_of, with_interval
-from focusjax.data.words import spans
-from focusjax.decoding.predictor import Predictor
-from focusjax.decoding.wording import Wording
+from focusjax.corpus.words import spans
 from focusjax.evaluation.metrics import rouge
-from focusjax.run import Run
+from focusjax.inference.responder import Predictor
+from focusjax.inference.wording import Wording
+from focusjax.runs.run import Run
 
 _MARKABLE = regex.compile(r"\p{Han}{2}|\p{Latin}{5,}")
 

@@ -13,9 +13,9 @@ from statistics import fmean
 import numpy as np
 
 from benchmarks.scoring import examples_of, predictor_of, with_interval
-from focusjax.data.examples import Example
+from focusjax.core.settings import Overrides
+from focusjax.corpus.examples import Example
 from focusjax.evaluation import metrics
-from focusjax.settings import Overrides
 
 _DEALS = 5
 

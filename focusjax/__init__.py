@@ -6,13 +6,12 @@ The names in `__all__` are the public API. Other submodules are free to change.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from focusjax.errors import InputError, TrainingError
+from focusjax.core.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
-    from focusjax import layers
-    from focusjax.candidates import Candidate
-    from focusjax.suggester import Suggester, load
-    from focusjax.training.job import train
+    from focusjax.core.candidates import Candidate
+    from focusjax.inference.suggester import Suggester, load
+    from focusjax.training.launch import train
 
 __version__ = "0.2.0"
 
@@ -20,10 +19,10 @@ __all__ = ["Candidate", "InputError", "Suggester", "TrainingError", "layers", "l
 
 # Imported on first use, so that `focusjax --help` does not wait for JAX.
 _HOMES = {
-    "Candidate": "candidates",
-    "Suggester": "suggester",
-    "load": "suggester",
-    "train": "training.job",
+    "Candidate": "core.candidates",
+    "Suggester": "inference.suggester",
+    "load": "inference.suggester",
+    "train": "training.launch",
 }
 
 

@@ -1,3 +1,3 @@
-from focusjax.cli.app import main
+from focusjax.apps.cli.app import main
 
 main()

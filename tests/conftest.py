@@ -12,8 +12,8 @@ import pytest
 from hypothesis import settings
 
 import focusjax
-from focusjax.cli.app import main
-from focusjax.data.hearings import write_hearings
+from focusjax.apps.cli.app import main
+from focusjax.corpus.synthetic import write_hearings
 from tests.helpers import CLINIC, QUICK_CVAE, QUICK_FRG, write_jsonl
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

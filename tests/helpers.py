@@ -10,14 +10,14 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from focusjax.data.batches import Batch, Pairs, Ragged
-from focusjax.data.vocabulary import BLOCK, END, UNK
 from focusjax.models import MODELS
 from focusjax.models.base import COUNTED, Sizes, initial_params
-from focusjax.models.focus_cvae import FocusCVAE, FocusCVAEConfig
-from focusjax.models.frg import FRG
-from focusjax.models.frg_config import FRGConfig
+from focusjax.models.cvae.model import FocusCVAE, FocusCVAEConfig
+from focusjax.models.frg.config import FRGConfig
+from focusjax.models.frg.model import FRG
 from focusjax.models.joint import Joint, JointConfig
+from focusjax.tokens.batches import Batch, Pairs, Ragged
+from focusjax.tokens.vocabulary import BLOCK, END, UNK
 
 ROOT = Path(__file__).parent.parent
 _QUICK = {"model.dropout": 0.2, "train.validate_every": 2, "train.log_every": 2}

@@ -10,19 +10,19 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from focusjax import parallel
-from focusjax.bench.arithmetic import loop_steps, sequential_steps
-from focusjax.bench.workload import Workload
-from focusjax.config import Config, DecodeConfig, OptimizerConfig
-from focusjax.decoding.base import Rules
-from focusjax.decoding.search import Plan, search
-from focusjax.layers import products
-from focusjax.layers.forms import form
+from focusjax.core import devices as parallel
+from focusjax.core.config import Config, DecodeConfig, OptimizerConfig
+from focusjax.inference.decoding import Plan, search
+from focusjax.layers.kernels import products
+from focusjax.layers.kernels.forms import form
 from focusjax.models import MODELS
 from focusjax.models.base import Stage
-from focusjax.presets import load_config
+from focusjax.runs.presets import load_config
+from focusjax.search.rules import Rules
+from focusjax.training.arithmetic import loop_steps, sequential_steps
 from focusjax.training.programs import Programs
 from focusjax.training.step import State
+from focusjax.training.workload import Workload
 from tests.helpers import (
     BATCH,
     assert_close,

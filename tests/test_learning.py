@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 import focusjax
-from focusjax.data.examples import prompt
-from focusjax.data.records import Record
-from focusjax.decoding.predictor import Predictor
-from focusjax.run import Run
+from focusjax.corpus.examples import prompt
+from focusjax.corpus.records import Record
+from focusjax.inference.responder import Predictor
+from focusjax.runs.run import Run
 from tests.helpers import read_jsonl, run_python, write_jsonl
 
 pytestmark = pytest.mark.slow

@@ -13,12 +13,12 @@ import pytest
 import typer
 
 import focusjax
-from focusjax.cli.app import app
-from focusjax.evaluation.labels import LABELS
+from focusjax.apps.cli.app import app
+from focusjax.apps.torch_baselines.config import Tuning
+from focusjax.core.settings import flatten
+from focusjax.evaluation.score_names import LABELS
 from focusjax.models import MODELS
-from focusjax.presets import PRESETS, load_config
-from focusjax.pretrained.config import Tuning
-from focusjax.settings import flatten
+from focusjax.runs.presets import PRESETS, load_config
 from tests.helpers import ROOT, read_jsonl, run_python
 
 PAGES = {path: path.read_text("utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}

@@ -6,10 +6,10 @@ import jax
 import numpy as np
 import pytest
 
-from focusjax.config import Config, DecodeConfig, OptimizerConfig
-from focusjax.decoding.base import Rules
-from focusjax.decoding.search import search
+from focusjax.core.config import Config, DecodeConfig, OptimizerConfig
+from focusjax.inference.decoding import search
 from focusjax.models.base import Stage
+from focusjax.search.rules import Rules
 from focusjax.training.programs import Programs
 from tests.helpers import BATCH, assert_close, random_params, terms_of, tiny_cvae, tiny_frg
 

@@ -11,8 +11,8 @@ from benchmarks.accelerator import __main__ as command
 from benchmarks.accelerator import learning, values
 from benchmarks.accelerator.wheels import unpack_missing
 from benchmarks.race import race
-from focusjax.layers import products
-from focusjax.layers.forms import for_cpu
+from focusjax.layers.kernels import products
+from focusjax.layers.kernels.forms import for_cpu
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.slow

@@ -12,14 +12,14 @@ import jax
 import numpy as np
 
 import focusjax
-from focusjax.candidates import TOP, Candidate
-from focusjax.checkpoints import Checkpoints, Progress
-from focusjax.data.streams import chunks
-from focusjax.decoding.predictor import Predictor
-from focusjax.evaluation.job import open_split
+from focusjax.core.candidates import TOP, Candidate
+from focusjax.core.devices import is_older_gpu
+from focusjax.core.streams import chunks
+from focusjax.evaluation.evaluate import open_split
 from focusjax.evaluation.report import floor_examples, make_report
-from focusjax.parallel import is_older_gpu
-from focusjax.run_folder import logged
+from focusjax.inference.responder import Predictor
+from focusjax.runs.checkpoints import Checkpoints, Progress
+from focusjax.runs.folder import logged
 
 _CORPORA = {"frg": "multiwoz", "cvae": "dailydialog_pp"}
 # The CVAE's own schedule is for 4 million pairs, and would still be warming up when time ends.

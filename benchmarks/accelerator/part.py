@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.accelerator.results import Results
-from focusjax.cli.allocator import keep_freed_memory, share_the_gpu
+from focusjax.apps.cli.process import keep_freed_memory, share_the_gpu
 
 _LIBRARIES = "jax", "flax", "optax", "orbax", "torch", "libtpu", "nvidia-cudnn"
 
 
 def _machine() -> dict[str, Any]:
-    from focusjax.parallel import describe_devices, device_memory
+    from focusjax.core.devices import describe_devices, device_memory
 
     return {
         "devices": describe_devices(),

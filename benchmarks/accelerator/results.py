@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from focusjax.files import write_whole
+from focusjax.core.files import write_whole
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from focusjax.bench.workload import REPLIES, Workload
-from focusjax.data.batches import Batch
-from focusjax.data.vocabulary import PAD
-from focusjax.decoding.search import Plan, score_replies, search
-from focusjax.layers.forms import form
+from focusjax.inference.decoding import Plan, score_replies, search
+from focusjax.layers.kernels.forms import form
 from focusjax.models.base import Params
-from focusjax.presets import load_config
+from focusjax.runs.presets import load_config
+from focusjax.tokens.batches import Batch
+from focusjax.tokens.vocabulary import PAD
 from focusjax.training import step
+from focusjax.training.workload import REPLIES, Workload
 
 # The most that a result may be off, as a share of its norm. TF32 keeps 11 bits, bfloat16 keeps 8.
 TOLERANCES = {"float32": 1e-3, "tf32": 2e-2, "bfloat16": 1e-1}

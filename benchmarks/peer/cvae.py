@@ -7,11 +7,11 @@ from torch.nn import functional
 from benchmarks.peer import layers
 from benchmarks.peer.layers import linear, masked_softmax, read_both_ways, recurrent
 from benchmarks.peer.search import Decoding, State
-from focusjax.data.batches import Batch
-from focusjax.data.vocabulary import END, PAD, START, UNK
 from focusjax.layers.latent import MAX_LOG_VARIANCE
 from focusjax.models.base import Params
-from focusjax.models.focus_cvae import FocusCVAE
+from focusjax.models.cvae.model import FocusCVAE
+from focusjax.tokens.batches import Batch
+from focusjax.tokens.vocabulary import END, PAD, START, UNK
 
 
 def _attend(

@@ -8,11 +8,11 @@ from torch.nn import functional
 from benchmarks.peer import layers
 from benchmarks.peer.layers import linear, masked_softmax, read_both_ways, recurrent
 from benchmarks.peer.search import Decoding, State
-from focusjax.data.batches import Batch
-from focusjax.data.vocabulary import BLOCK, PAD, START, UNK, UNSEEN_SPEAKER
 from focusjax.layers.masking import LOG_ZERO
 from focusjax.models.base import Params
-from focusjax.models.frg import FRG
+from focusjax.models.frg.model import FRG
+from focusjax.tokens.batches import Batch
+from focusjax.tokens.vocabulary import BLOCK, PAD, START, UNK, UNSEEN_SPEAKER
 
 
 def _unstack(weights: Params) -> list[Params]:

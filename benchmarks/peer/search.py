@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from focusjax.data.vocabulary import END, PAD, START, UNK
-from focusjax.decoding.base import Rules
+from focusjax.search.rules import Rules
+from focusjax.tokens.vocabulary import END, PAD, START, UNK
 
 State = tuple[Tensor, ...]
 

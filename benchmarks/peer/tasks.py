@@ -9,9 +9,9 @@ import torch
 from benchmarks.peer.layers import Compile, compiled, eager
 from benchmarks.peer.search import beam_search
 from benchmarks.peer.training import Trainer, peer_of
-from focusjax.bench.workload import REPLIES, Task, Workload
-from focusjax.layers.products import Precision
+from focusjax.layers.kernels.products import Precision
 from focusjax.models.base import Stage
+from focusjax.training.workload import REPLIES, Task, Workload
 
 torch.set_flush_denormal(True)  # as XLA does; its threads inherit this when they start
 

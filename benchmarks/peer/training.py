@@ -8,9 +8,9 @@ import torch
 from benchmarks.peer.cvae import PeerCVAE
 from benchmarks.peer.frg import PeerFRG
 from benchmarks.peer.layers import Compile
-from focusjax.config import OptimizerConfig
-from focusjax.data.batches import Batch
+from focusjax.core.config import OptimizerConfig
 from focusjax.models.base import Params
+from focusjax.tokens.batches import Batch
 
 Peer = PeerFRG | PeerCVAE
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from focusjax.candidates import TOP
-from focusjax.console import track
-from focusjax.data.examples import Example
-from focusjax.data.names import count_names, find_name
-from focusjax.data.streams import sample
-from focusjax.data.words import tokenize
+from focusjax.core.candidates import TOP
+from focusjax.core.console import track
+from focusjax.core.streams import sample
+from focusjax.corpus.examples import Example
+from focusjax.corpus.names import count_names, find_name
+from focusjax.corpus.words import tokenize
 from focusjax.evaluation.floors import floor_candidates
 from focusjax.evaluation.intervals import Bootstrap, by_conversation
 from focusjax.evaluation.report import Report, floor_examples, signature

@@ -7,10 +7,10 @@ import numpy as np
 from rapidfuzz.distance import Indel
 from rapidfuzz.process import cdist
 
-from focusjax.candidates import TOP, Candidate
-from focusjax.data.examples import Example
-from focusjax.data.names import count_names
-from focusjax.data.words import tokenize
+from focusjax.core.candidates import TOP, Candidate
+from focusjax.corpus.examples import Example
+from focusjax.corpus.names import count_names
+from focusjax.corpus.words import tokenize
 
 _CONSTANTS_TRIED = 4000
 _REFERENCES_TRIED = 2000

@@ -6,10 +6,10 @@ from itertools import combinations
 import numpy as np
 from jaxtyping import Float
 
-from focusjax.decoding.explanation import Explanation
-from focusjax.errors import InputError
-from focusjax.evaluation.labels import FOCUS_USE_KEYS
+from focusjax.core.errors import InputError
+from focusjax.evaluation.score_names import FOCUS_USE_KEYS
 from focusjax.evaluation.scores import Tallies
+from focusjax.inference.explanations import Explanation
 
 
 def tally_focus_use(explained: Sequence[Sequence[Explanation]]) -> Tallies:

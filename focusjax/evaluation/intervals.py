@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
-from focusjax.data.examples import Example
+from focusjax.corpus.examples import Example
 from focusjax.evaluation.scores import score_of
 
 RESAMPLES = 2000

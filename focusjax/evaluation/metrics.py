@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from rouge import Rouge
 from rouge_score.rouge_scorer import RougeScorer
 
-from focusjax.data.words import tokenize
+from focusjax.corpus.words import tokenize
 
 Texts = Sequence[str]
 Counts = Float[np.ndarray, "..."]  # which add up over examples

@@ -11,13 +11,13 @@ from typing import Literal, NamedTuple
 from nltk.metrics.agreement import AnnotationTask
 from pydantic import BaseModel, ValidationError
 
-from focusjax.console import console, counted
-from focusjax.data.spreadsheets import read_filled, sheet_bytes
-from focusjax.errors import InputError
+from focusjax.core.console import console, counted
+from focusjax.core.errors import InputError
+from focusjax.core.files import write_whole
+from focusjax.corpus.spreadsheets import read_filled, sheet_bytes
 from focusjax.evaluation.report import Report
 from focusjax.evaluation.scores import replies_of
 from focusjax.evaluation.systems import Systems
-from focusjax.files import write_whole
 
 SHEET, KEY = "sheet.csv", "key.json"
 _REFERENCE = "the reference"

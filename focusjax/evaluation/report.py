@@ -5,11 +5,11 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from focusjax.candidates import TOP, Candidate
-from focusjax.console import track
-from focusjax.data.corpus import Corpus
-from focusjax.data.examples import Example, split_examples
-from focusjax.data.streams import sample
+from focusjax.core.candidates import TOP, Candidate
+from focusjax.core.console import track
+from focusjax.core.streams import sample
+from focusjax.corpus.examples import Example, split_examples
+from focusjax.corpus.splits import Corpus
 from focusjax.evaluation.floors import floor_candidates
 from focusjax.evaluation.scores import reference_copy_rate, score_candidates
 

@@ -7,15 +7,15 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist
 
-from focusjax.candidates import TOP, Candidate, write_predictions
-from focusjax.config import Reading, ReadingConfig
-from focusjax.console import track
-from focusjax.data.corpus import load_corpus
-from focusjax.data.examples import Example, find_lead, split_examples
-from focusjax.data.streams import chunks
-from focusjax.data.words import tokenize
-from focusjax.errors import InputError
-from focusjax.settings import Overrides, checked
+from focusjax.core.candidates import TOP, Candidate, write_predictions
+from focusjax.core.config import Reading, ReadingConfig
+from focusjax.core.console import track
+from focusjax.core.errors import InputError
+from focusjax.core.settings import Overrides, checked
+from focusjax.core.streams import chunks
+from focusjax.corpus.examples import Example, find_lead, split_examples
+from focusjax.corpus.splits import load_corpus
+from focusjax.corpus.words import tokenize
 
 _DISTANCES_AT_ONCE = 2**24
 

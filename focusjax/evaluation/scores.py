@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from focusjax.candidates import TOP, Candidate
-from focusjax.data.examples import Example
-from focusjax.data.names import fold
+from focusjax.core.candidates import TOP, Candidate
+from focusjax.corpus.examples import Example
+from focusjax.corpus.names import fold
 from focusjax.evaluation import metrics
 from focusjax.evaluation.metrics import Counts, Texts
 

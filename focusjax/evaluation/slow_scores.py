@@ -6,10 +6,10 @@ from typing import Any
 
 import regex
 
-from focusjax.candidates import TOP
-from focusjax.data.examples import Example
-from focusjax.data.words import tokenize
-from focusjax.errors import InputError
+from focusjax.core.candidates import TOP
+from focusjax.core.errors import InputError
+from focusjax.corpus.examples import Example
+from focusjax.corpus.words import tokenize
 from focusjax.evaluation import metrics
 from focusjax.evaluation.scores import Candidates, Tallies, best_of, each_reply, replies_of
 
@@ -46,7 +46,7 @@ class SlowScores:
 
     @cached_property
     def _bert(self) -> Any:
-        from focusjax.pretrained.bertscore import BERTScore
+        from focusjax.apps.torch_baselines.bertscore import BERTScore
 
         return BERTScore(self._source, int(self._layer))
 

@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from focusjax.candidates import Candidate, Prediction
-from focusjax.config import Config, Reading
-from focusjax.data.corpus import Corpus, load_corpus, read_corpus_file
-from focusjax.data.examples import Example, find_lead, split_examples
-from focusjax.data.names import fold
-from focusjax.data.readers.json_values import read_json
-from focusjax.data.streams import Stream
-from focusjax.errors import InputError
+from focusjax.core.candidates import Candidate, Prediction
+from focusjax.core.config import Config, Reading
+from focusjax.core.errors import InputError
+from focusjax.core.settings import Overrides
+from focusjax.core.streams import Stream
+from focusjax.corpus.examples import Example, find_lead, split_examples
+from focusjax.corpus.names import fold
+from focusjax.corpus.readers.json_values import read_json
+from focusjax.corpus.splits import Corpus, load_corpus, read_corpus_file
 from focusjax.evaluation.scores import Candidates
-from focusjax.presets import load_config, overridden
-from focusjax.run import Run
-from focusjax.run_folder import MANIFEST, PREDICTIONS
-from focusjax.settings import Overrides
+from focusjax.runs.folder import MANIFEST, PREDICTIONS
+from focusjax.runs.presets import load_config, overridden
+from focusjax.runs.run import Run
 
 ById = dict[str, list[Candidate]]
 

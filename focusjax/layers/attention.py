@@ -8,8 +8,8 @@ from jax.nn.initializers import Initializer
 from jaxtyping import Array, Bool, Float, Int
 
 from focusjax.layers.checks import check_setting, check_size, checked
+from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import masked_softmax
-from focusjax.layers.products import Dense
 
 Coverage = Literal["none", "pooled", "positional"]
 

@@ -5,7 +5,7 @@ from flax import linen as nn
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float, Int
 
-from focusjax.layers.products import add_bias, product
+from focusjax.layers.kernels.products import add_bias, product
 
 # The collection in which a caller that passes only some rows of the table says which they are.
 ROWS = "rows"

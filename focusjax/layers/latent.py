@@ -9,7 +9,7 @@ from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from focusjax.layers.checks import check_size, checked
-from focusjax.layers.products import Dense
+from focusjax.layers.kernels.products import Dense
 
 # Within this range neither a variance nor a ratio of two can overflow float32.
 MAX_LOG_VARIANCE = 10.0

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from focusjax.layers.checks import checked
-from focusjax.layers.forms import for_cpu
+from focusjax.layers.kernels.forms import for_cpu
+from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.masking import LOG_ZERO, masked_log_softmax
-from focusjax.layers.next_token import NextToken
 
 _NO_WORD = 2**30  # stands in for a word that an earlier position already lists
 

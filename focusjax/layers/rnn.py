@@ -17,8 +17,8 @@ from jax.nn.initializers import Initializer
 from jaxtyping import Array, Bool, Float
 
 from focusjax.layers.checks import check_setting, check_size, checked
-from focusjax.layers.forms import for_cpu
-from focusjax.layers.products import Dense, operand, product
+from focusjax.layers.kernels.forms import for_cpu
+from focusjax.layers.kernels.products import Dense, operand, product
 
 # The output comes first: (h, c) for an LSTM and (h,) for a GRU.
 Carry = tuple[Float[Array, "... hidden"], ...]

@@ -1,19 +1,19 @@
 """The registry of models, by `model.name`."""
 
-from focusjax.config import Config
-from focusjax.data.vocabulary import Vocabulary
+from focusjax.core.config import Config
 from focusjax.models.base import Model, Sizes, Stage
-from focusjax.models.baselines.cmham import CMHAM
-from focusjax.models.baselines.dcvae import DCVAE
-from focusjax.models.baselines.marm import MARM
-from focusjax.models.baselines.mmi import MMI
-from focusjax.models.baselines.pgn import PGN
-from focusjax.models.baselines.s2s import S2S
-from focusjax.models.baselines.tas2s import TAS2S
-from focusjax.models.baselines.tdlm import TDLM
-from focusjax.models.focus_cvae import FocusCVAE
-from focusjax.models.frg import FRG
+from focusjax.models.cvae.baselines import MMI
+from focusjax.models.cvae.cmham import CMHAM
+from focusjax.models.cvae.dcvae import DCVAE
+from focusjax.models.cvae.marm import MARM
+from focusjax.models.cvae.model import FocusCVAE
+from focusjax.models.cvae.s2s import S2S
+from focusjax.models.frg.baselines import PGN
+from focusjax.models.frg.model import FRG
+from focusjax.models.frg.tas2s import TAS2S
+from focusjax.models.frg.tdlm import TDLM
 from focusjax.models.joint import Joint
+from focusjax.tokens.vocabulary import Vocabulary
 
 MODELS: dict[str, type[Model]] = {
     "frg": FRG,

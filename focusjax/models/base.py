@@ -10,11 +10,11 @@ import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from focusjax.config import Config, ModelConfig
-from focusjax.data.batches import Batch, Pairs
-from focusjax.data.vocabulary import END, UNK, Vocabulary
+from focusjax.core.config import Config, ModelConfig
+from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.masking import LOG_ZERO
-from focusjax.layers.next_token import NextToken
+from focusjax.tokens.batches import Batch, Pairs
+from focusjax.tokens.vocabulary import END, UNK, Vocabulary
 
 COUNTED = "counted_"  # begins the name of a parameter that is counted from the data, not learned
 

@@ -13,19 +13,19 @@ from flax import linen as nn
 from jaxtyping import Array, Float, Int, Key
 from pydantic import NonNegativeFloat, PositiveInt
 
-from focusjax.data.batches import Batch
-from focusjax.data.vocabulary import END, PAD
 from focusjax.layers import latent, pointer
 from focusjax.layers.attention import AdditiveAttention, focus_constraint
+from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import masked_mean, masked_softmax
-from focusjax.layers.products import Dense
 from focusjax.models.base import Emphasis, Sizes, Stage, Start, Step, Terms, Tree
-from focusjax.models.frg import FRG
-from focusjax.models.frg_config import FRGConfig
-from focusjax.models.frg_encoder import Encoding
+from focusjax.models.frg.config import FRGConfig
+from focusjax.models.frg.encoder import Encoding
+from focusjax.models.frg.model import FRG
+from focusjax.models.frg.pointer_generator import Memory
 from focusjax.models.joint_decoder import Variation, VaryingDecoder
-from focusjax.models.pointer_generator import Memory
 from focusjax.models.tokens import pair_keys
+from focusjax.tokens.batches import Batch
+from focusjax.tokens.vocabulary import END, PAD
 
 
 class JointConfig(FRGConfig):

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float
 
+from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import masked_softmax
-from focusjax.layers.products import Dense
 from focusjax.layers.rnn import Carry
 from focusjax.models.base import Emphasis
-from focusjax.models.frg_decoder import FocalDecoder, Keys, Reading
-from focusjax.models.frg_encoder import Encoding
+from focusjax.models.frg.decoder import FocalDecoder, Keys, Reading
+from focusjax.models.frg.encoder import Encoding
 
 
 class Variation(NamedTuple):

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Key
 
-from focusjax.data.batches import Batch
-from focusjax.data.vocabulary import PAD, START
+from focusjax.tokens.batches import Batch
+from focusjax.tokens.vocabulary import PAD, START
 
 
 def previous_tokens(target: Int[Array, "... target"]) -> Int[Array, "... target"]:

@@ -11,16 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Key
 
-from focusjax import hosts
-from focusjax.checkpoints import Checkpoints, Progress
-from focusjax.config import Config, TrainConfig
-from focusjax.console import console, counted
-from focusjax.data.batches import Pairs
-from focusjax.data.buckets import Batcher
-from focusjax.data.streams import ahead
-from focusjax.errors import TrainingError
+from focusjax.core import hosts
+from focusjax.core.config import Config, TrainConfig
+from focusjax.core.console import console, counted
+from focusjax.core.devices import replicate
+from focusjax.core.errors import TrainingError
+from focusjax.core.streams import ahead
 from focusjax.models.base import COUNTED, Params, Stage, parameter_count
-from focusjax.parallel import replicate
+from focusjax.runs.checkpoints import Checkpoints, Progress
+from focusjax.tokens.batches import Pairs
+from focusjax.tokens.buckets import Batcher
 from focusjax.training import step as steps
 from focusjax.training.monitor import Monitor
 from focusjax.training.optimizers import learning_rate

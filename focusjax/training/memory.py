@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from focusjax.errors import TrainingError, is_out_of_memory
+from focusjax.core.errors import TrainingError, is_out_of_memory
 
 
 def rows_that_fit(bytes_for: Callable[[int], int], share: int, budget: int) -> int:

@@ -11,10 +11,10 @@ from typing import TextIO
 from rich import progress as bars
 from tensorboardX import SummaryWriter
 
-from focusjax import hosts
-from focusjax.console import console
-from focusjax.files import write_whole
-from focusjax.run_folder import EVENTS, METRICS, logged
+from focusjax.core import hosts
+from focusjax.core.console import console
+from focusjax.core.files import write_whole
+from focusjax.runs.folder import EVENTS, METRICS, logged
 
 _OFF_SCREEN = ("gradient_norm", "learning_rate", "kl_penalty", "bound", "temperature")
 

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from focusjax.config import OptimizerConfig
-from focusjax.layers.forms import for_cpu
+from focusjax.core.config import OptimizerConfig
+from focusjax.layers.kernels.forms import for_cpu
 from focusjax.models.base import COUNTED, Params
 
 _COSINE_FLOOR = 0.02  # so that a run extended past its schedule still learns

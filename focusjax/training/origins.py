@@ -9,16 +9,16 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Bool
 
-from focusjax.checkpoints import Checkpoints, Progress
-from focusjax.config import Config
-from focusjax.console import console, counted
-from focusjax.data.codec import Codec
-from focusjax.data.names import fold
-from focusjax.data.word_vectors import read_word_vectors
-from focusjax.errors import InputError
+from focusjax.core.config import Config
+from focusjax.core.console import console, counted
+from focusjax.core.errors import InputError
+from focusjax.corpus.names import fold
 from focusjax.models import MODELS, stages_of
 from focusjax.models.base import COUNTED, Model, Params, initial_params
-from focusjax.run import Run
+from focusjax.runs.checkpoints import Checkpoints, Progress
+from focusjax.runs.run import Run
+from focusjax.tokens.codec import Codec
+from focusjax.tokens.word_vectors import read_word_vectors
 
 
 class Origin(NamedTuple):

@@ -9,12 +9,12 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Key
 
-from focusjax import hosts
-from focusjax.config import Config
-from focusjax.data.batches import Batch
-from focusjax.layers.forms import for_cpu
+from focusjax.core import hosts
+from focusjax.core.config import Config
+from focusjax.core.devices import OnDevices, device_memory
+from focusjax.layers.kernels.forms import for_cpu
 from focusjax.models.base import Params, Stage, initial_params, parameter_count
-from focusjax.parallel import OnDevices, device_memory
+from focusjax.tokens.batches import Batch
 from focusjax.training import sparse, step
 from focusjax.training.memory import rows_that_fit
 from focusjax.training.optimizers import make_optimizer

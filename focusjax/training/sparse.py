@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from focusjax.config import OptimizerConfig
-from focusjax.data.batches import Batch
-from focusjax.data.vocabulary import PAD, START, UNK
+from focusjax.core.config import OptimizerConfig
 from focusjax.layers.embedding import ROWS
 from focusjax.models.base import Model
+from focusjax.tokens.batches import Batch
+from focusjax.tokens.vocabulary import PAD, START, UNK
 from focusjax.training.step import Outcome, State
 
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from focusjax.data.batches import Batch
-from focusjax.data.vocabulary import PAD
-from focusjax.layers.products import precision
+from focusjax.layers.kernels.products import precision
 from focusjax.models.base import Model, Params, Terms, Tree
+from focusjax.tokens.batches import Batch
+from focusjax.tokens.vocabulary import PAD
 from focusjax.training.optimizers import global_norm
 
 

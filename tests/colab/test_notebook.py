@@ -7,8 +7,8 @@ from zipfile import ZipFile
 import pytest
 
 from focusjax import TrainingError
-from focusjax.backups import Backups
-from focusjax.checkpoints import Checkpoints
+from focusjax.runs.backups import Backups
+from focusjax.runs.checkpoints import Checkpoints
 from tests.helpers import ROOT, assert_close
 from tests.training.runs import files_of, state_of, steps_saved
 

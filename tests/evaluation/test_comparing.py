@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import cohen_kappa_score
 
-from focusjax.data.examples import Example
-from focusjax.data.records import Turn
+from focusjax.corpus.examples import Example
+from focusjax.corpus.records import Turn
 from focusjax.evaluation.intervals import Bootstrap, by_conversation
 from tests.helpers import write_jsonl
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from focusjax import Candidate
-from focusjax.data.examples import Example
-from focusjax.data.records import Turn
+from focusjax.corpus.examples import Example
+from focusjax.corpus.records import Turn
 from focusjax.evaluation.floors import best_constant, floor_candidates
 from focusjax.evaluation.scores import score_candidates
 

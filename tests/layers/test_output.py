@@ -5,8 +5,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from focusjax.layers.forms import form
-from focusjax.layers.output import grouped_log_softmax_at
+from focusjax.layers.kernels.forms import form
+from focusjax.layers.kernels.output import grouped_log_softmax_at
 from tests.helpers import assert_close
 
 GROUPS, ROWS, WIDTH, WORDS = 3, 70, 4, 9

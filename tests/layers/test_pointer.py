@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from focusjax.layers import pointer
+from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.masking import LOG_ZERO
-from focusjax.layers.next_token import NextToken
 from tests.helpers import assert_close
 
 

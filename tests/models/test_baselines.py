@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from focusjax.config import DecodeConfig
-from focusjax.data.batches import Batch, Pairs, Ragged
-from focusjax.data.vocabulary import END, UNK
-from focusjax.decoding.base import Rules
-from focusjax.decoding.search import Plan, score_replies, search
+from focusjax.core.config import DecodeConfig
+from focusjax.inference.decoding import Plan, score_replies, search
 from focusjax.models.base import initial_params
-from focusjax.models.baselines.cmham import overlap_penalty
-from focusjax.models.baselines.dcvae import WordNetwork, word_statistics
-from focusjax.models.baselines.tas2s import focus_words
+from focusjax.models.cvae.cmham import overlap_penalty
+from focusjax.models.cvae.dcvae import WordNetwork, word_statistics
+from focusjax.models.frg.tas2s import focus_words
 from focusjax.models.tokens import example_keys, previous_tokens
+from focusjax.search.rules import Rules
+from focusjax.tokens.batches import Batch, Pairs, Ragged
+from focusjax.tokens.vocabulary import END, UNK
 from tests.helpers import (
     BATCH,
     FOCUSES,

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from focusjax.data.vocabulary import END
 from focusjax.layers.latent import Gaussian
 from focusjax.models.tokens import previous_tokens
+from focusjax.tokens.vocabulary import END
 from tests.helpers import (
     BATCH,
     SIZES,

@@ -2,13 +2,13 @@ import jax
 import numpy as np
 import pytest
 
-from focusjax.data.vocabulary import UNK
-from focusjax.decoding.search import score_replies
+from focusjax.inference.decoding import score_replies
 from focusjax.models.base import initial_params
-from focusjax.models.frg import FRG
-from focusjax.models.frg_config import FRGConfig
-from focusjax.models.pointer_generator import hide_words
+from focusjax.models.frg.config import FRGConfig
+from focusjax.models.frg.model import FRG
+from focusjax.models.frg.pointer_generator import hide_words
 from focusjax.models.tokens import previous_tokens
+from focusjax.tokens.vocabulary import UNK
 from focusjax.training.programs import inherit
 from tests.helpers import (
     BATCH,

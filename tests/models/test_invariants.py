@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from focusjax.config import DecodeConfig
-from focusjax.data.batches import Batch
-from focusjax.decoding.base import Rules
-from focusjax.decoding.search import search
+from focusjax.core.config import DecodeConfig
+from focusjax.inference.decoding import search
 from focusjax.models.base import COUNTED
 from focusjax.models.tokens import example_keys
+from focusjax.search.rules import Rules
+from focusjax.tokens.batches import Batch
 from tests.helpers import (
     BATCH,
     FOCUSES,

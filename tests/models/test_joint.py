@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from focusjax.decoding.search import Plan
+from focusjax.inference.decoding import Plan
 from focusjax.layers.latent import Gaussian
-from focusjax.models.frg_encoder import Encoding
+from focusjax.models.frg.encoder import Encoding
 from focusjax.models.joint_decoder import Variation, VaryingDecoder
 from focusjax.models.tokens import example_keys, previous_tokens
 from tests.helpers import (

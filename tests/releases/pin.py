@@ -16,9 +16,9 @@ from tempfile import TemporaryDirectory
 import yaml
 
 import focusjax
-from focusjax.choices import Choices
-from focusjax.data.hearings import write_hearings
-from focusjax.data.records import Turn
+from focusjax.corpus.choices import Choices
+from focusjax.corpus.records import Turn
+from focusjax.corpus.synthetic import write_hearings
 from tests.helpers import read_jsonl, run_python
 from tests.releases import surface
 

@@ -10,15 +10,15 @@ import typer
 from flax.traverse_util import flatten_dict
 
 import focusjax
-from focusjax.cli.app import app
-from focusjax.grid.plan import GRIDS
+from focusjax.apps.cli.app import app
+from focusjax.apps.grid.plan import GRIDS
+from focusjax.apps.torch_baselines.config import Tuning
+from focusjax.apps.web.api import make_app
+from focusjax.core.settings import flatten
 from focusjax.models import MODELS
 from focusjax.models.base import Sizes, initial_params
-from focusjax.presets import PRESETS, build_config, load_config
-from focusjax.pretrained.config import Tuning
-from focusjax.run import Run
-from focusjax.settings import flatten
-from focusjax.web.api import make_app
+from focusjax.runs.presets import PRESETS, build_config, load_config
+from focusjax.runs.run import Run
 
 
 def _parameters(name, function):

@@ -3,7 +3,7 @@
 import jax
 from orbax.checkpoint import v1 as ocp
 
-from focusjax.checkpoints import Checkpoints
+from focusjax.runs.checkpoints import Checkpoints
 
 
 def progress_of(run):

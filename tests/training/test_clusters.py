@@ -7,8 +7,10 @@ import jax
 import pytest
 
 import focusjax
-from focusjax import InputError, compilation, hosts
-from focusjax.cli import allocator
+from focusjax import InputError
+from focusjax.apps.cli import compilation
+from focusjax.apps.cli import process as allocator
+from focusjax.core import hosts
 
 POD = {"TPU_WORKER_HOSTNAMES": "first,second", "JAX_PLATFORMS": ""}
 

@@ -11,7 +11,7 @@ import pytest
 import focusjax
 from benchmarks.kills import kill_and_finish
 from focusjax import InputError, TrainingError
-from focusjax.run_folder import locked
+from focusjax.runs.folder import locked
 from focusjax.training import step
 from focusjax.training.monitor import Monitor
 from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 import focusjax
-from focusjax.run_folder import locked
+from focusjax.runs.folder import locked
 from tests.helpers import ROOT, assert_close, read_jsonl
 from tests.training.runs import progress_of, state_of
 

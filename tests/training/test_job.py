@@ -6,7 +6,7 @@ from orbax.checkpoint import v1 as ocp
 
 import focusjax
 from focusjax import InputError, TrainingError
-from focusjax.checkpoints import Progress
+from focusjax.runs.checkpoints import Progress
 from focusjax.training.loop import StageTrainer, after_validation
 from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close, read_jsonl, run_python, write_jsonl
 from tests.training.runs import files_of, progress_of, state_of, steps_saved

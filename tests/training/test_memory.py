@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 import focusjax
 from focusjax import InputError, TrainingError
-from focusjax.parallel import OnDevices
-from focusjax.presets import load_config
+from focusjax.core.devices import OnDevices
+from focusjax.runs.presets import load_config
 from focusjax.training import programs
 from focusjax.training.memory import rows_that_fit
 from tests.helpers import QUICK_CVAE, assert_close

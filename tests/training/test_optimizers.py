@@ -2,8 +2,8 @@ import numpy as np
 import optax
 import pytest
 
-from focusjax.config import OptimizerConfig
-from focusjax.presets import load_config
+from focusjax.core.config import OptimizerConfig
+from focusjax.runs.presets import load_config
 from focusjax.training.optimizers import learning_rate, make_optimizer
 from tests.helpers import assert_close
 

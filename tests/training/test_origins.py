@@ -7,14 +7,14 @@ from orbax.checkpoint import v1 as ocp
 
 import focusjax
 from focusjax import InputError
-from focusjax.checkpoints import Checkpoints
-from focusjax.data.examples import Example
-from focusjax.data.records import Turn
-from focusjax.data.tokenized import Tokenizing
-from focusjax.data.word_vectors import read_word_vectors
-from focusjax.decoding.predictor import Predictor
-from focusjax.presets import load_config
-from focusjax.run import Run
+from focusjax.corpus.examples import Example
+from focusjax.corpus.records import Turn
+from focusjax.inference.responder import Predictor
+from focusjax.runs.checkpoints import Checkpoints
+from focusjax.runs.presets import load_config
+from focusjax.runs.run import Run
+from focusjax.tokens.tokenized import Tokenizing
+from focusjax.tokens.word_vectors import read_word_vectors
 from focusjax.training.origins import _same_focuses
 from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close, write_jsonl
 from tests.training.runs import state_of

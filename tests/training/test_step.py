@@ -10,8 +10,8 @@ import optax
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from focusjax.config import OptimizerConfig
-from focusjax.parallel import OnDevices, replicate
+from focusjax.core.config import OptimizerConfig
+from focusjax.core.devices import OnDevices, replicate
 from focusjax.training import sparse, step
 from focusjax.training.optimizers import make_optimizer
 from tests.helpers import BATCH, SIZES, assert_close, random_params, run_python, tiny_cvae, tiny_frg

@@ -1,0 +1,118 @@
+"""`focusjax bench`: measure a preset on this machine."""
+
+import resource
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from focusjax.apps.timing import measure, trace
+from focusjax.core.config import Config
+from focusjax.core.console import console, counted
+from focusjax.core.devices import device_memory
+from focusjax.core.errors import InputError, TrainingError, is_out_of_memory
+from focusjax.training.arithmetic import flops_an_example, product_rate, sequential_steps
+from focusjax.training.workload import Task, Workload
+
+Figures = dict[str, Any]
+
+
+def bench(
+    config: Config,
+    devices: Sequence[int] = (),
+    batch_sizes: Sequence[int] = (),
+    profile: Path | None = None,
+) -> Figures:
+    """On each number of `devices`, or on all; at each of `batch_sizes`, or at the config's.
+
+    The headline figures are for the most devices, at the fastest size.
+    """
+    counts = sorted(set(devices)) or [jax.local_device_count()]
+    if counts[-1] > jax.local_device_count():
+        raise InputError(
+            f"--devices asks for {counts[-1]}, but JAX finds {jax.local_device_count()}"
+        )
+    workload = Workload.of(config)
+    sweep = {f"-batch-{n}": workload.with_batch_size(n) for n in batch_sizes} or {"": workload}
+    flops, rate = flops_an_example(workload), product_rate(config.model.precision)
+    on_cpu = jax.default_backend() == "cpu"  # where all devices share the same cores
+    steps = {stage.name: sequential_steps(workload, stage) for stage in workload.stages}
+
+    training, decoding = list[Figures](), list[Figures]()
+    for count, stage, (suffix, own) in product(counts, workload.stages, sweep.items()):
+        console.print(f"timing stage {stage.name} on {counted(count, 'device')}")
+        task, name = partial(own.training, stage, count), f"{stage.name}-{count}{suffix}"
+        if row := _time(task, own.config.train.batch_size, profile and profile / name):
+            share = flops * row["examples_per_s"] / (rate if on_cpu else rate * count)
+            about = {"stage": stage.name, "devices": count, "sequential_steps": steps[stage.name]}
+            training.append(about | row | {"share": share})
+    for suffix, own in sweep.items():
+        console.print("timing the search")
+        traces = profile and profile / f"search{suffix}"
+        decoding += filter(None, [_time(own.decoding, own.config.decode.batch_size, traces)])
+
+    stages = [
+        _fastest([r for r in training if (r["stage"], r["devices"]) == (stage.name, counts[-1])])
+        for stage in workload.stages
+    ]
+    search = _fastest(decoding)
+    return {
+        "train_examples_per_s": stages[-1]["examples_per_s"],
+        "decode_examples_per_s": search["examples_per_s"],
+        "compile_s": sum(row["compile_s"] for row in (*stages, search)),
+        "batch_size": stages[-1]["batch_size"],
+        "decode_batch_size": search["batch_size"],
+        "precision": config.model.precision,
+        "source_length": workload.source_length,
+        "target_length": workload.target_length,
+        "vocab_size": workload.sizes.vocabulary,
+        "product_gflops": rate / 1e9,
+        "product_share": stages[-1]["share"],
+        "device_kind": jax.local_devices()[0].device_kind,
+        "device_count": counts[-1],
+        **_memory(),
+        "training": training,
+        "decoding": search,
+        "decoding_by_size": decoding,
+    }
+
+
+def _fastest(rows: list[Figures]) -> Figures:
+    if not rows:
+        raise TrainingError("no batch fits in the device's memory; lower --batch-sizes")
+    return max(rows, key=itemgetter("examples_per_s"))
+
+
+def _time(make: Callable[[], Task], examples: int, traces: Path | None) -> Figures | None:
+    """Nothing, for a batch that is too large: the rest of a sweep goes on."""
+    try:
+        seconds, compile_s = measure(task := make())
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not is_out_of_memory(error):
+            raise
+        console.print(f"a batch of {examples:,} does not fit in the device's memory")
+        return None
+    if traces:  # afterwards, since tracing slows a step
+        trace(task, traces)
+    timing = {"examples_per_s": examples / seconds, "ms": 1000 * seconds, "compile_s": compile_s}
+    return {"batch_size": examples} | timing
+
+
+def peak_host_memory_mb() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def _memory() -> Figures:
+    """A CPU's peak is the host's."""
+    peak, device = peak_host_memory_mb(), jax.local_devices()[0].memory_stats() or {}
+    return {
+        "peak_memory_mb": peak,
+        "device_memory_mb": device_memory() / 1e6,
+        "peak_device_memory_mb": device.get("peak_bytes_in_use", peak * 1e6) / 1e6,
+    }

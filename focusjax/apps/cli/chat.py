@@ -1,0 +1,130 @@
+"""`focusjax chat`: a conversation in the terminal."""
+
+import readline
+from contextlib import suppress
+
+import regex
+
+from focusjax.apps.cli.output import out, print_candidates
+from focusjax.core.candidates import Candidate
+from focusjax.core.errors import InputError
+from focusjax.corpus.choices import Choices
+from focusjax.corpus.examples import Example, prompt
+from focusjax.corpus.names import find_name, fold
+from focusjax.corpus.records import Turn, checked_record
+from focusjax.inference.responder import Predictor
+from focusjax.runs.run import Run
+
+_HELP = """\
+Type the turn of the speaker in the prompt, or NAME: TEXT for another speaker.
+Under suggestions, 2 takes the second, /edit 2 edits it, and your own words replace them.
+/focus NAME suggests for one focus, if the run has any. Also /undo, /new, /help and /quit."""
+_NAMED = regex.compile(r"([^:：]+)[:：](.*)")
+
+
+class Chat:
+    def __init__(self, run: Run, top: int, choices: Choices | None) -> None:
+        self._predictor, self._top, self._choices = Predictor(run, one_shape=True), top, choices
+        self._reads_posts = run.config.data.lead is None
+        self._lead = run.config.data.lead or "reply"
+        self._others = run.other_speakers or ["post" if self._reads_posts else "other"]
+        self._other = self._others[0]  # the last of them to speak
+        self._turns: tuple[Turn, ...] = ()
+        self._offered: list[Candidate] = []
+
+    def run(self) -> None:
+        out.print(_HELP)
+        out.print(f"Speakers: {', '.join((*self._others, self._lead))}. The last gets suggestions.")
+        with suppress(EOFError, KeyboardInterrupt):
+            while self._take_a_line():
+                pass
+
+    def _take_a_line(self) -> bool:
+        """Whether the chat goes on."""
+        try:
+            if (line := input(f"{self._speaker}> ").strip()) == "/quit":
+                return False
+            self._read(line)
+        except InputError as error:
+            out.print(str(error), soft_wrap=True)
+        except UnicodeDecodeError as error:
+            raise InputError(f"the input is not {error.encoding}; convert it first") from None
+        return True
+
+    @property
+    def _speaker(self) -> str:
+        return self._lead if self._offered else self._other
+
+    def _read(self, line: str) -> None:
+        named = _NAMED.fullmatch(line)
+        if line.startswith("/"):
+            command, _, argument = line.partition(" ")
+            self._obey(command, argument.strip())
+        elif self._offered and line.isdecimal():
+            chosen = self._offer(line)
+            out.print(f"{self._lead}: {chosen.text}", soft_wrap=True)
+            self._say(self._lead, chosen.text, chosen.focus)
+        elif named and (speaker := find_name(named[1], (self._lead, *self._others))):
+            self._say(speaker, named[2])
+        else:
+            self._say(self._speaker, line)
+
+    def _obey(self, command: str, argument: str) -> None:
+        if command == "/edit":
+            chosen = self._offer(argument or "1")
+            self._say(self._lead, _edited(f"{self._lead}> ", chosen.text), chosen.focus)
+        elif command == "/focus":
+            self._suggest(argument or None)
+        elif command in ("/undo", "/new"):
+            self._go_to(self._turns[:-1] if command == "/undo" else ())
+        else:
+            out.print(_HELP)
+
+    def _offer(self, number: str) -> Candidate:
+        numbered = {str(rank): own for rank, own in enumerate(self._offered, start=1)}
+        if fold(number) not in numbered:
+            raise InputError(
+                f"no suggestion {number}; to say a number, put {self._lead}: before it"
+            )
+        return numbered[str(fold(number))]
+
+    def _say(self, speaker: str, text: str, focus: str | None = None) -> None:
+        for turn in checked_record({"turns": [Turn(speaker, text)]}).spoken:
+            if speaker != self._lead:
+                self._other = speaker
+            elif self._choices and any(own.speaker != self._lead for own in self._turns):
+                self._choices.add(self._input().history, turn.text, focus or self._ask_focus())
+            self._go_to((*self._turns, turn))
+
+    def _input(self) -> Example:
+        posts = [turn.text for turn in self._turns if turn.speaker != self._lead]
+        fields = {"post": "".join(posts[-1:])} if self._reads_posts else {"turns": self._turns}
+        return prompt(checked_record(fields))
+
+    def _ask_focus(self) -> str | None:
+        focuses = () if self._reads_posts else self._predictor.focuses  # a post takes no label
+        numbered = {str(number): name for number, name in enumerate(focuses, start=1)}
+        listed, answer = ", ".join(map(" ".join, numbered.items())), ""
+        with suppress(EOFError):
+            answer = input(f"its focus ({listed}; Enter for none)> ").strip() if focuses else ""
+        focus = find_name(answer, focuses) or numbered.get(answer)
+        if answer and focus is None:
+            out.print(f"{answer} is no focus, so the reply is recorded without one")
+        return focus
+
+    def _go_to(self, turns: tuple[Turn, ...]) -> None:
+        self._turns, self._offered = turns, []
+        if turns and turns[-1].speaker != self._lead:
+            self._suggest(None)
+
+    def _suggest(self, focus: str | None) -> None:
+        (self._offered,) = self._predictor.predict([self._input()], self._top, focus)
+        print_candidates(self._offered)
+
+
+def _edited(question: str, text: str) -> str:
+    readline.set_startup_hook(lambda: readline.insert_text(text))
+    try:
+        return input(question)
+    finally:
+        readline.set_startup_hook(None)

@@ -1,0 +1,106 @@
+"""`focusjax data` and `focusjax focuses`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from focusjax.apps.cli.options import DATA_HELP, Json, OwnData, RunFolder, Settings, overrides_of
+from focusjax.core.errors import InputError
+
+data_app = typer.Typer(help="Prepare, inspect, split or label a corpus.", no_args_is_help=True)
+focuses_app = typer.Typer(help="Describe a run's focuses, or rename them.", no_args_is_help=True)
+
+
+@data_app.command()
+def inspect(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help=DATA_HELP)],
+    settings: Settings = None,
+    config: Annotated[
+        str | None,
+        typer.Option(
+            help="Whose tokens and limits to use: by default frg_small, or cvae_small for posts."
+        ),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Show what a corpus holds, and what a model would see of it."""
+    from focusjax.apps.cli.inspection import print_findings
+    from focusjax.apps.cli.output import print_json
+    from focusjax.corpus.splits import load_corpus
+    from focusjax.runs.presets import load_config
+    from focusjax.tokens import inspection
+
+    chosen = load_config(config or "frg_small", overrides_of(settings))
+    corpus = load_corpus(path, chosen.seed, chosen.data)
+    wants_focuses = chosen.data.has_labeller or chosen.data.labels
+    if not (config or wants_focuses or any(record.turns for record in corpus.split("train"))):
+        chosen = load_config("cvae_small", overrides_of(settings))
+    (print_json if json else print_findings)(inspection.inspect(corpus, chosen))
+
+
+@data_app.command()
+def prepare(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="multiwoz, dailydialog_pp or meddg.")],
+    out: Annotated[Path, typer.Option(help="The folder for train, valid and test.")],
+    original: Annotated[
+        Path | None,
+        typer.Option("--from", help="Your copy of the original, instead of a download."),
+    ] = None,
+) -> None:
+    """Turn a public corpus into a folder for --data."""
+    from focusjax.corpus import public
+
+    public.prepare(name, out, original)
+
+
+@data_app.command()
+def split(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help=DATA_HELP)],
+    out: Annotated[Path, typer.Option(help="The folder for train, valid and test.")],
+    settings: Settings = None,
+) -> None:
+    """Write a corpus as JSON Lines, split as `train` splits it."""
+    from focusjax.core.config import ReadingConfig
+    from focusjax.core.settings import checked
+    from focusjax.corpus.splits import load_corpus, split_files
+
+    config = checked(ReadingConfig, overrides_of(settings))
+    if out.is_file() or (out.is_dir() and split_files(out)):
+        raise InputError(f"{out} is a file, or has a corpus already; choose another --out")
+    load_corpus(path, config.seed, config.data).write(out)
+
+
+@data_app.command()
+def to_label(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help=DATA_HELP)],
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    settings: Settings = None,
+    count: Annotated[int, typer.Option(min=1, max=5000, help="How many examples.")] = 100,
+) -> None:
+    """List the examples most worth labelling next. `train` reads them with data.labels=FILE."""
+    from focusjax.focuses.choosing import write_sheet
+    from focusjax.runs.presets import load_config
+
+    write_sheet(path, load_config("frg_small", overrides_of(settings)), count, out)
+
+
+@focuses_app.command()
+def show(
+    run: RunFolder,
+    data: OwnData = None,
+    json: Json = False,
+) -> None:
+    """Show each focus's share, characteristic words and typical replies."""
+    from focusjax.apps.cli.output import print_focuses, print_json
+    from focusjax.runs.focus_names import describe_focuses
+
+    (print_json if json else print_focuses)(describe_focuses(run, data))
+
+
+@focuses_app.command()
+def rename(run: RunFolder, old: str, new: str) -> None:
+    """Give a discovered focus a name of your own."""
+    from focusjax.runs.focus_names import rename_focus
+
+    rename_focus(run, old, new)

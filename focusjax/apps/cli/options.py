@@ -1,0 +1,38 @@
+"""The arguments that commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from focusjax.core.errors import InputError
+
+
+class Split(StrEnum):
+    valid = "valid"
+    test = "test"
+
+
+Preset = Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or YAML file.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder written by `train`.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings by dotted key.", show_default=False),
+]
+OwnData = Annotated[Path | None, typer.Option(help="By default, the run's own data.")]
+SplitOption = Annotated[Split, typer.Option(help="The split to score.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
+Floors = Annotated[bool, typer.Option(help="Also score random, constant and echoed replies.")]
+DATA_HELP = "A folder with train, valid and test files, or one file to split."
+
+
+def overrides_of(settings: list[str] | None) -> dict[str, str | None]:
+    """Values stay text; each key's own type reads them."""
+    overrides = {}
+    for setting in settings or []:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"{setting} is not a setting; write KEY=VALUE, as in seed=1")
+        overrides[key] = None if value == "null" else value
+    return overrides

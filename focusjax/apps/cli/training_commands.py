@@ -1,0 +1,117 @@
+"""`focusjax demo`, `train`, `finetune` and `bench`."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from focusjax.apps.cli.options import (
+    DATA_HELP,
+    Json,
+    Preset,
+    Settings,
+    Split,
+    SplitOption,
+    overrides_of,
+)
+from focusjax.apps.cli.process import has_only_a_cpu
+from focusjax.core.errors import InputError
+
+_MOST_DEVICES = 64
+_LARGEST_BATCH = 65_536
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="Where the corpus and runs go.")] = Path("runs/demo"),
+) -> None:
+    """Train both tiny models on synthetic court hearings, and show their suggestions."""
+    if has_only_a_cpu():
+        # Models this small take longer to optimize than to run. The user's own flags override this.
+        flags = os.getenv("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {flags}"
+    from focusjax.apps.cli.demo import run_demo
+
+    run_demo(out)
+
+
+def train(
+    config: Preset,
+    data: Annotated[Path, typer.Option(help=DATA_HELP)],
+    out: Annotated[Path, typer.Option(help="The run folder.")],
+    settings: Settings = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Start again.")] = False,
+    coordinator: Annotated[
+        str,
+        typer.Option(
+            metavar="ADDRESS:PORT|auto",
+            help="Host 0's, to train on several hosts. With auto, the cluster says.",
+        ),
+    ] = "",
+    hosts: Annotated[int, typer.Option(help="How many hosts train together.")] = 1,
+    host_index: Annotated[int, typer.Option(help="This host's number, from 0.")] = 0,
+) -> None:
+    """Train a model. The same command again resumes it.
+
+    Presets: frg_tiny, frg_small, frg_paper, cvae_tiny, cvae_small, cvae_paper, joint_small.
+
+    Baselines: NAME_small, for lstm_att, pgn, tdlm, tas2s, mpg, s2s, mmi, marm, cmham, plain_cvae
+    and dcvae.
+    """
+    from focusjax.core.hosts import join
+    from focusjax.training import launch as job
+
+    join(coordinator, hosts, host_index)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    job.train(config, data, out, overrides_of(settings), overwrite=overwrite)
+
+
+def finetune(
+    model: Annotated[str, typer.Argument(help="A model's name on Hugging Face, or its folder.")],
+    data: Annotated[Path, typer.Option(help=DATA_HELP)],
+    out: Annotated[Path, typer.Option(help="The folder for the model and its predictions.")],
+    settings: Settings = None,
+    split: SplitOption = Split.test,
+) -> None:
+    """Fine-tune a pretrained model as a baseline, and predict a split. It resumes too."""
+    from focusjax.apps.torch_baselines import finetune as job
+    from focusjax.apps.torch_baselines.config import tuning_of
+
+    job.finetune(model, tuning_of(overrides_of(settings)), data, out, split.value)
+
+
+def bench(
+    config: Preset,
+    settings: Settings = None,
+    devices: Annotated[
+        str, typer.Option(metavar="1,2,4", help="Train on each of these numbers of devices.")
+    ] = "",
+    batch_sizes: Annotated[
+        str, typer.Option(metavar="16,64,256", help="Train and decode at each of these sizes.")
+    ] = "",
+    profile: Annotated[Path | None, typer.Option(help="Write JAX traces to this folder.")] = None,
+    json: Json = False,
+) -> None:
+    """Time training and decoding on generated batches. It needs no corpus."""
+    import jax
+
+    from focusjax.apps import bench as job
+    from focusjax.apps.cli.output import print_bench
+    from focusjax.runs.presets import load_config
+
+    counts = _numbers("--devices", devices, _MOST_DEVICES)
+    sizes = _numbers("--batch-sizes", batch_sizes, _LARGEST_BATCH)
+    jax.config.update("jax_enable_compilation_cache", False)  # or compile time would mean nothing
+    if counts:  # a machine without an accelerator simulates them
+        jax.config.update("jax_num_cpu_devices", max(counts))
+    chosen = load_config(config, overrides_of(settings))
+    print_bench(job.bench(chosen, counts, sizes, profile), json)
+
+
+def _numbers(option: str, listed: str, most: int) -> list[int]:
+    numbers = [int(n) if n.strip().isdecimal() else 0 for n in listed.split(",") if listed]
+    if not all(1 <= number <= most for number in numbers):
+        raise InputError(f"{option} {listed}: list numbers from 1 to {most:,}, as in 1,2,4")
+    return sorted(set(numbers))

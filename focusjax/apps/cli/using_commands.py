@@ -1,0 +1,95 @@
+"""`focusjax generate`, `chat`, `serve` and `report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from focusjax.apps.cli.options import OwnData, RunFolder, Settings, Split, SplitOption, overrides_of
+from focusjax.core.errors import require_extra
+
+if TYPE_CHECKING:
+    from focusjax.corpus.choices import Choices
+    from focusjax.runs.run import Run
+
+Top = Annotated[int, typer.Option(min=1, max=100, help="How many suggestions.")]
+RecordTo = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.jsonl", help="Append the chosen replies here, as training data."),
+]
+
+
+def generate(
+    run: RunFolder,
+    input_file: Annotated[Path, typer.Option("--input", help="Conversations or posts.")],
+    settings: Settings = None,
+    top: Annotated[int, typer.Option(help="How many replies for each record.")] = 3,
+    focus: Annotated[str | None, typer.Option(help="Write every reply for this focus.")] = None,
+    dwell_on: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WORD", help="A word of the input to attend to. May be repeated."),
+    ] = None,
+) -> None:
+    """Answer each input record with one line of JSON."""
+    from focusjax.core.candidates import Prediction
+    from focusjax.corpus.examples import read_prompts
+    from focusjax.inference.responder import Predictor
+    from focusjax.runs.run import Run
+
+    # The corpus's encoding says nothing of this file's, and a wrong one can misread in silence.
+    opened = Run.open(run).for_decoding({"data.encoding": "utf-8"} | overrides_of(settings))
+    prompts = read_prompts(input_file, opened.config.data)
+    results = Predictor(opened).predict(
+        [example for _, example in prompts], top, focus, dwell_on or ()
+    )
+    for (name, _), candidates in zip(prompts, results, strict=True):
+        typer.echo(Prediction(id=name, candidates=candidates).model_dump_json().encode())
+
+
+def _open(
+    folder: Path, settings: list[str] | None, record: Path | None
+) -> tuple["Run", "Choices | None"]:
+    from focusjax.corpus.choices import Choices
+    from focusjax.runs.run import Run
+
+    run = Run.open(folder).for_decoding(overrides_of(settings))
+    return run, Choices(record, run.config.data.lead) if record else None
+
+
+def chat(run: RunFolder, settings: Settings = None, top: Top = 3, record: RecordTo = None) -> None:
+    """Type the other speakers' turns, and take, edit or replace the suggested replies."""
+    from focusjax.apps.cli.chat import Chat
+
+    opened, choices = _open(run, settings, record)
+    Chat(opened, top, choices).run()
+
+
+def serve(
+    run: RunFolder,
+    settings: Settings = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. There is no login.")
+    ] = "127.0.0.1",
+    top: Top = 3,
+    record: RecordTo = None,
+) -> None:
+    """Serve a page and a JSON API with the suggestions and what they attend to."""
+    require_extra("serve", "fastapi", "uvicorn")
+    from focusjax.apps.web import server
+
+    opened, choices = _open(run, settings, record)
+    server.serve(opened, top, choices, host, port)
+
+
+def report(
+    run: RunFolder,
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    settings: Settings = None,
+    data: OwnData = None,
+    split: SplitOption = Split.test,
+) -> None:
+    """Write one HTML file with a run's curves, scores, attention and sample replies."""
+    from focusjax.apps.report.page import write_report
+
+    write_report(run, out, data, split.value, overrides_of(settings))

@@ -1,0 +1,150 @@
+"""A cell is one system with one seed. This file makes its predictions."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import regex
+
+from focusjax.apps.grid.plan import Grid, System
+from focusjax.apps.grid.task import Task
+from focusjax.apps.torch_baselines.config import Tuning, tuning_of
+from focusjax.core.candidates import TOP, write_predictions
+from focusjax.core.config import Config, Reading, ReadingConfig
+from focusjax.core.errors import InputError
+from focusjax.core.files import write_whole
+from focusjax.core.settings import Overrides, checked, flatten
+from focusjax.corpus.examples import split_examples
+from focusjax.evaluation.focus_use import tally_focus_use
+from focusjax.evaluation.retrieval import retrieve
+from focusjax.evaluation.score_names import FOCUS_USE_KEYS
+from focusjax.evaluation.scores import Candidates, Tallies
+from focusjax.runs.folder import PREDICTIONS
+from focusjax.runs.presets import load_config
+from focusjax.runs.run import Run
+
+_DEVICE = "device.txt"
+_FOCUS_USE = "focus_use.json"
+
+
+def slug(name: str) -> str:
+    return "_".join(regex.findall(r"\w+", name.lower()))
+
+
+@dataclass(frozen=True)
+class Cell:
+    task: Task
+    name: str
+    seed: int
+    system: System
+    settings: dict[str, Any]
+    wanted: set[str]  # the scores that the grid shows of it
+    origin: "Cell | None"
+
+    @cached_property
+    def config(self) -> Config | Tuning | Reading:
+        if self.system.preset:
+            return load_config(self.system.preset, self.settings | {"seed": self.seed})
+        if self.system.pretrained:
+            return tuning_of(self.settings | {"seed": self.seed})
+        return checked(ReadingConfig, self.settings).data
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """Defaults are left out, so that a new key makes no cell run again."""
+        kind = self.system.model_dump(
+            include={"pretrained", "retrieval", "floor"}, exclude_defaults=True
+        )
+        model = {"model.name": self.config.model.name} if isinstance(self.config, Config) else {}
+        origin = {"after": self.origin.hash} if self.origin else {}
+        return kind | model | origin | flatten(self.config.model_dump(exclude_defaults=True))
+
+    @cached_property
+    def hash(self) -> str:
+        described = json.dumps([self.identity, self.task.fingerprint], sort_keys=True)
+        return hashlib.sha256(described.encode()).hexdigest()[:16]
+
+    @property
+    def label(self) -> str:
+        return f"{slug(self.name)}-{self.seed}"
+
+    @property
+    def folder(self) -> Path:
+        return self.task.work / f"{self.label}-{self.hash[:8]}"
+
+    def predict(self) -> None:
+        """Does whatever its folder lacks. The note of the device is written last."""
+        if not (self.folder / _DEVICE).exists():
+            write_whole(self.folder / _DEVICE, self._predict().encode())
+        if self.wanted & {*FOCUS_USE_KEYS} and not (self.folder / _FOCUS_USE).exists():
+            tallies = tally_focus_use(self.predictor().explain(self.task.examples, TOP))
+            lists = {key: counts.tolist() for key, counts in tallies.items()}
+            write_whole(self.folder / _FOCUS_USE, json.dumps(lists).encode())
+
+    def device(self) -> str:
+        return (self.folder / _DEVICE).read_text()
+
+    def focus_use(self) -> Tallies:
+        path = self.folder / _FOCUS_USE
+        lists = json.loads(path.read_bytes()) if path.exists() else {}
+        return {key: np.array(counts) for key, counts in lists.items()}
+
+    def predictor(self) -> Any:
+        from focusjax.inference.responder import Predictor
+
+        return Predictor(Run.open(self.folder))
+
+    def _predict(self) -> str:
+        task, config = self.task, self.config
+        if isinstance(config, Tuning):
+            from focusjax.apps.torch_baselines.finetune import finetune
+
+            return finetune(str(self.system.pretrained), config, task.data, self.folder, task.split)
+        if isinstance(config, Config):
+            from focusjax.core.devices import describe_devices
+
+            self.train()
+            self._write(self.predictor().predict(task.examples, TOP))
+            return describe_devices()
+        if self.system.floor:
+            self._write(task.floors[self.system.floor])
+        else:
+            train = split_examples(task.corpus, "train", task.lead)
+            self._write(retrieve(train, task.examples, config))
+        return "CPU"
+
+    def train(self) -> None:
+        from focusjax.training.launch import train
+
+        start = {"train.start_from": self.origin.folder.resolve()} if self.origin else {}
+        settings = self.settings | start | {"seed": self.seed}
+        train(str(self.system.preset), self.task.data, self.folder, settings)
+
+    def _write(self, candidates: Candidates) -> None:
+        ids = (example.id for example in self.task.examples)
+        write_predictions(self.folder / PREDICTIONS, ids, candidates)
+
+
+def cells_of(grid: Grid, task: Task, overrides: Overrides) -> list[Cell]:
+    """Every system's first seed comes first. All settings are checked before anything runs."""
+    cells: dict[tuple[str, int], Cell] = {}
+    for name, system in grid.systems.items():
+        own = flatten(system.settings)
+        if system.preset:
+            own = flatten(grid.settings) | own | dict(overrides)
+        own["data.lead"] = task.lead
+        for seed in system.seeds:
+            origin = cells[system.after, seed] if system.after else None
+            cell = Cell(task, name, seed, system, own, grid.scores_of(name), origin)
+            try:
+                cell.config  # noqa: B018
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+            if twin := [c.name for c in cells.values() if c.label == cell.label]:
+                raise InputError(f"{name} and {twin[0]} would share a file; rename one")
+            cells[name, seed] = cell
+    return sorted(cells.values(), key=lambda cell: cell.seed)

@@ -1,0 +1,127 @@
+"""Runs the cells that have no record yet, and writes the report. Processes can share the work."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from focusjax.apps import plots
+from focusjax.apps.grid.cells import Cell, cells_of, slug
+from focusjax.apps.grid.estimates import Estimates
+from focusjax.apps.grid.plan import Grid
+from focusjax.apps.grid.records import Record
+from focusjax.apps.grid.report import grid_tables
+from focusjax.apps.grid.task import Task
+from focusjax.apps.tables import Table, latex, markdown
+from focusjax.apps.torch_baselines import MODULES, release_gpu_memory
+from focusjax.core.candidates import TOP
+from focusjax.core.config import ReadingConfig
+from focusjax.core.console import console
+from focusjax.core.errors import InputError, require_extra
+from focusjax.core.files import write_whole
+from focusjax.core.settings import Overrides, checked
+from focusjax.corpus.examples import Example, prompt
+from focusjax.corpus.records import Record as Post
+from focusjax.evaluation.score_names import LABELS
+from focusjax.evaluation.slow_scores import SlowScores, is_bert
+from focusjax.runs.folder import has_checkpoint
+
+_READING = "data.encoding", "data.columns.", "data.lead"
+_REPORTS = _MARKDOWN, _LATEX = "report.md", "report.tex"
+
+
+def open_cells(grid: Grid, data: Path, out: Path, split: str, overrides: Overrides) -> list[Cell]:
+    """The keys that read the corpus apply to it. The rest apply to every preset."""
+    if "seed" in overrides:
+        raise InputError("a grid's seeds are in its file; change them there")
+    if not (out / "scores").is_dir() and any((out / name).exists() for name in _REPORTS):
+        raise InputError(f"{out} is not a grid's but has a report; choose another --out")
+    reading = {key: value for key, value in overrides.items() if key.startswith(_READING)}
+    task = Task.read(data, split, checked(ReadingConfig, reading).data, out / "runs")
+    return cells_of(grid, task, {k: v for k, v in overrides.items() if k not in reading})
+
+
+def run_cells(cells: Sequence[Cell], scores: Path, slow: SlowScores) -> None:
+    missing = [cell for cell in cells if not Record.find(scores, cell, slow)]
+    if any(cell.system.pretrained or any(map(is_bert, cell.wanted)) for cell in missing):
+        require_extra("pretrained", *MODULES)
+    # First the cells that no other process has. Then wait for the rest, or take them over.
+    for blocking in (False, True):
+        for number, cell in enumerate(missing, start=1):
+            with suppress(Timeout), _lock(cell, blocking):
+                if Record.find(scores, cell, slow):
+                    continue
+                console.print(f"cell {number} of {len(missing)}: {cell.name}, seed {cell.seed}")
+                predict(cell, blocking)
+                Record.measure(cell, slow).save(scores, cell)
+                release_gpu_memory()
+
+
+def predict(cell: Cell, blocking: bool) -> None:
+    if cell.origin and not has_checkpoint(cell.folder):
+        with _lock(cell.origin, blocking):
+            cell.origin.train()
+    cell.predict()
+
+
+def _lock(cell: Cell, blocking: bool) -> FileLock:
+    cell.task.work.mkdir(parents=True, exist_ok=True)
+    return FileLock(f"{cell.folder}.lock", blocking=blocking)
+
+
+def run_grid(
+    grid: Grid,
+    cells: Sequence[Cell],
+    out: Path,
+    only: Collection[str],
+    bert_model: str | None,
+    post: str | None,
+) -> list[Table]:
+    if unknown := [name for name in only if name not in grid.systems]:
+        raise InputError(f"--only {unknown[0]}: choose from {', '.join(grid.systems)}")
+    task = cells[0].task
+    scores, slow = out / "scores" / task.split, SlowScores(task.examples, bert_model)
+    scores.mkdir(parents=True, exist_ok=True)
+    run_cells([cell for cell in cells if cell.name in (only or grid.systems)], scores, slow)
+
+    records: dict[str, list[Record]] = {name: [] for name in grid.systems}
+    for cell in cells:
+        records[cell.name] += filter(None, [Record.find(scores, cell, slow)])
+    estimates = Estimates(records, [n for n, system in grid.systems.items() if system.is_trained])
+    tables = list(grid_tables(grid, estimates))
+    example = prompt(Post(post=post)) if post else task.examples[0]
+    files = _curves(grid, estimates) | _focus_maps(grid, cells, example)
+    pictures = "".join(f"![{Path(name).stem}]({name})\n\n" for name in files)
+    files[_MARKDOWN] = "".join(map(markdown, tables)) + pictures
+    files[_LATEX] = "".join(map(latex, tables))
+    task.work.mkdir(parents=True, exist_ok=True)
+    with FileLock(task.work / "report.lock"):
+        for name, text in files.items():
+            write_whole(out / name, f"{text.rstrip()}\n".encode())
+    console.print(f"wrote {', '.join(files)} to {out}")
+    return tables
+
+
+def _curves(grid: Grid, estimates: Estimates) -> dict[str, str]:
+    return {
+        f"{slug(curve.title)}.svg": plots.score_curves(
+            curve.axis,
+            {
+                LABELS[key]: {x: estimates.get(name, key) for x, name in curve.points.items()}
+                for key in curve.scores
+            },
+        )
+        for curve in grid.curves
+    }
+
+
+def _focus_maps(grid: Grid, cells: Sequence[Cell], example: Example) -> dict[str, str]:
+    """Only where the runs are at hand, as records hold no weights."""
+    first = {cell.name: cell for cell in reversed(cells)}
+    explained = {
+        name: first[name].predictor().explain([example], TOP)[0]
+        for name in grid.focus_maps
+        if has_checkpoint(first[name].folder)
+    }
+    return {"focus_and_attention.svg": plots.focus_maps(explained)} if explained else {}

@@ -1,0 +1,106 @@
+"""Figures as SVG. Their text stays text, so the viewer's own fonts show Chinese."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import matplotlib
+import numpy as np
+from jaxtyping import Float
+from matplotlib.figure import Figure
+
+from focusjax.evaluation.intervals import Estimate
+from focusjax.inference.explanations import Explanation
+
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "focusjax",  # the same figure gives the same file
+    "text.parse_math": False,  # users' text may hold dollar signs
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_TITLE_WIDTH = 40  # characters
+_PANELS_A_ROW = 3
+
+styled = matplotlib.rc_context(_STYLE)
+
+
+def svg(figure: Figure) -> str:
+    text = io.StringIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # matplotlib only measures the text
+        figure.savefig(
+            text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        )
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+@styled
+def learning_curves(lines: Sequence[Mapping[str, Any]], names: Sequence[str]) -> str:
+    """From the lines of metrics.jsonl. A dotted line marks the start of a stage."""
+    rows = -(-len(names) // _PANELS_A_ROW)
+    figure = Figure((3.2 * min(len(names), _PANELS_A_ROW), 2.3 * rows), layout="constrained")
+    starts = [last["step"] for last, line in pairwise(lines) if line["stage"] != last["stage"]]
+    for place, name in enumerate(names, start=1):
+        panel = figure.add_subplot(rows, min(len(names), _PANELS_A_ROW), place)
+        panel.set(title=name.replace("_", " "), xlabel="updates")
+        for split, style in (("train", "C0-"), ("valid", "C1o")):
+            own = [line for line in lines if line["split"] == split and line.get(name) is not None]
+            points = [line["step"] for line in own], [line[name] for line in own]
+            panel.plot(*points, style, markersize=3, label=split)
+        for step in starts:
+            panel.axvline(step, color="grey", linestyle=":")
+    figure.axes[0].legend(frameon=False)
+    return svg(figure)
+
+
+@styled
+def calibration(counts: Float[np.ndarray, "3 bin"]) -> str:
+    """From each bin's examples, summed probability and hits."""
+    examples, probability, hits = counts[:, counts[0] > 0]
+    figure = Figure((3.6, 3.4), layout="constrained")
+    panel = figure.add_subplot(xlabel="probability of the first focus", ylabel="share right")
+    panel.plot([0, 1], [0, 1], ":", color="grey")
+    panel.plot(probability / examples, hits / examples, "o-", clip_on=False)
+    for count, *point in zip(examples, probability / examples, hits / examples, strict=True):
+        panel.annotate(f"{count:.0f}", (point[0], point[1]), (4, -10), textcoords="offset points")
+    return svg(figure)
+
+
+@styled
+def score_curves(axis: str, scores: Mapping[str, Mapping[str, Estimate | None]]) -> str:
+    """A panel for each score, with 95% intervals."""
+    figure = Figure((4 * len(scores), 3), layout="constrained")
+    for place, (name, points) in enumerate(scores.items(), start=1):
+        panel = figure.add_subplot(1, len(scores), place, xlabel=axis, ylabel=name)
+        known = {tick: estimate for tick, estimate in points.items() if estimate}
+        panel.plot(list(known), [estimate.value for estimate in known.values()], "o-")
+        lows, highs = np.reshape([estimate.interval for estimate in known.values()], (-1, 2)).T
+        panel.fill_between(list(known), lows, highs, alpha=0.2)
+    return svg(figure)
+
+
+@styled
+def focus_maps(systems: Mapping[str, Sequence[Explanation]]) -> str:
+    """A row for each system and a panel for each reply, as in the CVAE paper's Figs. 2 and 3."""
+    first = next(iter(systems.values()))
+    width = max(3.5, 0.18 * len(first[0].source.words))
+    figure = Figure((width * len(first), 2.4 * len(systems)), layout="constrained")
+    grid = figure.subplots(len(systems), len(first), sharey=True, squeeze=False)
+    for row, (name, replies) in zip(grid, systems.items(), strict=True):
+        row[0].set_ylabel(name)
+        for panel, reply in zip(row, replies, strict=False):
+            source, places = reply.source, np.arange(len(reply.source.words))
+            if reply.focus is not None:
+                panel.bar(places - 0.2, source.sum_by_word(reply.focus), 0.4, label="focus")
+            attention = source.sum_by_word(reply.coverage)
+            panel.bar(places + 0.2, attention, 0.4, label="mean attention", color="C1")
+            panel.set_xticks(places, [word.text.strip() for word in source.words], rotation=90)
+            title = textwrap.fill(reply.candidate.text, _TITLE_WIDTH, max_lines=2, placeholder="…")
+            panel.set_title(title, fontsize=9)
+    grid[0, 0].legend(frameon=False)
+    return svg(figure)

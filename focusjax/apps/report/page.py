@@ -1,0 +1,99 @@
+"""Gathers what the report shows, and fills in its template."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from focusjax.apps import plots
+from focusjax.apps.report import heat_maps
+from focusjax.core.candidates import TOP
+from focusjax.core.console import console, counted
+from focusjax.core.errors import InputError
+from focusjax.core.files import write_whole
+from focusjax.core.settings import Overrides, flatten
+from focusjax.core.streams import sample
+from focusjax.corpus.examples import Example
+from focusjax.evaluation.evaluate import open_split
+from focusjax.evaluation.metrics import reliability
+from focusjax.evaluation.report import floor_examples, make_report
+from focusjax.evaluation.score_names import LABELS
+from focusjax.evaluation.scores import Candidates
+from focusjax.inference.responder import Predictor
+from focusjax.runs.folder import logged
+from focusjax.runs.run import Run
+from focusjax.tokens.vocabulary import NO_FOCUS
+
+_SAMPLES = 8
+_TITLE_END = b" focusjax</title>"
+_NOT_CURVES = "step", "stage", "split", "kl_penalty", "temperature"
+
+
+def write_report(
+    folder: Path, out: Path, data: Path | None, split: str, overrides: Overrides
+) -> None:
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise InputError(f"--out {out}: name a file that ends in .html")
+    if out.exists() and (old := out.read_bytes()) and _TITLE_END not in old:
+        raise InputError(f"{out} exists, and is no report; delete it, or choose another --out")
+    run, corpus, lead, examples = open_split(folder, data, split, overrides)
+    console.print(f"predicting {counted(len(examples), f'{split} example')}")
+    predictor = Predictor(run)
+    candidates = predictor.predict(examples, TOP)
+    scores = make_report(examples, candidates, floor_examples(corpus, lead, True))
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("focusjax.apps.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    page = templates.get_template("report.html").render(
+        name=folder.resolve().name,
+        split=split,
+        settings=flatten(run.config.model_dump()),
+        curves=_curves(folder),
+        scores=scores,
+        labels=LABELS,
+        ranker=_ranker(run, examples, candidates) if predictor.focuses else None,
+        **_samples(predictor, sample(examples, _SAMPLES, run.config.seed)),
+    )
+    write_whole(out, page.encode())
+    console.print(f"wrote {out}")
+
+
+def _curves(folder: Path) -> str | None:
+    lines = logged(folder)
+    names = dict.fromkeys(name for line in lines for name in line if name not in _NOT_CURVES)
+    validated = {name for line in lines if line["split"] == "valid" for name in line}
+    in_order = sorted(names, key=lambda name: name not in validated)
+    return plots.learning_curves(lines, in_order) if lines else None
+
+
+def _ranker(run: Run, examples: Sequence[Example], candidates: Candidates) -> dict[str, Any] | None:
+    labels = run.codec.focuses([e._replace(replies=e.replies[:1]) for e in examples])
+    guesses = np.array([run.focuses.index(str(own[0].focus)) for own in candidates])
+    if not (labelled := labels != NO_FOCUS).any():
+        return None
+    probabilities = np.array([own[0].probability for own in candidates])
+    bins = reliability(probabilities[labelled], (labels == guesses)[labelled])
+    transitions = heat_maps.transitions(run.focuses, examples, labels, guesses)
+    return {
+        "has_labeller": run.codec.labeller is not None,
+        "confusion": heat_maps.confusion(run.focuses, labels, guesses),
+        "calibration": plots.calibration(bins),
+        "transitions": [own for own in transitions if own.values.any()],
+    }
+
+
+def _samples(predictor: Predictor, examples: Sequence[Example]) -> dict[str, Any]:
+    """The attention is that of the sample with the most turns."""
+    samples = list(zip(examples, predictor.explain(examples, TOP), strict=True))
+    example, replies = max(samples, key=lambda pair: pair[0].position)
+    levels = reversed(predictor.levels(example).items())
+    return {
+        "samples": samples,
+        "inspected": (example, replies),
+        "levels": [heat_maps.level(name, own, replies[0].source) for name, own in levels],
+        "coverage": heat_maps.coverage(replies),
+    }

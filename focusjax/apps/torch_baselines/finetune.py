@@ -1,0 +1,145 @@
+"""`focusjax finetune`: fit a pretrained model to a corpus, and write predictions as `eval` does."""
+
+from focusjax.apps.torch_baselines import hub  # noqa: F401  # first: it says what to install
+
+# isort: split
+
+import json
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.trainer_pt_utils import LengthGroupedSampler
+
+from focusjax.apps.torch_baselines.config import Tuning
+from focusjax.apps.torch_baselines.dialogue import Causal, open_dialogue_model
+from focusjax.core.candidates import Candidate, write_predictions
+from focusjax.core.console import console, counted, track
+from focusjax.core.errors import InputError, naming_if_damaged
+from focusjax.core.files import write_whole
+from focusjax.core.settings import flatten
+from focusjax.core.streams import chunks
+from focusjax.corpus.examples import Example, find_lead, split_examples
+from focusjax.corpus.splits import load_corpus
+from focusjax.runs.checkpoint_files import CHECKPOINTS
+from focusjax.runs.folder import PREDICTIONS, locked
+
+_SETTINGS = "finetune.json"
+_MODEL = "model"
+_LOG_EVERY = 50
+
+
+def finetune(source: str, config: Tuning, data: Path, out: Path, split: str) -> str:
+    """Returns the device that it ran on, in words."""
+    corpus = load_corpus(data, config.seed, config.data)
+    lead = find_lead(corpus.split("train"), config.data.lead)
+    config = config.model_copy(update={"data": config.data.model_copy(update={"lead": lead})})
+    train, valid, wanted = (split_examples(corpus, s, lead) for s in ("train", "valid", split))
+    transformers.set_seed(config.seed)
+    with locked(out):
+        trained = out / _MODEL
+        model = open_dialogue_model(str(trained) if trained.exists() else source, config)
+        settings = flatten(config.model_dump(exclude={"decode"}))
+        _claim(out, {"the model": source, "the data": corpus.fingerprint(), **settings})
+        if not trained.exists():
+            _fit(model, train, valid, out)
+        examples = list(wanted)
+        write_predictions(out / PREDICTIONS, (e.id for e in examples), _predict(model, examples))
+    console.print(f"wrote {counted(len(examples), f'{split} prediction')} to {out / PREDICTIONS}")
+    return f"{model.network.device.type} (PyTorch {torch.__version__})"
+
+
+def _claim(out: Path, settings: dict[str, Any]) -> None:
+    """Refuses a folder that holds anything but this same fine-tuning."""
+    if (out / _SETTINGS).exists():
+        with naming_if_damaged(out / _SETTINGS) as path:
+            old = {"the model": None} | json.loads(path.read_bytes())
+        if changed := [key for key in old if old[key] != settings.get(key)]:
+            raise InputError(
+                f"{out} cannot resume with a change of {changed[0]}; choose another --out"
+            )
+    elif clashes := [name for name in (_MODEL, CHECKPOINTS, PREDICTIONS) if (out / name).exists()]:
+        raise InputError(f"{out} already has {clashes[0]}; choose another --out")
+    write_whole(out / _SETTINGS, json.dumps(settings, indent=1).encode())
+
+
+class _Trainer(transformers.Trainer):
+    dialogue: Causal
+
+    def _get_train_sampler(self, *_: Any) -> Any:
+        """Replies of like length together: the output layer is as costly on padding as on words."""
+        lengths = [len(pair.reply) for pair in self.train_dataset]
+        return LengthGroupedSampler(self.args.train_batch_size, lengths=lengths)
+
+    def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, **_: Any) -> Any:
+        loss = self.dialogue.loss(dict(inputs))
+        return (loss, {}) if return_outputs else loss
+
+
+class _Log(transformers.TrainerCallback):
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
+        for key, name in (("loss", "train"), ("eval_loss", "valid")):
+            if key in logs:
+                console.print(f"step {state.global_step}: {name} loss {float(logs[key]):.3f}")
+
+
+def _fit(model: Causal, train: Iterable[Example], valid: Iterable[Example], out: Path) -> None:
+    """The learning rate falls to 0 at `train.max_steps`. The best checkpoint on valid is kept."""
+    config = model.config
+    every = min(config.train.validate_every, config.train.max_steps)
+    arguments = transformers.TrainingArguments(
+        str(out / CHECKPOINTS),
+        seed=config.seed,
+        bf16=config.model.precision == "bfloat16",
+        use_cpu=not torch.accelerator.is_available(),
+        per_device_train_batch_size=config.train.batch_size,
+        per_device_eval_batch_size=config.train.batch_size,
+        max_steps=config.train.max_steps,
+        **config.optimizer.model_dump(),
+        logging_steps=_LOG_EVERY,
+        eval_strategy="steps",
+        eval_steps=every,
+        save_steps=every,
+        save_total_limit=2,
+        load_best_model_at_end=True,
+        prediction_loss_only=True,
+        label_names=["labels"],
+        remove_unused_columns=False,
+        disable_tqdm=True,
+        report_to="none",
+    )
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # the loss calls the network itself, on one device
+    trainer = _Trainer(
+        model.network,
+        arguments,
+        model.batch,
+        *([pair for example in split for pair in model.pairs(example)] for split in (train, valid)),
+        callbacks=[_Log(), transformers.EarlyStoppingCallback(config.train.patience)],
+    )
+    trainer.dialogue = model
+    trainer.remove_callback(transformers.PrinterCallback)
+    # That file is a checkpoint's last.
+    whole = [path.parent for path in out.glob(f"{CHECKPOINTS}/*/trainer_state.json")]
+    latest = max(whole, key=lambda path: int(path.name.split("-")[1]), default=None)
+    trainer.train(resume_from_checkpoint=latest and str(latest))
+    unfinished = out / f"{_MODEL}.partial"
+    for part in (model.network, model.tokenizer):
+        part.save_pretrained(unfinished)
+    unfinished.rename(out / _MODEL)
+    for state in out.glob(f"{CHECKPOINTS}/checkpoint-*/trainer_state.json"):
+        if state.parent.name.removeprefix("checkpoint-").isdecimal():  # and so not a user's copy
+            shutil.rmtree(state.parent)
+    with suppress(OSError):
+        (out / CHECKPOINTS).rmdir()
+
+
+def _predict(model: Causal, examples: list[Example]) -> list[list[Candidate]]:
+    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    model.network.to(device).eval()
+    batches = list(chunks(map(model.prompt, examples), model.config.decode.batch_size))
+    with torch.autocast(device.type, torch.bfloat16, model.config.model.precision == "bfloat16"):
+        return [own for batch in track(batches, "decoding") for own in model.replies(batch)]

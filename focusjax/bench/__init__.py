@@ -1,1 +1,0 @@
-"""`focusjax bench`: throughput on generated batches, without a corpus."""

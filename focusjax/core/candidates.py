@@ -1,0 +1,43 @@
+"""A suggested reply, and the line of JSON that holds one input's suggestions."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from focusjax.core.files import write_whole
+
+TOP = 3  # both papers score three candidates
+
+
+class Candidate(BaseModel):
+    """One suggested reply.
+
+    Attributes:
+        text: the reply.
+        focus: the focus that it was written for, or None if the model has no focuses.
+        probability: the ranker's probability of that focus, or None likewise.
+        score: the decoder's log-probability, divided by the length penalty.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    text: str
+    focus: str | None = None
+    probability: float | None = None
+    score: float | None = None
+
+
+class Prediction(BaseModel):
+    id: str | int
+    candidates: list[Candidate]  # best first
+
+
+def write_predictions(
+    path: Path, ids: Iterable[str], candidates: Iterable[Sequence[Candidate]]
+) -> None:
+    lines = (
+        Prediction(id=name, candidates=list(own)).model_dump_json() + "\n"
+        for name, own in zip(ids, candidates, strict=True)
+    )
+    write_whole(path, "".join(lines).encode())

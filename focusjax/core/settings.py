@@ -1,0 +1,73 @@
+"""YAML files and dotted keys, as checked settings."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from flax.traverse_util import unflatten_dict
+from pydantic import ValidationError
+
+from focusjax.core.config import Section
+from focusjax.core.errors import InputError
+
+Overrides = Mapping[str, Any]
+Settings = TypeVar("Settings", bound=Section)
+
+
+def shipped(folder: str) -> dict[str, Path]:
+    """YAML files by name. A wheel has them inside the package; a checkout has them beside it."""
+    package = Path(__file__).parents[1]
+    root = package if (package / folder).is_dir() else package.parent
+    return {path.stem: path for path in sorted(root.glob(f"{folder}/*.yaml"))}
+
+
+def find_yaml(source: str | Path, named: Mapping[str, Path], kind: str) -> Path:
+    path = named.get(str(source), Path(source))
+    if not path.is_file():
+        raise InputError(f"{source} is neither a YAML file nor a {kind} ({', '.join(named)})")
+    return path
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            settings = yaml.safe_load(file)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} must hold keys and values")
+    return settings
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"train": {"max_steps": 5}} becomes {"train.max_steps": 5}."""
+    flat = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def checked(section: type[Settings], flat: Overrides) -> Settings:
+    """Dotted keys as a section in which every key has a default."""
+    known = flatten(section().model_dump())
+    for key in flat:
+        if key not in known:
+            nearest = difflib.get_close_matches(key, known, n=1, cutoff=0)[0]
+            raise InputError(f"unknown key {key}; the nearest is {nearest}")
+    try:
+        return section(**unflatten_dict(dict(flat), sep="."))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        if key not in flat and (parent := key.rpartition(".")[0]) in flat:  # a union's member
+            key = parent
+        place = f"{key}={flat[key]}" if key in flat else key
+        message = problem["msg"].removeprefix("Value error, ")
+        raise InputError(f"{place}: {message}" if place else message) from None

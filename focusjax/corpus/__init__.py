@@ -1,0 +1,1 @@
+"""Files to records, and records to examples. Nothing here imports JAX."""

@@ -1,0 +1,118 @@
+"""Examples: a history and the reply or replies that followed it."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from focusjax.core.config import Reading
+from focusjax.core.console import console, counted
+from focusjax.core.errors import InputError
+from focusjax.core.streams import Stream
+from focusjax.corpus.names import count_names, find_name, fold
+from focusjax.corpus.readers import read_records
+from focusjax.corpus.records import Record, Turn
+from focusjax.corpus.splits import Corpus
+
+_TURNS_SHOWN = 6
+
+
+class Example(NamedTuple):
+    id: str
+    conversation: tuple[Turn, ...]  # shared by all the examples that it gives
+    position: int
+    replies: tuple[str, ...] = ()
+    focus: str | None = None
+
+    @property
+    def history(self) -> tuple[Turn, ...]:
+        return self.conversation[: self.position]
+
+    def recent(self, turns: int) -> tuple[Turn, ...]:
+        return self.conversation[max(0, self.position - turns) : self.position]
+
+    @property
+    def conversation_id(self) -> str:
+        is_post = self.position == len(self.conversation)
+        return self.id if is_post else self.id.rpartition("#")[0]
+
+    def shown_history(self) -> str:
+        """Its end, for people to read."""
+        turns = self.recent(_TURNS_SHOWN)
+        return "\n".join(f"{turn.speaker}: {turn.text}".removeprefix(": ") for turn in turns)
+
+
+def prompt(record: Record) -> Example:
+    """The whole of a record, as the history of a reply still to come."""
+    turns = record.spoken
+    if not turns:
+        raise InputError("there is no text to reply to")
+    return Example(str(record.id), turns, len(turns))
+
+
+def read_prompts(path: Path, config: Reading) -> list[tuple[str | int | None, Example]]:
+    """Each record's id, as it was given, with its prompt."""
+    prompts = []
+    for number, record in read_records(path, config, responses=False):
+        if not record.spoken:
+            raise InputError(
+                f"{path}, line {number}: there is no text to reply to; remove the line"
+            )
+        prompts.append((record.id, prompt(record)))
+    return prompts
+
+
+def find_lead(records: Iterable[Record], given: str | None) -> str | None:
+    """The speaker whose turns are the replies. A corpus of posts needs none."""
+    turns = Stream(lambda: (turn for record in records for turn in record.turns or ()))
+    speakers = list(count_names(turn.speaker for turn in turns))
+    if not speakers:
+        return None
+    choices = ", ".join(speakers[:20])
+    if given is None:
+        labelled = list(count_names(t.speaker for t in turns if t.focus and not t.history_only))
+        if len(labelled) != 1:
+            raise InputError(
+                f"add data.lead=NAME to say whose replies are wanted: one of {choices}"
+                + ("" if labelled else ". If a column has labels, add data.columns.focus=NAME")
+            )
+        given = labelled[0]
+    if (lead := find_name(given, speakers)) is None:
+        raise InputError(f"data.lead={given} never speaks; set it to one of: {choices}")
+    return lead
+
+
+def split_examples(corpus: Corpus, name: str, lead: str | None) -> Stream[Example]:
+    """The examples of one split. Blank texts are skipped, counted and reported."""
+    records = corpus.split(name)
+    examples = examples_of(records, lead)
+    if blanks := sum(map(count_blanks, records)):
+        console.print(f"{name}: skipped {counted(blanks, 'blank text')}")
+    if not any(examples):
+        raise InputError(
+            f"the {name} split of {corpus.path} has no example: it needs a post with a response, "
+            "or a turn of data.lead that follows another turn. One file needs at least three "
+            "conversations or posts to be split"
+        )
+    return examples
+
+
+def examples_of(records: Iterable[Record], lead: str | None) -> Stream[Example]:
+    return Stream(lambda: (example for record in records for example in _examples_of(record, lead)))
+
+
+def _examples_of(record: Record, lead: str | None) -> Iterator[Example]:
+    spoken = record.spoken
+    if spoken and (responses := tuple(filter(None, record.responses or ()))) and record.post:
+        yield Example(str(record.id), spoken, 1, responses)
+    if not record.turns:
+        return
+    # Ids count every turn of the file, blank ones too, so that they can be looked up there.
+    numbered = [(number, turn) for number, turn in enumerate(record.turns) if turn.text]
+    for position, (number, turn) in enumerate(numbered):
+        if position and fold(turn.speaker) == fold(lead) and not turn.history_only:
+            yield Example(f"{record.id}#{number}", spoken, position, (turn.text,), turn.focus)
+
+
+def count_blanks(record: Record) -> int:
+    texts = [record.post, *(record.responses or ()), *(turn.text for turn in record.turns or ())]
+    return texts.count("") + (record.turns == ()) + (record.responses == ())

@@ -1,0 +1,101 @@
+"""A record: a conversation, or a post with its responses. Every reader gives these."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    dataclasses,
+    with_config,
+)
+
+from focusjax.core.errors import InputError
+from focusjax.corpus.names import fold
+
+# As spreadsheets and data frames write a missing value. "NA" and "None" can be real labels.
+_NO_LABEL = {None, "", "-", "n/a", "#n/a", "nan", "null"}
+
+
+def _text_of_parts(content: Any) -> Any:
+    """A chat message's content may be null, or a list of parts of which some are text."""
+    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+        return " ".join(str(part.get("text", "")) for part in content)
+    return "" if content is None else content
+
+
+def label_in(cell: str | None) -> str | None:
+    return None if fold(cell) in _NO_LABEL else cell
+
+
+# Given a length, pydantic also refuses half of a surrogate pair, which cannot be encoded.
+Text = Annotated[str, Field(min_length=0), AfterValidator(lambda text: " ".join(text.split()))]
+Label = Annotated[Text | None, AfterValidator(label_in)]
+
+
+# Dataclasses, since they come back from disk several times as fast as pydantic's models.
+_SETTINGS = ConfigDict(coerce_numbers_to_str=True, revalidate_instances="always")
+
+
+@with_config(_SETTINGS)
+@dataclass(frozen=True)
+class Turn:
+    """Checked and tidied when it enters a record."""
+
+    speaker: Annotated[Text, Field(validation_alias=AliasChoices("speaker", "role"))]
+    text: Annotated[
+        Text,
+        BeforeValidator(_text_of_parts),
+        Field(validation_alias=AliasChoices("text", "content")),
+    ]
+    focus: Label = None
+    history_only: bool = False  # never a reply to learn or to score
+
+
+@dataclasses.dataclass(config=_SETTINGS)
+class Record:
+    id: str | int | None = None
+    turns: Annotated[
+        tuple[Turn, ...] | None, Field(validation_alias=AliasChoices("turns", "messages"))
+    ] = None
+    post: Text | None = None
+    responses: tuple[Text, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.turns is None) == (self.post is None):
+            raise ValueError('a record needs either "turns" or "post" (or a chat\'s "messages")')
+
+    @property
+    def spoken(self) -> tuple[Turn, ...]:
+        """The turns that have text. A post is one turn by a nameless speaker."""
+        if self.post:
+            return (Turn(speaker="", text=self.post),)
+        return tuple(turn for turn in self.turns or () if turn.text)
+
+
+TURN, RECORD = TypeAdapter(Turn), TypeAdapter(Record)
+
+
+def checked_record(fields: dict[str, Any]) -> Record:
+    try:
+        return RECORD.validate_python(fields)
+    except ValidationError as error:
+        raise InputError(describe(error)) from None
+
+
+def json_line(record: Record) -> bytes:
+    return RECORD.dump_json(record, exclude_defaults=True) + b"\n"
+
+
+def describe(error: ValidationError) -> str:
+    """The first problem, with its field."""
+    problem = error.errors()[0]
+    field = ".".join(map(str, problem["loc"]))
+    # The JSON parser sees one record at a time, so its own line number would mislead.
+    message = problem["msg"].removeprefix("Value error, ").replace("at line 1 column", "at column")
+    return f"{field}: {message}" if field else message

@@ -1,0 +1,85 @@
+"""Synthetic court hearings about loans, for the demo and the tests. No case or name is real.
+
+The judge works through the focuses in order. Which ones come up depends on what the parties
+have said, and the questions hold names and sums that can only be copied from the history.
+"""
+
+import json
+import random
+from pathlib import Path
+from typing import Any
+
+from focusjax.core.files import write_new
+
+_SYLLABLES = ("ba", "den", "fi", "gor", "ka", "lin", "mo", "nar", "pe", "ros", "su", "tev")
+
+_QUESTIONS = {
+    "Principal": (
+        "Did {borrower} receive the {loan} yuan?",
+        "When was the loan of {loan} yuan paid out?",
+    ),
+    "Interest": (
+        "Was the interest of {rate} percent agreed in writing?",
+        "Has {borrower} paid any interest?",
+    ),
+    "Guarantee": (
+        "Did {guarantor} sign as the guarantor?",
+        "What did {guarantor} promise to cover?",
+    ),
+    "Repayment": (
+        "How much has {borrower} paid back?",
+        "Is any of the {loan} yuan still owed?",
+    ),
+    "Closing": (
+        "Will both sides accept mediation?",
+        "The court will now adjourn.",
+    ),
+}
+# An answer for each question, in the same order.
+_ANSWERS = {
+    "Principal": ("Yes, I received it.", "It was paid out last spring."),
+    "Interest": ("It is on the note.", "Only for two months."),
+    "Guarantee": ("Yes, at the bank.", "The whole debt."),
+    "Repayment": ("About half so far.", "Most of it is still owed."),
+    "Closing": ("We will.", "Thank you."),
+}
+
+
+def make_hearing(chance: random.Random, name: str) -> dict[str, Any]:
+    def person() -> str:
+        return "".join(chance.sample(_SYLLABLES, 2)).capitalize()
+
+    facts = {
+        "borrower": person(),
+        "guarantor": person(),
+        "loan": chance.randrange(10, 100) * 100,
+        "rate": chance.randrange(2, 10),
+    }
+    claim, focuses = ["I lent {borrower} {loan} yuan."], ["Principal"]
+    for focus, sentence in (
+        ("Interest", "The interest was {rate} percent."),
+        ("Guarantee", "Then {guarantor} guaranteed it."),
+    ):
+        if chance.random() < 0.6:
+            claim.append(sentence)
+            focuses.append(focus)
+    if chance.random() < 0.7:
+        focuses.append("Repayment")
+
+    turns = [{"speaker": "plaintiff", "text": " ".join(claim).format(**facts)}]
+    for focus in [*focuses, "Closing"]:
+        question, answer = chance.choice(list(zip(_QUESTIONS[focus], _ANSWERS[focus], strict=True)))
+        turns.append({"speaker": "judge", "text": question.format(**facts), "focus": focus})
+        turns.append({"speaker": "defendant", "text": answer})
+    return {"id": name, "synthetic": True, "turns": turns}
+
+
+def write_hearings(folder: Path, count: int) -> None:
+    """A corpus of `count` hearings for training, and a twentieth as many for valid and test."""
+    chance = random.Random(0)
+    held_out, contents = max(1, count // 20), {}
+    for split, size in (("train", count), ("valid", held_out), ("test", held_out)):
+        hearings = (make_hearing(chance, f"synthetic-{split}-{number}") for number in range(size))
+        lines = "".join(json.dumps(hearing) + "\n" for hearing in hearings)
+        contents[folder / f"{split}.jsonl"] = lines.encode()
+    write_new(contents)

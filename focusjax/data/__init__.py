@@ -1,1 +1,0 @@
-"""Files to records, records to examples, examples to token arrays and batches."""

@@ -1,1 +1,0 @@
-"""One search for every model, over [batch, condition, beam]."""

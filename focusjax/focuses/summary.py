@@ -1,0 +1,69 @@
+"""What each focus is about: its share, its characteristic words and its typical replies."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import regex
+from jaxtyping import Float
+from sklearn.metrics import normalized_mutual_info_score
+
+from focusjax.core.streams import sample
+from focusjax.corpus.examples import Example
+from focusjax.corpus.names import fold
+from focusjax.focuses.discovery import centres
+from focusjax.focuses.terms import Terms
+from focusjax.tokens.codec import Codec
+from focusjax.tokens.vocabulary import NO_FOCUS
+
+_MOST_EXAMPLES = 30_000
+_WORDS, _REPLIES = 8, 3
+_WORDLIKE = regex.compile(r"[\w ]{2,}")  # so neither marks nor single Han characters
+_SPACE_IN_HAN = regex.compile(r"(?<=\p{Han}) (?=\p{Han})")
+
+
+def describe(
+    codec: Codec, examples: Iterable[Example], names: Sequence[str]
+) -> list[dict[str, Any]]:
+    """With the labels that training gives the examples."""
+    drawn = sample(examples, _MOST_EXAMPLES, seed=0)
+    texts, labels = [reply for e in drawn for reply in e.replies], codec.focuses(drawn)
+    terms = Terms.learn(texts)
+    vectors = terms.vectors(texts)
+    middles = centres(vectors, labels, len(names))
+    described = []
+    for number, (name, middle) in enumerate(zip(names, middles.T, strict=True)):
+        rows = np.flatnonzero(labels == number)
+        nearest = rows[np.argsort(-(vectors[rows] @ middle), kind="stable")]
+        described.append(
+            {
+                "name": name,
+                "share": len(rows) / max(int((labels != NO_FOCUS).sum()), 1),
+                "words": _characteristic(terms, middle - middles.mean(1)),
+                "replies": list(dict.fromkeys(texts[row] for row in nearest))[:_REPLIES],
+            }
+        )
+    return described
+
+
+def _characteristic(terms: Terms, excess: Float[np.ndarray, " terms"]) -> list[str]:
+    """Leaves out a word that an earlier pair holds, and a pair that holds an earlier word."""
+    chosen: list[set[str]] = []
+    shown = []
+    for term in terms.names[np.argsort(-excess, kind="stable")[: (excess > 0).sum()]].tolist():
+        words = set(term.split())
+        if _WORDLIKE.fullmatch(term) and not any(words <= old or old <= words for old in chosen):
+            chosen.append(words)
+            shown.append(_SPACE_IN_HAN.sub("", term))
+        if len(shown) == _WORDS:
+            break
+    return shown
+
+
+def agreement(codec: Codec, examples: Iterable[Example]) -> float | None:
+    """Normalised mutual information of the labeller's guesses and the examples' own labels."""
+    labelled = sample((e for e in examples if e.focus), _MOST_EXAMPLES, seed=0)
+    if not (codec.labeller and labelled):
+        return None
+    guesses = codec.labeller.label([example.replies[0] for example in labelled])
+    return float(normalized_mutual_info_score([fold(e.focus) for e in labelled], guesses))

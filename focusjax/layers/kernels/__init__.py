@@ -1,0 +1,1 @@
+"""What only makes the layers fast. Each is tested against its plain form."""

@@ -1,0 +1,121 @@
+"""The log-probability of a known word under an output layer, or under one of several."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from focusjax.layers.kernels.forms import for_cpu
+from focusjax.layers.kernels.products import product
+from focusjax.layers.masking import pick
+
+_SMALLEST_WINDOW = 16
+
+
+def log_softmax_at(
+    logits: Float[Array, "... vocab"], words: Int[Array, "..."]
+) -> Float[Array, "..."]:
+    return pick(logits, words) - jax.nn.logsumexp(logits, axis=-1)
+
+
+def grouped_log_softmax_at(
+    kernels: Float[Array, "groups input vocab"],
+    biases: Float[Array, "groups vocab"],
+    features: Float[Array, "rows input"],
+    group: Int[Array, " rows"],
+    words: Int[Array, " rows"],
+) -> Float[Array, " rows"]:
+    """Each row under its own group's layer. A row whose group is past the last gets 0."""
+    if for_cpu():
+        return _by_windows(kernels, biases, features, group, words)
+    # One product with all layers, in which a row is zero outside its own layer's inputs.
+    own = jax.nn.one_hot(group, len(kernels))
+    spread = lax.collapse(own[:, :, None] * features[:, None], 1)
+    logits = product(spread, lax.collapse(kernels, 0, 2))
+    logits += jnp.matmul(own, biases, precision="highest")
+    return jnp.where(group < len(kernels), log_softmax_at(logits, words), 0.0)
+
+
+class _Groups(NamedTuple):
+    """Rows sorted by group. Shapes are static, so a group is read through a window that fits it."""
+
+    order: Int[Array, " rows"]
+    starts: Int[Array, " groups"]
+    counts: Int[Array, " groups"]
+
+    def scan(self, visit: Callable[..., Any], carry: Any, stacked: Any = None) -> Any:
+        """Calls `visit(carry, layer, window, start, own)` for each group, with its `stacked` layer.
+
+        `window` cuts an array's rows from `start` on, and `own` says which of them are the group's.
+        """
+        rows, widths = len(self.order), [_SMALLEST_WINDOW]
+        while widths[-1] < rows:
+            widths.append(widths[-1] + _SMALLEST_WINDOW * max(1, widths[-1] // 32))
+        widths[-1] = rows
+
+        def through_window(width: int, carry: Any, layer: Any, first: Array, count: Array) -> Any:
+            start = jnp.minimum(first, rows - width)
+            place = start + jnp.arange(width) - first
+            window = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=width)
+            return visit(carry, layer, window, start, (place >= 0) & (place < count))
+
+        def step(carry: Any, group: Any) -> Any:
+            branches = [partial(through_window, width) for width in widths]
+            return lax.switch((group[-1] > jnp.array(widths)).sum(), branches, carry, *group)
+
+        return lax.scan(step, carry, (stacked, self.starts, self.counts))
+
+
+@jax.custom_vjp
+def _by_windows(
+    kernels: Array, biases: Array, features: Array, group: Array, words: Array
+) -> Array:
+    """Each layer reads its own rows and no others."""
+    return _forward(kernels, biases, features, group, words)[0]
+
+
+def _forward(kernels: Array, biases: Array, features: Array, group: Array, words: Array) -> Any:
+    counts = (group == jnp.arange(len(kernels))[:, None]).sum(-1)
+    groups = _Groups(jnp.argsort(group), counts.cumsum() - counts, counts)
+    features, words = features[groups.order], words[groups.order]
+
+    def visit(buffers: Any, layer: Any, window: Any, start: Array, own: Array) -> Any:
+        kernel, bias = layer
+        logits = product(window(features), kernel) + bias
+        values, pull_back = jax.vjp(partial(log_softmax_at, words=window(words)), logits)
+        (slopes,) = pull_back(jnp.ones_like(values))
+
+        def write(buffer: Array, new: Array) -> Array:
+            kept = jnp.where(own, new.T, window(buffer).T).T
+            return lax.dynamic_update_slice_in_dim(buffer, kept, start, 0)
+
+        # The features' slopes are taken now, so that the backward pass reads no kernel.
+        return jax.tree.map(write, buffers, (values, slopes, product(slopes, kernel.T))), None
+
+    empty = (
+        jnp.zeros(len(words)),
+        jnp.zeros((len(words), biases.shape[1])),
+        jnp.zeros_like(features),
+    )
+    (values, slopes, by_feature), _ = groups.scan(visit, empty, (kernels, biases))
+    back = jnp.argsort(groups.order)
+    return values[back], (groups, features, slopes, by_feature[back])
+
+
+def _backward(saved: Any, cotangent: Array) -> Any:
+    groups, features, slopes, by_feature = saved
+    scales = cotangent[groups.order]
+
+    def visit(carry: None, layer: None, window: Any, start: Array, own: Array) -> Any:
+        scale = jnp.where(own, window(scales), 0.0)
+        return None, (product(window(features).T * scale, window(slopes)), scale @ window(slopes))
+
+    _, by_layer = groups.scan(visit, None)
+    return *by_layer, cotangent[:, None] * by_feature, None, None
+
+
+_by_windows.defvjp(_forward, _backward)

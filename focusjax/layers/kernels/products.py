@@ -1,0 +1,86 @@
+"""Products with weights, in float32, TF32 or bfloat16. Their sums and results are float32."""
+
+from contextlib import AbstractContextManager
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax.nn.initializers import Initializer
+from jaxtyping import Array, Float
+
+from focusjax.layers.kernels.forms import for_cpu
+
+Precision = Literal["float32", "tf32", "bfloat16"]
+
+
+def precision(name: Precision) -> AbstractContextManager[Any]:
+    """Applies to what is traced within it. Left alone, GPUs and TPUs round float32 operands."""
+    return jax.default_matmul_precision("tensorfloat32" if name == "tf32" else name)
+
+
+def _rounds() -> bool:
+    return jax.config.values["jax_default_matmul_precision"] == "bfloat16"
+
+
+def operand(values: Float[Array, "..."]) -> Float[Array, "..."]:
+    """Rounded to the current precision. JAX's own setting only allows that, and CPUs ignore it."""
+    return values.astype(jnp.bfloat16) if _rounds() else values
+
+
+def product(
+    inputs: Float[Array, "... input"], weights: Float[Array, "input output"]
+) -> Float[Array, "... output"]:
+    # With two axes, the weights' gradient needs no transposed copy of the inputs.
+    rows = inputs.reshape(-1, inputs.shape[-1])
+    outputs = _rounded_product(rows, weights) if _rounds() else rows @ weights
+    return outputs.reshape(*inputs.shape[:-1], -1)
+
+
+@jax.custom_vjp
+def _rounded_product(rows: Array, weights: Array) -> Array:
+    return _forward(rows, weights)[0]
+
+
+def _forward(inputs: Array, weights: Array) -> tuple[Array, tuple[Array, Array]]:
+    inputs, weights = operand(inputs), operand(weights)
+    return jnp.matmul(inputs, weights, preferred_element_type=float), (inputs, weights)
+
+
+def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    """JAX's own rule would multiply in float32, and then round the gradient."""
+    inputs, weights = saved
+    cotangent = cotangent.astype(weights.dtype)
+    return (
+        jnp.matmul(cotangent, weights.T, preferred_element_type=float),
+        jnp.matmul(inputs.T, cotangent, preferred_element_type=float),
+    )
+
+
+_rounded_product.defvjp(_forward, _backward)
+
+
+def add_bias(values: Float[Array, "... n"], bias: Float[Array, " n"]) -> Float[Array, "... n"]:
+    """On a CPU it is spread by a product, so that its gradient is one too.
+
+    On several cores, XLA's sum down a vocabulary's columns takes as long as the rest of the layer.
+    """
+    if not for_cpu():
+        return values + bias
+    ones = jnp.ones((values.size // len(bias), 1))
+    return values + jnp.matmul(ones, bias[None], precision="highest").reshape(values.shape)
+
+
+class Dense(nn.Module):
+    size: int
+    kernel_init: Initializer = nn.initializers.glorot_uniform()
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, inputs: Float[Array, "... input"]) -> Float[Array, "... size"]:
+        outputs = product(
+            inputs, self.param("kernel", self.kernel_init, (inputs.shape[-1], self.size))
+        )
+        if self.use_bias:
+            return add_bias(outputs, self.param("bias", nn.initializers.zeros, (self.size,)))
+        return outputs

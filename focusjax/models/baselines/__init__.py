@@ -1,1 +1,0 @@
-"""The systems that the two papers compare with, on the same layers as their own."""

@@ -1,0 +1,1 @@
+"""The focus-constrained CVAE, and the baselines of its paper."""

@@ -1,0 +1,114 @@
+"""What the focus-constrained CVAE shares with its paper's baselines: the Bi-GRU encoder, the GRU
+decoder and its output layer. "Eq." numbers are that paper's."""
+
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Bool, Float, Int
+from pydantic import PositiveInt
+
+from focusjax.core.config import ModelConfig, Rate
+from focusjax.layers.dropout import Dropout
+from focusjax.layers.embedding import Embedding
+from focusjax.layers.kernels.products import Dense
+from focusjax.layers.masking import masked_mean, pick
+from focusjax.layers.rnn import GRU, Bidirectional
+from focusjax.models.base import Model, Sizes
+from focusjax.models.tokens import previous_tokens
+from focusjax.tokens.vocabulary import PAD
+
+Layers = tuple[Float[Array, "... hidden"], ...]  # each decoder layer's state
+
+
+class GRUConfig(ModelConfig):
+    hidden_size: PositiveInt = 720
+    attention_size: PositiveInt = 720
+    encoder_layers: PositiveInt = 2
+    decoder_layers: PositiveInt = 2
+    output_layer: Literal["separate", "tied"] = "separate"
+    dropout: Rate = 0.2
+    label_smoothing: Rate = 0.1
+
+
+class Encoding(NamedTuple):
+    states: Float[Array, "batch length hidden"]
+    mask: Bool[Array, "batch length"]
+    mean: Float[Array, "batch hidden"]
+
+
+class ReplyLoss(NamedTuple):
+    """Sums over a reply's tokens."""
+
+    smoothed: Float[Array, "..."]
+    surprise: Float[Array, "..."]
+
+
+class GRUModel(Model):
+    config: GRUConfig
+    sizes: Sizes
+
+    @property
+    def tied(self) -> bool:
+        return self.config.output_layer == "tied"
+
+    def setup(self) -> None:
+        config, vocabulary, size = self.config, self.sizes.vocabulary, self.config.hidden_size
+        self.embed = Embedding(vocabulary, size, nn.initializers.glorot_uniform(), self.tied)
+        self.dropout = Dropout(config.dropout)
+        self.encoder = [Bidirectional(GRU, size) for _ in range(config.encoder_layers)]
+        self.merge = [Dense(size) for _ in range(config.encoder_layers)]
+        self.decoder = [GRU(size) for _ in range(config.decoder_layers)]
+        self.output = Dense(size if self.tied else vocabulary)
+
+    def encode(
+        self, tokens: Int[Array, "batch length"], mask: Bool[Array, "batch length"]
+    ) -> Encoding:
+        """Section 3.2: the Bi-GRU that posts and replies share."""
+        states = embedded = self.dropout(self.embed(self.sizes.known(tokens)))
+        for layer, merge in zip(self.encoder, self.merge, strict=True):
+            states = self.dropout(merge(layer(states, mask)[0]))
+        states = states + embedded
+        return Encoding(states, mask, masked_mean(states, mask))
+
+    def read_reply(
+        self,
+        target: Int[Array, "... target"],
+        first: Float[Array, "... hidden"],
+        guide: Float[Array, "... 1 hidden"] | float = 0.0,
+    ) -> Float[Array, "... target hidden"]:
+        """s at each step of a known reply. `guide` is added to every input."""
+        outputs = self.dropout(self.embed(previous_tokens(target))) + guide
+        for layer in self.decoder:
+            outputs = outputs + layer(outputs, target != PAD, (first,))[0]
+        return outputs
+
+    def read_token(
+        self, tokens: Int[Array, "..."], layers: Layers, guide: Array | float = 0.0
+    ) -> tuple[Float[Array, "... hidden"], Layers]:
+        """One step of `read_reply`."""
+        output, updated = self.embed(self.sizes.known(tokens)) + guide, []
+        for layer, hidden in zip(self.decoder, layers, strict=True):
+            updated.append(layer.step(output, (hidden,))[0])
+            output = output + updated[-1]
+        return output, tuple(updated)
+
+    def logits(
+        self, outputs: Float[Array, "... hidden"], context: Float[Array, "... hidden"]
+    ) -> Float[Array, "... vocab"]:
+        """Eq. 7, before its softmax."""
+        logits = self.output(self.dropout(jnp.concatenate([outputs, context], axis=-1)))
+        if self.tied:
+            # h holds the embeddings, so from the first update a word gains by being attended to.
+            logits = self.embed.logits(logits + context)
+        return self.sizes.without_controls(logits)
+
+    def reply_loss(
+        self, logits: Float[Array, "... target vocab"], target: Int[Array, "... target"]
+    ) -> ReplyLoss:
+        steps, smoothing = target != PAD, self.config.label_smoothing
+        normaliser = nn.logsumexp(logits, axis=-1)
+        surprise = jnp.where(steps, normaliser - pick(logits, target), 0.0).sum(-1)
+        mean_logit = logits.mean(-1, where=self.sizes.speakable())
+        uniform = jnp.where(steps, normaliser - mean_logit, 0.0).sum(-1)
+        return ReplyLoss((1 - smoothing) * surprise + smoothing * uniform, surprise)

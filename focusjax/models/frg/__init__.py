@@ -1,0 +1,1 @@
+"""FRG, and the baselines of its paper."""

@@ -1,0 +1,150 @@
+"""FRG: "Focus-aware Response Generation in Inquiry Conversation" (Findings of ACL 2023).
+
+The focal decoders are one set of weights with a leading axis of focuses. Training hands each
+example the weights of its own focus; the search runs every focus on every example.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Float, Int, Key
+
+from focusjax.layers import pointer
+from focusjax.layers.kernels.output import grouped_log_softmax_at, log_softmax_at
+from focusjax.layers.kernels.products import Dense, add_bias, product
+from focusjax.models.base import Emphasis, Params, Start, Step, Terms, Tree
+from focusjax.models.frg.config import FRGConfig
+from focusjax.models.frg.decoder import FocalDecoder, Reading
+from focusjax.models.frg.encoder import Encoding, MultiLevelEncoder
+from focusjax.models.frg.pointer_generator import Memory, PointerGenerator
+from focusjax.tokens.batches import Batch
+from focusjax.tokens.vocabulary import PAD
+
+
+class FRG(PointerGenerator):
+    config: FRGConfig
+
+    config_class = FRGConfig
+    decoder_class: ClassVar[type[FocalDecoder]] = FocalDecoder
+    stacked: ClassVar[tuple[str, ...]] = ("decoders", "outputs")
+
+    def setup(self) -> None:
+        super().setup()
+        config = self.config
+        self.encoder = MultiLevelEncoder(config, self.sizes)
+        decoder = self.decoder_class(config, parent=None)
+        self.decoders = self._stack("decoders", self.decoder_count, decoder, *self.decoder_inputs())
+        if not self.tied:
+            count = self.decoder_count if config.output_layer == "focal" else 1
+            layer = Dense(self.sizes.vocabulary, kernel_init=config.kernel_init, parent=None)
+            self.outputs = self._stack("outputs", count, layer, jnp.zeros(config.feature_size))
+
+    @nn.nowrap
+    def decoder_inputs(self) -> tuple[Any, ...]:
+        """Only their shapes matter: they size the weights."""
+        states, mask = jnp.zeros((1, 2 * self.config.encoder_size)), jnp.ones(1, bool)
+        encoding = Encoding(states, (states[0], states[0]), mask)
+        return encoding, jnp.zeros((1, self.config.embedding_size)), mask
+
+    @nn.nowrap
+    def _stack(self, name: str, count: int, layer: nn.Module, *inputs: Any) -> Params:
+        """`count` sets of a layer's weights, along a leading axis."""
+
+        def initialise() -> Params:
+            keys = jax.random.split(self.make_rng("params"), count)
+            return jax.vmap(lambda key: layer.init(key, *inputs)["params"])(keys)
+
+        return self.variable("params", name, initialise).value
+
+    @nn.nowrap
+    def _decoder(self, method: str) -> Callable[..., Any]:
+        """A method of one decoder, as a function of that decoder's weights."""
+        decoder = self.decoder_class(self.config, parent=None)
+        return lambda weights, *inputs: decoder.apply({"params": weights}, *inputs, method=method)
+
+    def encode(self, source: Int[Array, "batch source"]) -> Encoding:
+        return self.encoder(source, self.embed(self.sizes.known(source)))
+
+    def logits(
+        self, features: Float[Array, "batch ... features"]
+    ) -> Float[Array, "batch ... vocab"]:
+        """Eq. 6's second layer. If each focus has its own, the second axis is the focus."""
+        if self.tied:
+            logits = self.embed.logits(features)
+        elif shared := _only_set(self.outputs):
+            logits = _linear(shared, features)
+        else:
+            logits = jax.vmap(_linear, in_axes=(0, 1), out_axes=1)(self.outputs, features)
+        return self.sizes.without_controls(logits)
+
+    def generated(
+        self, features: Float[Array, "batch target features"], batch: Batch
+    ) -> Float[Array, "batch target"]:
+        """The log of Eq. 6 at each word of the reply, under the row's own focus."""
+        words = self.sizes.known(batch.target)
+        if self.tied or _only_set(self.outputs):
+            return log_softmax_at(self.logits(features), words)
+        focus = jnp.where(words == PAD, self.decoder_count, batch.focus[:, None])
+        layers = self.outputs["kernel"], self.sizes.without_controls(self.outputs["bias"])
+        rows = features.reshape(words.size, -1), focus.ravel(), words.ravel()
+        return grouped_log_softmax_at(*layers, *rows).reshape(words.shape)
+
+    def loss(self, batch: Batch) -> Terms:
+        batch = self.prepared(batch)
+        return self.decoding_terms(batch, self.encode(batch.source))[0]
+
+    def decoding_terms(self, batch: Batch, encoding: Encoding, *more: Any) -> tuple[Terms, Reading]:
+        """`more` goes on to the decoder."""
+        given = encoding, self.reply_inputs(batch), batch.target != PAD, *more
+        decode = self._decoder("__call__")
+        reading = _with_own_focus(batch.focus, decode, self.decoders, *given)  # Eq. 12
+        generated = self.generated(self.output_dropout(reading.features), batch)
+        return self.terms(batch, encoding, reading, generated), reading
+
+    def start(
+        self,
+        source: Int[Array, "batch source"],
+        keys: Key[Array, "batch condition"],
+        emphasis: Emphasis = 0.0,
+    ) -> Start:
+        encoding = self.encode(source)
+        start_all = jax.vmap(self._decoder("start"), in_axes=(0, None), out_axes=1)
+        attention_keys, carry = start_all(self.decoders, encoding)
+        memory = Memory(source, pointer.first_positions(source), encoding, attention_keys)
+        return Start(memory, carry, self.rank(encoding))
+
+    def step(
+        self,
+        memory: Memory,
+        state: Tree,
+        tokens: Int[Array, "batch focus beam"],
+        emphasis: Emphasis = 0.0,
+    ) -> Step:
+        inputs = self.embed(self.sizes.known(tokens)), state, emphasis
+        axes = 0, None, 1, 1, 1, 1 if jnp.ndim(emphasis) else None
+        step_all = jax.vmap(self._decoder("step"), in_axes=axes, out_axes=1)
+        reading, state = step_all(self.decoders, memory.encoding, memory.keys, *inputs)
+        return self.next_step(memory, reading, self.logits(reading.features), state, emphasis)
+
+
+def _linear(weights: Params, features: Float[Array, "... input"]) -> Float[Array, "... output"]:
+    return add_bias(product(features, weights["kernel"]), weights["bias"])
+
+
+def _only_set(weights: Params) -> Params | None:
+    """The weights without their leading axis, if all focuses share one set."""
+    if len(jax.tree.leaves(weights)[0]) > 1:
+        return None
+    return jax.tree.map(lambda stacked: stacked[0], weights)
+
+
+def _with_own_focus(
+    focus: Int[Array, " batch"], layer: Callable[..., Any], weights: Params, *inputs: Any
+) -> Any:
+    """Run each row with its own focus's weights and no others, whatever the mix of the batch."""
+    if shared := _only_set(weights):
+        return layer(shared, *inputs)
+    return jax.vmap(layer)(jax.tree.map(lambda stacked: stacked[focus], weights), *inputs)

@@ -1,0 +1,175 @@
+"""What FRG shares with its paper's baselines: the pointer-generator's loss and next word, the
+ranker, and the two stages. "Eq." numbers are that paper's."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jaxtyping import Array, Float, Int, Key
+
+from focusjax.layers import pointer
+from focusjax.layers.dropout import Dropout, drawn
+from focusjax.layers.embedding import Embedding
+from focusjax.layers.kernels.next_token import NextToken
+from focusjax.layers.kernels.products import Dense
+from focusjax.layers.masking import LOG_ZERO, masked_mean, masked_softmax, pick
+from focusjax.models import ranker as calibration
+from focusjax.models.base import Emphasis, Model, Params, Sizes, Stage, Step, Terms, Tree
+from focusjax.models.frg.config import PointerConfig
+from focusjax.models.frg.decoder import Reading
+from focusjax.models.frg.encoder import Encoding
+from focusjax.models.tokens import previous_tokens
+from focusjax.tokens.batches import Batch
+from focusjax.tokens.vocabulary import PAD
+
+
+class Memory(NamedTuple):
+    source: Int[Array, "batch source"]
+    first: Int[Array, "batch source"]  # where each token first occurs
+    encoding: Encoding
+    keys: Float[Array, "batch focus source attention"]
+
+
+class PointerGenerator(Model):
+    config: PointerConfig
+    sizes: Sizes
+    focal: bool  # stage 2, which learns from the labels
+
+    stacked: ClassVar[tuple[str, ...]] = ()  # the weights whose first axis is the focus
+
+    @classmethod
+    def stages(cls, config: Any, sizes: Sizes) -> list[Stage]:
+        """Section 4.4. What stage 1 has one of is broadcast to every focus in stage 2."""
+        shared, focal = cls(config, sizes, focal=False), cls(config, sizes, focal=True)
+        if not config.ranker:
+            return [Stage("warm-up", shared)]
+        if not sizes.focuses:
+            notice = "no focus labels: training stage 1 alone, with one decoder and no ranker"
+            return [Stage("warm-up", shared, notice=notice)]
+        scale = config.focal_learning_rate_scale
+        return [
+            Stage("warm-up", shared),
+            Stage("focal", focal, labelled_only=True, learning_rate_scale=scale),
+        ]
+
+    @property
+    def has_focuses(self) -> bool:
+        return self.focal
+
+    @property
+    def tied(self) -> bool:
+        return self.config.output_layer == "tied"
+
+    @property
+    def copies(self) -> bool:
+        return self.config.copying
+
+    @nn.nowrap
+    def conditions(self, wanted: int) -> int:
+        return self.decoder_count
+
+    @nn.nowrap
+    def mix_focuses(self, params: Params, shares: Float[np.ndarray, "new old"]) -> Params:
+        stacks = {name: params[name] for name in self.stacked if name in params}
+        mixed = jax.tree.map(lambda x: np.tensordot(shares, x, 1) if len(x) > 1 else x, stacks)
+        return params | mixed | {"ranker": jax.tree.map(lambda x: x @ shares.T, params["ranker"])}
+
+    def setup(self) -> None:
+        config, vocabulary = self.config, self.sizes.vocabulary
+        self.embed = Embedding(vocabulary, config.embedding_size, config.kernel_init, self.tied)
+        self.dropout = Dropout(config.dropout)
+        self.output_dropout = Dropout(config.output_dropout)
+        self.ranker = Dense(self.sizes.focuses, kernel_init=config.kernel_init)
+
+    def rank(self, encoding: Encoding) -> Float[Array, "batch focus"]:
+        """Section 4.3: the log of the ranking scores rs."""
+        if not self.focal:
+            return jnp.zeros((len(encoding.mask), 1))
+        return nn.log_softmax(self.ranker(masked_mean(encoding.states, encoding.mask)))
+
+    def copyable(self, source: Int[Array, "..."]) -> Array:
+        """Control tokens are not copied."""
+        return (source >= self.sizes.first_piece) & self.config.copying
+
+    def prepared(self, batch: Batch) -> Batch:
+        if not self.config.copying:
+            batch = batch._replace(target=self.sizes.known(batch.target))
+        elif self.config.hide_words and self.has_rng("dropout"):
+            batch = hide_words(batch, self.config.hide_words, self.sizes, self.make_rng("dropout"))
+        most = self.sizes.focuses - 1 if self.focal else 0
+        return batch._replace(focus=jnp.clip(batch.focus, 0, most))
+
+    def reply_inputs(self, batch: Batch) -> Float[Array, "batch target embedding"]:
+        return self.dropout(self.embed(self.sizes.known(previous_tokens(batch.target))))
+
+    def terms(
+        self,
+        batch: Batch,
+        encoding: Encoding,
+        reading: Reading,
+        generated: Float[Array, "batch target"],
+    ) -> Terms:
+        """`generated` is the log of Eq. 6 at each word of the reply, or at UNK in its place."""
+        focus, mask = batch.focus, batch.target != PAD
+        generated = jnp.where(batch.target < self.sizes.vocabulary, generated, LOG_ZERO)
+        mixture = pointer.mixture(reading.gate_logit, reading.scores, self.copyable(batch.source))
+        log_likelihoods = pointer.target_log_probability(mixture, generated, *batch[:2])
+        surprise = -jnp.where(mask, log_likelihoods, 0.0).sum(-1)  # Eq. 9
+        generation = surprise / jnp.maximum(mask.sum(-1), 1)  # Eq. 10
+        if not self.focal:
+            return Terms({"generation": generation}, {"bound": surprise})
+        log_scores = self.rank(encoding)
+        rank = -pick(log_scores, focus)  # Eq. 11
+        ranking = {
+            "rank": rank,
+            "focus_accuracy": (log_scores.argmax(-1) == focus).astype(float),
+            "rank_by_temperature": calibration.losses(log_scores, focus),
+        }
+        return Terms({"generation": generation} | ranking, {"bound": surprise + rank})
+
+    @nn.nowrap
+    def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
+        """Eq. 13."""
+        if not self.focal:
+            return {"generation": 1.0}
+        return {"generation": 1.0, "rank": self.config.rank_weight * self.sizes.focuses}
+
+    @nn.nowrap
+    def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
+        figures = super().summarize(means)
+        if self.focal:
+            figures["temperature"] = calibration.best_temperature(means["rank_by_temperature"])
+        return figures
+
+    def next_step(
+        self,
+        memory: Memory,
+        reading: Reading,
+        logits: Float[Array, "batch condition beam vocab"],
+        state: Tree,
+        emphasis: Emphasis,
+    ) -> Step:
+        next_token = NextToken.softmax(logits)
+        if self.config.copying:
+            copyable, gate = self.copyable(memory.source[:, None]), reading.gate_logit
+            if isinstance(emphasis, Array):
+                gate = pointer.emphasised_gate(gate, reading.scores, emphasis, copyable)
+            mixture = pointer.mixture(gate, reading.scores, copyable)
+            next_token = pointer.next_token(mixture, next_token, memory.source, memory.first)
+        attention = masked_softmax(reading.scores, memory.encoding.mask[:, None, None])
+        return Step(next_token, state, attention)
+
+
+def hide_words(batch: Batch, rate: float, sizes: Sizes, key: Key[Array, ""]) -> Batch:
+    """Make some of each source's words unknown, in its reply too, so that they must be copied.
+
+    Not in the paper. Subword training text has few unknown words to learn copying from.
+    """
+    source, target = batch.source, batch.target
+    shift = sizes.vocabulary + source.shape[1]  # past every id in use
+    rows = jnp.arange(len(source))[:, None]
+    in_source = drawn(key, rows * shift + source, rate) & (source >= sizes.first_piece)
+    in_target = ((target[:, :, None] == source[:, None]) & in_source[:, None]).any(-1)
+    return batch._replace(source=source + shift * in_source, target=target + shift * in_target)

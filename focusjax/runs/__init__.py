@@ -1,0 +1,1 @@
+"""What is stored: presets, run folders, checkpoints and exports."""

@@ -1,0 +1,54 @@
+"""`focusjax focuses`: describe a run's focuses, or rename them."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from focusjax.core.console import console
+from focusjax.core.errors import InputError
+from focusjax.core.files import write_whole
+from focusjax.corpus.examples import examples_of
+from focusjax.corpus.names import find_name
+from focusjax.corpus.records import label_in
+from focusjax.corpus.splits import load_corpus
+from focusjax.focuses.labels import training_examples
+from focusjax.focuses.summary import agreement, describe
+from focusjax.runs.folder import NAMES
+from focusjax.runs.run import Run
+
+
+def _open(folder: Path) -> Run:
+    run = Run.open(folder)
+    if not run.focuses:
+        raise InputError(f"{folder} has no focuses; train FRG with labels, or with data.discover=6")
+    return run
+
+
+def describe_focuses(folder: Path, data: Path | None) -> dict[str, Any]:
+    run = _open(folder)
+    run = run.for_decoding(run.reading(data))
+    corpus = load_corpus(run.data_path(data), run.config.seed, run.config.data)
+    sheet = run.config.data.labels
+    if sheet and not Path(sheet).exists():
+        console.print(f"{sheet} has gone, so its labels are left out")
+        sheet = None
+    examples = training_examples(corpus, run.config.with_data(labels=sheet))
+    return {
+        "focuses": describe(run.codec, examples.train, run.focuses),
+        "nmi": agreement(run.codec, examples_of(corpus.split("valid"), examples.lead)),
+    }
+
+
+def rename_focus(folder: Path, old: str, new: str) -> None:
+    """The vocabulary keeps the first names, by which training knows them."""
+    run, new = _open(folder), " ".join(new.split())
+    if (current := find_name(old, run.focuses)) is None:
+        raise InputError(f"unknown focus {old}; this run has {', '.join(run.focuses)}")
+    if label_in(new) is None or find_name(new, set(run.focuses) - {current}):
+        raise InputError(f"{new!r} is taken, or reads as no label; choose another name")
+    first = run.codec.vocabulary.focuses[run.focuses.index(current)]
+    if not run.codec.is_discovered(first):
+        raise InputError(
+            f"{current} is a label of the data; only discovered focuses can be renamed"
+        )
+    write_whole(folder / NAMES, json.dumps(run.renamed | {first: new}, ensure_ascii=False).encode())

@@ -1,0 +1,154 @@
+"""A run: all that is needed to resume, evaluate or generate, wherever its folder is moved."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import yaml
+from pydantic import TypeAdapter
+
+from focusjax.core.config import Config
+from focusjax.core.errors import InputError, naming_if_damaged
+from focusjax.core.files import refuse_buckets, write_whole
+from focusjax.core.settings import Overrides, flatten, read_yaml
+from focusjax.corpus.names import fold
+from focusjax.corpus.splits import load_corpus
+from focusjax.runs.folder import CONFIG, MANIFEST, NAMES, has_checkpoint
+from focusjax.runs.presets import load_config, overridden
+from focusjax.tokens.codec import Codec
+
+FORMAT_VERSION = 1
+
+_LAST_KEY = "decode.steering"  # of those that every format has
+_UTF8 = {"data.encoding": "utf-8"}
+
+# How files are read. Data is known by its content, so these may change at any time.
+READING_KEYS = ("data.encoding", "data.columns.", "data.labels")
+# Keys that bound a run or fit it to a machine, and so may change as it resumes. So may `decode.*`.
+PACING_KEYS = (
+    "model.precision",
+    "train.max_steps",
+    "train.stop_after",
+    "train.patience",
+    "train.micro_batch_size",
+    "train.validate_every",
+    "train.checkpoint_every",
+    "train.log_every",
+)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    data_path: str
+    data_fingerprint: str
+    # In tokens. The search keeps within them unless `decode.*` sets its own limits.
+    shortest_reply: int
+    longest_reply: int
+    labels_fingerprint: str | None = None  # of the sheet that `data.labels` names
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    manifest: Manifest
+    codec: Codec
+    renamed: dict[str, str] = field(default_factory=dict)  # the user's names for focuses
+
+    @property
+    def config(self) -> Config:
+        return self.codec.config
+
+    @property
+    def focuses(self) -> tuple[str, ...]:
+        return tuple(self.renamed.get(name, name) for name in self.codec.vocabulary.focuses)
+
+    @property
+    def other_speakers(self) -> list[str]:
+        """Empty for posts, and for the CVAE, which reads no speakers."""
+        lead = fold(self.config.data.lead)
+        return [name for name in self.codec.vocabulary.speakers if fold(name) not in (lead, "")]
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        refuse_buckets(folder)
+        if not (folder / MANIFEST).is_file():
+            raise InputError(
+                f"{folder} is not a run folder, as it has no {MANIFEST}; "
+                "name the --out of `focusjax train`"
+            )
+        if not has_checkpoint(folder):
+            raise InputError(f"{folder} has no checkpoint yet; run its `focusjax train` again")
+        return cls.read(folder)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Even before its first checkpoint."""
+        with naming_if_damaged(folder / MANIFEST) as path:
+            fields = json.loads(path.read_bytes())
+            newer = fields["format_version"] > FORMAT_VERSION
+            manifest = None if newer else TypeAdapter(Manifest).validate_python(fields)
+        if manifest is None:
+            raise InputError(f"{folder} was written by a newer focusjax; upgrade to open it")
+        with naming_if_damaged(folder / CONFIG) as path:
+            if _LAST_KEY not in flatten(read_yaml(path)):  # defaults would stand in for the rest
+                raise ValueError(f"it ends before {_LAST_KEY}")
+            config = load_config(path)
+        with naming_if_damaged(folder / NAMES) as path:
+            names = path.read_bytes() if path.exists() else b"{}"
+            renamed = TypeAdapter(dict[str, str]).validate_json(names)
+        return cls(folder, manifest, Codec.read(folder, config), renamed)
+
+    def save(self) -> None:
+        write_whole(self.folder / MANIFEST, json.dumps(asdict(self.manifest), indent=1).encode())
+        settings = yaml.safe_dump(self.config.model_dump(), sort_keys=False, allow_unicode=True)
+        write_whole(self.folder / CONFIG, settings.encode())
+        for name, content in self.codec.files().items():
+            write_whole(self.folder / name, content)
+
+    def data_path(self, given: Path | None) -> Path:
+        path = given or Path(self.manifest.data_path)
+        if given is None and not path.exists():
+            raise InputError(f"the run's data is no longer at {path}; name its place with --data")
+        return path
+
+    def reading(self, data: Path | None) -> Overrides:
+        """The run's encoding is that of its own data, and would misread other files in silence."""
+        if data is None or self.config.data.encoding == "utf-8":
+            return {}
+        in_utf8 = self.config.with_data(encoding="utf-8")
+        moved = data.resolve() != Path(self.manifest.data_path)
+        if moved and self._fingerprint(data, in_utf8):
+            return _UTF8
+        is_own = self._fingerprint(data, self.config) == self.manifest.data_fingerprint
+        return {} if is_own else _UTF8
+
+    @staticmethod
+    def _fingerprint(data: Path, config: Config) -> str | None:
+        try:
+            return load_corpus(data, config.seed, config.data).fingerprint()
+        except InputError:  # which the caller meets again, in the encoding that applies
+            return None
+
+    def with_config(self, config: Config) -> Self:
+        return replace(self, codec=replace(self.codec, config=config))
+
+    def for_decoding(self, overrides: Overrides) -> Self:
+        """The same run with another seed, precision or other decoding settings."""
+        config = overridden(self.config, overrides)
+        if changed := self.changed_keys(config, allowed=("seed", "model.precision")):
+            raise InputError(
+                f"{changed}: only seed, model.precision and decode.* can change after training"
+            )
+        return self.with_config(config)
+
+    def changed_keys(self, config: Config, allowed: tuple[str, ...]) -> str:
+        """The changes to this run's settings, but for reading, decoding and the allowed keys."""
+        old, new = flatten(self.config.model_dump()), flatten(config.model_dump())
+        keys = ["model.name"] if old.keys() != new.keys() else old
+        return ", ".join(
+            f"{key} (was {old[key]}, now {new[key]})"
+            for key in keys
+            if old[key] != new[key] and not key.startswith(("decode.", *READING_KEYS, *allowed))
+        )

@@ -1,0 +1,98 @@
+"""What beam search and sampling share: their input, their result and the rules on tokens.
+
+Leading axes, written "...", are batch axes: [batch, condition] for a model.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from focusjax.layers.kernels.next_token import NextToken
+from focusjax.layers.masking import LOG_ZERO
+from focusjax.models.base import Tree
+from focusjax.tokens.vocabulary import END, PAD, START, UNK
+
+Tokens = Int[Array, "... beam length"]
+Advance = Callable[[Tree, Int[Array, "... beam"]], tuple[NextToken, Tree]]
+
+
+class Hypotheses(NamedTuple):
+    tokens: Tokens  # padded, and without the end token
+    scores: Float[Array, "... beam"]  # minus infinity where there is no hypothesis
+
+
+class Choices(NamedTuple):
+    """Log-probabilities, which are minus infinity for what is not allowed."""
+
+    words: Int[Array, "... beam choice"]
+    going_on: Float[Array, "... beam choice"]
+    ending: Float[Array, "... beam"]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Lengths count a reply's tokens, without its end token.
+
+    A reply that reaches the longest length must end there and pays for its end token like any
+    other, so that running into the limit is no advantage.
+    """
+
+    min_length: int
+    max_length: int
+    length_penalty: float = 0.0
+    block_ngrams: int = 0
+    ban_unknown: bool = True
+    space: int | None = None  # the piece that is only a space: a word must follow it
+
+    def score(
+        self, log_probability: Float[Array, "..."], scored_tokens: Int[Array, "..."] | int
+    ) -> Float[Array, "..."]:
+        return log_probability / jnp.asarray(scored_tokens, float) ** self.length_penalty
+
+    def choices(
+        self, next_token: NextToken, tokens: Tokens, length: Int[Array, ""], count: int | None
+    ) -> Choices:
+        """What may follow the first `length` of `tokens`: the `count` best words, or all."""
+        ending = next_token.at(jnp.full((*tokens.shape[:-1], 1), END))[..., 0]
+        if self.block_ngrams:
+            next_token = next_token.without(repeating_tokens(tokens, length, self.block_ngrams))
+        if count is None:
+            values = next_token.dense()
+            words = jnp.broadcast_to(jnp.arange(values.shape[-1]), values.shape)
+        else:  # with room for the bans below
+            values, words = next_token.shortlist(count + 1 + self.ban_unknown + bool(self.space))
+
+        banned = (words == END) | ((words == UNK) & self.ban_unknown) | (length >= self.max_length)
+        may_end = length >= self.min_length
+        if self.space is not None:
+            after_space = last_tokens(tokens, length) == self.space
+            banned |= after_space[..., None] & (words == self.space)
+            may_end &= ~after_space
+        values = jnp.where(banned | (values < LOG_ZERO / 2), -jnp.inf, values)
+        # A reply with nowhere to go ends, even if it is short.
+        may_end |= jnp.isneginf(values.max(-1))
+        return Choices(words, values, jnp.where(may_end, ending, -jnp.inf))
+
+
+def repeating_tokens(tokens: Tokens, length: Int[Array, ""], n: int) -> Tokens:
+    """Each earlier token that would repeat an n-gram if it came next, and PAD elsewhere."""
+    positions = jnp.arange(tokens.shape[-1])
+    repeats = (positions >= n - 1) & (positions < length)
+    for back in range(1, n):
+        repeats &= jnp.roll(tokens, back, axis=-1) == tokens[..., length - back, None]
+    return jnp.where(repeats, tokens, PAD)
+
+
+def last_tokens(tokens: Tokens, length: Int[Array, ""]) -> Int[Array, "... beam"]:
+    return jnp.where(length == 0, START, tokens[..., length - 1])
+
+
+def add_beams(state: Tree, batch_axes: int, width: int) -> Tree:
+    """[..., rest] becomes [..., beam, rest]."""
+    return jax.tree.map(
+        lambda leaf: jnp.repeat(jnp.expand_dims(leaf, batch_axes), width, batch_axes), state
+    )

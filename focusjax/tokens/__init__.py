@@ -1,0 +1,1 @@
+"""Examples to token ids and padded batches, and ids back to text."""

@@ -1,0 +1,70 @@
+"""Token arrays, and the padded batches that are cut from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Array, Int
+
+from focusjax.tokens.vocabulary import NO_FOCUS, PAD
+
+Rows = Int[np.ndarray, " rows"]
+Shape = tuple[int, int]  # the padded lengths of source and target
+
+
+class Batch(NamedTuple):
+    """Padded on the right. A row that only fills the batch is all padding."""
+
+    source: Int[Array, "batch source"]
+    target: Int[Array, "batch target"]
+    focus: Int[Array, " batch"]
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Sequences of different lengths in one flat array."""
+
+    tokens: Int[np.ndarray, " tokens"]
+    bounds: Int[np.ndarray, " rows+1"]
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]]) -> Self:
+        bounds = np.cumsum([0, *map(len, sequences)], dtype=np.int64)
+        return cls(np.fromiter(chain.from_iterable(sequences), np.int32), bounds)
+
+    @property
+    def lengths(self) -> Rows:
+        return np.diff(self.bounds)
+
+    def lengths_at(self, rows: Rows) -> Rows:
+        return self.bounds[rows + 1] - self.bounds[rows]
+
+    def pad(self, rows: Rows, height: int, width: int) -> Int[np.ndarray, "height width"]:
+        real = np.arange(width) < self.lengths_at(rows)[:, None]
+        padded = np.full((height, width), PAD, np.int32)
+        padded[: len(rows)][real] = self.tokens[(self.bounds[rows, None] + np.arange(width))[real]]
+        return padded
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The arrays may be mapped from files, so only `Ragged.lengths` reads one whole."""
+
+    source: Ragged
+    target: Ragged
+    focus: Rows
+
+    @classmethod
+    def of(cls, source: Ragged, target: Ragged, focuses: Sequence[int] | Rows) -> Self:
+        return cls(source, target, np.array(focuses, np.int32))
+
+    def __len__(self) -> int:
+        return len(self.focus)
+
+    def batch(self, rows: Rows, height: int, shape: Shape) -> Batch:
+        focus = np.pad(self.focus[rows], (0, height - len(rows)), constant_values=NO_FOCUS)
+        source = self.source.pad(rows, height, shape[0])
+        target = self.target.pad(rows, height, shape[1])
+        return Batch._make((source, target, focus))

@@ -1,0 +1,112 @@
+"""Length buckets: a few padded shapes, and the order in which batches of them are drawn."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count, product
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from focusjax.tokens.batches import Batch, Pairs, Rows, Shape
+from focusjax.tokens.vocabulary import NO_FOCUS
+
+Lengths = Int[np.ndarray, "rows 2"]
+
+_GRID = 16  # candidate lengths on each side
+_LEAST_SAVING = 0.02  # a shape that saves less padding than this is not worth its compilation
+_SHARD = 2**17  # pairs that are ordered at once, so that memory does not grow with the corpus
+
+
+def _fits(lengths: Lengths, shapes: Lengths) -> Bool[np.ndarray, "rows shapes"]:
+    return np.all(lengths[:, None] <= shapes[None], axis=-1)
+
+
+def _choose_shapes(lengths: Lengths, most: int) -> list[Shape]:
+    """At most `most` shapes, the smallest first, each added for the padding that it saves."""
+    cell = -(-lengths.max(0) // _GRID)
+    rounded = np.minimum(-(-lengths // cell) * cell, lengths.max(0))
+    needs, counts = np.unique(rounded, axis=0, return_counts=True)
+    candidates = np.array(list(product(np.unique(needs[:, 0]), np.unique(needs[:, 1]))))
+    costs = np.where(_fits(needs, candidates), candidates.sum(1), np.inf)
+
+    chosen = [len(candidates) - 1]  # the largest holds every pair
+    while len(chosen) < most:
+        current = costs[:, chosen].min(1)
+        totals = counts @ np.minimum(costs, current[:, None])
+        if totals.min() > (1 - _LEAST_SAVING) * (counts @ current):
+            break
+        chosen.append(int(totals.argmin()))
+    return sorted(((source, target) for source, target in candidates[chosen].tolist()), key=sum)
+
+
+class Batcher:
+    """Cuts pairs into batches of like length. No pair is dropped; a last batch is filled up.
+
+    A large corpus is taken in shards. Each holds every nth pair, and so is a fair sample of it.
+    Of several hosts, each builds only its own rows of a batch.
+    """
+
+    def __init__(
+        self,
+        pairs: Pairs,
+        batch_size: int,
+        buckets: int,
+        labelled_only: bool = False,
+        host: int = 0,
+        hosts: int = 1,
+    ) -> None:
+        self._host, self._height = host, -(-batch_size // hosts)
+        self._pairs, self._batch_size, self._labelled_only = pairs, batch_size, labelled_only
+        self._shards = -(-len(pairs) // _SHARD)
+        sizes, longest, sample = [], np.zeros(2, int), np.zeros((0, 2), int)
+        for shard in range(self._shards):
+            lengths = self._lengths(self._rows(shard))
+            sizes.append(len(lengths))
+            longest = np.maximum(longest, lengths.max(0, initial=0))
+            sample = max(sample, lengths, key=len)
+        self.examples = sum(sizes)
+        self.shapes = _choose_shapes(np.vstack([sample, longest]), buckets) if len(sample) else []
+        self._counts = [-(-size // batch_size) for size in sizes]
+
+    def __len__(self) -> int:
+        return sum(self._counts)
+
+    def __iter__(self) -> Iterator[Batch]:
+        """Every pair once, in a fixed order."""
+        for shard in np.flatnonzero(self._counts):
+            yield from map(self._batch, self._group(self._rows(int(shard))))
+
+    def shuffled(self, seed: Sequence[int], start: int) -> Iterator[Batch]:
+        """Endless epochs from update `start` on. A batch depends on the seed and step alone."""
+        first_epoch, skip = divmod(start, len(self))
+        for epoch in count(first_epoch):
+            for shard, batches in enumerate(self._counts):
+                if skip < batches:
+                    random = np.random.default_rng([*seed, epoch, shard])
+                    groups = self._group(random.permutation(self._rows(shard)))
+                    for index in random.permutation(batches)[skip:]:
+                        yield self._batch(groups[index])
+                skip = max(0, skip - batches)
+
+    def longest(self) -> Batch:
+        """Padding alone, in the largest shape."""
+        return self._pairs.batch(np.zeros(0, int), self._height, self.shapes[-1])
+
+    def _rows(self, shard: int) -> Rows:
+        rows = np.arange(shard, len(self._pairs), self._shards)
+        return rows[self._pairs.focus[rows] != NO_FOCUS] if self._labelled_only else rows
+
+    def _lengths(self, rows: Rows) -> Lengths:
+        sides = self._pairs.source, self._pairs.target
+        return np.stack([side.lengths_at(rows) for side in sides], axis=1)
+
+    def _fits(self, rows: Rows) -> Bool[np.ndarray, "rows shapes"]:
+        return _fits(self._lengths(rows), np.array(self.shapes))
+
+    def _group(self, rows: Rows) -> list[Rows]:
+        by_bucket = rows[np.argsort(self._fits(rows).argmax(1), kind="stable")]
+        return np.split(by_bucket, range(self._batch_size, len(rows), self._batch_size))
+
+    def _batch(self, rows: Rows) -> Batch:
+        shape = self.shapes[self._fits(rows).all(0).argmax()]
+        own = rows[self._host * self._height :][: self._height]
+        return self._pairs.batch(own, self._height, shape)

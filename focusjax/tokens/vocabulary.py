@@ -1,0 +1,65 @@
+"""The ids of control tokens, speakers, pieces and focuses.
+
+Text is looked up among the pieces alone, so no text can produce a control token.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from focusjax.core.console import console
+from focusjax.corpus.names import fold
+
+_CONTROLS = ("pad", "unk", "start", "end", "b", "new speaker")
+PAD, UNK, START, END, BLOCK, UNSEEN_SPEAKER = range(len(_CONTROLS))
+FIRST_SPEAKER = UNSEEN_SPEAKER + 1
+NO_FOCUS = -1
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    speakers: tuple[str, ...]
+    pieces: tuple[str, ...]
+    focuses: tuple[str, ...]
+
+    @property
+    def first_piece(self) -> int:
+        return FIRST_SPEAKER + len(self.speakers)
+
+    @property
+    def size(self) -> int:
+        return self.first_piece + len(self.pieces)
+
+    @cached_property
+    def piece_ids(self) -> dict[str, int]:
+        return {piece: number for number, piece in enumerate(self.pieces, self.first_piece)}
+
+    def speaker_id(self, name: str) -> int:
+        return self._speaker_ids.get(fold(name), UNSEEN_SPEAKER)
+
+    def mention_new_speakers(self, heard: Iterable[str]) -> None:
+        new = sorted(
+            name for name in set(heard) if name and self.speaker_id(name) == UNSEEN_SPEAKER
+        )
+        if any(self.speakers) and new:
+            console.print(
+                f"new speakers, read as one unknown speaker: {', '.join(new[:10])}; "
+                f"the run knows {', '.join(self.speakers[:10])}"
+            )
+
+    def focus_id(self, name: str | None) -> int:
+        return self._focus_ids.get(fold(name), NO_FOCUS)
+
+    def token(self, number: int) -> str:
+        """As it is shown to people."""
+        if number >= self.first_piece:
+            return self.pieces[number - self.first_piece]
+        return f"<{(*_CONTROLS, *self.speakers)[number]}>"
+
+    @cached_property
+    def _speaker_ids(self) -> dict[str | None, int]:
+        return {fold(name): number for number, name in enumerate(self.speakers, FIRST_SPEAKER)}
+
+    @cached_property
+    def _focus_ids(self) -> dict[str | None, int]:
+        return {fold(name): number for number, name in enumerate(self.focuses)}

@@ -1,0 +1,137 @@
+"""`focusjax.train`: accept the input, start or resume the run folder, and fit."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from focusjax.apps.cli.compilation import use_compilation_cache
+from focusjax.core import hosts
+from focusjax.core.config import Config
+from focusjax.core.console import console
+from focusjax.core.devices import describe_devices, is_older_gpu
+from focusjax.core.errors import InputError, naming_keys_if_out_of_memory
+from focusjax.core.files import refuse_buckets
+from focusjax.core.settings import Overrides
+from focusjax.corpus.names import fold
+from focusjax.models import stages_of
+from focusjax.models.base import Params
+from focusjax.runs.checkpoints import Checkpoints, Progress
+from focusjax.runs.folder import check_usable, clear_run, has_checkpoint, locked
+from focusjax.runs.presets import load_config
+from focusjax.runs.run import PACING_KEYS, Manifest, Run
+from focusjax.tokens.tokenized import Tokenized, Tokenizing
+from focusjax.training.loop import Context, fit, is_finished
+from focusjax.training.monitor import open_monitor
+from focusjax.training.origins import Origin, first_weights, open_origin
+from focusjax.training.signals import deferred_signals
+
+_START_AGAIN = "choose another --out, or start again with --overwrite"
+_MEMORY_KEYS = "train.micro_batch_size or set it to auto, and the run resumes"
+
+
+def train(
+    config: str | Path,
+    data: str | Path,
+    out: str | Path,
+    overrides: Overrides | None = None,
+    *,
+    overwrite: bool = False,
+) -> Path:
+    """Train a model, or resume it, and return its run folder.
+
+    Args:
+        config: a preset's name or a YAML file.
+        data: a folder with train, valid and test files, or one file to be split.
+        out: the run folder.
+        overrides: settings by dotted key, such as `{"train.max_steps": 100}`.
+        overwrite: start again instead of resuming.
+    """
+    refuse_buckets(config, data, out)
+    hosts.check_joined()
+    use_compilation_cache()
+    folder, path = Path(out), Path(data)
+    with ExitStack() as lock:
+        with hosts.together():
+            settings = load_config(config, overrides)
+            if settings.data.labels:  # so that the run finds it from any folder
+                settings = settings.with_data(labels=str(Path(settings.data.labels).resolve()))
+            check_usable(folder)
+            if hosts.is_first():
+                lock.enter_context(locked(folder))
+            resuming = not overwrite and has_checkpoint(folder)
+        if not hosts.agree(repr((resuming, settings)).encode()):
+            raise InputError("the hosts differ; give all the same settings and a shared --out")
+        # One host makes a new run. The others take its tokens and focuses from the folder.
+        creating = hosts.is_first() and not resuming
+        with hosts.together():
+            origin = None if resuming else open_origin(settings, folder)
+            if creating:
+                run, pairs, weights = _create(folder, settings, path, origin)
+        with hosts.together():
+            if not creating:
+                run, pairs = _reopen(folder, settings, path)
+                weights = {} if resuming else first_weights(run.codec, origin)
+        _fit(run, pairs, weights)
+    return folder
+
+
+def _create(
+    folder: Path, config: Config, data: Path, origin: Origin | None
+) -> tuple[Run, Tokenized, Params]:
+    tokenizing = Tokenizing(data, config)
+    codec = tokenizing.codec(origin.run.codec if origin else None)
+    weights, pairs = first_weights(codec, origin), tokenizing.pairs(codec)
+    run = Run(folder, Manifest(str(data.resolve()), *pairs.facts), codec)
+    clear_run(folder)
+    run.save()
+    return run, pairs, weights
+
+
+def _reopen(folder: Path, config: Config, data: Path) -> tuple[Run, Tokenized]:
+    """The run in `folder`, provided that this command continues it."""
+    run = Run.read(folder)
+    lead = run.config.data.lead
+    if lead is None or fold(config.data.lead) in (None, fold(lead)):
+        config = config.with_data(lead=lead)
+    if changed := run.changed_keys(config, allowed=PACING_KEYS):
+        raise InputError(f"{folder} cannot resume with a change of {changed}; {_START_AGAIN}")
+    run = run.with_config(config)
+    pairs = Tokenizing(data, config).pairs(run.codec)
+    if run.manifest.labels_fingerprint != pairs.facts.labels_fingerprint:
+        raise InputError(f"{folder} was trained with other data.labels; {_START_AGAIN}")
+    if run.manifest.data_fingerprint != pairs.facts.fingerprint:
+        raise InputError(f"{folder} was trained on other data than {data}; {_START_AGAIN}")
+    return replace(run, manifest=replace(run.manifest, data_path=str(data.resolve()))), pairs
+
+
+def _fit(run: Run, pairs: Tokenized, weights: Params) -> None:
+    config, vocabulary = run.config, run.codec.vocabulary
+    stages, checkpoints = stages_of(config, vocabulary), Checkpoints(run.folder)
+    progress = checkpoints.recover()
+    if is_finished(progress, stages, config.train):
+        console.print(f"{run.folder} finished at step {progress.step}; there is nothing to do")
+        return
+    if progress.step:
+        if hosts.is_first():
+            run.save()
+        console.print(f"resuming at step {progress.step}")
+    elif config.train.start_from:  # which has done the work of the earlier stages
+        progress = Progress(stage=len(stages) - 1)
+    console.print(f"devices: {describe_devices()}")
+    if config.model.precision != "float32" and is_older_gpu():
+        console.print(f"this GPU has no {config.model.precision}; use model.precision=float32")
+    console.print(f"vocabulary: {vocabulary.size:,} tokens")
+    for notice in filter(None, (stage.notice for stage in stages)):
+        console.print(notice)
+    with deferred_signals() as signals:
+        with (
+            open_monitor(run.folder, progress.step) as monitor,
+            naming_keys_if_out_of_memory(_MEMORY_KEYS),
+        ):
+            context = Context(config, checkpoints, monitor, signals)
+            progress = fit(context, progress, stages, pairs.train, pairs.valid, weights)
+        ending = "finished" if is_finished(progress, stages, config.train) else "paused"
+        used = progress.best_step or progress.step
+        console.print(
+            f"{ending} at step {progress.step}; replies will use the checkpoint of step {used}"
+        )

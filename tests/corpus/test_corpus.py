@@ -1,0 +1,118 @@
+import gzip
+import json
+
+import pytest
+
+from focusjax import InputError
+from focusjax.core.config import DataConfig
+from focusjax.corpus.examples import find_lead, split_examples
+from focusjax.corpus.splits import load_corpus, read_corpus_file
+from focusjax.focuses.labels import limit_labels
+from tests.helpers import write_jsonl
+
+
+def conversation(name, *turns):
+    fields = ("speaker", "text", "focus")
+    return {"id": name, "turns": [dict(zip(fields, turn, strict=False)) for turn in turns]}
+
+
+CONFIG = DataConfig()
+VISIT = conversation(
+    "v",
+    ("doctor", "你好"),
+    ("patient", "头疼"),
+    ("patient", " "),
+    ("doctor", "多久了？", "Attribute"),
+)
+GOOD = json.dumps(VISIT, ensure_ascii=False).encode()
+
+
+def splits_of(path, seed=0):
+    return {name: list(part) for name, part in load_corpus(path, seed, CONFIG).splits.items()}
+
+
+def corpus_of(folder, *records):
+    write_jsonl(folder / "train.jsonl", records)
+    return load_corpus(folder, 0, CONFIG)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'{"turns": [', "Invalid JSON"),
+        (b"[1, 2]", "should be an object"),
+        (b'{"text": "hello"}', 'either "turns" or "post"'),
+        (b'{"turns": [{"speaker": "a"}]}', "turns.0.text: Field required"),
+        (b'{"post": "hello"}', 'needs a list of "responses"'),
+        (b'{"post": "hello", "responses": "hi"}', "responses: Input should be"),
+        (b'{"post": "\\ud800", "responses": []}', "Invalid JSON"),
+        ('{"post": "你好"}'.encode("gb18030"), "not UTF-8"),
+        (GOOD, "line 1 has the id v too"),
+    ],
+)
+def test_a_bad_record_is_named_by_file_and_line(tmp_path, line, cause):
+    path = tmp_path / "talks.jsonl"
+    path.write_bytes(GOOD + b"\n\n" + line + b"\n")
+    with pytest.raises(InputError, match=f"talks.jsonl, line 3: .*{cause}"):
+        read_corpus_file(path, CONFIG)
+
+
+@pytest.mark.parametrize("content", [None, b"", gzip.compress(GOOD, mtime=0)[:30], GOOD])
+def test_a_missing_empty_or_broken_file_is_named(tmp_path, content):
+    if content is not None:
+        (tmp_path / "talks.jsonl.gz").write_bytes(content)
+    with pytest.raises(InputError, match=r"talks\.jsonl\.gz"):
+        load_corpus(tmp_path / "talks.jsonl.gz", 0, CONFIG)
+
+
+def test_data_is_known_by_its_content(tmp_path):
+    clean = corpus_of(tmp_path, VISIT)
+    (tmp_path / "train.jsonl").unlink()
+    (tmp_path / "train.jsonl.gz").write_bytes(gzip.compress(b"\xef\xbb\xbf" + GOOD + b"\r\n\r\n"))
+    assert splits_of(tmp_path) == {"train": list(clean.split("train"))}
+    assert load_corpus(tmp_path, 0, CONFIG).fingerprint() == clean.fingerprint()
+    (tmp_path / "train.jsonl.gz").unlink()
+    other = conversation("v", ("doctor", "你好"))
+    assert corpus_of(tmp_path, other).fingerprint() != clean.fingerprint()
+
+
+@pytest.mark.parametrize(("count", "sizes"), [(3, [1, 1, 1]), (100, [80, 10, 10])])
+def test_one_file_is_split_by_seed_with_no_part_empty(tmp_path, count, sizes):
+    path = write_jsonl(tmp_path / "all.jsonl", [VISIT | {"id": n} for n in range(count)])
+    splits = splits_of(path)
+    assert [len(records) for records in splits.values()] == sizes
+    assert sorted(record.id for part in splits.values() for record in part) == list(range(count))
+    assert splits == splits_of(path) != splits_of(path, 1)
+
+
+def test_a_repeated_post_stays_in_one_split(tmp_path):
+    pairs = [{"post": f"post {n % 10}", "responses": [f"reply {n}"]} for n in range(100)]
+    splits = load_corpus(write_jsonl(tmp_path / "pairs.jsonl", pairs), 0, CONFIG).splits
+    assert [len({record.post for record in part}) for part in splits.values()] == [8, 1, 1]
+
+
+def test_a_lead_turn_with_a_history_is_an_example_and_blanks_are_reported(tmp_path, capsys):
+    posts = [{"post": "hi", "responses": ["", "hello"]}, {"post": "", "responses": ["lost"]}]
+    turn, post = split_examples(corpus_of(tmp_path, VISIT, *posts), "train", "doctor")
+    assert (turn.id, turn.replies, turn.focus) == ("v#3", ("多久了？",), "Attribute")
+    assert [said.text for said in turn.history] == ["你好", "头疼"]
+    assert (post.id, post.replies) == ("2", ("hello",))
+    assert "train: skipped 3 blank" in capsys.readouterr().err
+
+
+def test_the_lead_is_the_labelled_speaker_or_must_be_named(tmp_path):
+    records = corpus_of(tmp_path, VISIT).split("train")
+    assert (find_lead(records, None), find_lead(records, "patient")) == ("doctor", "patient")
+    with pytest.raises(InputError, match=r"data\.lead=nurse .* doctor, patient"):
+        find_lead(records, "nurse")
+    with pytest.raises(InputError, match=r"add data\.lead=NAME"):
+        find_lead(corpus_of(tmp_path, conversation("c", ("a", "x"))).split("train"), None)
+
+
+def test_max_labels_keeps_all_examples_and_a_like_share_of_valid_labels(tmp_path):
+    corpus = corpus_of(tmp_path, *(VISIT | {"id": n} for n in range(100)))
+    examples = list(split_examples(corpus, "train", "doctor"))
+    train, valid = map(list, limit_labels(examples, examples[:30], 20, seed=0))
+    assert [len(train), len(valid)] == [100, 30]
+    assert [sum(e.focus is not None for e in part) for part in (train, valid)] == [20, 6]
+    assert train != list(limit_labels(examples, examples[:30], 20, seed=1)[0])

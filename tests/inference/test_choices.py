@@ -1,0 +1,103 @@
+"""Steering, calibration and minimum Bayes risk."""
+
+import jax
+import numpy as np
+import pytest
+
+from focusjax import Candidate
+from focusjax.corpus.examples import Example
+from focusjax.corpus.records import Turn
+from focusjax.evaluation.metrics import calibration_counts, calibration_error_of
+from focusjax.inference.decoding import begin
+from focusjax.inference.wording import Wording
+from focusjax.models import ranker as calibration
+from focusjax.models.tokens import example_keys
+from focusjax.search.mbr import least_risk
+from focusjax.search.rules import add_beams
+from tests.data.test_codec import CHINESE, learn
+from tests.helpers import BATCH, assert_close, random_params, tiny_cvae, tiny_frg, tiny_joint
+
+
+def chosen(found, samples, top):
+    return [[*found, *samples][place] for place in least_risk(found, samples, top)]
+
+
+@pytest.mark.parametrize("tokenizer", ["words", "sentencepiece"])
+@pytest.mark.parametrize(
+    ("word", "expected"),
+    [("MET", "met met"), ("we met", "we met"), ("利息", "利 息"), ("he", ""), (" ", "")],
+)
+def test_a_word_marks_its_own_tokens_and_no_others(tokenizer, word, expected):
+    codec = learn([CHINESE], tokenizer=tokenizer)
+    source = codec.source(Example("", (Turn("party", "Then we met metal met 利 息 呢"),), 1))
+    marks = Wording.of(codec, source.ids, source).marked([word])
+    marked = [n for n, on in zip(source.ids, marks, strict=True) if on]
+    assert codec.text(marked, source).replace(" ", "") == expected.replace(" ", "")
+
+
+@pytest.mark.parametrize("make", [tiny_frg, tiny_cvae, tiny_joint])
+def test_a_marked_word_holds_the_attention_until_it_is_written(make):
+    model, source = make(), BATCH.source[:1]
+    params = jax.device_put(random_params(model))
+
+    @jax.jit
+    def attention(emphasis):
+        keys = example_keys(jax.random.key(0), source, 3)
+        start, step = begin(model, params, source, keys, emphasis)
+        state, weights = add_beams(start.state, 2, 1), []
+        for token in (2, 9, 12):
+            _, state, now = step(state, np.full((1, 3, 1), token))
+            weights.append(now[0, :, 0, 13])  # on word 12
+        return jax.numpy.stack(weights)
+
+    plain, steered = attention(None), attention(np.float32(20) * (source == 12))
+    assert_close(attention(np.zeros(source.shape, "float32")), plain)
+    assert plain.max() < 0.5 and steered[:2].min() > 0.99 and steered[2].max() < 0.5
+
+
+def calibration_error(*guesses):
+    return calibration_error_of(calibration_counts(*guesses).sum(0))
+
+
+def test_the_temperature_undoes_overconfidence():
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 1.5, (5000, 4))
+    labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
+    temperature = calibration.best_temperature(calibration.losses(3 * logits, labels).mean(0))
+    assert temperature == pytest.approx(3, rel=0.08)
+
+    def error(scale):
+        probabilities = np.asarray(jax.nn.softmax(scale * logits))
+        return calibration_error(probabilities.max(1), probabilities.argmax(1) == labels)
+
+    assert error(3 / temperature) < 3 and error(3) > 15
+
+
+def test_the_calibration_error_is_the_mean_gap_by_bin():
+    gaps = 2 * abs(0.95 - 0.5) + 2 * abs(0.25 - 0.5)
+    assert calibration_error([0.9, 1.0, 0.25, 0.25], [True, False, True, False]) == pytest.approx(
+        100 * gaps / 4
+    )
+
+
+def replies(focus, probability, *texts):
+    return [Candidate(text=text, focus=focus, probability=probability) for text in texts]
+
+
+def test_the_first_reply_hedges_by_the_rankers_probabilities():
+    def first(probability):
+        found = replies("A", probability, "odd") + replies("B", 1 - probability, "strange")
+        samples = replies("A", probability, "a b c d", "a b c d", "a b c d", "a b x y")
+        samples += replies("B", 1 - probability, *["x y"] * 4)
+        return chosen(found, samples, 2)
+
+    assert [(c.focus, c.text) for c in first(0.95)] == [("A", "a b c d"), ("B", "x y")]
+    assert first(0.5)[0].text == "a b x y"
+
+
+def test_a_near_duplicate_gives_way_to_another_reply():
+    found = replies("A", 0.6, "a b c d e f") + replies("B", 0.4, "a b c d e g")
+    samples = replies("A", 0.6, *["a b c d e f"] * 2) + replies("B", 0.4, "a b c d e g", "x y z")
+    assert [c.text for c in chosen(found, samples, 3)] == ["a b c d e f", "x y z"]
+    alike = replies(None, None, "a b", "a b", "a b", "c d")
+    assert [c.text for c in chosen(alike[:1], alike, 3)] == ["a b", "c d", "a b"]

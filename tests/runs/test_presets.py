@@ -1,0 +1,48 @@
+import pytest
+
+from focusjax import InputError
+from focusjax.core.settings import flatten
+from focusjax.models import MODELS
+from focusjax.runs.presets import PRESETS, load_config
+
+
+def test_the_presets_load():
+    names = {f"{model}_{size}" for model in ("frg", "cvae") for size in ("tiny", "small", "paper")}
+    others = "joint lstm_att pgn tdlm tas2s mpg s2s mmi marm cmham plain_cvae dcvae"
+    names |= {f"{model}_small" for model in others.split()}
+    assert set(PRESETS) == names
+    assert {load_config(name).model.name for name in names} == set(MODELS)
+
+
+@pytest.mark.parametrize(("preset", "like"), [("tas2s", "frg"), ("marm", "cvae")])
+def test_a_baseline_has_the_settings_of_its_papers_model(preset, like):
+    own, theirs = (flatten(load_config(f"{name}_small").model_dump()) for name in (preset, like))
+    assert [key for key in own if own[key] != theirs.get(key, own[key])] == ["model.name"]
+
+
+def test_each_key_reads_its_value_by_its_own_type(tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_text("model: {name: frg}\noptimizer:\n  learning_rate: 1e-3\n")
+    config = load_config(
+        path, {"data.lead": "no", "model.ranker": "no", "train": {"patience": None}}
+    )
+    assert (config.optimizer.learning_rate, config.train.patience) == (0.001, None)
+    assert (config.data.lead, config.model.ranker) == ("no", False)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "neither a YAML file nor a preset"),
+        ("model: [", "not valid YAML.*line 1"),
+        ("like: frg_huge", "like: frg_huge is no preset"),
+        ("- frg", "must hold keys and values"),
+        ("model: {name: frg, latent_size: 3}", "unknown key model.latent_size"),
+        ("model: {name: frg, dropout: .nan}", "model.dropout=nan"),
+    ],
+)
+def test_a_bad_file_is_explained(tmp_path, text, message):
+    if text:
+        (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_config(tmp_path / "mine.yaml")

@@ -1,0 +1,109 @@
+import os
+import shutil
+from itertools import count, islice
+
+import numpy as np
+import pytest
+
+from focusjax import InputError
+from focusjax.core.streams import Spool, ahead, sample
+from focusjax.corpus.examples import split_examples
+from focusjax.corpus.splits import load_corpus
+from focusjax.runs.presets import load_config
+from focusjax.tokens import cache, tokenized
+from focusjax.tokens.tokenized import Tokenizing
+
+
+@pytest.fixture
+def entries(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path / "cache")
+    return lambda: [path for path in tmp_path.glob("cache/tokens/*") if path.is_dir()]
+
+
+def tokenize(path, **settings):
+    tokenizing = Tokenizing(path, load_config("frg_tiny", settings))
+    codec = tokenizing.codec()
+    return codec, tokenizing.pairs(codec).train
+
+
+def contents(pairs):
+    arrays = *vars(pairs.source).values(), *vars(pairs.target).values(), pairs.focus
+    return [array.tolist() for array in arrays]
+
+
+def test_the_mapped_pairs_are_those_made_in_memory(hearings, entries, monkeypatch):
+    monkeypatch.setattr(tokenized, "_EXAMPLES_A_PART", 7)
+    codec, pairs = tokenize(hearings)
+    examples = split_examples(load_corpus(hearings, 0, codec.config.data), "train", "judge")
+    assert isinstance(pairs.source.tokens, np.memmap)
+    assert contents(pairs) == contents(codec.pairs(list(examples)))
+
+
+def test_the_cache_follows_the_content_and_the_settings(hearings, entries, tmp_path, monkeypatch):
+    first = contents(tokenize(hearings)[1])
+    copy = shutil.copytree(hearings, tmp_path / "copy")
+    with monkeypatch.context() as patch:
+        patch.delattr(tokenized, "read_training_examples")
+        assert contents(tokenize(copy, train={"batch_size": 3})[1]) == first
+    assert contents(tokenize(copy, data={"max_source_length": 9})[1]) != first
+
+    file = copy / "train.jsonl"
+    before = file.stat()
+    file.write_bytes(file.read_bytes().replace(b"yuan", b"euro", 1))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert contents(tokenize(copy)[1]) != first
+
+
+def test_the_cache_reads_both_of_two_parallel_files(entries, tmp_path):
+    (tmp_path / "all.src").write_text("a\nb\nc\n")
+    for reply in ("x", "x x"):
+        (tmp_path / "all.tgt").write_text(f"{reply}\n" * 3)
+        _, pairs = tokenize(tmp_path / "all.src", data={"tokenizer": "words"})
+        assert pairs.target.lengths.tolist() == [len(reply.split()) + 1]
+
+
+def test_a_damaged_or_half_made_entry_is_made_anew(hearings, entries):
+    first = contents(tokenize(hearings)[1])
+    (file,) = (file for entry in entries() for file in entry.glob("train/target"))
+    file.write_bytes(file.read_bytes()[::-1])
+    assert contents(tokenize(hearings)[1]) == first
+    (file.parent.parent / "checksum").unlink()
+    file.unlink()
+    assert contents(tokenize(hearings)[1]) == first
+
+
+def test_the_oldest_entries_make_room_and_refused_input_leaves_none(hearings, entries, monkeypatch):
+    with pytest.raises(InputError):
+        tokenize(hearings, data={"lead": "clerk"})
+    assert not entries()
+    monkeypatch.setattr(cache, "_MOST_BYTES", 1)
+    _, pairs = tokenize(hearings)
+    first = contents(pairs)
+    tokenize(hearings, seed=1)
+    assert len(entries()) == 1 and contents(pairs) == first
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(hearings, entries, tmp_path):
+    expected = contents(tokenize(hearings)[1])
+    shutil.rmtree(tmp_path / "cache")
+    (tmp_path / "cache").touch()
+    assert contents(tokenize(hearings)[1]) == expected
+
+
+def test_a_spool_can_be_walked_twice_at_once():
+    spool = Spool()
+    for number in range(1000):
+        spool.append(number)
+    assert len(spool) == 1000
+    assert list(zip(islice(spool, 300, None), spool, strict=False)) == [
+        (n + 300, n) for n in range(700)
+    ]
+
+
+def test_a_sample_is_spread_over_the_whole():
+    drawn = sample(range(10_000), 500, seed=0)
+    assert drawn == sorted(set(drawn)) and len(drawn) == 500 and 4500 < np.mean(drawn) < 5500
+
+
+def test_items_made_ahead_keep_their_order():
+    assert list(islice(ahead(count(), 4), 20)) == list(range(20))
