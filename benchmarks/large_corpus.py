@@ -23,7 +23,7 @@ import numpy as np
 from focusjax.apps.cli.process import collect_garbage_seldom, keep_freed_memory
 from focusjax.runs.presets import load_config
 from focusjax.tokens.buckets import Batcher
-from focusjax.tokens.tokenized import Tokenizing
+from focusjax.tokens.cache import Tokenizing
 
 _WORDS = 60_000
 _LENGTHS = 8, 25  # words a side: 16 on average

@@ -23,7 +23,7 @@ from focusjax.models import stages_of
 from focusjax.runs.folder import METRICS
 from focusjax.runs.run import Run
 from focusjax.tokens.buckets import Batcher
-from focusjax.tokens.tokenized import Tokenizing
+from focusjax.tokens.cache import Tokenizing
 from focusjax.training.programs import Programs
 
 ROUNDS = 5

@@ -28,7 +28,7 @@ from focusjax.apps.timing import measure
 from focusjax.inference.decoding import search
 from focusjax.runs.presets import load_config
 from focusjax.tokens.buckets import Batcher
-from focusjax.tokens.tokenized import Tokenizing
+from focusjax.tokens.cache import Tokenizing
 from focusjax.training.programs import Programs
 from focusjax.training.workload import REPLIES, Workload
 

@@ -15,8 +15,8 @@ import regex
 from benchmarks.scoring import examples_of, with_interval
 from focusjax.corpus.words import spans
 from focusjax.evaluation.metrics import rouge
+from focusjax.inference.explanations import Wording
 from focusjax.inference.responder import Predictor
-from focusjax.inference.wording import Wording
 from focusjax.runs.run import Run
 
 _MARKABLE = regex.compile(r"\p{Han}{2}|\p{Latin}{5,}")

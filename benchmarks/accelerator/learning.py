@@ -16,7 +16,7 @@ from focusjax.core.candidates import TOP, Candidate
 from focusjax.core.devices import is_older_gpu
 from focusjax.core.streams import chunks
 from focusjax.evaluation.evaluate import open_split
-from focusjax.evaluation.report import floor_examples, make_report
+from focusjax.evaluation.floors import floor_examples, make_report
 from focusjax.inference.responder import Predictor
 from focusjax.runs.checkpoints import Checkpoints, Progress
 from focusjax.runs.folder import logged

@@ -6,8 +6,8 @@ from pathlib import Path
 from uuid import uuid4
 
 from focusjax.core.errors import InputError
-from focusjax.corpus.names import fold
 from focusjax.corpus.records import Record, Turn, json_line
+from focusjax.corpus.words import fold
 
 
 class Choices:

@@ -8,10 +8,10 @@ from focusjax.core.config import Reading
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.streams import Stream
-from focusjax.corpus.names import count_names, find_name, fold
 from focusjax.corpus.readers import read_records
 from focusjax.corpus.records import Record, Turn
 from focusjax.corpus.splits import Corpus
+from focusjax.corpus.words import count_names, find_name, fold
 
 _TURNS_SHOWN = 6
 

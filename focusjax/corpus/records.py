@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from focusjax.core.errors import InputError
-from focusjax.corpus.names import fold
+from focusjax.corpus.words import fold
 
 # As spreadsheets and data frames write a missing value. "NA" and "None" can be real labels.
 _NO_LABEL = {None, "", "-", "n/a", "#n/a", "nan", "null"}

@@ -9,11 +9,9 @@ from focusjax.core.candidates import TOP
 from focusjax.core.console import track
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
-from focusjax.corpus.names import count_names, find_name
-from focusjax.corpus.words import tokenize
-from focusjax.evaluation.floors import floor_candidates
+from focusjax.corpus.words import count_names, find_name, tokenize
+from focusjax.evaluation.floors import Report, floor_candidates, floor_examples, signature
 from focusjax.evaluation.intervals import Bootstrap, by_conversation
-from focusjax.evaluation.report import Report, floor_examples, signature
 from focusjax.evaluation.scores import Tallies, tally, whole_split_scores
 from focusjax.evaluation.slow_scores import SlowScores, is_bert
 from focusjax.evaluation.systems import Systems

@@ -9,7 +9,7 @@ from focusjax.core.errors import InputError
 from focusjax.core.settings import Overrides
 from focusjax.corpus.examples import Example, find_lead, split_examples
 from focusjax.corpus.splits import Corpus, load_corpus
-from focusjax.evaluation.report import Report, floor_examples, make_report
+from focusjax.evaluation.floors import Report, floor_examples, make_report
 from focusjax.evaluation.systems import whole_file
 from focusjax.inference.responder import Predictor
 from focusjax.runs.folder import PREDICTIONS

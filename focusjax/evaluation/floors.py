@@ -1,16 +1,22 @@
-"""Systems that learn nothing. A score means something only beside theirs."""
+"""Systems that learn nothing, and a system's scores beside theirs."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from rapidfuzz.distance import Indel
 from rapidfuzz.process import cdist
 
 from focusjax.core.candidates import TOP, Candidate
-from focusjax.corpus.examples import Example
-from focusjax.corpus.names import count_names
-from focusjax.corpus.words import tokenize
+from focusjax.core.console import track
+from focusjax.core.streams import sample
+from focusjax.corpus.examples import Example, split_examples
+from focusjax.corpus.splits import Corpus
+from focusjax.corpus.words import count_names, tokenize
+from focusjax.evaluation.scores import reference_copy_rate, score_candidates
 
 _CONSTANTS_TRIED = 4000
 _REFERENCES_TRIED = 2000
@@ -50,3 +56,37 @@ def best_constant(replies: Sequence[str], random: np.random.Generator) -> str:
         scorer=Indel.normalized_similarity,
     )
     return tried[similarities.mean(1).argmax()]
+
+
+Report = dict[str, Any]
+
+_FLOOR_EXAMPLES = 100_000
+_METHOD = "tokens:lower+han+runs rouge:rouge-score bleu:nltk+unsmoothed"
+
+
+def make_report(
+    examples: Sequence[Example],
+    candidates: Sequence[Sequence[Candidate]],
+    train: Sequence[Example],
+) -> Report:
+    """The floors are drawn from `train`, and left out if it is empty."""
+    floors = list(floor_candidates(train, examples).items()) if train else []
+    return {
+        "examples": len(examples),
+        **score_candidates(examples, candidates),
+        "reference_copy_rate": reference_copy_rate(examples),
+        "signature": signature(examples),
+        "floors": {name: score_candidates(examples, own) for name, own in track(floors, "floors")},
+    }
+
+
+def floor_examples(corpus: Corpus, lead: str | None, wanted: bool) -> list[Example]:
+    if not wanted or "train" not in corpus.splits:
+        return []
+    return sample(split_examples(corpus, "train", lead), _FLOOR_EXAMPLES, seed=0)
+
+
+def signature(examples: Sequence[Example]) -> str:
+    """Two scores compare if their signatures are equal."""
+    references = json.dumps(sorted(example.replies for example in examples))
+    return f"{_METHOD} top:{TOP} references:{hashlib.sha256(references.encode()).hexdigest()[:12]}"

@@ -15,7 +15,7 @@ from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.files import write_whole
 from focusjax.corpus.spreadsheets import read_filled, sheet_bytes
-from focusjax.evaluation.report import Report
+from focusjax.evaluation.floors import Report
 from focusjax.evaluation.scores import replies_of
 from focusjax.evaluation.systems import Systems
 

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from focusjax.core.candidates import TOP, Candidate
 from focusjax.corpus.examples import Example
-from focusjax.corpus.names import fold
+from focusjax.corpus.words import fold
 from focusjax.evaluation import metrics
 from focusjax.evaluation.metrics import Counts, Texts
 

@@ -14,9 +14,9 @@ from focusjax.core.errors import InputError
 from focusjax.core.settings import Overrides
 from focusjax.core.streams import Stream
 from focusjax.corpus.examples import Example, find_lead, split_examples
-from focusjax.corpus.names import fold
 from focusjax.corpus.readers.json_values import read_json
 from focusjax.corpus.splits import Corpus, load_corpus, read_corpus_file
+from focusjax.corpus.words import fold
 from focusjax.evaluation.scores import Candidates
 from focusjax.runs.folder import MANIFEST, PREDICTIONS
 from focusjax.runs.presets import load_config, overridden

@@ -1,4 +1,4 @@
-"""A linear classifier that tells a reply's focus from the reply itself.
+"""A linear classifier that tells a reply's focus from its words.
 
 A run keeps its own, so that its focuses mean the same on any machine that resumes it.
 """
@@ -6,13 +6,52 @@ A run keeps its own, so that its focuses mean the same on any machine that resum
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
-from focusjax.focuses.terms import Terms, Vectors
+from focusjax.corpus.words import tokenize
+
+Vectors = Any  # a SciPy sparse matrix of [texts, terms], whose rows have unit length
+
+_MOST_TERMS = 20_000
+_LONGEST_WORD = 30  # characters
+
+
+def _terms(text: str) -> list[str]:
+    words = [word[:_LONGEST_WORD] for word in tokenize(text)]
+    return [*words, *map(" ".join, pairwise(words))]
+
+
+def _vectorizer(**options: Any) -> Any:
+    from sklearn.feature_extraction.text import TfidfVectorizer  # a second that `generate` saves
+
+    return TfidfVectorizer(analyzer=_terms, sublinear_tf=True, dtype=np.float32, **options)
+
+
+@dataclass(frozen=True)
+class Terms:
+    names: Shaped[np.ndarray, " terms"]
+    idf: Float[np.ndarray, " terms"]
+
+    @classmethod
+    def learn(cls, texts: Sequence[str]) -> Self:
+        fitted = _vectorizer(max_features=_MOST_TERMS).fit(texts)
+        return cls(fitted.get_feature_names_out().astype(str), fitted.idf_)
+
+    def vectors(self, texts: Sequence[str]) -> Vectors:
+        return self._fitted.transform(texts)
+
+    @cached_property
+    def _fitted(self) -> Any:
+        vectorizer = _vectorizer(vocabulary=self.names.tolist())
+        vectorizer.idf_ = self.idf
+        return vectorizer
+
 
 DISCOVERED = "focus-{}"  # numbered by size
 

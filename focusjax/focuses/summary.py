@@ -10,9 +10,9 @@ from sklearn.metrics import normalized_mutual_info_score
 
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
-from focusjax.corpus.names import fold
-from focusjax.focuses.discovery import centres
-from focusjax.focuses.terms import Terms
+from focusjax.corpus.words import fold
+from focusjax.focuses.labeller import Terms
+from focusjax.focuses.learning import centres
 from focusjax.tokens.codec import Codec
 from focusjax.tokens.vocabulary import NO_FOCUS
 

@@ -1,16 +1,92 @@
-"""What the model looked at while it wrote a reply."""
+"""What the model looked at while it wrote a reply, in the words that people see and click."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from focusjax.core.candidates import Candidate
-from focusjax.inference.tracing import Trace
-from focusjax.inference.wording import Wording
+from focusjax.corpus.words import WORD, spans
+from focusjax.inference.decoding import Trace
 from focusjax.tokens.codec import Codec, Source
-from focusjax.tokens.vocabulary import PAD
+from focusjax.tokens.pieces import SPACE
+from focusjax.tokens.vocabulary import PAD, UNK
+
+_ONE_WORD = " |"  # holds a mark's place in the text
+
+
+class Word(NamedTuple):
+    text: str  # with the space before it
+    is_mark: bool  # of a speaker or a block
+
+
+@dataclass(frozen=True)
+class Wording:
+    tokens: list[Word]
+
+    @classmethod
+    def of(cls, codec: Codec, ids: Sequence[int], source: Source) -> Self:
+        between = "" if codec.tokenizer.model else " "
+        return cls(
+            [
+                Word(between + piece.replace(SPACE, " "), False)
+                if number >= codec.vocabulary.first_piece or number == UNK
+                else Word(f" {piece}", True)
+                for number, piece in zip(ids, codec.pieces(ids, source), strict=True)
+            ]
+        )
+
+    @cached_property
+    def words(self) -> list[Word]:
+        return [
+            self.tokens[last] if self.tokens[last].is_mark else Word(self._text[start:stop], False)
+            for start, stop in self._word_places
+            for last in [int(np.searchsorted(self._token_ends, stop))]
+        ]
+
+    def sum_by_word(self, values: Float[np.ndarray, " token"]) -> Float[np.ndarray, " word"]:
+        """A token's value is shared among the words that it spans."""
+        return self._overlap(self._word_places) @ (values / np.diff(self._token_ends, prepend=0))
+
+    def mean_by_word(self, values: Float[np.ndarray, " token"]) -> Float[np.ndarray, " word"]:
+        overlap = self._overlap(self._word_places)
+        return overlap @ values / overlap.sum(1)
+
+    def marked(self, phrases: Sequence[str]) -> list[bool]:
+        """Whether each token is part of one of the phrases, as whole words in any letter case."""
+        places = [(at.start, at.stop) for phrase in phrases for at in spans(self._text, phrase)]
+        touched = self._overlap(places).sum(0).tolist()
+        return [
+            hit > 0 and not token.is_mark and bool(token.text.strip())
+            for hit, token in zip(touched, self.tokens, strict=True)
+        ]
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return [_ONE_WORD if token.is_mark else token.text for token in self.tokens]
+
+    @cached_property
+    def _text(self) -> str:
+        return "".join(self._texts)
+
+    @cached_property
+    def _token_ends(self) -> np.ndarray:
+        return np.cumsum([len(text) for text in self._texts], dtype=int)
+
+    @cached_property
+    def _word_places(self) -> list[tuple[int, int]]:
+        return list(pairwise([0, *(word.end() for word in WORD.finditer(self._text))]))
+
+    def _overlap(self, places: list[tuple[int, int]]) -> Float[np.ndarray, "place token"]:
+        """In characters."""
+        starts, stops = np.reshape(places, (-1, 2)).T[..., None]
+        ends = self._token_ends
+        begins = ends - np.diff(ends, prepend=0)
+        return (np.minimum(stops, ends) - np.maximum(starts, begins)).clip(0)
 
 
 class Reply(NamedTuple):

@@ -10,8 +10,7 @@ import numpy as np
 from focusjax.core.config import Config
 from focusjax.core.console import track
 from focusjax.core.devices import by_rows
-from focusjax.inference.decoding import Found, score_replies, search
-from focusjax.inference.tracing import Trace, trace
+from focusjax.inference.decoding import Found, Trace, score_replies, search, trace
 from focusjax.models.base import Model
 from focusjax.tokens.batches import Ragged, Rows
 

@@ -6,17 +6,15 @@ from operator import itemgetter
 import jax
 import numpy as np
 
-from focusjax.apps.cli.compilation import use_compilation_cache
+from focusjax.apps.cli.process import use_compilation_cache
 from focusjax.core.candidates import Candidate
 from focusjax.core.devices import replicate
 from focusjax.core.errors import InputError, naming_keys_if_out_of_memory
 from focusjax.corpus.examples import Example
-from focusjax.corpus.names import find_name, fold
-from focusjax.inference.decoding import Found, Plan
-from focusjax.inference.explanations import Explanation, Reply
+from focusjax.corpus.words import find_name, fold
+from focusjax.inference.decoding import Found, Level, Plan, Trace, levels
+from focusjax.inference.explanations import Explanation, Reply, Wording
 from focusjax.inference.programs import batches, scorer, searcher
-from focusjax.inference.tracing import Level, Trace, levels
-from focusjax.inference.wording import Wording
 from focusjax.models import stages_of
 from focusjax.runs.checkpoints import Checkpoints
 from focusjax.runs.run import Run

@@ -2,16 +2,12 @@
 
 from focusjax.core.config import Config
 from focusjax.models.base import Model, Sizes, Stage
-from focusjax.models.cvae.baselines import MMI
-from focusjax.models.cvae.cmham import CMHAM
+from focusjax.models.cvae.baselines import CMHAM, MARM, MMI
 from focusjax.models.cvae.dcvae import DCVAE
-from focusjax.models.cvae.marm import MARM
 from focusjax.models.cvae.model import FocusCVAE
-from focusjax.models.cvae.s2s import S2S
-from focusjax.models.frg.baselines import PGN
+from focusjax.models.cvae.seq2seq import S2S
+from focusjax.models.frg.baselines import PGN, TAS2S, TDLM
 from focusjax.models.frg.model import FRG
-from focusjax.models.frg.tas2s import TAS2S
-from focusjax.models.frg.tdlm import TDLM
 from focusjax.models.joint import Joint
 from focusjax.tokens.vocabulary import Vocabulary
 

@@ -1,4 +1,4 @@
-"""What the trainer and the search know of a model."""
+"""What the trainer and the search know of a model, and what models derive from tokens."""
 
 import math
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from focusjax.core.config import Config, ModelConfig
 from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.masking import LOG_ZERO
-from focusjax.tokens.batches import Batch, Pairs
-from focusjax.tokens.vocabulary import END, UNK, Vocabulary
+from focusjax.tokens.batches import Batch, Pairs, Ragged
+from focusjax.tokens.vocabulary import END, PAD, START, UNK, Vocabulary
 
 COUNTED = "counted_"  # begins the name of a parameter that is counted from the data, not learned
 
@@ -193,3 +193,39 @@ def initial_params(model: Model, key: Key[Array, ""]) -> Params:
 
 def parameter_count(params: Params) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))
+
+
+def previous_tokens(target: Int[Array, "... target"]) -> Int[Array, "... target"]:
+    """The decoder's inputs under teacher forcing."""
+    return jnp.concatenate([jnp.full_like(target[..., :1], START), target[..., :-1]], axis=-1)
+
+
+def example_keys(
+    key: Key[Array, ""], tokens: Int[Array, "batch length"], count: int
+) -> Key[Array, "batch count"]:
+    """Keys that follow an example's tokens, whatever its row, padding or device."""
+    powers = np.cumprod(np.full(tokens.shape[1], 0x9E3779B1, np.uint32), dtype=np.uint32)
+    hashes = (tokens.astype(jnp.uint32) * powers).sum(-1)  # padding is 0, and adds nothing
+
+    def keys_of(hashed: Array) -> Array:
+        own = jax.random.fold_in(key, hashed)
+        return jax.vmap(lambda number: jax.random.fold_in(own, number))(jnp.arange(count))
+
+    return jax.vmap(keys_of)(hashes)
+
+
+def pair_keys(key: Key[Array, ""], batch: Batch) -> Key[Array, "batch 1"]:
+    """Keyed by the pair, so that its noise is the same on any device and in any micro-batch."""
+    pair = batch.target + batch.source.sum(-1, keepdims=True) * (batch.target != PAD)
+    return example_keys(key, pair, 1)
+
+
+def occurrences(texts: Ragged, sizes: Sizes) -> Any:
+    """A sparse [texts, vocabulary] array, with a 1 where a text holds a piece."""
+    from scipy.sparse import csr_array
+
+    rows = np.repeat(np.arange(len(texts.lengths)), texts.lengths)
+    pieces = (texts.tokens >= sizes.first_piece) & (texts.tokens < sizes.vocabulary)
+    places = rows[pieces], texts.tokens[pieces]
+    shape = len(texts.lengths), sizes.vocabulary
+    return csr_array((np.ones(pieces.sum()), places), shape).sign()

@@ -8,9 +8,9 @@ from focusjax.core.console import console
 from focusjax.core.errors import InputError
 from focusjax.core.files import write_whole
 from focusjax.corpus.examples import examples_of
-from focusjax.corpus.names import find_name
 from focusjax.corpus.records import label_in
 from focusjax.corpus.splits import load_corpus
+from focusjax.corpus.words import find_name
 from focusjax.focuses.labels import training_examples
 from focusjax.focuses.summary import agreement, describe
 from focusjax.runs.folder import NAMES

@@ -12,8 +12,8 @@ from focusjax.core.config import Config
 from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.core.files import refuse_buckets, write_whole
 from focusjax.core.settings import Overrides, flatten, read_yaml
-from focusjax.corpus.names import fold
 from focusjax.corpus.splits import load_corpus
+from focusjax.corpus.words import fold
 from focusjax.runs.folder import CONFIG, MANIFEST, NAMES, has_checkpoint
 from focusjax.runs.presets import load_config, overridden
 from focusjax.tokens.codec import Codec

@@ -1,8 +1,10 @@
-"""Token arrays, and the padded batches that are cut from them."""
+"""Token arrays, in memory or mapped from files, and the padded batches that are cut from them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -68,3 +70,38 @@ class Pairs:
         source = self.source.pad(rows, height, shape[0])
         target = self.target.pad(rows, height, shape[1])
         return Batch._make((source, target, focus))
+
+
+_SIDES = ("source", "target")
+_TYPES = {
+    "source": np.int32,
+    "source_bounds": np.int64,
+    "target": np.int32,
+    "target_bounds": np.int64,
+    "focus": np.int32,
+}
+
+
+def write_pairs(folder: Path, parts: Iterable[Pairs]) -> None:
+    folder.mkdir()
+    with ExitStack() as stack:
+        files = {name: stack.enter_context((folder / name).open("wb")) for name in _TYPES}
+
+        def write(name: str, values: np.ndarray) -> None:
+            files[name].write(values.astype(_TYPES[name]).tobytes())
+
+        written = dict.fromkeys(_SIDES, 0)
+        for side in _SIDES:
+            write(f"{side}_bounds", np.zeros(1))
+        for pairs in parts:
+            write("focus", pairs.focus)
+            for side, ragged in zip(_SIDES, (pairs.source, pairs.target), strict=True):
+                write(side, ragged.tokens)
+                write(f"{side}_bounds", written[side] + ragged.bounds[1:])
+                written[side] += len(ragged.tokens)
+
+
+def map_pairs(folder: Path) -> Pairs:
+    arrays = {name: np.memmap(folder / name, kind, "r") for name, kind in _TYPES.items()}
+    source, target = (Ragged(arrays[side], arrays[f"{side}_bounds"]) for side in _SIDES)
+    return Pairs(source, target, arrays["focus"])

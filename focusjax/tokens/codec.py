@@ -13,8 +13,8 @@ from pydantic import TypeAdapter
 from focusjax.core.config import Config
 from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.corpus.examples import Example
-from focusjax.corpus.names import count_names, fold
 from focusjax.corpus.records import Turn
+from focusjax.corpus.words import count_names, fold
 from focusjax.focuses.labeller import DISCOVERED, Labeller
 from focusjax.tokens.batches import Pairs, Ragged, Rows
 from focusjax.tokens.pieces import Encoder, Token, Tokenizer, train_tokenizer

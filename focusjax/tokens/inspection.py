@@ -13,11 +13,10 @@ from focusjax.core.config import Config
 from focusjax.core.errors import InputError
 from focusjax.core.streams import Spool, sample
 from focusjax.corpus.examples import Example, count_blanks, examples_of, find_lead
-from focusjax.corpus.names import count_names
 from focusjax.corpus.records import Record
 from focusjax.corpus.splits import Corpus
-from focusjax.focuses.labels import limit_labels
-from focusjax.focuses.sheet import with_sheet
+from focusjax.corpus.words import count_names
+from focusjax.focuses.labels import limit_labels, with_sheet
 from focusjax.tokens.codec import Codec
 
 Findings = dict[str, Any]

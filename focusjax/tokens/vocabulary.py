@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from focusjax.core.console import console
-from focusjax.corpus.names import fold
+from focusjax.corpus.words import fold
 
 _CONTROLS = ("pad", "unk", "start", "end", "b", "new speaker")
 PAD, UNK, START, END, BLOCK, UNSEEN_SPEAKER = range(len(_CONTROLS))

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from focusjax.apps.cli.compilation import use_compilation_cache
+from focusjax.apps.cli.process import use_compilation_cache
 from focusjax.core import hosts
 from focusjax.core.config import Config
 from focusjax.core.console import console
@@ -12,18 +12,17 @@ from focusjax.core.devices import describe_devices, is_older_gpu
 from focusjax.core.errors import InputError, naming_keys_if_out_of_memory
 from focusjax.core.files import refuse_buckets
 from focusjax.core.settings import Overrides
-from focusjax.corpus.names import fold
+from focusjax.corpus.words import fold
 from focusjax.models import stages_of
 from focusjax.models.base import Params
 from focusjax.runs.checkpoints import Checkpoints, Progress
 from focusjax.runs.folder import check_usable, clear_run, has_checkpoint, locked
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import PACING_KEYS, Manifest, Run
-from focusjax.tokens.tokenized import Tokenized, Tokenizing
-from focusjax.training.loop import Context, fit, is_finished
+from focusjax.tokens.cache import Tokenized, Tokenizing
+from focusjax.training.loop import Context, deferred_signals, fit, is_finished
 from focusjax.training.monitor import open_monitor
 from focusjax.training.origins import Origin, first_weights, open_origin
-from focusjax.training.signals import deferred_signals
 
 _START_AGAIN = "choose another --out, or start again with --overwrite"
 _MEMORY_KEYS = "train.micro_batch_size or set it to auto, and the run resumes"

@@ -12,7 +12,7 @@ from jaxtyping import Bool
 from focusjax.core.config import Config
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
-from focusjax.corpus.names import fold
+from focusjax.corpus.words import fold
 from focusjax.models import MODELS, stages_of
 from focusjax.models.base import COUNTED, Model, Params, initial_params
 from focusjax.runs.checkpoints import Checkpoints, Progress

@@ -11,8 +11,8 @@ from focusjax import InputError
 from focusjax.corpus.examples import Example
 from focusjax.corpus.records import Turn
 from focusjax.focuses.choosing import choose
-from focusjax.focuses.discovery import _balancing_bias
-from focusjax.focuses.sheet import sheet_of, with_sheet
+from focusjax.focuses.labels import sheet_of, with_sheet
+from focusjax.focuses.learning import _balancing_bias
 from focusjax.focuses.summary import agreement, describe
 from focusjax.runs.presets import load_config
 from focusjax.tokens.codec import Codec

@@ -9,13 +9,13 @@ from focusjax.corpus.examples import Example
 from focusjax.corpus.records import Turn
 from focusjax.evaluation.metrics import calibration_counts, calibration_error_of
 from focusjax.inference.decoding import begin
-from focusjax.inference.wording import Wording
+from focusjax.inference.explanations import Wording
 from focusjax.models import ranker as calibration
-from focusjax.models.tokens import example_keys
+from focusjax.models.base import example_keys
 from focusjax.search.mbr import least_risk
 from focusjax.search.rules import add_beams
-from tests.data.test_codec import CHINESE, learn
 from tests.helpers import BATCH, assert_close, random_params, tiny_cvae, tiny_frg, tiny_joint
+from tests.tokens.test_codec import CHINESE, learn
 
 
 def chosen(found, samples, top):

@@ -5,13 +5,11 @@ import pytest
 from focusjax.core.candidates import Candidate
 from focusjax.corpus.examples import prompt
 from focusjax.corpus.records import Record, Turn
-from focusjax.evaluation.focus_use import tally_focus_use
-from focusjax.inference.decoding import start_keys
-from focusjax.inference.explanations import Explanation
+from focusjax.evaluation.slow_scores import tally_focus_use
+from focusjax.inference.decoding import start_keys, trace
+from focusjax.inference.explanations import Explanation, Word, Wording
 from focusjax.inference.responder import Predictor
-from focusjax.inference.tracing import trace
-from focusjax.inference.wording import Word, Wording
-from focusjax.models.tokens import previous_tokens
+from focusjax.models.base import previous_tokens
 from focusjax.runs.run import Run
 from tests.helpers import BATCH, assert_close, random_params, step_by_step, tiny_frg
 

@@ -7,11 +7,10 @@ from scipy.special import logsumexp
 
 from focusjax.core.config import DecodeConfig
 from focusjax.inference.decoding import Plan, score_replies, search
-from focusjax.models.base import initial_params
-from focusjax.models.cvae.cmham import overlap_penalty
+from focusjax.models.base import example_keys, initial_params, previous_tokens
+from focusjax.models.cvae.baselines import overlap_penalty
 from focusjax.models.cvae.dcvae import WordNetwork, word_statistics
-from focusjax.models.frg.tas2s import focus_words
-from focusjax.models.tokens import example_keys, previous_tokens
+from focusjax.models.frg.baselines import focus_words
 from focusjax.search.rules import Rules
 from focusjax.tokens.batches import Batch, Pairs, Ragged
 from focusjax.tokens.vocabulary import END, UNK

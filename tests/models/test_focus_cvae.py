@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from focusjax.layers.latent import Gaussian
-from focusjax.models.tokens import previous_tokens
+from focusjax.models.base import previous_tokens
 from focusjax.tokens.vocabulary import END
 from tests.helpers import (
     BATCH,

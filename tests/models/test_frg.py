@@ -3,11 +3,10 @@ import numpy as np
 import pytest
 
 from focusjax.inference.decoding import score_replies
-from focusjax.models.base import initial_params
+from focusjax.models.base import initial_params, previous_tokens
 from focusjax.models.frg.config import FRGConfig
 from focusjax.models.frg.model import FRG
 from focusjax.models.frg.pointer_generator import hide_words
-from focusjax.models.tokens import previous_tokens
 from focusjax.tokens.vocabulary import UNK
 from focusjax.training.programs import inherit
 from tests.helpers import (

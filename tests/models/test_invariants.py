@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from focusjax.core.config import DecodeConfig
 from focusjax.inference.decoding import search
-from focusjax.models.base import COUNTED
-from focusjax.models.tokens import example_keys
+from focusjax.models.base import COUNTED, example_keys
 from focusjax.search.rules import Rules
 from focusjax.tokens.batches import Batch
 from tests.helpers import (

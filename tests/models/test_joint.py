@@ -6,9 +6,9 @@ import pytest
 
 from focusjax.inference.decoding import Plan
 from focusjax.layers.latent import Gaussian
+from focusjax.models.base import example_keys, previous_tokens
 from focusjax.models.frg.encoder import Encoding
-from focusjax.models.joint_decoder import Variation, VaryingDecoder
-from focusjax.models.tokens import example_keys, previous_tokens
+from focusjax.models.joint import Variation, VaryingDecoder
 from tests.helpers import (
     BATCH,
     FOCUSES,

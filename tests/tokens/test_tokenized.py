@@ -10,8 +10,9 @@ from focusjax.core.streams import Spool, ahead, sample
 from focusjax.corpus.examples import split_examples
 from focusjax.corpus.splits import load_corpus
 from focusjax.runs.presets import load_config
-from focusjax.tokens import cache, tokenized
-from focusjax.tokens.tokenized import Tokenizing
+from focusjax.tokens import cache
+from focusjax.tokens import cache as tokenized
+from focusjax.tokens.cache import Tokenizing
 
 
 @pytest.fixture

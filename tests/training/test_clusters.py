@@ -8,8 +8,8 @@ import pytest
 
 import focusjax
 from focusjax import InputError
-from focusjax.apps.cli import compilation
 from focusjax.apps.cli import process as allocator
+from focusjax.apps.cli import process as compilation
 from focusjax.core import hosts
 
 POD = {"TPU_WORKER_HOSTNAMES": "first,second", "JAX_PLATFORMS": ""}

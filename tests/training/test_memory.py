@@ -7,7 +7,7 @@ from focusjax import InputError, TrainingError
 from focusjax.core.devices import OnDevices
 from focusjax.runs.presets import load_config
 from focusjax.training import programs
-from focusjax.training.memory import rows_that_fit
+from focusjax.training.programs import rows_that_fit
 from tests.helpers import QUICK_CVAE, assert_close
 from tests.training.runs import state_of
 

@@ -13,7 +13,7 @@ from focusjax.inference.responder import Predictor
 from focusjax.runs.checkpoints import Checkpoints
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import Run
-from focusjax.tokens.tokenized import Tokenizing
+from focusjax.tokens.cache import Tokenizing
 from focusjax.tokens.word_vectors import read_word_vectors
 from focusjax.training.origins import _same_focuses
 from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close, write_jsonl

@@ -6,10 +6,16 @@ from typing import Annotated
 import typer
 
 from focusjax import __version__
-from focusjax.apps.cli.comparing_commands import compare, grid, ratings_app
+from focusjax.apps.cli.comparing_commands import (
+    compare,
+    evaluate,
+    grid,
+    ratings_app,
+    retrieve,
+    score,
+)
 from focusjax.apps.cli.data_commands import data_app, focuses_app
 from focusjax.apps.cli.process import collect_garbage_seldom, keep_freed_memory
-from focusjax.apps.cli.scoring_commands import evaluate, retrieve, score
 from focusjax.apps.cli.training_commands import bench, demo, finetune, train
 from focusjax.apps.cli.using_commands import chat, generate, report, serve
 from focusjax.core.errors import InputError, TrainingError

@@ -10,8 +10,8 @@ from focusjax.core.candidates import Candidate
 from focusjax.core.errors import InputError
 from focusjax.corpus.choices import Choices
 from focusjax.corpus.examples import Example, prompt
-from focusjax.corpus.names import find_name, fold
 from focusjax.corpus.records import Turn, checked_record
+from focusjax.corpus.words import find_name, fold
 from focusjax.inference.responder import Predictor
 from focusjax.runs.run import Run
 

@@ -25,8 +25,7 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show what a corpus holds, and what a model would see of it."""
-    from focusjax.apps.cli.inspection import print_findings
-    from focusjax.apps.cli.output import print_json
+    from focusjax.apps.cli.output import print_findings, print_json
     from focusjax.corpus.splits import load_corpus
     from focusjax.runs.presets import load_config
     from focusjax.tokens import inspection

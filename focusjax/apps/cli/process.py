@@ -1,11 +1,15 @@
-"""How memory is freed, which only a program that owns its process may decide."""
+"""Settings of the whole process, which a library must leave alone: memory, and the cache of
+compiled programs."""
 
 import atexit
 import ctypes
 import gc
 import os
 import platform
+from contextlib import suppress
 from importlib.util import find_spec
+
+from platformdirs import user_cache_path
 
 # From glibc's malloc.h.
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
@@ -40,3 +44,25 @@ def collect_garbage_seldom() -> None:
     """Imports, tracing and corpora make many lasting objects, which Python keeps rescanning."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+
+
+_MOST_BYTES = 2 * 1024**3
+_LEAST_SECONDS = 0.1
+
+
+def use_compilation_cache() -> None:
+    """Unless JAX's own settings already name a folder, or turn the cache off."""
+    import jax
+
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
+        return
+    if jax.distributed.is_initialized():
+        # Only host 0 writes it. On a GPU, the others could wait for it to join their compiling.
+        return
+    folder = user_cache_path("focusjax") / "compiled"
+    with suppress(OSError):  # a read-only home only costs time
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # who can write here can run code
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", _LEAST_SECONDS)

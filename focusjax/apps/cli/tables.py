@@ -8,7 +8,7 @@ from rich.table import Table as TerminalTable
 from focusjax.apps.cli.output import out
 from focusjax.apps.tables import Table, latex, markdown, with_bounds
 from focusjax.core.console import counted
-from focusjax.evaluation.report import Report
+from focusjax.evaluation.floors import Report
 from focusjax.evaluation.score_names import LABELS
 
 _FOR_ONE_REFERENCE = "rougeL", "best3_rougeL", "context_gain_rougeL", "focus_accuracy_at_1"

@@ -76,10 +76,10 @@ def serve(
 ) -> None:
     """Serve a page and a JSON API with the suggestions and what they attend to."""
     require_extra("serve", "fastapi", "uvicorn")
-    from focusjax.apps.web import server
+    from focusjax.apps.web import api
 
     opened, choices = _open(run, settings, record)
-    server.serve(opened, top, choices, host, port)
+    api.serve(opened, top, choices, host, port)
 
 
 def report(

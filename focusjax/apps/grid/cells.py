@@ -1,31 +1,66 @@
-"""A cell is one system with one seed. This file makes its predictions."""
+"""A cell is one system with one seed, on the corpus that all cells share."""
 
 import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import regex
+from filelock import FileLock
 
 from focusjax.apps.grid.plan import Grid, System
-from focusjax.apps.grid.task import Task
 from focusjax.apps.torch_baselines.config import Tuning, tuning_of
 from focusjax.core.candidates import TOP, write_predictions
 from focusjax.core.config import Config, Reading, ReadingConfig
 from focusjax.core.errors import InputError
 from focusjax.core.files import write_whole
 from focusjax.core.settings import Overrides, checked, flatten
-from focusjax.corpus.examples import split_examples
-from focusjax.evaluation.focus_use import tally_focus_use
+from focusjax.corpus.examples import Example, find_lead, split_examples
+from focusjax.corpus.splits import SPLITS, Corpus, load_corpus
+from focusjax.evaluation.floors import floor_candidates, floor_examples, signature
 from focusjax.evaluation.retrieval import retrieve
 from focusjax.evaluation.score_names import FOCUS_USE_KEYS
 from focusjax.evaluation.scores import Candidates, Tallies
+from focusjax.evaluation.slow_scores import tally_focus_use
 from focusjax.runs.folder import PREDICTIONS
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import Run
+
+
+@dataclass(frozen=True)
+class Task:
+    corpus: Corpus
+    lead: str | None
+    split: str
+    examples: list[Example]
+    work: Path  # the runs and predictions, which quote the corpus
+
+    @classmethod
+    def read(cls, data: Path, split: str, config: Reading, work: Path) -> Self:
+        corpus = load_corpus(data, 0, config)
+        lead = find_lead(corpus.split("train"), config.lead)
+        return cls(corpus, lead, split, list(split_examples(corpus, split, lead)), work)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of all that a score depends on, the inputs of the scored split too."""
+        return self.corpus.fingerprint(SPLITS) + signature(self.examples)
+
+    @cached_property
+    def data(self) -> Path:
+        """The splits as files, since each seed would split one file its own way."""
+        folder = self.work / f"data-{self.corpus.fingerprint(SPLITS)[:8]}"
+        with FileLock(self.work / "data.lock"):
+            self.corpus.write(folder)
+        return folder
+
+    @cached_property
+    def floors(self) -> dict[str, Candidates]:
+        return dict(floor_candidates(floor_examples(self.corpus, self.lead, True), self.examples))
+
 
 _DEVICE = "device.txt"
 _FOCUS_USE = "focus_use.json"

@@ -1,18 +1,21 @@
-"""Each system's mean over seeds, with the luck of both the test set and of training.
+"""A grid's tables: each system's mean over seeds, with the luck of the test set and of training.
 
 Conversations are resampled as in `compare`. To each resample is added a draw of the mean's error
 between seeds, by Student's t. Three seeds say little of their own spread and one says nothing, so
 the spread is pooled over all systems that have several.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from zlib import crc32
 
 import numpy as np
 
+from focusjax.apps.grid.plan import Grid
 from focusjax.apps.grid.records import Record
+from focusjax.apps.tables import Table, with_bounds
 from focusjax.evaluation.intervals import RESAMPLES, Bootstrap, Estimate
+from focusjax.evaluation.score_names import LABELS
 
 
 class Estimates:
@@ -54,3 +57,38 @@ def verdict(difference: Estimate) -> str:
     if low == high:  # nothing has measured its luck, as with Inter-Dist and one seed
         return "undecided"
     return "held" if low > 0 else "not held" if high < 0 else "undecided"
+
+
+def _cell(estimate: Estimate | None, with_interval: bool = True) -> str:
+    if estimate is None:
+        return ""
+    return with_bounds(estimate.value, estimate.interval if with_interval else None)
+
+
+def grid_tables(grid: Grid, estimates: Estimates) -> Iterator[Table]:
+    """The first score of a table has its interval."""
+    for table in grid.tables:
+        rows = [
+            [
+                name,
+                *(_cell(estimates.get(name, key), key == table.scores[0]) for key in table.scores),
+                str(len(estimates.records[name])) if grid.systems[name].is_trained else "",
+            ]
+            for name in table.rows
+        ]
+        yield Table(
+            table.title, [["system", *map(LABELS.__getitem__, table.scores), "seeds"], *rows]
+        )
+
+    rows = []
+    for claim in grid.claims:
+        for pair in claim.higher:
+            first, second = (estimates.get(name, claim.score) for name in pair)
+            gap = first - second if first and second else None
+            found = verdict(gap) if gap else "not measured"
+            rows.append([claim.says, " less ".join(pair), LABELS[claim.score], _cell(gap), found])
+    if rows:
+        yield Table("Claims", [["claim", "difference", "score", "95% interval", "verdict"], *rows])
+
+    signatures = {record.signature for own in estimates.records.values() for record in own}
+    yield Table(max(signatures, key=len, default=""), [])

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ValidationError
 
 from focusjax.apps.grid.cells import Cell
 from focusjax.core.files import gzipped, write_whole
+from focusjax.evaluation.floors import signature
 from focusjax.evaluation.intervals import by_conversation
-from focusjax.evaluation.report import signature
 from focusjax.evaluation.scores import tally, whole_split_scores
 from focusjax.evaluation.slow_scores import SlowScores, is_bert
 from focusjax.evaluation.systems import read_candidates

@@ -7,12 +7,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from focusjax.apps import plots
-from focusjax.apps.grid.cells import Cell, cells_of, slug
-from focusjax.apps.grid.estimates import Estimates
+from focusjax.apps.grid.cells import Cell, Task, cells_of, slug
+from focusjax.apps.grid.estimates import Estimates, grid_tables
 from focusjax.apps.grid.plan import Grid
 from focusjax.apps.grid.records import Record
-from focusjax.apps.grid.report import grid_tables
-from focusjax.apps.grid.task import Task
 from focusjax.apps.tables import Table, latex, markdown
 from focusjax.apps.torch_baselines import MODULES, release_gpu_memory
 from focusjax.core.candidates import TOP

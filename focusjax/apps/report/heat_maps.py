@@ -8,9 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from focusjax.corpus.examples import Example
-from focusjax.inference.explanations import Explanation
-from focusjax.inference.tracing import Level
-from focusjax.inference.wording import Wording
+from focusjax.inference.decoding import Level
+from focusjax.inference.explanations import Explanation, Wording
 from focusjax.tokens.batches import Rows
 from focusjax.tokens.vocabulary import NO_FOCUS
 

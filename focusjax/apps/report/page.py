@@ -17,8 +17,8 @@ from focusjax.core.settings import Overrides, flatten
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
 from focusjax.evaluation.evaluate import open_split
+from focusjax.evaluation.floors import floor_examples, make_report
 from focusjax.evaluation.metrics import reliability
-from focusjax.evaluation.report import floor_examples, make_report
 from focusjax.evaluation.score_names import LABELS
 from focusjax.evaluation.scores import Candidates
 from focusjax.inference.responder import Predictor

@@ -17,7 +17,7 @@ from focusjax.apps.torch_baselines.hub import load
 from focusjax.core.candidates import TOP, Candidate
 from focusjax.core.errors import InputError
 from focusjax.corpus.examples import Example
-from focusjax.corpus.names import fold
+from focusjax.corpus.words import fold
 
 Tensors = dict[str, torch.Tensor]
 

@@ -1,13 +1,17 @@
-"""The routes."""
+"""The routes, and the server that listens for them."""
 
 import asyncio
+import socket
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, TypeVar
 
+import uvicorn
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
@@ -16,6 +20,7 @@ from fastapi.staticfiles import StaticFiles
 from focusjax import __version__
 from focusjax.apps.web.guard import guard, problem
 from focusjax.apps.web.schema import About, Answer, Choice, Problem, Question
+from focusjax.core.console import console
 from focusjax.core.errors import InputError
 from focusjax.corpus.choices import Choices
 from focusjax.corpus.records import describe
@@ -95,3 +100,28 @@ async def _refuse(_: Request, error: Any) -> Response:
     """FastAPI's own message would send the whole request back."""
     detail = str(error) if isinstance(error, InputError) else describe(error).removeprefix("body.")
     return problem(HTTPStatus.UNPROCESSABLE_ENTITY, detail)
+
+
+_LOOPBACK_NAMES = {"localhost", "127.0.0.1", "::1"}
+
+
+def serve(run: Run, top: int, choices: Choices | None, host: str, port: int) -> None:
+    is_ipv6 = ":" in host
+    try:  # before the compiling, so that a taken port is refused at once
+        family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on {host}, port {port}: {error.strerror}; "
+            "choose another --port or --host"
+        ) from None
+    with listener, suppress(KeyboardInterrupt):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        address, port = listener.getsockname()[:2]
+        is_local = ip_address(address).is_loopback
+        if not is_local:
+            console.print("there is no login: whoever can reach this address can use the model")
+        console.print("compiling the search")
+        app = make_app(run, top, choices, _LOOPBACK_NAMES | {host.lower()} if is_local else None)
+        print(f"serving at http://{f'[{host}]' if is_ipv6 else host}:{port}", flush=True)
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from focusjax.core.errors import InputError
-from focusjax.corpus.names import fold
 from focusjax.corpus.readers.lines import MAX_LINE, read_lines
+from focusjax.corpus.words import fold
 
 _DELIMITERS = ",;\t|"
 _HEADER_LINES = 50  # how far down the header may stand

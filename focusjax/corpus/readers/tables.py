@@ -12,10 +12,10 @@ from pydantic import ValidationError
 from focusjax.core.config import Reading
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
-from focusjax.corpus.names import count_names, fold
 from focusjax.corpus.readers.cells import find_header, no_such_column, read_rows
-from focusjax.corpus.readers.grouping import group_pairs, grouped
+from focusjax.corpus.readers.pairs import group_pairs, grouped
 from focusjax.corpus.records import TURN, Record, Turn, describe
+from focusjax.corpus.words import count_names, fold
 
 _UTTERANCES = ("conversation", "speaker", "text")
 

@@ -1,15 +1,17 @@
-"""MMI-bidi (Li et al. 2016): S2S's beams, reranked by how well each one predicts the post."""
+"""The CVAE paper's baselines that have no sampled latent: MMI, MARM and CMHAM."""
 
 from typing import Annotated, Any
 
 import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Float, Int
-from pydantic import Field
+from jaxtyping import Array, Bool, Float, Int
+from pydantic import Field, PositiveInt
 
+from focusjax.core.config import Rate
+from focusjax.layers.kernels.products import Dense
+from focusjax.layers.masking import masked_mean
 from focusjax.models.base import Terms
-from focusjax.models.cvae.s2s import S2S
-from focusjax.models.cvae.seq2seq import GRUConfig
+from focusjax.models.cvae.seq2seq import S2S, Encoding, GRUConfig, Memory
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import END, PAD
 
@@ -21,7 +23,10 @@ class MMIConfig(GRUConfig):
 
 
 class MMI(S2S):
-    """The two directions share no weights. They are trained side by side, on the same batches."""
+    """Li et al. (2016): S2S's beams, reranked by how well each one predicts the post.
+
+    The two directions share no weights. They are trained side by side, on the same batches.
+    """
 
     config: MMIConfig
 
@@ -68,3 +73,105 @@ class MMI(S2S):
         backward = (-surprise / ((posts != PAD).sum(-1) + 1)).reshape(scores.shape)
         mixed = scores + self.config.backward_weight * (backward - scores)
         return jnp.where(jnp.isfinite(scores), mixed, scores)
+
+
+class MARMConfig(GRUConfig):
+    name: str = "marm"
+    mechanisms: PositiveInt = 5
+
+
+class MARM(S2S):
+    """Zhou et al. (2017): a reply comes from one of a few latent mechanisms, by a diverter."""
+
+    config: MARMConfig
+
+    config_class = MARMConfig
+
+    @nn.nowrap
+    def conditions(self, wanted: int) -> int:
+        return self.config.mechanisms
+
+    def setup(self) -> None:
+        super().setup()
+        size = self.config.hidden_size
+        shape = self.config.mechanisms, size
+        self.mechanisms = self.param("mechanisms", nn.initializers.normal(0.2), shape)
+        self.maxout = Dense(2 * size)
+        self.diverter = Dense(size, use_bias=False)
+
+    def branch(
+        self, post: Encoding, keys: Array | None = None
+    ) -> tuple[Memory, Float[Array, "batch mechanism"]]:
+        summary = jnp.maximum(*jnp.split(self.maxout(post.mean), 2, axis=-1))
+        log_prior = nn.log_softmax(self.diverter(summary) @ self.mechanisms.T)
+        guide = jnp.broadcast_to(self.mechanisms, (*log_prior.shape, self.config.hidden_size))
+        return self.remember(post, guide), log_prior
+
+    def loss(self, batch: Batch) -> Terms:
+        """The likelihood of the whole reply, averaged over the mechanisms by the diverter."""
+        post = self.encode(batch.source, batch.source != PAD)
+        memory, log_prior = self.branch(post)
+        each = self.decode(post, memory, batch.target)
+        sequence, bound = (-nn.logsumexp(log_prior - loss, axis=-1) for loss in each)
+        return Terms({}, {"sequence": sequence, "bound": bound})
+
+
+class CMHAMConfig(GRUConfig):
+    name: str = "cmham"
+    heads: PositiveInt = 5
+    penalty_weight: Rate = 0.05
+
+
+def overlap_penalty(
+    attention: Float[Array, "batch head time source"], steps: Bool[Array, "batch time"]
+) -> Float[Array, " batch"]:
+    """|A A' - I|^2, where a row of A is one head's mean attention. 0 if each has its own word."""
+    means = masked_mean(attention, steps[:, None])
+    return ((means @ means.mT - jnp.eye(means.shape[1])) ** 2).sum((1, 2))
+
+
+class CMHAM(S2S):
+    """Tao et al. (2018): several attention heads, which a penalty sends to different words.
+
+    Training mixes the heads' contexts. The search writes one reply with each head alone.
+    """
+
+    config: CMHAMConfig
+
+    config_class = CMHAMConfig
+
+    @nn.nowrap
+    def conditions(self, wanted: int) -> int:
+        return self.config.heads
+
+    def setup(self) -> None:
+        super().setup()
+        self.spaces = Dense(self.config.heads * self.config.hidden_size, use_bias=False)
+        self.head_weights = Dense(self.config.heads)
+
+    def branch(
+        self, post: Encoding, keys: Array | None = None
+    ) -> tuple[Memory, Float[Array, "batch head"]]:
+        # Each head's projection is I + W, which keeps the embeddings that a tied output reads.
+        moved = self.spaces(post.states).reshape(*post.mask.shape, self.config.heads, -1)
+        states = post.states[:, None] + moved.swapaxes(1, 2)
+        memory = self.remember(post)._replace(states=states, keys=self.attention.keys(states))
+        return memory, nn.log_softmax(self.head_weights(post.mean))
+
+    def loss(self, batch: Batch) -> Terms:
+        post, target = (
+            self.encode(batch.source, batch.source != PAD),
+            self.sizes.known(batch.target),
+        )
+        memory, log_weights = self.branch(post)
+        outputs = self.read_reply(target, post.mean)
+        attention = self.attend(memory, outputs[:, None], 0.0)
+        context = (jnp.exp(log_weights)[..., None, None] * (attention @ memory.states)).sum(1)
+        sequence, bound = self.reply_loss(self.logits(outputs, context), target)
+        penalty = overlap_penalty(attention, target != PAD)
+        # Its weight is against a whole reply's loss, so both are divided by the tokens.
+        return Terms({}, {"sequence": sequence, "penalty": penalty, "bound": bound})
+
+    @nn.nowrap
+    def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
+        return {"sequence": 1 - self.config.penalty_weight, "penalty": self.config.penalty_weight}

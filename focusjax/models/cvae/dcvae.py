@@ -14,12 +14,9 @@ from pydantic import PositiveInt
 
 from focusjax.layers.kernels.products import Dense, product
 from focusjax.layers.masking import LOG_ZERO, masked_log_softmax, pick
-from focusjax.models.base import Params, Sizes, Stage, Terms
-from focusjax.models.cvae.s2s import S2S, Memory
-from focusjax.models.cvae.seq2seq import Encoding
+from focusjax.models.base import Params, Sizes, Stage, Terms, occurrences, pair_keys
+from focusjax.models.cvae.seq2seq import S2S, Encoding, Memory
 from focusjax.models.cvae.variational import BagOfWords, VariationalConfig
-from focusjax.models.tokens import pair_keys
-from focusjax.models.word_counts import occurrences
 from focusjax.tokens.batches import Batch, Pairs
 from focusjax.tokens.vocabulary import END, PAD, UNK
 

@@ -23,10 +23,9 @@ from focusjax.layers.attention import (
 from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import masked_softmax
-from focusjax.models.base import Emphasis, Sizes, Stage, Start, Step, Terms
+from focusjax.models.base import Emphasis, Sizes, Stage, Start, Step, Terms, pair_keys
 from focusjax.models.cvae.seq2seq import Encoding, GRUModel, Layers
 from focusjax.models.cvae.variational import BagOfWords, VariationalConfig
-from focusjax.models.tokens import pair_keys
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import END, PAD
 

@@ -16,11 +16,20 @@ from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import LOG_ZERO, masked_mean, masked_softmax, pick
 from focusjax.models import ranker as calibration
-from focusjax.models.base import Emphasis, Model, Params, Sizes, Stage, Step, Terms, Tree
+from focusjax.models.base import (
+    Emphasis,
+    Model,
+    Params,
+    Sizes,
+    Stage,
+    Step,
+    Terms,
+    Tree,
+    previous_tokens,
+)
 from focusjax.models.frg.config import PointerConfig
 from focusjax.models.frg.decoder import Reading
 from focusjax.models.frg.encoder import Encoding
-from focusjax.models.tokens import previous_tokens
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import PAD
 

@@ -50,9 +50,7 @@ def test_a_download_is_checked_against_its_checksum(cli, tmp_path, monkeypatch):
     served, corpus = write_dailydialog(tmp_path / "served"), CORPORA["dailydialog_pp"]
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served))
     Thread(target=server.serve_forever, daemon=True).start()
-    monkeypatch.setattr(
-        "focusjax.corpus.public.sources.user_cache_path", lambda name: tmp_path / name
-    )
+    monkeypatch.setattr("focusjax.corpus.public.user_cache_path", lambda name: tmp_path / name)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     source = corpus.source._replace(address=f"http://127.0.0.1:{server.server_port}/")
     command = "data", "prepare", "dailydialog_pp", "--out", tmp_path / "out"

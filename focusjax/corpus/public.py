@@ -1,0 +1,65 @@
+"""`focusjax data prepare`: public corpora, from their original files to JSON Lines."""
+
+import pickle
+import zipfile
+from pathlib import Path
+
+import pooch
+from platformdirs import user_cache_path
+
+from focusjax.core.console import console, counted
+from focusjax.core.errors import InputError
+from focusjax.core.files import write_new
+from focusjax.corpus.records import json_line
+from focusjax.corpus.sources import CORPORA, Source
+
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, EOFError, RecursionError)
+
+
+def prepare(name: str, out: Path, original: Path | None = None) -> None:
+    if name not in CORPORA:
+        raise InputError(f"unknown corpus {name}; choose one of {', '.join(CORPORA)}")
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; --out must be a folder")
+    source, convert = CORPORA[name]
+    files = find(source, original) if original else fetch(name, source)
+    try:
+        splits = convert(files)
+    except (*_MALFORMED, pickle.UnpicklingError, zipfile.BadZipFile) as error:
+        problem = str(error).splitlines()[0]
+        raise InputError(f"{original} does not hold {name} as it was released: {problem}") from None
+
+    files_of = {out / f"{split}.jsonl.gz": records for split, records in splits.items()}
+    write_new({path: b"".join(map(json_line, records)) for path, records in files_of.items()})
+    for path, records in files_of.items():
+        console.print(f"wrote {counted(len(records), 'record')} to {path}")
+    console.print(source.credit)
+
+
+def fetch(name: str, source: Source) -> list[Path]:
+    """Downloads into the user's cache, unless the file is already there."""
+    if not source.address:
+        raise InputError(f"{name} cannot be downloaded; name your copy with --from PATH")
+    pooch.get_logger().setLevel("WARNING")
+    folder, paths = user_cache_path("focusjax") / name, []
+    for file, checksum in source.checksums:
+        console.print(f"fetching {source.address}{file}")
+        try:
+            paths.append(Path(pooch.retrieve(source.address + file, checksum, file, folder)))
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"could not download {source.address}{file}: {error}; "
+                "get the files another way, and name their folder with --from PATH"
+            ) from None
+    return paths
+
+
+def find(source: Source, original: Path) -> list[Path]:
+    paths = [original / file for file, _ in source.checksums] or [original]
+    for path in paths:
+        if not path.is_file():
+            wanted = (
+                f"a folder with {', '.join(p.name for p in paths)}" if source.address else "a file"
+            )
+            raise InputError(f"there is no file {path}; --from must name {wanted}")
+    return paths

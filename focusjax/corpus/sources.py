@@ -1,0 +1,146 @@
+"""The public corpora: where each one's original files are, and how they become records."""
+
+import hashlib
+import json
+import pickle
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from focusjax.corpus.records import RECORD, Record, Turn
+from focusjax.corpus.splits import SPLITS
+
+
+class Source(NamedTuple):
+    credit: str
+    address: str = ""  # without one, the user brings a single file
+    checksums: tuple[tuple[str, str], ...] = ()  # each file's name and SHA-256
+
+
+def split_by_id(records: Iterable[Record]) -> dict[str, list[Record]]:
+    """About 80/10/10, and the same on every machine."""
+    splits: dict[str, list[Record]] = {name: [] for name in SPLITS}
+    for record in records:
+        tenth = int(hashlib.sha256(str(record.id).encode()).hexdigest(), 16) % 10
+        splits[{0: "test", 1: "valid"}.get(tenth, "train")].append(record)
+    return splits
+
+
+MULTIWOZ = Source(
+    "MultiWOZ 2.1 is by Budzianowski et al. and Eric et al., under CC BY 4.0.",
+    "https://raw.githubusercontent.com/thu-coai/ConvLab-2/"
+    "b014b81fcb1ff74f54681917eee39c14c87af3e5/data/multiwoz/",
+    (
+        ("val.json.zip", "25ddfd4d0b01304012b54e2d98caa038c91d95295c4b519cc721b9b616f506dc"),
+        ("test.json.zip", "438deb6ff5402cef5ff29cc0d5a10db818c1e9142727c1d631e71b563c66a5b4"),
+    ),
+)
+
+# A turn takes the first focus one of whose acts it has, with or without the act's domain.
+_MULTIWOZ_FOCUSES = {
+    "no_match": {"NoOffer", "NoBook"},
+    "booked": {"Book", "OfferBooked"},
+    "offer_booking": {"OfferBook", "Booking-Inform"},
+    "request": {"Request", "Select"},
+    "recommend": {"Recommend"},
+    "inform": {"Inform"},
+    "closing": {"bye", "reqmore", "welcome", "greet"},
+}
+
+
+def _multiwoz_turn(number: int, entry: dict[str, Any]) -> Turn:
+    if number % 2 == 0:
+        return Turn(speaker="customer", text=entry["text"])
+    acts = {name for act in entry.get("dialog_act", ()) for name in (act, act.partition("-")[2])}
+    focus = next((focus for focus, own in _MULTIWOZ_FOCUSES.items() if own & acts), None)
+    return Turn(speaker="agent", text=entry["text"], focus=focus)
+
+
+def convert_multiwoz(files: list[Path]) -> dict[str, list[Record]]:
+    """Its validation and test dialogues, split anew, with dialogue acts as focuses."""
+    return split_by_id(
+        Record(id=name, turns=tuple(_multiwoz_turn(*entry) for entry in enumerate(dialogue["log"])))
+        for file in files
+        for name, dialogue in json.loads(zipfile.Path(file, file.stem).read_bytes()).items()
+    )
+
+
+DAILYDIALOG_PP = Source(
+    "DailyDialog++ is by Sai et al., with contexts from DailyDialog, under CC BY-NC-SA 4.0.",
+    "https://raw.githubusercontent.com/iitmnlp/DailyDialog-plusplus/"
+    "4b02f9ff671e7e27d8e6b8a1925158bd5729abda/dataset/",
+    (
+        ("test.json", "e8202c3d4b11008a13061b15c4d8ce1f6d05baa9104a9c1f5caa5450134522fa"),
+        ("dev.json", "afbdee92c9ab372f599c605609676fceba517f83286d58555f0404f4364b5bfa"),
+        ("data_positives.json", "36ae33206b536161816dbbb611843c0dc5172612bc94f604a8484f812ebdc0a9"),
+    ),
+)
+
+_EMAIL_ADDRESS = re.compile(r"\w@\w")
+
+
+def convert_dailydialog_pp(files: list[Path]) -> dict[str, list[Record]]:
+    """DailyDialog++: a context's turns, joined, are a post with five responses.
+
+    A post that an earlier split has is dropped, so that none of test's is trained on.
+    """
+    splits: dict[str, list[Record]] = {}
+    for split, file in zip(("test", "valid", "train"), files, strict=True):
+        earlier = {record.post for records in splits.values() for record in records}
+        entries = map(json.loads, filter(bytes.strip, file.read_bytes().splitlines()))
+        records = (
+            Record(post=" ".join(e["context"]), responses=e["positive_responses"]) for e in entries
+        )
+        kept = (
+            record
+            for record in records
+            if record.post not in earlier
+            and not _EMAIL_ADDRESS.search(RECORD.dump_json(record).decode())
+        )
+        splits[split] = [replace(r, id=f"{split}-{n}") for n, r in enumerate(kept)]
+    return splits
+
+
+MEDDG = Source("MedDG is by Liu et al. It has no stated licence.")
+
+_MEDDG_FOCUSES = ("Medicine", "Test", "Disease", "Attribute", "Symptom")  # a turn takes its first
+
+
+class _PlainData(pickle.Unpickler):
+    """Any code in a pickle is reached through `find_class`."""
+
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only plain data is read")
+
+
+def _meddg_turn(entry: dict[str, Any]) -> Turn:
+    speaker = entry["id"].lower()
+    focus = next((name for name in _MEDDG_FOCUSES if entry.get(name)), "Other")
+    return Turn(
+        speaker=speaker, text=entry["Sentence"], focus=focus if speaker == "doctor" else None
+    )
+
+
+def convert_meddg(files: list[Path]) -> dict[str, list[Record]]:
+    """MedDG's labelled file: a pickled list of dialogues, whose turns list their entities by type."""
+    with files[0].open("rb") as file:
+        dialogues = _PlainData(file).load()
+    return split_by_id(
+        Record(id=f"meddg-{number}", turns=tuple(map(_meddg_turn, dialogue)))
+        for number, dialogue in enumerate(dialogues)
+    )
+
+
+class PublicCorpus(NamedTuple):
+    source: Source
+    convert: Callable[[list[Path]], Mapping[str, list[Record]]]
+
+
+CORPORA = {
+    "multiwoz": PublicCorpus(MULTIWOZ, convert_multiwoz),
+    "dailydialog_pp": PublicCorpus(DAILYDIALOG_PP, convert_dailydialog_pp),
+    "meddg": PublicCorpus(MEDDG, convert_meddg),
+}
