@@ -17,6 +17,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # What `python -m benchmarks.accelerator` needs on a GPU machine that has JAX and no network.
 WHEELS_PYTHON ?= 3.12
@@ -28,7 +29,7 @@ DOWNLOAD := $(PYTHON) -m pip download --quiet --dest wheels --only-binary :all: 
 wheels:
 	rm -f wheels/*.whl
 	$(DOWNLOAD) pydantic platformdirs nltk rapidfuzz rouge
-	$(DOWNLOAD) --no-deps tensorboardX protobuf packaging absl-py
+	$(DOWNLOAD) --no-deps safetensors tensorboardX protobuf packaging absl-py
 	$(PYTHON) -m pip wheel --quiet --wheel-dir wheels --no-deps rouge-score
 
 .venv/.installed: pyproject.toml requirements.txt

@@ -13,11 +13,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from focusjax.apps.timing import calls_a_round, seconds_a_call, trace
+from focusjax.apps.bench import calls_a_round, product_rate, seconds_a_call, trace
 from focusjax.layers.kernels.products import Precision
 from focusjax.runs.presets import load_config, overridden
-from focusjax.training.arithmetic import flops_an_example, product_rate, sequential_steps
-from focusjax.training.workload import DISTINCT_BATCHES, Task, Workload
+from focusjax.training.workload import (
+    DISTINCT_BATCHES,
+    Task,
+    Workload,
+    flops_an_example,
+    sequential_steps,
+)
 
 Row = dict[str, Any]
 

@@ -16,10 +16,10 @@ import jax
 import numpy as np
 
 import focusjax
+from focusjax.apps.bench import seconds_a_call
 from focusjax.apps.cli.process import keep_freed_memory
-from focusjax.apps.timing import seconds_a_call
 from focusjax.core.devices import replicate
-from focusjax.models import stages_of
+from focusjax.models.registry import stages_of
 from focusjax.runs.folder import METRICS
 from focusjax.runs.run import Run
 from focusjax.tokens.buckets import Batcher

@@ -22,10 +22,9 @@ import jax
 import numpy as np
 
 from benchmarks.made_up import write_corpus
-from focusjax.apps.bench import peak_host_memory_mb
+from focusjax.apps.bench import measure, peak_host_memory_mb
 from focusjax.apps.cli.process import keep_freed_memory
-from focusjax.apps.timing import measure
-from focusjax.inference.decoding import search
+from focusjax.inference.decoding import Plan, encode, search
 from focusjax.runs.presets import load_config
 from focusjax.tokens.buckets import Batcher
 from focusjax.tokens.cache import Tokenizing
@@ -72,8 +71,12 @@ def training(history: int) -> Cost:
 def decoding(history: int) -> Cost:
     workload = _workload(history)
     stage, decode = workload.stages[-1], workload.config.decode
-    settings = {"rules": workload.rules, "conditions": stage.model.conditions(REPLIES), "n_best": 1}
-    function = partial(search, stage.model, config=decode, **settings)
+    settings = decode, workload.rules, Plan.of(stage.model, 1)
+
+    def function(params: Any, source: Any, key: Any) -> Any:
+        encoded, _ = encode(stage.model, params, source)
+        return [search(stage.model, params, encoded, n, key, *settings) for n in range(REPLIES)]
+
     source = workload.batches(decode.batch_size)[0].source
     return _cost(function, workload.params(stage), source, jax.random.key(0))
 

@@ -10,17 +10,17 @@ from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example, split_examples
 from focusjax.corpus.splits import load_corpus
 from focusjax.evaluation.intervals import Bootstrap, by_conversation
-from focusjax.inference.responder import Predictor
+from focusjax.inference.responder import Responder
 from focusjax.runs.run import Run
 
 
-def predictor_of(run: Path, overrides: Overrides) -> Predictor:
-    return Predictor(Run.open(run).for_decoding(overrides))
+def responder_of(run: Path, overrides: Overrides) -> Responder:
+    return Responder(Run.open(run).for_decoding(overrides))
 
 
 def examples_of(folder: Path, split: str, most: int) -> list[Example]:
     run = Run.open(folder)
-    corpus = load_corpus(run.data_path(None), run.config.seed, run.config.data)
+    corpus = load_corpus(run.data(None), run.config.seed, run.config.data)
     return sample(split_examples(corpus, split, run.config.data.lead), most, seed=0)
 
 

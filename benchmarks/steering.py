@@ -16,7 +16,7 @@ from benchmarks.scoring import examples_of, with_interval
 from focusjax.corpus.words import spans
 from focusjax.evaluation.metrics import rouge
 from focusjax.inference.explanations import Wording
-from focusjax.inference.responder import Predictor
+from focusjax.inference.responder import Request, Responder
 from focusjax.runs.run import Run
 
 _MARKABLE = regex.compile(r"\p{Han}{2}|\p{Latin}{5,}")
@@ -24,7 +24,7 @@ _MARKABLE = regex.compile(r"\p{Han}{2}|\p{Latin}{5,}")
 
 def main(folder: Path, split: str, count: int, overrides: dict[str, str]) -> None:
     run = Run.open(folder).for_decoding(overrides)
-    codec, predictor, chance = run.codec, Predictor(run, one_shape=True), random.Random(0)
+    codec, responder, chance = run.codec, Responder(run, few_shapes=True), random.Random(0)
     cases = []
     for example in examples_of(folder, split, count):
         source = codec.source(example)
@@ -32,7 +32,7 @@ def main(folder: Path, split: str, count: int, overrides: dict[str, str]) -> Non
             word
             for word in _MARKABLE.findall(example.history[-1].text)
             if any(Wording.of(codec, source.ids, source).marked([word]))
-            and str not in map(type, codec.encoder.encode([word])[word])
+            and str not in map(type, codec.encode([word])[word])
         ]
         if words:
             cases.append((example, chance.choice(words)))
@@ -41,7 +41,7 @@ def main(folder: Path, split: str, count: int, overrides: dict[str, str]) -> Non
     for name, steered in (("unsteered", False), ("steered", True)):
         rows = []
         for example, word in cases:
-            [[own]] = predictor.explain([example], 1, dwell_on=[word] * steered)
+            [[own]] = responder.explain([Request(example, 1, dwell_on=[word] * steered)])
             text, attention = own.candidate.text, own.coverage[own.source.marked([word])].sum()
             overlap = rouge(text, example.replies)["rougeL"]
             rows.append((100 * attention, 100 * bool(spans(text, word)), overlap))

@@ -12,25 +12,20 @@ from statistics import fmean
 
 import numpy as np
 
-from benchmarks.scoring import examples_of, predictor_of, with_interval
+from benchmarks.scoring import examples_of, responder_of, with_interval
 from focusjax.core.settings import Overrides
 from focusjax.corpus.examples import Example
 from focusjax.evaluation import metrics
+from focusjax.inference.responder import Request
 
 _DEALS = 5
 
 
 def replies_of(run: Path, examples: Sequence[Example], overrides: Overrides) -> list[list[str]]:
-    predictor = predictor_of(run, overrides)
-    likeliest = [own[0].focus for own in predictor.predict(examples, 1)]
-    replies: dict[int, list[str]] = {}
-    for focus in set(likeliest):
-        rows = [row for row, own in enumerate(likeliest) if own == focus]
-        for row, own in zip(
-            rows, predictor.predict([examples[r] for r in rows], 3, focus), strict=True
-        ):
-            replies[row] = [candidate.text for candidate in own]
-    return [replies[row] for row in range(len(examples))]
+    responder = responder_of(run, overrides)
+    firsts = responder.respond(Request(example, 1) for example in examples)
+    requests = (Request(e, 3, own[0].focus) for e, own in zip(examples, firsts, strict=True))
+    return [[candidate.text for candidate in own] for own in responder.respond(requests)]
 
 
 def _overlap(replies: Sequence[Sequence[str]], examples: Sequence[Example]) -> np.ndarray:

@@ -8,14 +8,17 @@ from functools import cache, partial
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from focusjax.models import MODELS
-from focusjax.models.base import COUNTED, Sizes, initial_params
+from focusjax.inference.decoding import Plan, encode, score_replies, search
+from focusjax.models.base import COUNTED, Given, Sizes, initial_params
 from focusjax.models.cvae.model import FocusCVAE, FocusCVAEConfig
 from focusjax.models.frg.config import FRGConfig
 from focusjax.models.frg.model import FRG
 from focusjax.models.joint import Joint, JointConfig
+from focusjax.models.registry import MODELS
+from focusjax.search.rules import add_beams
 from focusjax.tokens.batches import Batch, Pairs, Ragged
 from focusjax.tokens.vocabulary import BLOCK, END, UNK
 
@@ -88,7 +91,7 @@ def random_params(model):
     shapes = jax.eval_shape(lambda: initial_params(model, jax.random.key(0)))
     random = np.random.default_rng(0)
     params = jax.tree.map(lambda leaf: random.normal(0, 0.5, leaf.shape).astype("float32"), shapes)
-    counted = {COUNTED + name: np.float32(x) for name, x in model.counted(PAIRS).items()}
+    counted = {COUNTED + name: np.float32(x) for name, x in model.counted(PAIRS, None).items()}
     return params | counted
 
 
@@ -130,15 +133,47 @@ def run_python(*arguments, **environment):
     return done
 
 
+def over_focuses(work, model, params, source):
+    """`work(encoded, focus)` for every focus, joined on the axis of conditions; and the ranking."""
+    encoded, log_ranks = encode(model, params, source)
+    parts = [work(encoded, focus) for focus in range(log_ranks.shape[1])]
+    joined = jax.tree.map(lambda *own: jnp.concatenate(own, axis=1), *parts)
+    each = jax.tree.leaves(parts[0])[0].shape[1]
+    return joined, jnp.repeat(log_ranks, each, axis=1)
+
+
+def search_all(model, params, source, key, config, rules, plan):
+    def find(encoded, focus):
+        return search(model, params, encoded, focus, key, config, rules, Plan(*plan))
+
+    return over_focuses(find, model, params, source)[0]
+
+
+def score_all(model, params, source, target, key, conditions):
+    """Each reply's log-probability under each condition of each focus, and the conditions' own."""
+
+    def score(encoded, focus):
+        return score_replies(model, params, encoded, focus, key, target, conditions)
+
+    (replies, priors), ranks = over_focuses(score, model, params, source)
+    return replies, priors + ranks
+
+
 @partial(jax.jit, static_argnums=0)
 def step_by_step(model, params, source, previous, keys):
     """The priors, and each step's distribution and attention as [batch, condition, step, ...]."""
-    start = model.apply({"params": params}, source, keys, method="start")
+    apply = partial(model.apply, {"params": params})
 
-    def advance(state, tokens):
-        tokens = jax.numpy.broadcast_to(tokens[:, None, None], (*keys.shape, 1))
-        step = model.apply({"params": params}, start.memory, state, tokens, method="step")
-        return step.state, (jax.numpy.exp(step.next_token.dense()), step.attention)
+    def walk(encoded, focus):
+        start = apply(Given(source, encoded.encoding, jnp.asarray(focus), keys), method="start")
 
-    _, steps = jax.lax.scan(advance, jax.tree.map(lambda x: x[:, :, None], start.state), previous.T)
-    return jax.numpy.exp(start.log_prior), *(x[..., 0, :].transpose(1, 2, 0, 3) for x in steps)
+        def advance(state, tokens):
+            tokens = jnp.broadcast_to(tokens[:, None, None], (*keys.shape, 1))
+            step = apply(start.memory, state, tokens, 0.0, method="step")
+            return step.state, (jnp.exp(step.next_token.dense()), step.attention)
+
+        _, steps = jax.lax.scan(advance, add_beams(start.state, 2, 1), previous.T)
+        return start.log_prior, *(x[..., 0, :].transpose(1, 2, 0, 3) for x in steps)
+
+    (priors, *steps), ranks = over_focuses(walk, model, params, source)
+    return jnp.exp(priors + ranks), *steps

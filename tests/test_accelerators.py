@@ -10,19 +10,18 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from focusjax.core import devices as parallel
+from focusjax.core import devices
 from focusjax.core.config import Config, DecodeConfig, OptimizerConfig
-from focusjax.inference.decoding import Plan, search
+from focusjax.inference.decoding import Plan, encode, search
 from focusjax.layers.kernels import products
 from focusjax.layers.kernels.forms import form
-from focusjax.models import MODELS
 from focusjax.models.base import Stage
+from focusjax.models.registry import MODELS
 from focusjax.runs.presets import load_config
 from focusjax.search.rules import Rules
-from focusjax.training.arithmetic import loop_steps, sequential_steps
 from focusjax.training.programs import Programs
 from focusjax.training.step import State
-from focusjax.training.workload import Workload
+from focusjax.training.workload import Workload, loop_steps, sequential_steps
 from tests.helpers import (
     BATCH,
     assert_close,
@@ -54,7 +53,10 @@ def update(programs, state):
 
 def find(model, method, state):
     settings = DecodeConfig(method=method, top_p=0.9), Rules(1, 6, block_ngrams=2)
-    return search(model, state.params, BATCH.source, KEY, *settings, *Plan.of(model, 3))
+    encoded, log_ranks = encode(model, state.params, BATCH.source)
+    return search(
+        model, state.params, encoded, log_ranks[0].argmax(), KEY, *settings, Plan.of(model, 3)
+    )
 
 
 def lowered(function, state):
@@ -130,10 +132,10 @@ def test_both_directions_of_the_encoder_share_their_steps():
 
 @pytest.mark.parametrize(("capability", "older"), [("7.5", True), ("8.0", False), ("12.0", False)])
 def test_a_gpu_without_bfloat16_is_known(capability, older, monkeypatch):
-    assert not parallel.is_older_gpu()
+    assert not devices.is_older_gpu()
     gpu = SimpleNamespace(compute_capability=capability)
     monkeypatch.setattr(jax, "local_devices", lambda: [gpu])
-    assert parallel.is_older_gpu() == older
+    assert devices.is_older_gpu() == older
 
 
 def test_a_bfloat16_product_rounds_its_operands_and_nothing_else():

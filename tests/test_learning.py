@@ -8,7 +8,7 @@ import pytest
 import focusjax
 from focusjax.corpus.examples import prompt
 from focusjax.corpus.records import Record
-from focusjax.inference.responder import Predictor
+from focusjax.inference.responder import Request, Responder
 from focusjax.runs.run import Run
 from tests.helpers import read_jsonl, run_python, write_jsonl
 
@@ -111,7 +111,7 @@ def test_the_focus_alone_can_choose_the_word_that_a_reply_takes_up(tmp_path):
     }
     data = write_jsonl(tmp_path / "posts.jsonl", posts)
     run = focusjax.train("cvae_tiny", data, tmp_path / "run", settings)
-    (replies,) = Predictor(Run.open(run)).explain([prompt(Record(post="oak jam cup"))], top=30)
+    (replies,) = Responder(Run.open(run)).explain([Request(prompt(Record(post="oak jam cup")), 30)])
     assert {reply.candidate.text for reply in replies} == {"which oak", "which jam", "which cup"}
     chosen = [f"which {['oak', 'jam', 'cup'][reply.focus.argmax()]}" for reply in replies]
     assert sum(reply.candidate.text == own for reply, own in zip(replies, chosen, strict=True)) > 20

@@ -1,12 +1,13 @@
 """The docs against the code, and their commands as a reader would type them."""
 
+import json
 import os
 import re
 import socket
 import subprocess
 import sys
+from collections import Counter
 from contextlib import ExitStack
-from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,6 @@ from focusjax.apps.cli.app import app
 from focusjax.apps.torch_baselines.config import Tuning
 from focusjax.core.settings import flatten
 from focusjax.evaluation.score_names import LABELS
-from focusjax.models import MODELS
 from focusjax.runs.presets import PRESETS, load_config
 from tests.helpers import ROOT, read_jsonl, run_python
 
@@ -32,6 +32,12 @@ def page(name):
 
 def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.S)
+
+
+def first_cells(name):
+    """The code that begins each row of a page's tables."""
+    cells = re.findall(r"^\| (.*?) \|", page(name), re.M)
+    return {word for cell in cells for word in re.findall(r"`([\w./]+)", cell)}
 
 
 def commands(command, name):
@@ -50,11 +56,11 @@ def test_every_command_and_option_is_listed():
 
 
 def test_every_key_is_documented():
+    """A model's own keys are explained by a comment in a preset, and the others in a table."""
     presets = "".join(path.read_text() for path in PRESETS.values())
-    explained = {f"model.{key}" for key in re.findall(r"^  (\w+):", presets, re.M)}
-    explained |= set(re.findall(r"`([\w.]+)`", page("docs/configuration.md")))
-    assert KEYS - explained == set()
-    assert [key for key in TUNING_KEYS - KEYS if f"`{key}`" not in page("docs/baselines.md")] == []
+    explained = {f"model.{key}" for key in re.findall(r"^  (\w+):.*# \S", presets, re.M)}
+    assert KEYS - explained - first_cells("docs/configuration.md") == set()
+    assert TUNING_KEYS - KEYS - first_cells("docs/baselines.md") == set()
 
 
 def test_every_key_in_the_docs_exists():
@@ -65,9 +71,9 @@ def test_every_key_in_the_docs_exists():
 
 
 def test_every_score_and_public_name_is_documented():
-    plain = {key.removeprefix("best3_") for key in LABELS}
-    assert [key for key in plain if f"`{key}`" not in page("docs/metrics.md")] == []
-    assert [name for name in focusjax.__all__ if f"`{name}" not in page("docs/python.md")] == []
+    assert {key.removeprefix("best3_") for key in LABELS} - first_cells("docs/metrics.md") == set()
+    methods = {f"Suggester.{name}" for name in vars(focusjax.Suggester) if name[0] != "_"}
+    assert {*focusjax.__all__, *methods} - first_cells("docs/python.md") == set()
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
@@ -105,8 +111,8 @@ def type_in(name, folder):
                 assert server.stdout.readline() == f"serving at http://127.0.0.1:{port}\n"
             elif not line.startswith(("make ", "pip ", "source ")):
                 shown += subprocess.run(["bash", "-c", line], check=True, **shell).stdout
-    for code in blocks(name, "python"):
-        shown += subprocess.run([sys.executable, "-c", code], check=True, **shell).stdout
+    code = "".join(blocks(name, "python"))
+    shown += subprocess.run([sys.executable, "-c", code], check=True, **shell).stdout
     return shown
 
 
@@ -123,16 +129,17 @@ def test_the_tutorials_commands_run(folder):
     assert read_jsonl(folder / "data/repairs/train.jsonl")[-1]["turns"][1]["text"] == "Since when?"
 
 
-def test_the_model_that_is_added_learns(hearings, tmp_path, monkeypatch):
-    module = {"__name__": __name__}
-    exec(blocks("docs/adding_a_model.md", "python")[0], module)
-    monkeypatch.setitem(MODELS, "pooled", module["Pooled"])
-    (tmp_path / "pooled.yaml").write_text(blocks("docs/adding_a_model.md", "yaml")[0])
-    settings = {"train.max_steps": 100, "train.batch_size": 8, "train.buckets": 1}
-    run = focusjax.train(tmp_path / "pooled.yaml", hearings, tmp_path / "run", settings)
-    first, *_, last = read_jsonl(run / "metrics.jsonl")
-    assert last["bound"] < first["bound"] / 2
-    assert len({own.text for own in focusjax.load(run).suggest("I lent it.")}) == 3
+@pytest.mark.slow
+def test_the_model_of_another_package_trains_evaluates_and_serves(folder, tmp_path, monkeypatch):
+    name = "docs/adding_a_model.md"
+    (tmp_path / "pooled.py").write_text(blocks(name, "python")[0])
+    (tmp_path / "pyproject.toml").write_text(blocks(name, "toml")[0])
+    run_python("-m", "pip", "install", "--quiet", "--target", tmp_path / "site", tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    shown = type_in(name, folder)
+    ours, _, constant, _ = map(float, re.search(r"^ +ROUGE-L +(.*)", shown, re.M)[1].split())
+    assert ours > constant
+    assert len({own["text"] for own in json.loads(shown.splitlines()[-1])["candidates"]}) == 3
 
 
 def test_the_layers_page_lists_each_layer_and_its_code_runs():
@@ -146,8 +153,25 @@ def test_the_version_is_shown(cli):
     assert re.fullmatch(r"focusjax [\d.]+ \(JAX [\d.]+, Flax [\d.]+\)\n", cli("--version"))
 
 
-def test_the_architecture_names_every_module():
-    named = set(re.findall(r"`([\w*]+)[./a-z]*`", page("docs/architecture.md")))
-    modules = [path for depth in ("*.py", "*/*.py") for path in (ROOT / "focusjax").glob(depth)]
-    lacking = {own.stem for own in modules if not any(fnmatch(own.stem, name) for name in named)}
-    assert lacking == {"__main__"}
+def test_the_architecture_lists_each_packages_files_and_no_others():
+    rows = re.findall(r"^\| `([\w/]+)/` \|(.*)", page("docs/architecture.md"), re.M)
+    listed = {
+        f"{folder}/{name}" for folder, text in rows for name in re.findall(r"`(\w+\.py)`", text)
+    }
+    files = (ROOT / "focusjax").rglob("[a-z]*.py")
+    assert listed == {path.relative_to(ROOT / "focusjax").as_posix() for path in files}
+
+
+def test_each_equation_is_where_the_manual_says():
+    places = re.findall(r"`([\w/]+\.py)`: ((?:`\w+`(?:, )?)+)", page("docs/models.md"))
+    assert len(places) > 20
+    for file, names in places:
+        source = (ROOT / "focusjax" / file).read_text("utf-8")
+        for name in re.findall(r"\w+", names):
+            assert re.search(rf"(def|class) {name}\b", source), (file, name)
+
+
+def test_no_two_classes_share_a_name():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "focusjax").rglob("*.py"))
+    counts = Counter(re.findall(r"^class (\w+)", source, re.M))
+    assert [name for name, count in counts.items() if count > 1] == []

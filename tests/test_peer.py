@@ -7,11 +7,18 @@ import numpy as np
 import pytest
 
 from focusjax.core.config import Config, DecodeConfig, OptimizerConfig
-from focusjax.inference.decoding import search
 from focusjax.models.base import Stage
 from focusjax.search.rules import Rules
 from focusjax.training.programs import Programs
-from tests.helpers import BATCH, assert_close, random_params, terms_of, tiny_cvae, tiny_frg
+from tests.helpers import (
+    BATCH,
+    assert_close,
+    random_params,
+    search_all,
+    terms_of,
+    tiny_cvae,
+    tiny_frg,
+)
 
 torch = pytest.importorskip("torch", reason="the peer needs the bench extra")
 
@@ -90,8 +97,10 @@ def test_two_clipped_updates_are_equal(name, settings):
 )
 def test_the_searches_find_the_same_replies(name, width):
     model, rules = MODELS[name], Rules(2, 6, length_penalty=1.0, block_ngrams=2)
-    find = partial(search, model, random_params(model), BATCH.source, jax.random.key(0))
-    ours = jax.device_get(find(DecodeConfig(beam_size=width), rules, 3, 1).hypotheses)
+    find = partial(search_all, model, random_params(model), BATCH.source, jax.random.key(0))
+    ours = jax.device_get(
+        find(DecodeConfig(beam_size=width), rules, (model.conditions(3), 1)).hypotheses
+    )
     peer = peer_of(model, random_params(model), eager).eval()
     tokens, scores = beam_search(peer, torch.tensor(BATCH.source).long(), 3, width, rules)
     assert tokens.transpose(0, 1).tolist() == ours.tokens[:, :, 0].tolist()

@@ -41,6 +41,7 @@ def test_a_part_that_hangs_is_ended(tmp_path, monkeypatch):
 def test_a_device_that_computes_wrongly_is_caught(monkeypatch):
     monkeypatch.setattr(products, "add_bias", lambda x, bias: x + bias + 0.1 * (not for_cpu()))
     monkeypatch.setattr(values, "search", values.search.__wrapped__)  # so that no cache keeps it
+    monkeypatch.setattr(values, "encode", values.encode.__wrapped__)
     monkeypatch.setattr(values, "score_replies", values.score_replies.__wrapped__)
     assert not next(values.against_the_cpu("cvae_tiny"))["agrees"]
 

@@ -12,12 +12,11 @@ import jax
 import numpy as np
 
 import focusjax
-from focusjax.core.candidates import TOP, Candidate
+from focusjax.core.candidates import Candidate
 from focusjax.core.devices import is_older_gpu
 from focusjax.core.streams import chunks
-from focusjax.evaluation.evaluate import open_split
-from focusjax.evaluation.floors import floor_examples, make_report
-from focusjax.inference.responder import Predictor
+from focusjax.evaluation.evaluate import Evaluation
+from focusjax.inference.responder import Request
 from focusjax.runs.checkpoints import Checkpoints, Progress
 from focusjax.runs.folder import logged
 
@@ -84,17 +83,16 @@ def train_and_score(model: str, preset: str, data: Path, run: Path) -> Iterator[
         ),
     }
 
-    opened, splits, lead, examples = open_split(run, None, "test", {})
-    order = np.random.default_rng(0).permutation(len(examples))  # so that any part is a fair sample
-    examples, predictor = [examples[row] for row in order], Predictor(opened)
-    candidates: list[list[Candidate]] = []
+    evaluation, candidates = Evaluation(run, None, "test", {}), list[list[Candidate]]()
+    order = np.random.default_rng(0).permutation(
+        len(evaluation.examples)
+    )  # any part is a fair sample
+    examples = [evaluation.examples[row] for row in order]
     for part in chunks(examples, _EXAMPLES_AT_ONCE):
-        candidates += predictor.predict(part, TOP)
+        candidates += evaluation.responder.respond(map(Request, part))
         if time.monotonic() > start + _SCORED_BY_S:
             break
-    scores = make_report(
-        examples[: len(candidates)], candidates, floor_examples(splits, lead, True)
-    )
-    yield {"test_examples": len(examples), "scores": scores}
-    replies = focusjax.Suggester(predictor).suggest(_QUESTIONS[model])
+    evaluation.examples, evaluation.candidates = examples[: len(candidates)], candidates
+    yield {"test_examples": len(examples), "scores": evaluation.report()}
+    replies = focusjax.Suggester(evaluation.responder).suggest(_QUESTIONS[model])
     yield {"input": _QUESTIONS[model], "replies": [reply.text for reply in replies]}

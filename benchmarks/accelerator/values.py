@@ -1,7 +1,6 @@
 """The device's losses, gradients and searches against those of the CPU's own forms in float32."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import jax
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from focusjax.inference.decoding import Plan, score_replies, search
+from focusjax.inference.decoding import Plan, encode, score_replies, search
 from focusjax.layers.kernels.forms import form
 from focusjax.models.base import Params
 from focusjax.runs.presets import load_config
@@ -41,9 +40,10 @@ def _results(workload: Workload, params: Params, batch: Batch, device: Any) -> d
         return outcome.loss, state.optimizer
 
     loss, gradient = update(params, batch)
-    given, _ = score_replies(model, params, batch.source, batch.target, key, plan.conditions)
-    find = partial(search, model, params, batch.source, key, workload.config.decode)
-    replies, scores = find(workload.rules, *plan).hypotheses
+    encoded, _ = encode(model, params, batch.source)
+    inputs = model, params, encoded, max(model.traits.focuses - 1, 0), key
+    given, _ = score_replies(*inputs, batch.target, plan.conditions)
+    replies, scores = search(*inputs, workload.config.decode, workload.rules, plan).hypotheses
     compared = {"loss": loss, "gradient": gradient, "given_replies": given, "search": scores}
     return jax.device_get(compared | {"replies": replies})
 

@@ -162,8 +162,9 @@ class PeerFRG(nn.Module):
         lengths, source = (source != PAD).sum(-1), source.to(self.penalty.device)
         mask, copyable = source != PAD, (source >= self.sizes.first_piece)[:, None]
         states, last = self.encode(source, lengths)
-        keys = [decoder.attention.key(states) for decoder in self.decoders]
-        firsts = zip(*(decoder.first(last) for decoder in self.decoders), strict=True)
+        decoders = self.decoders[:conditions]  # like ours, it searches only those that are shown
+        keys = [decoder.attention.key(states) for decoder in decoders]
+        firsts = zip(*(decoder.first(last) for decoder in decoders), strict=True)
         first = tuple(torch.stack(half)[:, :, None].repeat(1, 1, width, 1) for half in firsts)
         # Rows of padding make room for the source's own words, so no step has to concatenate.
         extra = source.shape[1]
@@ -174,7 +175,7 @@ class PeerFRG(nn.Module):
 
         def step(state: State, tokens: Tensor, choose: Decoding.Choose) -> tuple[State, State]:
             results = []
-            for focus, decoder in enumerate(self.decoders):
+            for focus, decoder in enumerate(decoders):
                 inputs = self.embed(self.known(tokens[focus]))
                 before = [half[focus].flatten(0, 1) for half in state]
                 after = torch.lstm_cell(inputs.flatten(0, 1), before, *decoder.lstm.all_weights[0])

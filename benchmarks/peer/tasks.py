@@ -64,7 +64,7 @@ def decoding(workload: Workload, name: str) -> Task:
     stage, decode = workload.stages[-1], workload.config.decode
     peer = peer_of(stage.model, workload.params(stage), _fuse(name)).to(device()).eval()
     source = torch.tensor(workload.batches(decode.batch_size)[0].source).long()
-    settings = stage.model.conditions(REPLIES), decode.beam_size, workload.rules
+    settings = REPLIES, decode.beam_size, workload.rules
 
     def decode_batch() -> Any:
         with _autocast(workload.config.model.precision):

@@ -1,25 +1,84 @@
-"""`focusjax bench`: measure a preset on this machine."""
+"""`focusjax bench`: time a preset on this machine, with its compilation apart."""
 
+import math
 import resource
+import statistics
 import sys
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
-from focusjax.apps.timing import measure, trace
 from focusjax.core.config import Config
 from focusjax.core.console import console, counted
 from focusjax.core.devices import device_memory
 from focusjax.core.errors import InputError, TrainingError, is_out_of_memory
-from focusjax.training.arithmetic import flops_an_example, product_rate, sequential_steps
-from focusjax.training.workload import Task, Workload
+from focusjax.training.workload import (
+    Task,
+    Workload,
+    flops_an_example,
+    sequential_steps,
+    square_product,
+)
+
+_ROUND_S = 0.5  # a round queues this much work before it waits, as the training loop does
+_ROUNDS = 7
+_LIMIT_S = 30.0  # a slow task gets fewer rounds
+_TRACED_CALLS = 3
+_SIDES = (1024, 2048, 4096, 8192)
+_SLOW_PRODUCT_S = 0.05  # past this, a larger product would be no faster
 
 Figures = dict[str, Any]
+
+
+class Timing(NamedTuple):
+    seconds: float  # of one call: the median round's
+    compile_s: float  # what the first call took beyond that
+
+
+def seconds_a_call(task: Task, calls: int = 1) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        result = task()
+    jax.block_until_ready(result)
+    return (time.perf_counter() - start) / calls
+
+
+def calls_a_round(seconds: float) -> int:
+    return math.ceil(_ROUND_S / seconds)
+
+
+def measure(task: Task) -> Timing:
+    first = seconds_a_call(task)
+    deadline = time.perf_counter() + _LIMIT_S
+    rounds = [seconds_a_call(task)]
+    while len(rounds) < _ROUNDS and time.perf_counter() < deadline:
+        rounds.append(seconds_a_call(task, calls_a_round(rounds[-1])))
+    seconds = statistics.median(rounds)
+    return Timing(seconds, max(first - seconds, 0.0))
+
+
+def trace(task: Task, folder: Path) -> None:
+    with jax.profiler.trace(folder):
+        seconds_a_call(task, _TRACED_CALLS)
+
+
+def product_rate(precision: Any) -> float:
+    """One device's best FLOP/s on large square matrices."""
+    best = 0.0
+    for side in _SIDES:
+        seconds_a_call(task := square_product(side, precision))
+        calls = calls_a_round(seconds_a_call(task))
+        seconds = min(seconds_a_call(task, calls) for _ in range(3))
+        best = max(best, 2 * side**3 / seconds)
+        if seconds > _SLOW_PRODUCT_S:
+            break
+    return best
 
 
 def bench(

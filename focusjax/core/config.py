@@ -38,10 +38,14 @@ class Section(BaseModel):
 
 
 class ModelConfig(Section):
+    """The `model.*` keys. A model's own section adds to these, and gives each a default."""
+
     name: str
     precision: Literal["float32", "tf32", "bfloat16"] = "float32"
-    # Whether the model's input holds speaker and block tokens.
-    marks_turns: ClassVar[bool] = False
+
+    marks_turns: ClassVar[bool] = False  # the input holds speaker and block tokens
+    learns_focuses: ClassVar[bool] = False  # batches hold the replies' labels
+    codec: ClassVar[Any] = None  # a subclass of `Codec`, in place of the one that learns its pieces
 
 
 class Columns(Section):
@@ -164,7 +168,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _can_use_focuses(self) -> Self:
-        if (self.data.has_labeller or self.data.labels) and not self.model.marks_turns:
+        if (self.data.has_labeller or self.data.labels) and not self.model.learns_focuses:
             keys = "data.discover, data.labels and data.label_rest"
             raise ValueError(f"{self.model.name} has no focuses; drop {keys}")
         return self

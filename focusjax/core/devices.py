@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from focusjax.tokens.batches import Batch
+Batch = Any  # a nest of arrays whose first axis is the row
 
 _AXIS = "devices"
 _CONTAINERS_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -43,9 +43,13 @@ def is_older_gpu() -> bool:
     return major.isdecimal() and int(major) < _FIRST_WITH_BFLOAT16
 
 
+def _row_count(batch: Batch) -> int:
+    return len(jax.tree.leaves(batch)[0])
+
+
 def split_batch(batch: Batch, devices: int, micro_batch_size: int | None) -> Batch:
     """[batch, ...] becomes [device, micro-batch, row, ...], filled up with rows of padding."""
-    share = -(-len(batch.target) // devices)
+    share = -(-_row_count(batch) // devices)
     parts = -(-share // (micro_batch_size or share))
     rows = -(-share // parts)
 
@@ -112,20 +116,29 @@ class OnDevices:
         return jax.tree.map(lambda x: x[0], shares) if self._alone else shares
 
 
-def by_rows(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile `function(shared, *rows)` so that each local device takes some of the rows.
+def take(batch: Batch, rows: Any) -> Batch:
+    return jax.tree.map(lambda array: array[rows], batch)
 
-    Their number must be a multiple of the devices'. The results come back on the host.
+
+def by_rows(function: Callable[[Any, Batch], Batch]) -> Callable[[Any, Batch, int], Batch]:
+    """Compiles `function(shared, rows)` to take any number of rows, `height` at a time.
+
+    Each local device takes a share of those. The results come back on the host.
     """
     devices = jax.local_devices()
-    if len(devices) == 1:
-        single = jax.jit(function)
-        return lambda *arguments: jax.device_get(single(*arguments))
     axes: Any = (None, 0)
-    mapped = jax.pmap(lambda shared, rows: function(shared, *rows), in_axes=axes, devices=devices)
+    single, mapped = jax.jit(function), jax.pmap(function, in_axes=axes, devices=devices)
 
-    def run(shared: Any, *rows: Any) -> Any:
+    def run_once(shared: Any, rows: Batch) -> Batch:
+        if len(devices) == 1:
+            return jax.device_get(single(shared, rows))
         shares = jax.tree.map(lambda x: x.reshape(len(devices), -1, *x.shape[1:]), rows)
         return jax.tree.map(np.concatenate, jax.device_get(mapped(shared, shares)))
+
+    def run(shared: Any, rows: Batch, height: int) -> Batch:
+        count, height = _row_count(rows), height + -height % len(devices)
+        places = np.minimum(np.arange(count + -count % height), count - 1).reshape(-1, height)
+        parts = [run_once(shared, take(rows, own)) for own in places]
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
 
     return run

@@ -2,11 +2,11 @@
 
 import difflib
 from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from flax.traverse_util import unflatten_dict
 from pydantic import ValidationError
 
 from focusjax.core.config import Section
@@ -54,6 +54,14 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _nested(flat: Overrides) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        *sections, last = key.split(".")
+        reduce(lambda outer, name: outer.setdefault(name, {}), sections, nested)[last] = value
+    return nested
+
+
 def checked(section: type[Settings], flat: Overrides) -> Settings:
     """Dotted keys as a section in which every key has a default."""
     known = flatten(section().model_dump())
@@ -62,7 +70,7 @@ def checked(section: type[Settings], flat: Overrides) -> Settings:
             nearest = difflib.get_close_matches(key, known, n=1, cutoff=0)[0]
             raise InputError(f"unknown key {key}; the nearest is {nearest}")
     try:
-        return section(**unflatten_dict(dict(flat), sep="."))
+        return section(**_nested(flat))
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))

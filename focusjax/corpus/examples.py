@@ -10,7 +10,7 @@ from focusjax.core.errors import InputError
 from focusjax.core.streams import Stream
 from focusjax.corpus.readers import read_records
 from focusjax.corpus.records import Record, Turn
-from focusjax.corpus.splits import Corpus
+from focusjax.corpus.splits import Corpus, Records
 from focusjax.corpus.words import count_names, find_name, fold
 
 _TURNS_SHOWN = 6
@@ -61,15 +61,14 @@ def read_prompts(path: Path, config: Reading) -> list[tuple[str | int | None, Ex
     return prompts
 
 
-def find_lead(records: Iterable[Record], given: str | None) -> str | None:
+def find_lead(records: Records, given: str | None) -> str | None:
     """The speaker whose turns are the replies. A corpus of posts needs none."""
-    turns = Stream(lambda: (turn for record in records for turn in record.turns or ()))
-    speakers = list(count_names(turn.speaker for turn in turns))
+    speakers = list(count_names(records.speakers))
     if not speakers:
         return None
     choices = ", ".join(speakers[:20])
     if given is None:
-        labelled = list(count_names(t.speaker for t in turns if t.focus and not t.history_only))
+        labelled = list(count_names(records.labelled))
         if len(labelled) != 1:
             raise InputError(
                 f"add data.lead=NAME to say whose replies are wanted: one of {choices}"
@@ -84,16 +83,19 @@ def find_lead(records: Iterable[Record], given: str | None) -> str | None:
 def split_examples(corpus: Corpus, name: str, lead: str | None) -> Stream[Example]:
     """The examples of one split. Blank texts are skipped, counted and reported."""
     records = corpus.split(name)
-    examples = examples_of(records, lead)
-    if blanks := sum(map(count_blanks, records)):
-        console.print(f"{name}: skipped {counted(blanks, 'blank text')}")
-    if not any(examples):
+    if records.blanks:
+        console.print(f"{name}: skipped {counted(records.blanks, 'blank text')}")
+    check_has_examples(corpus, name, lead)
+    return examples_of(records, lead)
+
+
+def check_has_examples(corpus: Corpus, name: str, lead: str | None) -> None:
+    if not any(examples_of(corpus.split(name), lead)):
         raise InputError(
             f"the {name} split of {corpus.path} has no example: it needs a post with a response, "
             "or a turn of data.lead that follows another turn. One file needs at least three "
             "conversations or posts to be split"
         )
-    return examples
 
 
 def examples_of(records: Iterable[Record], lead: str | None) -> Stream[Example]:
@@ -111,8 +113,3 @@ def _examples_of(record: Record, lead: str | None) -> Iterator[Example]:
     for position, (number, turn) in enumerate(numbered):
         if position and fold(turn.speaker) == fold(lead) and not turn.history_only:
             yield Example(f"{record.id}#{number}", spoken, position, (turn.text,), turn.focus)
-
-
-def count_blanks(record: Record) -> int:
-    texts = [record.post, *(record.responses or ()), *(turn.text for turn in record.turns or ())]
-    return texts.count("") + (record.turns == ()) + (record.responses == ())

@@ -11,7 +11,7 @@ from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.files import write_new
 from focusjax.corpus.records import json_line
-from focusjax.corpus.sources import CORPORA, Source
+from focusjax.corpus.sources import CORPORA, Download
 
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, EOFError, RecursionError)
 
@@ -36,7 +36,7 @@ def prepare(name: str, out: Path, original: Path | None = None) -> None:
     console.print(source.credit)
 
 
-def fetch(name: str, source: Source) -> list[Path]:
+def fetch(name: str, source: Download) -> list[Path]:
     """Downloads into the user's cache, unless the file is already there."""
     if not source.address:
         raise InputError(f"{name} cannot be downloaded; name your copy with --from PATH")
@@ -54,7 +54,7 @@ def fetch(name: str, source: Source) -> list[Path]:
     return paths
 
 
-def find(source: Source, original: Path) -> list[Path]:
+def find(source: Download, original: Path) -> list[Path]:
     paths = [original / file for file, _ in source.checksums] or [original]
     for path in paths:
         if not path.is_file():

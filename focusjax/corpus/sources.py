@@ -14,7 +14,7 @@ from focusjax.corpus.records import RECORD, Record, Turn
 from focusjax.corpus.splits import SPLITS
 
 
-class Source(NamedTuple):
+class Download(NamedTuple):
     credit: str
     address: str = ""  # without one, the user brings a single file
     checksums: tuple[tuple[str, str], ...] = ()  # each file's name and SHA-256
@@ -29,7 +29,7 @@ def split_by_id(records: Iterable[Record]) -> dict[str, list[Record]]:
     return splits
 
 
-MULTIWOZ = Source(
+MULTIWOZ = Download(
     "MultiWOZ 2.1 is by Budzianowski et al. and Eric et al., under CC BY 4.0.",
     "https://raw.githubusercontent.com/thu-coai/ConvLab-2/"
     "b014b81fcb1ff74f54681917eee39c14c87af3e5/data/multiwoz/",
@@ -68,7 +68,7 @@ def convert_multiwoz(files: list[Path]) -> dict[str, list[Record]]:
     )
 
 
-DAILYDIALOG_PP = Source(
+DAILYDIALOG_PP = Download(
     "DailyDialog++ is by Sai et al., with contexts from DailyDialog, under CC BY-NC-SA 4.0.",
     "https://raw.githubusercontent.com/iitmnlp/DailyDialog-plusplus/"
     "4b02f9ff671e7e27d8e6b8a1925158bd5729abda/dataset/",
@@ -104,7 +104,7 @@ def convert_dailydialog_pp(files: list[Path]) -> dict[str, list[Record]]:
     return splits
 
 
-MEDDG = Source("MedDG is by Liu et al. It has no stated licence.")
+MEDDG = Download("MedDG is by Liu et al. It has no stated licence.")
 
 _MEDDG_FOCUSES = ("Medicine", "Test", "Disease", "Attribute", "Symptom")  # a turn takes its first
 
@@ -125,7 +125,7 @@ def _meddg_turn(entry: dict[str, Any]) -> Turn:
 
 
 def convert_meddg(files: list[Path]) -> dict[str, list[Record]]:
-    """MedDG's labelled file: a pickled list of dialogues, whose turns list their entities by type."""
+    """Its labelled file: a pickled list of dialogues, whose turns list their entities by type."""
     with files[0].open("rb") as file:
         dialogues = _PlainData(file).load()
     return split_by_id(
@@ -135,7 +135,7 @@ def convert_meddg(files: list[Path]) -> dict[str, list[Record]]:
 
 
 class PublicCorpus(NamedTuple):
-    source: Source
+    source: Download
     convert: Callable[[list[Path]], Mapping[str, list[Record]]]
 
 

@@ -2,8 +2,12 @@
 
 import hashlib
 from array import array
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -12,10 +16,14 @@ from pydantic import TypeAdapter
 from focusjax.core.config import Reading
 from focusjax.core.console import track
 from focusjax.core.errors import InputError
-from focusjax.core.files import write_whole
+from focusjax.core.files import refuse_buckets, write_whole
 from focusjax.core.streams import Spool, chunks
 from focusjax.corpus.readers import SUFFIXES, read_records
+from focusjax.corpus.readers.memory import IN_MEMORY, naming_items, read_items
 from focusjax.corpus.records import Record, json_line
+
+# A path; or in memory, records or rows, or a mapping of them by split.
+Data = str | PathLike[str] | Iterable[Any]
 
 SPLITS = ("train", "valid", "test")
 _RECORDS = TypeAdapter(list[Record])
@@ -24,13 +32,41 @@ _HASHED = {"__all__": {"turns", "post", "responses"}}
 _RECORDS_A_HASH = 128
 
 
+class Records(Spool[Record]):
+    """They are counted as they come, which spares later walks."""
+
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        super().__init__()
+        self.speakers, self.labelled = Counter[str](), Counter[str]()  # turns, by speaker
+        self.blanks = 0
+        for record in records:
+            self.append(record)
+
+    def append(self, record: Record) -> None:
+        super().append(record)
+        self.blanks += [record.post, *(record.responses or ())].count("")
+        self.blanks += (record.turns == ()) + (record.responses == ())
+        for turn in record.turns or ():
+            self.blanks += not turn.text
+            self.speakers[turn.speaker] += 1
+            if turn.focus and not turn.history_only:
+                self.labelled[turn.speaker] += 1
+
+
 @dataclass(frozen=True)
 class Corpus:
     path: Path
-    splits: dict[str, Spool[Record]]
+    splits: dict[str, Records]
+    whole: Records | None = None  # if it came in one piece, and was split here
 
-    def split(self, name: str) -> Spool[Record]:
+    def unsplit(self, name: str) -> "Corpus":
+        """All of it as that one split, for data that was held out by hand."""
+        return self if self.whole is None else Corpus(self.path, {name: self.whole})
+
+    def split(self, name: str) -> Records:
         if name not in self.splits:
+            if self.path is IN_MEMORY:
+                raise InputError(f"{self.path} has no {name} split; add one, or give one list")
             kinds = ", ".join(SUFFIXES[1:])
             raise InputError(
                 f"{self.path} has no {name} file; add {name}.jsonl, or another kind: {kinds}"
@@ -51,12 +87,33 @@ class Corpus:
             write_whole(folder / f"{name}.jsonl", b"".join(map(json_line, records)))
 
 
-def load_corpus(path: Path, seed: int, config: Reading) -> Corpus:
-    """A folder of split files, or one file that is split here."""
-    if not path.is_dir():
-        return Corpus(path, split_records(read_corpus_file(path, config), seed))
-    files = split_files(path).items()
-    return Corpus(path, {name: read_corpus_file(file, config) for name, file in files})
+def load_corpus(data: Data, seed: int, config: Reading) -> Corpus:
+    """A folder of split files, or a mapping of splits; or one file or iterable, split here."""
+    path = Path(data) if isinstance(data, str | PathLike) else IN_MEMORY
+    refuse_buckets(path)
+
+    def read(part: Any) -> Records:
+        if path is IN_MEMORY:
+            with naming_items():
+                return _checked(path, read_items(part, config))
+        return _checked(Path(part), read_records(Path(part), config))
+
+    if isinstance(data, Mapping):
+        return Corpus(path, {name: read(part) for name, part in _named_splits(data).items()})
+    if path is not IN_MEMORY and path.is_dir():
+        return Corpus(path, {name: read(file) for name, file in split_files(path).items()})
+    whole = read(data)
+    return Corpus(path, split_records(whole, seed), whole)
+
+
+def _named_splits(data: Mapping[str, Any]) -> dict[str, Any]:
+    splits = {"valid" if name == "validation" else name: part for name, part in data.items()}
+    if len(splits) < len(data) or not splits.keys() <= set(SPLITS):
+        raise InputError(
+            f"a mapping's keys name its splits, {', '.join(SPLITS)}, and these are "
+            f"{', '.join(map(str, list(data)[:10]))}; give records or rows as a list"
+        )
+    return splits
 
 
 def split_files(folder: Path) -> dict[str, Path]:
@@ -71,10 +128,10 @@ def split_files(folder: Path) -> dict[str, Path]:
     return found
 
 
-def read_corpus_file(path: Path, config: Reading) -> Spool[Record]:
-    records = Spool[Record]()
+def _checked(path: Path, numbered: Iterable[tuple[int, Record]]) -> Records:
+    records = Records()
     lines, hashed_ids = array("q"), array("q")
-    for line, record in track(read_records(path, config), f"reading {path.name}"):
+    for line, record in track(numbered, f"reading {path.name}"):
         if record.post is not None and record.responses is None:
             raise InputError(f'{path}, line {line}: a post needs a list of "responses"')
         records.append(record)
@@ -96,13 +153,13 @@ def _first_places(values: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
     return first[inverse]
 
 
-def split_records(records: Spool[Record], seed: int) -> dict[str, Spool[Record]]:
+def split_records(records: Records, seed: int) -> dict[str, Records]:
     """80/10/10 by conversation. Records with the same post stay together, or test would leak."""
     hashes = (hash(record.post or number) for number, record in enumerate(records))
     distinct, groups = np.unique(_first_places(np.fromiter(hashes, np.int64)), return_inverse=True)
     held_out = max(1, round(len(distinct) / 10)) if len(distinct) >= len(SPLITS) else 0
     shares = np.repeat(np.arange(len(SPLITS)), [len(distinct) - 2 * held_out, held_out, held_out])
-    splits = {name: Spool[Record]() for name in SPLITS}
+    splits = {name: Records() for name in SPLITS}
     numbers = np.random.default_rng(seed).permutation(shares)[groups]
     for record, number in zip(records, numbers, strict=True):
         splits[SPLITS[number]].append(record)

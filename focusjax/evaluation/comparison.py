@@ -50,11 +50,10 @@ def compare(
     by: Sequence[str],
     shown: int,
     keys: Sequence[str],
-    bert_model: str | None,
+    slow: SlowScores,
 ) -> Report:
     """Of the slow scores, only those among `keys` are taken."""
     corpus, lead, examples, own = systems
-    slow = SlowScores(examples, bert_model)
     train = floor_examples(corpus, lead, floors)
     floor = floor_candidates(train, examples) if train else {}
     candidates = own | {f"floor: {name}": replies for name, replies in floor.items()}

@@ -1,17 +1,17 @@
-"""`focusjax eval`: predict every example of a split, keep the predictions, and score them."""
+"""`focusjax.evaluate`: predict every example of a split, keep the predictions, and score them."""
 
+from functools import cached_property
 from pathlib import Path
 
-from focusjax.core.candidates import TOP, write_predictions
-from focusjax.core.config import Reading
+from focusjax.core.candidates import write_predictions
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.settings import Overrides
-from focusjax.corpus.examples import Example, find_lead, split_examples
-from focusjax.corpus.splits import Corpus, load_corpus
+from focusjax.corpus.examples import find_lead, split_examples
+from focusjax.corpus.splits import SPLITS, Data, load_corpus
 from focusjax.evaluation.floors import Report, floor_examples, make_report
-from focusjax.evaluation.systems import whole_file
-from focusjax.inference.responder import Predictor
+from focusjax.evaluation.scores import Candidates
+from focusjax.inference.responder import Request, Responder
 from focusjax.runs.folder import PREDICTIONS
 from focusjax.runs.run import Run
 
@@ -19,54 +19,81 @@ _MUCH_UNKNOWN = 5  # per cent
 
 
 def evaluate(
-    folder: Path,
-    data: Path | None,
-    split: str,
-    overrides: Overrides,
+    run: str | Path,
+    data: Data | None = None,
+    split: str = "test",
+    overrides: Overrides | None = None,
+    *,
     floors: bool = True,
-    perplexity: bool = True,
 ) -> Report:
-    run, corpus, lead, examples = open_split(folder, data, split, overrides)
-    predictor = Predictor(run)
-    candidates = predictor.predict(examples, TOP)
-    try:
-        write_predictions(folder / PREDICTIONS, (example.id for example in examples), candidates)
-        written = counted(len(examples), f"{split} prediction")
-        console.print(f"wrote {written} to {folder / PREDICTIONS}")
-    except OSError as error:
-        console.print(f"the predictions were not kept: cannot write to {folder}: {error.strerror}")
-    report = make_report(examples, candidates, floor_examples(corpus, lead, floors))
-    report["reference_unknown_rate"] = unknown = predictor.unknown_rate(examples)
-    if unknown > _MUCH_UNKNOWN:
-        console.print(
-            f"the model cannot write {unknown:.0f}% of the references' characters, and its "
-            "perplexity counts them as <unk>; train on text like theirs, or raise data.vocab_size"
-        )
-    return report | {"perplexity": predictor.perplexity(examples, TOP)} if perplexity else report
+    """The scores of `eval --json`. The predictions are kept in the run folder.
+
+    Args:
+        run: a run folder, or an export.
+        data: as for `train`; by default the run's own. One file or list is split as in training if
+            the run was trained on it, and is otherwise scored whole.
+        split: "test" or "valid".
+        overrides: `seed`, `model.precision`, `decode.*`, and the keys that read the data.
+        floors: whether to score random, constant and echoed replies too.
+    """
+    evaluation = Evaluation(Path(run), data, split, overrides or {})
+    evaluation.keep_predictions()
+    return evaluation.full_report(floors)
 
 
-def open_split(
-    folder: Path, data: Path | None, split: str, overrides: Overrides
-) -> tuple[Run, Corpus, str | None, list[Example]]:
-    """The run as it is to decode, with the corpus, its lead and the examples to score."""
-    run = Run.open(folder)
-    decoding = run.for_decoding({**run.reading(data), **overrides})
-    corpus = _corpus(run, data, split, decoding.config.data)
-    lead = find_lead(corpus.split(split), run.config.data.lead)
-    return decoding, corpus, lead, list(split_examples(corpus, split, lead))
+class Evaluation:
+    """A run, with the examples to score it on."""
 
+    def __init__(self, folder: Path, data: Data | None, split: str, overrides: Overrides) -> None:
+        if split not in SPLITS:
+            raise InputError(f"split must be test or valid, not {split!r}")
+        trained = Run.open(folder)
+        self.run, self._split = trained.for_decoding({**trained.reading(data), **overrides}), split
+        # Split with the run's own seed, whatever the overrides.
+        corpus = load_corpus(trained.data(data), trained.config.seed, self.run.config.data)
+        if corpus.fingerprint() != trained.manifest.data_fingerprint:
+            if data is None:
+                raise InputError(
+                    f"{corpus.path} has changed since training; "
+                    "to score it anyway, give it as --data"
+                )
+            if corpus.whole:
+                console.print(
+                    f"{corpus.path} is not what the run was trained on, so all of it is scored"
+                )
+            corpus = corpus.unsplit(split)
+        self._corpus, self._lead = corpus, find_lead(corpus.split(split), trained.config.data.lead)
+        self.examples = list(split_examples(corpus, split, self._lead))
+        self.responder = Responder(self.run)
 
-def _corpus(run: Run, data: Path | None, split: str, reading: Reading) -> Corpus:
-    """Split with the run's own seed, whatever the overrides."""
-    path = run.data_path(data)
-    corpus = load_corpus(path, run.config.seed, reading)
-    if corpus.fingerprint() == run.manifest.data_fingerprint:
-        return corpus
-    if data is None:
-        raise InputError(
-            f"{path} has changed since training; to score it anyway, give it as --data"
-        )
-    if path.is_dir():
-        return corpus
-    console.print(f"{path} is not the file that the run was trained on, so all of it is scored")
-    return whole_file(path, split, reading)
+    @cached_property
+    def candidates(self) -> Candidates:
+        return self.responder.respond(map(Request, self.examples))
+
+    def keep_predictions(self) -> None:
+        path, candidates = self.run.folder / PREDICTIONS, self.candidates
+        try:
+            write_predictions(path, (example.id for example in self.examples), candidates)
+            console.print(
+                f"wrote {counted(len(candidates), f'{self._split} prediction')} to {path}"
+            )
+        except OSError as error:
+            cause = f"cannot write to {path.parent}: {error.strerror}"
+            console.print(f"the predictions were not kept: {cause}")
+
+    def report(self, floors: bool = True) -> Report:
+        """The scores of the candidates' text."""
+        train = floor_examples(self._corpus, self._lead, floors)
+        return make_report(self.examples, self.candidates, train)
+
+    def full_report(self, floors: bool = True) -> Report:
+        """With the model's scores of the references."""
+        report, unknown = self.report(floors), self.responder.unknown_rate(self.examples)
+        if unknown > _MUCH_UNKNOWN:
+            console.print(
+                f"the model cannot write {unknown:.0f}% of the references' characters, and its "
+                "perplexity counts them as <unk>; "
+                "train on text like theirs, or raise data.vocab_size"
+            )
+        perplexity = self.responder.perplexity(self.examples)
+        return report | {"reference_unknown_rate": unknown, "perplexity": perplexity}

@@ -1,6 +1,6 @@
 """The scores that are taken only when asked for: set ROUGE, BERTScore and the use of a focus."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -17,6 +17,8 @@ from focusjax.evaluation import metrics
 from focusjax.evaluation.score_names import FOCUS_USE_KEYS
 from focusjax.evaluation.scores import Candidates, Tallies, best_of, each_reply, replies_of
 from focusjax.inference.explanations import Explanation
+
+OpenBert = Callable[[str, int], Any]  # from a model and a layer. Only the apps import PyTorch
 
 BERT_KEYS = "bert_p", "bert_r", "bert_f1"
 
@@ -36,8 +38,11 @@ def is_bert(key: str) -> bool:
 
 
 class SlowScores:
-    def __init__(self, examples: Sequence[Example], bert_model: str | None) -> None:
+    def __init__(
+        self, examples: Sequence[Example], bert_model: str | None, open_bert: OpenBert
+    ) -> None:
         """`bert_model` is NAME or NAME:LAYER. By default, the references' language chooses it."""
+        self._open_bert = open_bert
         self._references = [example.replies for example in examples]
         words = [word for own in self._references for word in tokenize(own[0])]
         chinese = 2 * sum(bool(_HAN.match(word)) for word in words) > len(words)
@@ -51,9 +56,7 @@ class SlowScores:
 
     @cached_property
     def _bert(self) -> Any:
-        from focusjax.apps.torch_baselines.bertscore import BERTScore
-
-        return BERTScore(self._source, int(self._layer))
+        return self._open_bert(self._source, int(self._layer))
 
     def tally(self, candidates: Candidates, keys: Collection[str]) -> Tallies:
         replies, tallies = replies_of(candidates), Tallies()

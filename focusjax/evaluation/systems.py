@@ -1,7 +1,6 @@
 """Runs and predictions files, joined to the examples of one split. A gap is refused."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -9,13 +8,12 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from focusjax.core.candidates import Candidate, Prediction
-from focusjax.core.config import Config, Reading
+from focusjax.core.config import Config
 from focusjax.core.errors import InputError
 from focusjax.core.settings import Overrides
-from focusjax.core.streams import Stream
 from focusjax.corpus.examples import Example, find_lead, split_examples
 from focusjax.corpus.readers.json_values import read_json
-from focusjax.corpus.splits import Corpus, load_corpus, read_corpus_file
+from focusjax.corpus.splits import Corpus, Data, Records, load_corpus
 from focusjax.corpus.words import fold
 from focusjax.evaluation.scores import Candidates
 from focusjax.runs.folder import MANIFEST, PREDICTIONS
@@ -32,13 +30,8 @@ class Systems(NamedTuple):
     candidates: dict[str, Candidates]  # by the system's name
 
 
-def whole_file(path: Path, split: str, config: Reading) -> Corpus:
-    """One file as the split itself, for data that was held out by hand."""
-    return Corpus(path, {split: read_corpus_file(path, config)})
-
-
 def read_systems(
-    paths: Sequence[Path], data: Path | None, split: str, overrides: Overrides
+    paths: Sequence[Path], data: Data | None, split: str, overrides: Overrides
 ) -> Systems:
     """A run stands for the predictions of its last `eval`. The first run knows the data."""
     files = {path: path / PREDICTIONS if path.is_dir() else path for path in paths}
@@ -52,7 +45,7 @@ def read_systems(
             raise InputError(f"{path} has no predictions; run `focusjax eval {path}` first")
     if first := next(iter(runs.values()), None):
         config = overridden(first.config, {**first.reading(data), **overrides})
-        data = first.data_path(data)
+        data = first.data(data)
     elif data:
         config = load_config("frg_small", overrides)  # for the keys that find the examples
     else:
@@ -78,9 +71,9 @@ def _read(path: Path) -> ById:
     return by_id
 
 
-def _corpus_of(by_id: ById, data: Path, split: str, config: Config) -> tuple[Corpus, str | None]:
+def _corpus_of(by_id: ById, data: Data, split: str, config: Config) -> tuple[Corpus, str | None]:
     corpus, lead = load_corpus(data, config.seed, config.data), config.data.lead
-    records = Stream(partial(chain, *corpus.splits.values()))
+    records = corpus.whole or Records(chain(*corpus.splits.values()))
     # Predictions are made for the lead's turns, so their ids tell who that is.
     predicted = {
         fold(turn.speaker)
@@ -89,10 +82,10 @@ def _corpus_of(by_id: ById, data: Path, split: str, config: Config) -> tuple[Cor
         if f"{record.id}#{number}" in by_id
     }
     lead = find_lead(records, predicted.pop() if lead is None and len(predicted) == 1 else lead)
-    if data.is_file():
+    if corpus.whole:
         named = {*by_id, *(name.rpartition("#")[0] for name in by_id)}
         if any(str(record.id) in named for record in corpus.split("train")):
-            corpus = whole_file(data, split, config.data)
+            corpus = corpus.unsplit(split)
     return corpus, lead
 
 

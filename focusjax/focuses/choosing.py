@@ -12,9 +12,9 @@ from focusjax.core.errors import InputError
 from focusjax.core.files import write_whole
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import count_names
+from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.focuses.labels import key_of, read_sheet, read_training_examples, sheet_of
 from focusjax.focuses.learning import Replies, learn_from_few, margins
-from focusjax.tokens.vocabulary import NO_FOCUS
 
 _POOL = 5  # doubtful replies for each that is chosen
 

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from focusjax.corpus.words import tokenize
+from focusjax.corpus.examples import Example
+from focusjax.corpus.words import fold, tokenize
 
 Vectors = Any  # a SciPy sparse matrix of [texts, terms], whose rows have unit length
 
@@ -34,7 +35,7 @@ def _vectorizer(**options: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Terms:
+class TfIdf:
     names: Shaped[np.ndarray, " terms"]
     idf: Float[np.ndarray, " terms"]
 
@@ -53,6 +54,7 @@ class Terms:
         return vectorizer
 
 
+NO_FOCUS = -1
 DISCOVERED = "focus-{}"  # numbered by size
 
 Labels = Int[np.ndarray, " texts"]  # NO_FOCUS where there is none
@@ -69,7 +71,7 @@ class Linear(NamedTuple):
 
 @dataclass(frozen=True)
 class Labeller:
-    terms: Terms
+    terms: TfIdf
     linear: Linear
 
     def label(self, replies: Sequence[str]) -> Labels:
@@ -84,4 +86,18 @@ class Labeller:
     def read(cls, path: Path) -> Self:
         with np.load(path) as saved:
             names, idf, *linear = saved.values()
-        return cls(Terms(names, idf), Linear(*linear))
+        return cls(TfIdf(names, idf), Linear(*linear))
+
+
+def focus_ids(
+    examples: Sequence[Example], names: Sequence[str], labeller: Labeller | None = None
+) -> Labels:
+    """For each reply: its label's place among the names, or else the labeller's guess."""
+    places = {fold(name): place for place, name in enumerate(names)}
+    given = np.array(
+        [places.get(fold(e.focus), NO_FOCUS) for e in examples for _ in e.replies], int
+    )
+    if labeller is None:
+        return given
+    guesses = labeller.label([reply for example in examples for reply in example.replies])
+    return np.where(given == NO_FOCUS, guesses, given)

@@ -17,8 +17,17 @@ from focusjax.core.errors import InputError
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import find_name
-from focusjax.focuses.labeller import DISCOVERED, Labeller, Labels, Linear, Scores, Terms, Vectors
-from focusjax.tokens.vocabulary import NO_FOCUS, Vocabulary
+from focusjax.focuses.labeller import (
+    DISCOVERED,
+    NO_FOCUS,
+    Labeller,
+    Labels,
+    Linear,
+    Scores,
+    TfIdf,
+    Vectors,
+    focus_ids,
+)
 
 _STARTS = 10
 _ROUNDS = 30
@@ -126,7 +135,7 @@ class Replies(NamedTuple):
     """A sample of the examples, with the first reply of each as a vector."""
 
     examples: list[Example]
-    terms: Terms
+    terms: TfIdf
     vectors: Vectors
     labels: Labels
 
@@ -138,8 +147,9 @@ class Replies(NamedTuple):
         drawn += {e.focus: e for e in examples if e.focus is not None}.values()
         drawn = list({example.id: example for example in drawn}.values())
         texts = [example.replies[0] for example in drawn]
-        terms, number = Terms.learn(texts), Vocabulary((), (), focuses).focus_id
-        return cls(drawn, terms, terms.vectors(texts), np.array([number(e.focus) for e in drawn]))
+        labels = focus_ids([e._replace(replies=e.replies[:1]) for e in drawn], focuses)
+        terms = TfIdf.learn(texts)
+        return cls(drawn, terms, terms.vectors(texts), labels)
 
 
 def learn_labeller(

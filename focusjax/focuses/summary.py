@@ -1,6 +1,6 @@
 """What each focus is about: its share, its characteristic words and its typical replies."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,8 @@ from sklearn.metrics import normalized_mutual_info_score
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import fold
-from focusjax.focuses.labeller import Terms
+from focusjax.focuses.labeller import NO_FOCUS, Labeller, Labels, TfIdf
 from focusjax.focuses.learning import centres
-from focusjax.tokens.codec import Codec
-from focusjax.tokens.vocabulary import NO_FOCUS
 
 _MOST_EXAMPLES = 30_000
 _WORDS, _REPLIES = 8, 3
@@ -23,12 +21,11 @@ _SPACE_IN_HAN = regex.compile(r"(?<=\p{Han}) (?=\p{Han})")
 
 
 def describe(
-    codec: Codec, examples: Iterable[Example], names: Sequence[str]
+    examples: Iterable[Example], label: Callable[[list[Example]], Labels], names: Sequence[str]
 ) -> list[dict[str, Any]]:
-    """With the labels that training gives the examples."""
     drawn = sample(examples, _MOST_EXAMPLES, seed=0)
-    texts, labels = [reply for e in drawn for reply in e.replies], codec.focuses(drawn)
-    terms = Terms.learn(texts)
+    texts, labels = [reply for e in drawn for reply in e.replies], label(drawn)
+    terms = TfIdf.learn(texts)
     vectors = terms.vectors(texts)
     middles = centres(vectors, labels, len(names))
     described = []
@@ -46,7 +43,7 @@ def describe(
     return described
 
 
-def _characteristic(terms: Terms, excess: Float[np.ndarray, " terms"]) -> list[str]:
+def _characteristic(terms: TfIdf, excess: Float[np.ndarray, " terms"]) -> list[str]:
     """Leaves out a word that an earlier pair holds, and a pair that holds an earlier word."""
     chosen: list[set[str]] = []
     shown = []
@@ -60,10 +57,10 @@ def _characteristic(terms: Terms, excess: Float[np.ndarray, " terms"]) -> list[s
     return shown
 
 
-def agreement(codec: Codec, examples: Iterable[Example]) -> float | None:
+def agreement(labeller: Labeller | None, examples: Iterable[Example]) -> float | None:
     """Normalised mutual information of the labeller's guesses and the examples' own labels."""
     labelled = sample((e for e in examples if e.focus), _MOST_EXAMPLES, seed=0)
-    if not (codec.labeller and labelled):
+    if not (labeller and labelled):
         return None
-    guesses = codec.labeller.label([example.replies[0] for example in labelled])
+    guesses = labeller.label([example.replies[0] for example in labelled])
     return float(normalized_mutual_info_score([fold(e.focus) for e in labelled], guesses))

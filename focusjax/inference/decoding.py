@@ -11,84 +11,108 @@ from jaxtyping import Array, Float, Int, Key
 from focusjax.core.config import DecodeConfig
 from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.kernels.products import precision
-from focusjax.models.base import Model, Params, Start, Step, Tree, example_keys, previous_tokens
+from focusjax.models.base import (
+    Given,
+    Model,
+    Params,
+    Start,
+    Step,
+    Tree,
+    example_keys,
+    previous_tokens,
+)
 from focusjax.search.beam import beam_search, best_of
 from focusjax.search.rules import Hypotheses, Rules, add_beams
 from focusjax.search.sampling import likeliest, sample, sampler
 from focusjax.tokens.vocabulary import PAD
 
 
+class Encoded(NamedTuple):
+    source: Int[Array, "batch source"]
+    encoding: Tree
+    emphasis: Float[Array, "batch source"] | None = None
+
+
 class Found(NamedTuple):
     hypotheses: Hypotheses  # of [batch, condition, n_best]
-    log_prior: Float[Array, "batch condition"]
+    log_prior: Float[Array, "*batch condition"]
 
 
 class Plan(NamedTuple):
+    """One focus's search."""
+
     conditions: int
     n_best: int
 
     @classmethod
-    def of(cls, model: Model, top: int, one_focus: bool = False) -> Self:
-        """Replies differ by their focus if they can, else by their latent, else as beams."""
-        each = top if one_focus or model.decoder_count == 1 else 1
-        conditions = model.conditions(each)
-        return cls(conditions, -(-each * model.decoder_count // conditions))
+    def of(cls, model: Model, wanted: int) -> Self:
+        """Replies differ by their conditions if they can, and else as beams."""
+        conditions = model.conditions(wanted)
+        return cls(conditions, -(-wanted // conditions))
 
 
-def start_keys(
-    key: Key[Array, ""], source: Int[Array, "batch source"], conditions: int
-) -> Key[Array, "batch condition"]:
-    return example_keys(jax.random.split(key)[0], source, conditions)
+def _apply(model: Model, params: Params, method: str, *inputs: Any, **options: Any) -> Any:
+    with precision(model.config.precision):
+        return model.apply({"params": params}, *inputs, method=method, **options)
 
 
-def begin(
-    model: Model,
-    params: Params,
-    source: Int[Array, "batch source"],
-    keys: Key[Array, "batch condition"],
-    emphasis: Float[Array, "batch source"] | None = None,
-) -> tuple[Start, Callable[[Tree, Array], Step]]:
+@partial(jax.jit, static_argnames="model")
+def encode(
+    model: Model, params: Params, source: Int[Array, "batch source"]
+) -> tuple[Encoded, Float[Array, "batch focus"]]:
+    """With the ranker's log-probabilities. A model without focuses counts as having one."""
+    encoded = Encoded(source, _apply(model, params, "encode", source))
+    if not model.traits.focuses:
+        return encoded, jnp.zeros((len(source), 1))
+    return encoded, _apply(model, params, "rank", encoded.encoding)
+
+
+def _given(encoded: Encoded, focus: Array | int, key: Key[Array, ""], conditions: int) -> Given:
+    source, encoding, emphasis = encoded
+    keys = example_keys(jax.random.split(key)[0], source, conditions, focus * conditions)
+    steering = 0.0 if emphasis is None else emphasis[:, None]
+    return Given(source, encoding, jnp.asarray(focus), keys, steering)
+
+
+def _begin(model: Model, params: Params, given: Given) -> tuple[Start, Callable[..., Step]]:
     """The model's start and its step. A word keeps its emphasis until the reply has written it."""
+    start = _apply(model, params, "start", given)
+    step = partial(_apply, model, params, "step", start.memory)
+    if isinstance(given.emphasis, float):
+        return start, lambda state, tokens: step(state, tokens, 0.0)
 
-    def apply(*inputs: Any, method: str) -> Any:
-        with precision(model.config.precision):
-            return model.apply({"params": params}, *inputs, method=method)
-
-    if emphasis is None:
-        start = apply(source, keys, method="start")
-        return start, partial(apply, start.memory, method="step")
-
-    start = apply(source, keys, emphasis[:, None], method="start")
-
-    def step(both: Tree, tokens: Array) -> Step:
+    def steered(both: Tree, tokens: Array) -> Step:
         state, pending = both
-        pending = jnp.where(source[:, None, None] == tokens[..., None], 0.0, pending)
-        result = apply(start.memory, state, tokens, pending, method="step")
+        pending = jnp.where(given.source[:, None, None] == tokens[..., None], 0.0, pending)
+        result = step(state, tokens, pending)
         return result._replace(state=(result.state, pending))
 
-    return start._replace(state=(start.state, add_beams(emphasis, 1, keys.shape[1]))), step
+    pending = jnp.repeat(given.emphasis, given.keys.shape[1], axis=1)
+    return start._replace(state=(start.state, pending)), steered
 
 
-@partial(jax.jit, static_argnames=("model", "config", "rules", "conditions", "n_best"))
+@partial(jax.jit, static_argnames=("model", "config", "rules", "plan"))
 def search(
     model: Model,
     params: Params,
-    source: Int[Array, "batch source"],
+    encoded: Encoded,
+    focus: Array | int,
     key: Key[Array, ""],
     config: DecodeConfig,
     rules: Rules,
-    conditions: int,
-    n_best: int,
-    emphasis: Float[Array, "batch source"] | None = None,
+    plan: Plan,
 ) -> Found:
-    """An n-best list under each condition. Greedy search finds one reply for each."""
-    start, step = begin(model, params, source, start_keys(key, source, conditions), emphasis)
-    sample_keys = example_keys(jax.random.split(key)[1], source, conditions)
+    """An n-best list under each condition of one focus. Greedy search finds one reply for each."""
+    (conditions, n_best), given = plan, _given(encoded, focus, key, plan.conditions)
+    start, step = _begin(model, params, given)
+    sample_keys = example_keys(
+        jax.random.split(key)[1], given.source, conditions, focus * conditions
+    )
 
     def advance(state: Tree, tokens: Array) -> tuple[NextToken, Tree]:
         return step(state, tokens)[:2]
 
-    count = max(n_best, model.shortlist)
+    count = max(n_best, model.traits.shortlist)
     if config.method == "beam":
         width = max(config.beam_size, count)
         found = beam_search(advance, start.state, sample_keys.shape, rules, width, count)
@@ -97,12 +121,9 @@ def search(
     else:
         choose = sampler(config.temperature, config.top_k, config.top_p)
         found = sample(advance, start.state, sample_keys, rules, choose, count, config.top_k)
-    if model.shortlist:
-        with precision(model.config.precision):
-            scores = model.apply({"params": params}, source, *found, method="rescore")
-        found = best_of(
-            Hypotheses(found.tokens, jnp.asarray(scores)), min(n_best, found.scores.shape[-1])
-        )
+    if model.traits.shortlist:
+        found = found._replace(scores=_apply(model, params, "rescore", given, found))
+        found = best_of(found, min(n_best, found.scores.shape[-1]))
     return Found(found, start.log_prior)
 
 
@@ -110,29 +131,24 @@ def search(
 def score_replies(
     model: Model,
     params: Params,
-    source: Int[Array, "batch source"],
-    target: Int[Array, "batch target"],
+    encoded: Encoded,
+    focus: Array | int,
     key: Key[Array, ""],
+    target: Int[Array, "batch target"],
     conditions: int,
 ) -> tuple[Float[Array, "batch condition"], Float[Array, "batch condition"]]:
     """The log-probability of each given reply under each condition, and of each condition."""
-    keys = start_keys(key, source, conditions)
-    start, step = begin(model, params, source, keys)
-    previous = previous_tokens(target)
+    start, step = _begin(model, params, _given(encoded, focus, key, conditions))
+    target = target if model.traits.copies else model.sizes.known(target)
+    previous, shape = previous_tokens(target), (len(target), conditions, 1)
 
     def read(at: Array, so_far: tuple[Tree, Array]) -> tuple[Tree, Array]:
         state, total = so_far
-        inputs = jnp.broadcast_to(previous[:, at, None, None], (*keys.shape, 1))
-        next_token, state, _ = step(state, inputs)
-        token = target[:, at, None]
-        if not next_token.words.size:  # a model that cannot copy has no place for unknown words
-            token = model.sizes.known(token)
-        scored = next_token.at(jnp.broadcast_to(token[..., None, None], (*inputs.shape, 1)))[
-            ..., 0, 0
-        ]
-        return state, total + jnp.where(token != PAD, scored, 0.0)
+        next_token, state, _ = step(state, jnp.broadcast_to(previous[:, at, None, None], shape))
+        scored = next_token.at(jnp.broadcast_to(target[:, at, None, None, None], (*shape, 1)))
+        return state, total + jnp.where(target[:, at, None] != PAD, scored[..., 0, 0], 0.0)
 
-    first = add_beams(start.state, 2, 1), jnp.zeros(keys.shape)
+    first = add_beams(start.state, 2, 1), jnp.zeros(shape[:2])
     _, totals = jax.lax.fori_loop(0, (target != PAD).sum(-1).max(), read, first)
     return totals, start.log_prior
 
@@ -158,18 +174,20 @@ class Level(NamedTuple):
 def trace(
     model: Model,
     params: Params,
-    source: Int[Array, "batch source"],
+    encoded: Encoded,
+    focus: Array | int,
     key: Key[Array, ""],
     replies: Int[Array, "batch condition n length"],
-    emphasis: Float[Array, "batch source"] | None = None,
 ) -> Trace:
-    """Writes the replies again, under the conditions that the search had."""
-    start, step = begin(model, params, source, start_keys(key, source, replies.shape[1]), emphasis)
+    """Writes the replies again, under the same conditions, since the search keeps no attention."""
+    start, step = _begin(model, params, _given(encoded, focus, key, replies.shape[1]))
     replies = jnp.pad(replies, ((0, 0), (0, 0), (0, 0), (0, 1)))
 
     def advance(state: Tree, tokens: Tree) -> tuple[Tree, Tree]:
         previous, word = tokens
         next_token, state, attention = step(state, previous)
+        if attention is None:
+            attention = jnp.zeros((*word.shape, encoded.source.shape[1]))
         generated = next_token.generated(word[..., None]) - next_token.at(word[..., None])
         return state, (attention, -jnp.expm1(generated[..., 0]))
 
@@ -180,12 +198,8 @@ def trace(
 
 
 @partial(jax.jit, static_argnames="model")
-def levels(
-    model: Model, params: Params, source: Int[Array, " source"], key: Key[Array, ""]
-) -> dict[str, Level]:
+def levels(model: Model, params: Params, source: Int[Array, " source"]) -> dict[str, Level]:
     """What the model's encoder sows, by name."""
-    inputs = source[None], start_keys(key, source[None], model.conditions(1))
-    with precision(model.config.precision):
-        _, sown = model.apply({"params": params}, *inputs, method="start", mutable="intermediates")
+    _, sown = _apply(model, params, "encode", source[None], mutable="intermediates")
     encoder = sown.get("intermediates", {}).get("encoder", {})
     return {name: Level(ends[0], weights[0]) for name, [(ends, weights)] in encoder.items()}

@@ -13,8 +13,7 @@ from focusjax.core.candidates import Candidate
 from focusjax.corpus.words import WORD, spans
 from focusjax.inference.decoding import Trace
 from focusjax.tokens.codec import Codec, Source
-from focusjax.tokens.pieces import SPACE
-from focusjax.tokens.vocabulary import PAD, UNK
+from focusjax.tokens.vocabulary import PAD
 
 _ONE_WORD = " |"  # holds a mark's place in the text
 
@@ -30,14 +29,9 @@ class Wording:
 
     @classmethod
     def of(cls, codec: Codec, ids: Sequence[int], source: Source) -> Self:
-        between = "" if codec.tokenizer.model else " "
+        pieces = zip(map(codec.is_text, ids), codec.pieces(ids, source), strict=True)
         return cls(
-            [
-                Word(between + piece.replace(SPACE, " "), False)
-                if number >= codec.vocabulary.first_piece or number == UNK
-                else Word(f" {piece}", True)
-                for number, piece in zip(ids, codec.pieces(ids, source), strict=True)
-            ]
+            [Word(codec.spell(p) if is_text else f" {p}", not is_text) for is_text, p in pieces]
         )
 
     @cached_property

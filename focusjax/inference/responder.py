@@ -1,39 +1,67 @@
-"""A run's model at work on many examples: replies as text, and perplexity."""
+"""A run's model at work on requests: the one door from the apps to a model.
 
-from collections.abc import Iterator, Sequence
-from operator import itemgetter
+Inputs are encoded once, and their focuses are chosen. Each focus is then searched for the requests
+that chose it, whatever else they ask for.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
-from focusjax.apps.cli.process import use_compilation_cache
-from focusjax.core.candidates import Candidate
-from focusjax.core.devices import replicate
+from focusjax.core.candidates import TOP, Candidate
+from focusjax.core.config import DecodeConfig
+from focusjax.core.console import track
+from focusjax.core.devices import by_rows, replicate, take
 from focusjax.core.errors import InputError, naming_keys_if_out_of_memory
+from focusjax.core.streams import chunks
 from focusjax.corpus.examples import Example
-from focusjax.corpus.words import find_name, fold
-from focusjax.inference.decoding import Found, Level, Plan, Trace, levels
+from focusjax.corpus.words import find_name
+from focusjax.inference import decoding
+from focusjax.inference.decoding import Encoded, Found, Level, Plan, Trace
 from focusjax.inference.explanations import Explanation, Reply, Wording
-from focusjax.inference.programs import batches, scorer, searcher
-from focusjax.models import stages_of
-from focusjax.runs.checkpoints import Checkpoints
+from focusjax.models import ranker
+from focusjax.models.base import Model
+from focusjax.models.registry import stages_of
+from focusjax.runs.export import best_weights
 from focusjax.runs.run import Run
 from focusjax.search.mbr import least_risk
 from focusjax.search.rules import Rules
 from focusjax.tokens.batches import Ragged
 from focusjax.tokens.codec import Source
-from focusjax.tokens.pieces import SPACE
 
 MAX_TOP = 100
 _SEARCH_KEYS = "decode.batch_size, decode.beam_size or --top"
+_NARROWEST = 32  # tokens: shorter inputs share one compiled shape
+_NARROWEST_REPLY = 256  # scoring stops at a reply's end, so its padding costs nothing
+_BATCHES_A_GROUP = 16  # are encoded at one width, and sorted by focus
+_ONE_BY_ONE = 4  # with `few_shapes`, up to this many inputs are not padded to a batch
 
 
-class Predictor:
-    def __init__(self, run: Run, one_shape: bool = False) -> None:
-        """With `one_shape`, neither an input's length nor steering compiles another program."""
-        use_compilation_cache()
-        self._run, self._one_shape = run, one_shape
-        progress, params = Checkpoints(run.folder).best()
+class Request(NamedTuple):
+    example: Example
+    top: int = TOP
+    focus: str | None = None  # write every reply for this one
+    dwell_on: Sequence[str] = ()
+
+
+class _Group(NamedTuple):
+    rows: list[int]  # among all that were asked for
+    encoded: Encoded
+    log_ranks: Float[np.ndarray, "rows focus"]
+    height: int
+
+
+class Responder:
+    def __init__(self, run: Run, few_shapes: bool = False) -> None:
+        """With `few_shapes`, neither an input's length nor steering compiles another program."""
+        self.run, self._few_shapes = run, few_shapes
+        progress, params = best_weights(run)
         self._model = stages_of(run.config, run.codec.vocabulary)[progress.stage].model
         self._params = replicate(params)
         self._key = jax.random.key(run.config.seed)
@@ -41,142 +69,210 @@ class Predictor:
         calibrated = progress.best_figures if run.config.decode.calibrate else {}
         self._temperature = calibrated.get("temperature", 1.0)
         # The focuses that the model can write for. Empty if it has none.
-        self.focuses = run.focuses if self._model.has_focuses else ()
+        self.focuses = run.focuses if self._model.traits.focuses else ()
 
-    @naming_keys_if_out_of_memory(_SEARCH_KEYS)
-    def predict(
-        self,
-        examples: Sequence[Example],
-        top: int,
-        focus: str | None = None,
-        dwell_on: Sequence[str] = (),
-    ) -> list[list[Candidate]]:
-        results: list[list[Candidate]] = [[] for _ in examples]
-        for row, replies in self._replies(examples, top, focus, dwell_on, traced=False):
-            results[row] = [reply.candidate for reply in replies]
-        return results
+    def respond(self, requests: Iterable[Request]) -> list[list[Candidate]]:
+        """Each request's replies, best first. They do not depend on the other requests."""
+        return [
+            [own.candidate for own in found] for found in self._replies([*requests], traced=False)
+        ]
 
-    @naming_keys_if_out_of_memory(_SEARCH_KEYS)
-    def explain(
-        self,
-        examples: Sequence[Example],
-        top: int,
-        focus: str | None = None,
-        dwell_on: Sequence[str] = (),
-    ) -> list[list[Explanation]]:
-        """The replies of `predict`, with what each attended to."""
-        results: list[list[Explanation]] = [[] for _ in examples]
-        for row, replies in self._replies(examples, top, focus, dwell_on, traced=True):
-            results[row] = [Explanation.of(reply, self._run.codec) for reply in replies]
-        return results
+    def explain(self, requests: Iterable[Request]) -> list[list[Explanation]]:
+        """The replies of `respond`, with what each attended to."""
+        replies = self._replies([*requests], traced=True)
+        return [[Explanation.of(own, self.run.codec) for own in found] for found in replies]
 
     def levels(self, example: Example) -> dict[str, Level]:
         """The attention among turns and among blocks, for an encoder that has it."""
-        ids = self._run.codec.source(example).ids
-        return jax.device_get(levels(self._model, self._params, np.array(ids), self._key))
+        ids = np.array(self.run.codec.source(example).ids)
+        return jax.device_get(decoding.levels(self._model, self._params, ids))
 
-    def check_focus(self, focus: str | None) -> None:
-        if focus is not None and find_name(focus, self.focuses) is None:
-            known = ", ".join(self.focuses) or "none"
-            raise InputError(f"unknown focus {focus}; this run has {known}")
-
-    def _replies(
-        self,
-        examples: Sequence[Example],
-        top: int,
-        focus: str | None,
-        dwell_on: Sequence[str],
-        traced: bool,
-    ) -> Iterator[tuple[int, list[Reply]]]:
-        """Each example's number, with its best replies."""
-        decode, sources = self._run.config.decode, self._sources(examples, top, focus)
-        plans = [(decode, Plan.of(self._model, top, one_focus=focus is not None))]
-        if decode.mbr_samples:
-            sampling = decode.model_copy(update={"method": "sample"})
-            plans.append((sampling, Plan.of(self._model, decode.mbr_samples, one_focus=True)))
-        searches = [searcher(self._model, traced, how, self._rules, *plan) for how, plan in plans]
-        marked = self._marked(sources, dwell_on)
-        ids = Ragged.of([source.ids for source in sources])
-        for rows, padded in batches(ids, self._run.config, self._one_shape, "decoding"):
-            emphasis = marked and np.float32(decode.steering) * marked.pad(rows, *padded.shape)
-            results = [find((self._params, self._key), padded, emphasis) for find in searches]
-            for place, row in enumerate(rows):
-                own = jax.tree.map(itemgetter(place), results)
-                best, *sampled = (self._ranked(sources[row], focus, *result) for result in own)
-                yield row, _least_risk(best, sampled[0], top) if sampled else best[:top]
-
-    def _sources(self, examples: Sequence[Example], top: int, focus: str | None) -> list[Source]:
-        if not 1 <= top <= MAX_TOP:
-            raise InputError(f"top must be between 1 and {MAX_TOP}, not {top}")
-        self.check_focus(focus)
-        codec = self._run.codec
-        turns = codec.config.data.max_turns
-        codec.vocabulary.mention_new_speakers(t.speaker for e in examples for t in e.recent(turns))
-        return [codec.source(example) for example in examples]
-
-    def _marked(self, sources: Sequence[Source], words: Sequence[str]) -> Ragged | None:
-        if not (words or self._one_shape):
+    def focus_id(self, name: str | None) -> int | None:
+        if name is None:
             return None
-        wordings = [Wording.of(self._run.codec, source.ids, source) for source in sources]
-        for word in words:
-            if not any(any(wording.marked([word])) for wording in wordings):
-                raise InputError(
-                    f"cannot dwell on {word!r}; name whole words from the last "
-                    f"{self._run.config.data.max_source_length} tokens of the input"
-                )
-        return Ragged.of([wording.marked(words) for wording in wordings])
-
-    def _ranked(
-        self, source: Source, only: str | None, found: Found, seen: Trace | None
-    ) -> list[Reply]:
-        """One example's replies: each condition's best first, by its probability, then by score."""
-        scores, tokens = np.asarray(found.hypotheses.scores), np.asarray(found.hypotheses.tokens)
-        log_prior = np.asarray(found.log_prior, float)
-        each = len(log_prior) // len(self.focuses or [None])  # conditions for each focus
-        names = [name for name in self.focuses or [None] for _ in range(each)]
-        weights = np.exp((log_prior - log_prior.max()) / self._temperature)
-        places = sorted(
-            np.ndindex(scores.shape), key=lambda at: (at[1], -log_prior[at[0]], -scores[at])
-        )
-        return [
-            Reply(
-                Candidate(
-                    text=self._run.codec.text(tokens[at].tolist(), source),
-                    focus=names[at[0]],
-                    probability=each * weights[at[0]] / weights.sum() if self.focuses else None,
-                    score=float(scores[at]),
-                ),
-                source,
-                tokens[at],
-                seen and seen.of_reply(*at),
+        if (known := find_name(name, self.focuses)) is None:
+            raise InputError(
+                f"unknown focus {name}; this run has {', '.join(self.focuses) or 'none'}"
             )
-            for at in places
-            if np.isfinite(scores[at]) and fold(only) in (None, fold(names[at[0]]))
-        ]
+        return self.focuses.index(known)
+
+    @naming_keys_if_out_of_memory("decode.batch_size")
+    def score(self, examples: Sequence[Example], samples: int) -> Float[np.ndarray, " replies"]:
+        """log p(reply | history), summed over the focuses and averaged over `samples` latents."""
+        pairs = self.run.codec.pairs(examples, cut=False)
+        program, scores = (
+            _scorer(self._model, self._model.conditions(samples)),
+            np.zeros(len(pairs)),
+        )
+        width = _padded(pairs.target.lengths.max(initial=1), _NARROWEST_REPLY)
+        for rows, encoded, log_ranks, height in self._groups(pairs.source, "scoring"):
+            inputs = encoded, pairs.target.pad(np.array(rows), len(rows), width)
+            by_focus = [
+                np.add(*program((self._params, focus, self._key), inputs, height))
+                + log_rank[:, None]
+                for focus, log_rank in enumerate(log_ranks.T)
+            ]
+            scores[rows] = np.logaddexp.reduce(np.hstack(by_focus), axis=1)
+        return scores
+
+    def perplexity(self, examples: Sequence[Example]) -> float:
+        tokens = self.run.codec.pairs(examples, cut=False).target.lengths.sum()
+        return float(np.exp(-self.score(examples, TOP).sum() / tokens))
 
     def unknown_rate(self, examples: Sequence[Example]) -> float:
         """Of 100 characters of the references, those that the model can neither write nor copy."""
-        codec, unknown, total = self._run.codec, 0, 0
+        codec, unknown, total = self.run.codec, 0, 0
         for example in examples:
-            copied = codec.source(example).unknown if self._model.copies else {}
-            encoded = codec.encoder.encode(example.replies)
+            copied = codec.source(example).unknown if self._model.traits.copies else {}
+            encoded = codec.encode(example.replies)
             for reply in example.replies:
                 lost = (t for t in encoded[reply] if isinstance(t, str) and t not in copied)
-                unknown += sum(len(piece.removeprefix(SPACE)) for piece in lost)
+                unknown += sum(len(codec.spell(piece).strip()) for piece in lost)
                 total += sum(map(len, reply.split()))
         return 100 * unknown / total
 
-    @naming_keys_if_out_of_memory("decode.batch_size")
-    def perplexity(self, examples: Sequence[Example], samples: int) -> float:
-        """Of the references, for each token, with the condition summed out."""
-        pairs = self._run.codec.pairs(examples, cut=False)
-        score = scorer(self._model, self._model.conditions(samples))
-        total = 0.0
-        for rows, source in batches(pairs.source, self._run.config, False, "perplexity"):
-            target = pairs.target.pad(rows, len(source), int(pairs.target.lengths.max()))
-            joint = np.add(*score((self._params, self._key), source, target))
-            total += np.logaddexp.reduce(joint[: len(rows)], axis=-1).sum()
-        return float(np.exp(-total / pairs.target.lengths.sum()))
+    def _groups(self, sources: Ragged, task: str) -> Iterator[_Group]:
+        """Inputs of like length together, in the few shapes that are worth compiling."""
+        config, lengths = self.run.config, sources.lengths
+        height, widest = config.decode.batch_size, config.data.max_source_length
+        if not self._few_shapes:
+            height = min(height, _padded(len(lengths), 1))
+        elif len(lengths) <= _ONE_BY_ONE:
+            height = 1
+        order = np.argsort(lengths, kind="stable").tolist()
+        for rows in track(list(chunks(order, _BATCHES_A_GROUP * height)), task):
+            width = (
+                widest if self._few_shapes else min(widest, _padded(lengths[rows[-1]], _NARROWEST))
+            )
+            source = sources.pad(np.array(rows), len(rows), width)
+            encoded, log_ranks = _encoder(self._model)(self._params, source, height)
+            yield _Group(rows, encoded, log_ranks, height)
+
+    @naming_keys_if_out_of_memory(_SEARCH_KEYS)
+    def _replies(self, requests: Sequence[Request], traced: bool) -> list[list[Reply]]:
+        codec, config = self.run.codec, self.run.config
+        for request in requests:
+            if not (isinstance(request.top, Integral) and 1 <= request.top <= MAX_TOP):
+                raise InputError(f"top must be between 1 and {MAX_TOP}, not {request.top!r}")
+            self.focus_id(request.focus)
+        heard = (turn for own in requests for turn in own.example.recent(config.data.max_turns))
+        codec.vocabulary.mention_new_speakers(turn.speaker for turn in heard)
+        sources = [codec.source(request.example) for request in requests]
+        marks, replies = self._marks(requests, sources), dict[int, list[Reply]]()
+        for group in self._groups(Ragged.of([source.ids for source in sources]), "decoding"):
+            if marks:
+                marked = marks.pad(np.array(group.rows), *group.encoded.source.shape)
+                emphasis: Any = config.decode.steering * marked.astype(np.float32)
+                group = group._replace(encoded=group.encoded._replace(emphasis=emphasis))
+            own = [(requests[row], sources[row]) for row in group.rows]
+            replies.update(zip(group.rows, self._search(group, own, traced), strict=True))
+        return [replies[row] for row in range(len(requests))]
+
+    def _marks(self, requests: Sequence[Request], sources: Sequence[Source]) -> Ragged | None:
+        """The tokens to dwell on. A word must be in the input of some request that names it."""
+        if not (self._few_shapes or any(request.dwell_on for request in requests)):
+            return None
+        wordings = [Wording.of(self.run.codec, source.ids, source) for source in sources]
+        both = [(own.dwell_on, wording) for own, wording in zip(requests, wordings, strict=True)]
+        for word in dict.fromkeys(word for words, _ in both for word in words):
+            if not any(any(wording.marked([word])) for words, wording in both if word in words):
+                raise InputError(
+                    f"cannot dwell on {word!r}; name whole words from the last "
+                    f"{self.run.config.data.max_source_length} tokens of the input"
+                )
+        return Ragged.of([wording.marked(words) for words, wording in both])
+
+    def _search(
+        self, group: _Group, asked: list[tuple[Request, Source]], traced: bool
+    ) -> Iterator[list[Reply]]:
+        decode, count = self.run.config.decode, len(self.focuses)
+        sampling = decode.model_copy(update={"method": "sample"})
+        # Who needs each search: of a focus, under a plan, and for replies or for MBR's samples.
+        needs, chosen = defaultdict[tuple[int, Plan, bool], list[int]](list), []
+        for place, ((_, top, name, _), _) in enumerate(asked):
+            most = (count or 1) if decode.mbr_samples else top  # all focuses' samples have a vote
+            chosen.append(
+                ranker.choose(group.log_ranks[place], self._temperature, self.focus_id(name), most)
+            )
+            for focus in chosen[place]:
+                each = 1 if count > 1 and name is None else top
+                needs[focus, Plan.of(self._model, each), False].append(place)
+                if decode.mbr_samples:
+                    needs[focus, Plan.of(self._model, decode.mbr_samples), True].append(place)
+
+        found = defaultdict[tuple[int, int, bool], list[Reply]](list)
+        for (focus, plan, sampled), places in needs.items():
+            program = _searcher(
+                self._model, traced, sampling if sampled else decode, self._rules, plan
+            )
+            results = program(
+                (self._params, focus, self._key), take(group.encoded, places), group.height
+            )
+            for row, place in enumerate(places):
+                label = (self.focuses[focus], chosen[place][focus]) if count else (None, None)
+                found[place, focus, sampled] = self._ranked(
+                    asked[place][1], *label, *take(results, row)
+                )
+
+        for place, (request, _) in enumerate(asked):
+            best, samples = (
+                [reply for focus in chosen[place] for reply in found[place, focus, sampled]]
+                for sampled in (False, True)
+            )
+            yield _least_risk(best, samples, request.top) if samples else best[: request.top]
+
+    def _ranked(
+        self,
+        source: Source,
+        focus: str | None,
+        probability: float | None,
+        found: Found,
+        seen: Trace | None,
+    ) -> list[Reply]:
+        """One focus's replies: each condition's best first, by its probability, then by score."""
+        (tokens, scores), log_prior = jax.device_get(found)
+        places = sorted(
+            np.ndindex(scores.shape), key=lambda at: (at[1], -log_prior[at[0]], -scores[at])
+        )
+
+        def reply(at: tuple[int, ...]) -> Reply:
+            text, score = self.run.codec.text(tokens[at].tolist(), source), float(scores[at])
+            candidate = Candidate(text=text, focus=focus, probability=probability, score=score)
+            return Reply(candidate, source, tokens[at], seen and seen.of_reply(*at))
+
+        return [reply(at) for at in places if np.isfinite(scores[at])]
+
+
+def _padded(size: int | np.integer, least: int) -> int:
+    """To a power of two."""
+    return max(least, 1 << int(size - 1).bit_length())
+
+
+@cache
+def _encoder(model: Model) -> Callable[..., Any]:
+    return by_rows(partial(decoding.encode, model))
+
+
+@cache
+def _scorer(model: Model, conditions: int) -> Callable[..., Any]:
+    def score(shared: Any, rows: Any) -> Any:
+        (params, focus, key), (encoded, target) = shared, rows
+        return decoding.score_replies(model, params, encoded, focus, key, target, conditions)
+
+    return by_rows(score)
+
+
+@cache
+def _searcher(
+    model: Model, traced: bool, config: DecodeConfig, rules: Rules, plan: Plan
+) -> Callable[..., Any]:
+    def find(shared: Any, encoded: Encoded) -> tuple[Found, Trace | None]:
+        params, focus, key = shared
+        inputs = model, params, encoded, focus, key
+        found = decoding.search(*inputs, config, rules, plan)
+        return found, decoding.trace(*inputs, found.hypotheses.tokens) if traced else None
+
+    return by_rows(find)
 
 
 def _least_risk(found: list[Reply], samples: list[Reply], top: int) -> list[Reply]:
@@ -196,5 +292,5 @@ def rules_of(run: Run) -> Rules:
         decode.length_penalty,
         decode.block_ngrams,
         decode.ban_unknown,
-        run.codec.vocabulary.piece_ids.get(SPACE),
+        run.codec.space,
     )

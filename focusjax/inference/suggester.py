@@ -1,36 +1,45 @@
 """`focusjax.load`: a trained run, ready to suggest replies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from focusjax.core.candidates import Candidate
+from focusjax.core.errors import InputError
 from focusjax.core.settings import Overrides
-from focusjax.corpus.examples import prompt
+from focusjax.corpus.examples import Example, prompt
 from focusjax.corpus.records import checked_record
-from focusjax.inference.responder import Predictor
+from focusjax.inference.responder import Request, Responder
 from focusjax.runs.run import Run
+
+History = str | Sequence[Mapping[str, Any]]  # a post, or turns with a "speaker" and a "text" each
+
+_LATENT_SAMPLES = 32
 
 
 def load(run: str | Path, overrides: Overrides | None = None) -> "Suggester":
-    """Open a run folder. `overrides` may set `seed`, `model.precision` and `decode.*`."""
-    return Suggester(Predictor(Run.open(Path(run)).for_decoding(overrides or {})))
+    """Open a run or an export. `overrides` may set `seed`, `model.precision` and `decode.*`."""
+    return Suggester(Responder(Run.open(Path(run)).for_decoding(overrides or {}), few_shapes=True))
+
+
+def _prompt(history: History) -> Example:
+    return prompt(checked_record({"post" if isinstance(history, str) else "turns": history}))
 
 
 class Suggester:
     """A trained model. Get one from `focusjax.load`."""
 
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
+    def __init__(self, responder: Responder) -> None:
+        self._responder = responder
 
     @property
     def focuses(self) -> tuple[str, ...]:
         """The focuses that the model can write for. Empty if it has none."""
-        return self._predictor.focuses
+        return self._responder.focuses
 
     def suggest(
         self,
-        turns_or_post: str | Sequence[Mapping[str, Any]],
+        turns_or_post: History,
         top: int = 3,
         *,
         focus: str | None = None,
@@ -42,7 +51,40 @@ class Suggester:
         focuses, its `top` best replies. The CVAE gives `top` samples. `dwell_on` names words of the
         input that the replies should attend to.
         """
-        field = "post" if isinstance(turns_or_post, str) else "turns"
-        record = checked_record({field: turns_or_post})
-        words = [dwell_on] if isinstance(dwell_on, str) else dwell_on
-        return self._predictor.predict([prompt(record)], top, focus, words)[0]
+        return self._respond([_prompt(turns_or_post)], top, focus, dwell_on)[0]
+
+    def suggest_many(
+        self,
+        inputs: Iterable[History],
+        top: int = 3,
+        *,
+        focus: str | None = None,
+        dwell_on: str | Sequence[str] = (),
+    ) -> list[list[Candidate]]:
+        """What `suggest` gives for each input, in their order, searched in batches."""
+        if isinstance(inputs, str):
+            raise InputError("suggest_many takes a list of inputs; for one post, call suggest")
+        examples = []
+        for number, history in enumerate(inputs, start=1):
+            try:
+                examples.append(_prompt(history))
+            except InputError as error:
+                raise InputError(f"input {number}: {error}") from None
+        return self._respond(examples, top, focus, dwell_on)
+
+    def score(self, turns_or_post: History, replies: Iterable[str]) -> list[float]:
+        """log p(reply | history) in nats, for each reply with its end.
+
+        Focuses are summed out exactly. A latent is averaged over 32 draws from its prior.
+        """
+        if isinstance(replies, str):
+            raise InputError("score takes a list of replies; put the one reply in a list")
+        texts = checked_record({"post": "", "responses": list(replies)}).responses or ()
+        example = _prompt(turns_or_post)._replace(replies=texts)
+        return self._responder.score([example], _LATENT_SAMPLES).tolist()
+
+    def _respond(
+        self, examples: list[Example], top: int, focus: str | None, dwell_on: str | Sequence[str]
+    ) -> list[list[Candidate]]:
+        words = [dwell_on] if isinstance(dwell_on, str) else list(dwell_on)
+        return self._responder.respond(Request(own, top, focus, words) for own in examples)

@@ -1,30 +1,21 @@
-"""The registry of models, by `model.name`."""
+"""What a model of your own needs. The names in `__all__` are public."""
 
-from focusjax.core.config import Config
-from focusjax.models.base import Model, Sizes, Stage
-from focusjax.models.cvae.baselines import CMHAM, MARM, MMI
-from focusjax.models.cvae.dcvae import DCVAE
-from focusjax.models.cvae.model import FocusCVAE
-from focusjax.models.cvae.seq2seq import S2S
-from focusjax.models.frg.baselines import PGN, TAS2S, TDLM
-from focusjax.models.frg.model import FRG
-from focusjax.models.joint import Joint
-from focusjax.tokens.vocabulary import Vocabulary
+from focusjax.core.config import ModelConfig
+from focusjax.layers.kernels.next_token import NextToken
+from focusjax.models.base import Given, Model, Stage, Start, Step, Terms, previous_tokens
+from focusjax.tokens.batches import Batch
+from focusjax.tokens.vocabulary import PAD
 
-MODELS: dict[str, type[Model]] = {
-    "frg": FRG,
-    "focus_cvae": FocusCVAE,
-    "joint": Joint,
-    "pgn": PGN,
-    "tdlm": TDLM,
-    "tas2s": TAS2S,
-    "s2s": S2S,
-    "mmi": MMI,
-    "marm": MARM,
-    "cmham": CMHAM,
-    "dcvae": DCVAE,
-}
-
-
-def stages_of(config: Config, vocabulary: Vocabulary) -> list[Stage]:
-    return MODELS[config.model.name].stages(config.model, Sizes.of(vocabulary, config))
+__all__ = [
+    "PAD",
+    "Batch",
+    "Given",
+    "Model",
+    "ModelConfig",
+    "NextToken",
+    "Stage",
+    "Start",
+    "Step",
+    "Terms",
+    "previous_tokens",
+]

@@ -13,13 +13,16 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from focusjax.core.config import Config, ModelConfig
 from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.masking import LOG_ZERO
+from focusjax.search.rules import Hypotheses
 from focusjax.tokens.batches import Batch, Pairs, Ragged
+from focusjax.tokens.codec import Codec
 from focusjax.tokens.vocabulary import END, PAD, START, UNK, Vocabulary
 
 COUNTED = "counted_"  # begins the name of a parameter that is counted from the data, not learned
 
 Params = dict[str, Any]
 Tree = Any  # any nest of arrays
+Beams = Int[Array, "batch condition beam"]
 # Steering: added to the scores of the source's words, before their softmax.
 Emphasis = Float[Array, "batch #condition ... source"] | float
 
@@ -59,17 +62,35 @@ class Terms(NamedTuple):
     per_token: dict[str, Float[Array, " batch"]]
 
 
+class Given(NamedTuple):
+    """What a search starts from. All of its rows are written for one focus."""
+
+    source: Int[Array, "batch source"]
+    encoding: Tree  # from `Model.encode`
+    focus: Int[Array, ""]  # 0 for a model without focuses
+    keys: Key[Array, "batch condition"]  # for whatever a condition draws
+    emphasis: Emphasis = 0.0
+
+
 class Start(NamedTuple):
     memory: Tree  # read-only: never reordered, nor tiled over beams
     state: Tree  # of [batch, condition, ...]
-    log_prior: Float[Array, "batch condition"]
+    log_prior: Float[Array, "batch condition"]  # of each condition, given the focus
     focus: Float[Array, "batch condition source"] | None = None  # over the words, for display
 
 
 class Step(NamedTuple):
     next_token: NextToken  # of [batch, condition, beam]
     state: Tree  # of [batch, condition, beam, ...]
-    attention: Float[Array, "batch condition beam source"]
+    attention: Float[Array, "batch condition beam source"] | None = None  # for display
+
+
+class Traits(NamedTuple):
+    focuses: int = 0  # how many it ranks and writes for
+    copies: bool = False  # a reply can hold a word of the input that the vocabulary lacks
+    tied: bool = False  # the table of `embed` is also the output layer
+    sparse: bool = False  # an update reads only that table's rows of its own batch
+    shortlist: int = 0  # how many replies the search hands to `rescore`
 
 
 @dataclass(frozen=True)
@@ -83,106 +104,81 @@ class Stage:
 
 
 class Model(nn.Module):
-    """Encodes an input once, makes conditions from it, and decodes a reply under each."""
+    """Encodes an input once, ranks its focuses, and writes under each condition that is chosen.
+
+    A model must have `config_class` and the first four methods. The rest have defaults.
+    """
 
     config: ModelConfig
     sizes: Sizes
 
     config_class: ClassVar[type[ModelConfig]]
 
+    def loss(self, batch: Batch) -> Terms:
+        """Each row's terms. It must use every parameter, since it also makes them.
+
+        Training supplies a "dropout" key, and validation does not. Both supply a "latent" key.
+        """
+        raise NotImplementedError
+
+    def encode(self, source: Int[Array, "batch source"]) -> Tree:
+        """What all conditions share, as arrays whose first axis is the batch."""
+        raise NotImplementedError
+
+    def start(self, given: Given) -> Start:
+        """The decoder's first state under each condition, of which there is one for each key."""
+        raise NotImplementedError
+
+    def step(self, memory: Tree, state: Tree, tokens: Beams, emphasis: Emphasis) -> Step:
+        """What may follow `tokens`, which are each beam's latest. The first ones are START."""
+        raise NotImplementedError
+
+    @property
+    def traits(self) -> Traits:
+        return Traits()
+
     @classmethod
     def stages(cls, config: Any, sizes: Sizes) -> list[Stage]:
         """Each stage starts from the best parameters of the one before."""
-        raise NotImplementedError
+        return [Stage(config.name, cls(config, sizes))]
 
     @nn.nowrap
-    def conditions(self, wanted: int) -> int:
-        """How many conditions `start` makes when `wanted` replies are asked of each focus."""
-        raise NotImplementedError
-
-    @property
-    def has_focuses(self) -> bool:
-        """Whether the conditions belong to the vocabulary's focuses, in equal runs."""
-        return False
-
-    @property
-    def decoder_count(self) -> int:
-        return self.sizes.focuses if self.has_focuses else 1
-
-    @property
-    def tied(self) -> bool:
-        """Whether the table of `self.embed` is also the output layer."""
-        return False
-
-    @property
-    def copies(self) -> bool:
-        """Whether a reply can hold a word of the input that the vocabulary lacks."""
-        return False
-
-    @property
-    def reads_whole_table(self) -> bool:
-        """Whether an update can change the embedding of a word that its batch lacks."""
-        return self.tied
-
-    @property
-    def shortlist(self) -> int:
-        """How many replies the search hands to `rescore`. 0 if the model has no second opinion."""
-        return 0
+    def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
+        """The weight of each term in the objective. Other terms are only logged."""
+        return {"bound": 1.0}
 
     @nn.nowrap
-    def counted(self, train: Pairs) -> Params:
+    def summarize(self, means: dict[str, Any]) -> dict[str, float]:
+        """The figures to log, from the mean of each term."""
+        return {name: float(mean) for name, mean in means.items() if not np.ndim(mean)}
+
+    @nn.nowrap
+    def counted(self, train: Pairs, codec: Codec) -> Params:
         """The values of the model's `count` arrays, by name, for the start of its stage."""
         return {}
 
     @nn.nowrap
-    def count(self, name: str, placeholder: Array) -> Float[Array, "..."]:
-        """An array that is kept with the parameters, and that training leaves alone."""
-        return jax.lax.stop_gradient(
-            self.param(COUNTED + name, lambda _: placeholder.astype(float))
-        )
+    def conditions(self, wanted: int) -> int:
+        """How many to search when `wanted` replies are asked of a focus. Beams make up the rest."""
+        return 1
+
+    def rank(self, encoding: Tree) -> Float[Array, "batch focus"]:
+        """The log-probability of each focus. It is asked only if the traits have any."""
+        raise NotImplementedError
 
     @nn.nowrap
     def mix_focuses(self, params: Params, shares: Float[np.ndarray, "new old"]) -> Params:
         """Parameters for other focuses, each a mix of the old ones."""
         raise NotImplementedError
 
-    def loss(self, batch: Batch) -> Terms:
+    def rescore(self, given: Given, found: Hypotheses) -> Float[Array, "batch condition n"]:
+        """A second opinion on each condition's shortlist. Asked only if the traits have one."""
         raise NotImplementedError
 
-    @nn.nowrap
-    def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
-        """The weight of each term in the objective. Other terms are only logged."""
-        raise NotImplementedError
 
-    @nn.nowrap
-    def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
-        """The figures to log, from the mean of each term."""
-        return {name: float(mean) for name, mean in means.items() if not np.ndim(mean)}
-
-    def start(
-        self,
-        source: Int[Array, "batch source"],
-        keys: Key[Array, "batch condition"],
-        emphasis: Emphasis = 0.0,
-    ) -> Start:
-        raise NotImplementedError
-
-    def step(
-        self,
-        memory: Tree,
-        state: Tree,
-        tokens: Int[Array, "batch condition beam"],
-        emphasis: Emphasis = 0.0,
-    ) -> Step:
-        raise NotImplementedError
-
-    def rescore(
-        self,
-        source: Int[Array, "batch source"],
-        replies: Int[Array, "batch condition n length"],
-        scores: Float[Array, "batch condition n"],
-    ) -> Float[Array, "batch condition n"]:
-        raise NotImplementedError
+def count(model: Model, name: str, placeholder: Array) -> Float[Array, "..."]:
+    """An array that is kept with the parameters, and that training leaves alone."""
+    return jax.lax.stop_gradient(model.param(COUNTED + name, lambda _: placeholder.astype(float)))
 
 
 def initial_params(model: Model, key: Key[Array, ""]) -> Params:
@@ -201,7 +197,7 @@ def previous_tokens(target: Int[Array, "... target"]) -> Int[Array, "... target"
 
 
 def example_keys(
-    key: Key[Array, ""], tokens: Int[Array, "batch length"], count: int
+    key: Key[Array, ""], tokens: Int[Array, "batch length"], count: int, first: Array | int = 0
 ) -> Key[Array, "batch count"]:
     """Keys that follow an example's tokens, whatever its row, padding or device."""
     powers = np.cumprod(np.full(tokens.shape[1], 0x9E3779B1, np.uint32), dtype=np.uint32)
@@ -209,7 +205,7 @@ def example_keys(
 
     def keys_of(hashed: Array) -> Array:
         own = jax.random.fold_in(key, hashed)
-        return jax.vmap(lambda number: jax.random.fold_in(own, number))(jnp.arange(count))
+        return jax.vmap(lambda number: jax.random.fold_in(own, number))(first + jnp.arange(count))
 
     return jax.vmap(keys_of)(hashes)
 

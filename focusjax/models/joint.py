@@ -11,20 +11,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
-from jaxtyping import Array, Bool, Float, Int, Key
+from jaxtyping import Array, Bool, Float, Int
 from pydantic import NonNegativeFloat, PositiveInt
 
-from focusjax.layers import latent, pointer
+from focusjax.layers import latent
 from focusjax.layers.attention import AdditiveAttention, focus_constraint
 from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import masked_mean, masked_softmax
 from focusjax.layers.rnn import Carry
-from focusjax.models.base import Emphasis, Sizes, Stage, Start, Step, Terms, Tree, pair_keys
+from focusjax.models.base import Emphasis, Given, Sizes, Stage, Start, Terms, pair_keys
+from focusjax.models.cvae.variational import bag_of_words_loss
 from focusjax.models.frg.config import FRGConfig
-from focusjax.models.frg.decoder import FocalDecoder, Keys, Reading
+from focusjax.models.frg.decoder import FocalDecoder, Keys, Readout
 from focusjax.models.frg.encoder import Encoding
 from focusjax.models.frg.model import FRG
-from focusjax.models.frg.pointer_generator import Memory
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import END, PAD
 
@@ -34,7 +34,7 @@ class Variation(NamedTuple):
     focus: Float[Array, "... source"]  # over the words
 
 
-class State(NamedTuple):
+class VariedState(NamedTuple):
     carry: Carry
     z: Float[Array, "... latent"]
     covered: Float[Array, "... source"]  # D
@@ -56,8 +56,8 @@ class VaryingDecoder(FocalDecoder):
         inputs: Float[Array, "... target embedding"],
         mask: Bool[Array, "... target"],
         variation: Variation,
-    ) -> Reading:
-        keys, first = self.start_varied(encoding, variation)
+    ) -> Readout:
+        keys, first = self.start(encoding, variation)
         inputs += self.latent_input(variation.z)[..., None, :]
         states, _ = self.lstm(inputs, mask, first.carry)
 
@@ -74,21 +74,23 @@ class VaryingDecoder(FocalDecoder):
         """Eq. 5, with each position's own coverage."""
         return self.attention.score(keys, queries, covered[..., None] * self.coverage_key)
 
-    def start_varied(self, encoding: Encoding, variation: Variation) -> tuple[Keys, State]:
+    def start(  # type: ignore[override]
+        self, encoding: Encoding, variation: Variation
+    ) -> tuple[Keys, VariedState]:
         """Eq. 4: the keys are those of h with the focus beside it."""
-        keys, carry = self.start(encoding)
+        keys, carry = super().start(encoding)
         carry = tuple(jnp.broadcast_to(x, (*variation.z.shape[:-1], x.shape[-1])) for x in carry)
-        state = State(carry, variation.z, jnp.zeros_like(variation.focus))
+        state = VariedState(carry, variation.z, jnp.zeros_like(variation.focus))
         return keys + variation.focus[..., None] * self.focus_key, state
 
-    def step_varied(
-        self, encoding: Encoding, keys: Keys, inputs: Array, state: State, emphasis: Emphasis
-    ) -> tuple[Reading, State]:
+    def step(  # type: ignore[override]
+        self, encoding: Encoding, keys: Keys, inputs: Array, state: VariedState, emphasis: Emphasis
+    ) -> tuple[Readout, VariedState]:
         inputs += self.latent_input(state.z)
         carry = self.lstm.step(inputs, state.carry)
         scores = self._scores(keys, self.attention.queries(carry[0]), state.covered) + emphasis
         covered = state.covered + masked_softmax(scores, encoding.mask[..., None, :])
-        return self.read(encoding, scores, carry[0], inputs), State(carry, state.z, covered)
+        return self.read(encoding, scores, carry[0], inputs), VariedState(carry, state.z, covered)
 
 
 class JointConfig(FRGConfig):
@@ -120,7 +122,7 @@ class Joint(FRG):
 
     @nn.nowrap
     def conditions(self, wanted: int) -> int:
-        return self.decoder_count * wanted
+        return wanted
 
     def setup(self) -> None:
         super().setup()
@@ -138,11 +140,10 @@ class Joint(FRG):
         return *super().decoder_inputs(), variation
 
     def summary(
-        self, encoding: Encoding, focus: Int[Array, "#batch n"]
-    ) -> Float[Array, "batch n summary"]:
+        self, encoding: Encoding, focus: Int[Array, "..."]
+    ) -> Float[Array, "batch summary"]:
         """The history's mean with a focus, so that the latent need not encode either."""
-        history = masked_mean(encoding.states, encoding.mask)[:, None]
-        return history + self.focus_vectors[focus]
+        return masked_mean(encoding.states, encoding.mask) + self.focus_vectors[focus]
 
     def vary(
         self,
@@ -162,7 +163,7 @@ class Joint(FRG):
         words = steps & (batch.target != END)
         reply_words = self.sizes.known(batch.target)
         reply, _ = self.encoder.utterance_lstm(self.embed(reply_words), words)
-        history = self.summary(encoding, batch.focus[:, None])[:, 0]
+        history = self.summary(encoding, batch.focus)
         posterior = self.recognition(jnp.concatenate([history, masked_mean(reply, words)], -1))
         kl = latent.kl_divergence(posterior, self.prior(history))  # Eq. 2
         variation = self.vary(batch.source, encoding, posterior.sample(keys))
@@ -171,14 +172,13 @@ class Joint(FRG):
         terms, reading = self.decoding_terms(batch, encoding, variation)
         copyable = (batch.source >= self.sizes.first_piece)[:, None]
         attention = masked_softmax(reading.scores, copyable)
-        hidden = jnp.tanh(self.bow_hidden(jnp.concatenate([history, variation.z], -1)))
-        bag = self.bow_output(hidden)
+        head = self.bow_hidden, self.bow_output, jnp.concatenate([history, variation.z], -1)
         length = jnp.maximum(steps.sum(-1), 1)  # FRG's own loss is a mean over tokens
         own = {
             "focus": focus_constraint(attention, steps, variation.focus),  # Eq. 8
             "kl_by_unit": kl,
             "kl_penalty": jnp.maximum(kl, self.config.free_bits).sum(-1) / length,
-            "bag_of_words": latent.softmax_bag_of_words(bag, reply_words, words) / length,
+            "bag_of_words": bag_of_words_loss("softmax", *head, reply_words, words) / length,
         }
         return Terms(terms.per_example | own, {"bound": terms.per_token["bound"] + kl.sum(-1)})
 
@@ -196,51 +196,9 @@ class Joint(FRG):
     def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
         return super().summarize(means) | latent.usage(means["kl_by_unit"])
 
-    def _by_focus(self, tree: Tree) -> Tree:
-        """[batch, condition, ...] becomes [batch, focus, sample, ...]."""
-        return jax.tree.map(
-            lambda x: x.reshape(len(x), self.decoder_count, -1, *x.shape[2:]) if jnp.ndim(x) else x,
-            tree,
-        )
-
-    def start(
-        self,
-        source: Int[Array, "batch source"],
-        keys: Key[Array, "batch condition"],
-        emphasis: Emphasis = 0.0,
-    ) -> Start:
-        encoding = self.encode(source)
-        samples = keys.shape[1] // self.decoder_count
-        focuses = jnp.arange(keys.shape[1])[None] // samples
-        prior = self.prior(jax.lax.collapse(self.summary(encoding, focuses), 0, 2))
-        z = prior.sample(keys.reshape(-1, 1)).reshape(*keys.shape, -1)
-        variation = self._by_focus(self.vary(source, encoding, z, emphasis))
-        start_all = jax.vmap(self._decoder("start_varied"), in_axes=(0, None, 1), out_axes=1)
-        attention_keys, state = start_all(self.decoders, _for_samples(encoding), variation)
-        memory = Memory(source, pointer.first_positions(source), encoding, attention_keys)
-        log_prior = jnp.repeat(self.rank(encoding), samples, axis=1) - jnp.log(samples)
-        return Start(memory, _by_condition(state), log_prior, _by_condition(variation.focus))
-
-    def step(
-        self,
-        memory: Memory,
-        state: Tree,
-        tokens: Int[Array, "batch condition beam"],
-        emphasis: Emphasis = 0.0,
-    ) -> Step:
-        inputs = self._by_focus((self.embed(self.sizes.known(tokens)), state, emphasis))
-        axes = 0, None, 1, 1, 1, 1 if jnp.ndim(emphasis) else None
-        step_all = jax.vmap(self._decoder("step_varied"), in_axes=axes, out_axes=1)
-        reading, state = step_all(
-            self.decoders, _for_samples(memory.encoding), memory.keys, *inputs
-        )
-        reading, logits, state = _by_condition((reading, self.logits(reading.features), state))
-        return self.next_step(memory, reading, logits, state, emphasis)
-
-
-def _for_samples(encoding: Encoding) -> Encoding:
-    return jax.tree.map(lambda x: x[:, None], encoding)
-
-
-def _by_condition(tree: Tree) -> Tree:
-    return jax.tree.map(lambda x: jax.lax.collapse(x, 1, 3), tree)
+    def start(self, given: Given) -> Start:
+        source, encoding, focus, keys, emphasis = given
+        z = self.prior(self.summary(encoding, focus)).sample(keys)
+        variation = self.vary(source, encoding, z, emphasis)
+        log_prior = jnp.full(keys.shape, -jnp.log(keys.shape[1]))
+        return Start(*self.opening(given, variation), log_prior, variation.focus)

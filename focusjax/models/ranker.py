@@ -1,21 +1,48 @@
-"""Temperature scaling (Guo et al. 2017). Validation sums a loss for each temperature of a grid."""
+"""Which focus comes next: FRG's section 4.3, for any model that has focuses."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import pick
+from focusjax.models.base import Params
 
+# Temperature scaling (Guo et al. 2017). Validation sums a loss for each of these.
 TEMPERATURES = np.geomspace(0.5, 8, 65)
 
 
-def losses(
-    logits: Float[Array, "batch classes"], labels: Int[Array, " batch"]
-) -> Float[Array, "batch temperatures"]:
-    scaled = jax.nn.log_softmax(logits[:, None] / TEMPERATURES[:, None])
-    return -pick(scaled, jnp.broadcast_to(labels[:, None], scaled.shape[:2]))
+class Ranker(Dense):
+    def log_scores(self, history: Float[Array, "batch hidden"]) -> Float[Array, "batch focus"]:
+        """The log of the ranking scores rs."""
+        return jax.nn.log_softmax(self(history))
 
 
-def best_temperature(mean_losses: Float[np.ndarray, " temperatures"]) -> float:
-    return float(TEMPERATURES[np.argmin(mean_losses)])
+def terms(
+    log_scores: Float[Array, "batch focus"], labels: Int[Array, " batch"]
+) -> dict[str, Float[Array, "batch ..."]]:
+    scaled = jax.nn.log_softmax(log_scores[:, None] / TEMPERATURES[:, None])
+    return {
+        "rank": -pick(log_scores, labels),  # Eq. 11
+        "focus_accuracy": (log_scores.argmax(-1) == labels).astype(float),
+        "rank_by_temperature": -pick(scaled, jnp.broadcast_to(labels[:, None], scaled.shape[:2])),
+    }
+
+
+def figures(means: dict[str, np.ndarray]) -> dict[str, float]:
+    """From the means of `terms`."""
+    return {"temperature": float(TEMPERATURES[np.argmin(means["rank_by_temperature"])])}
+
+
+def mixed(params: Params, shares: Float[np.ndarray, "new old"]) -> Params:
+    return jax.tree.map(lambda weights: weights @ shares.T, params)
+
+
+def choose(
+    log_scores: Float[np.ndarray, " focus"], temperature: float, named: int | None, count: int
+) -> dict[int, float]:
+    """The focuses to search, with their probabilities: the named one, or the likeliest first."""
+    odds = np.exp((log_scores.astype(float) - log_scores.max()) / temperature)
+    chosen = np.argsort(-log_scores, kind="stable")[:count].tolist() if named is None else [named]
+    return {focus: float(odds[focus] / odds.sum()) for focus in chosen}

@@ -44,9 +44,13 @@ class Progress:
 Saved = tuple[Progress, dict[str, Tree]]
 
 
-def _checksum(tree: Tree) -> int:
+def checksum(tree: Tree) -> int:
     """Whatever the order of the leaves, which Orbax changes when it loads without a target."""
     return sum(zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(tree))
+
+
+def vocabulary_checksum(run: Path) -> int:
+    return zlib.crc32(b"".join((run / VOCABULARY).read_bytes().split()))
 
 
 def _present(items: dict[str, Tree]) -> dict[str, Tree]:
@@ -67,7 +71,21 @@ def _in_words(error: BaseException) -> str:
 
 
 @contextmanager
-def _without_stray_tracebacks() -> Iterator[None]:
+def _without_orbaxs_logging() -> Iterator[None]:
+    """It logs through absl, which would also set up the host program's logging if that has none."""
+    root, absl, handler = logging.getLogger(), logging.getLogger("absl"), logging.NullHandler()
+    level = absl.level
+    absl.setLevel(logging.CRITICAL)
+    root.addHandler(handler)
+    try:
+        yield
+    finally:
+        root.removeHandler(handler)
+        absl.setLevel(level)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
     """A failed read or write leaves a task for each array, and each prints its own failure.
 
     They do so at any later time, so after a failure the filters stay.
@@ -83,7 +101,8 @@ def _without_stray_tracebacks() -> Iterator[None]:
 
     logger.addFilter(is_not_tensorstores)
     sys.unraisablehook = unless_too_late
-    yield
+    with _without_orbaxs_logging():
+        yield
     logger.removeFilter(is_not_tensorstores)
     sys.unraisablehook = hook
 
@@ -93,10 +112,10 @@ def _try_reading(path: Path, choose: Choose) -> Saved | str:
     try:
         notes = files.notes_of(path)
         items = choose(list(notes["checksums"]))
-        with _without_stray_tracebacks():
+        with _quietly():
             trees = ocp.load_checkpointables(path, dict.fromkeys(items)) if items else {}
         trees = jax.device_get(trees)
-        if any(_checksum(trees[item]) != notes["checksums"][item] for item in items):
+        if any(checksum(trees[item]) != notes["checksums"][item] for item in items):
             return "its numbers are not those that were saved"
         return Progress(**notes["progress"]), trees
     except MemoryError:
@@ -109,7 +128,6 @@ def _try_reading(path: Path, choose: Choose) -> Saved | str:
 
 class Checkpoints:
     def __init__(self, run_folder: Path) -> None:
-        logging.getLogger("absl").setLevel(logging.CRITICAL)
         self._run = run_folder.resolve()  # Orbax fails late on a relative path
         self._folder = self._run / files.CHECKPOINTS
         self._latest = Progress()
@@ -144,12 +162,12 @@ class Checkpoints:
                 self._damaged.add(step)
             return None
 
-    def _vocabulary(self) -> int:
-        return zlib.crc32(b"".join((self._run / VOCABULARY).read_bytes().split()))
-
     def _check_vocabulary(self, checkpoint: Path) -> None:
         """Weights of the same shapes would answer in other tokens, without an error."""
-        if files.notes_of(checkpoint).get("vocabulary") not in (None, self._vocabulary()):
+        if files.notes_of(checkpoint).get("vocabulary") not in (
+            None,
+            vocabulary_checksum(self._run),
+        ):
             raise InputError(
                 f"{checkpoint} was saved with another {VOCABULARY} than {self._run} has; "
                 "they are of two runs, so put the run's own files back"
@@ -190,7 +208,7 @@ class Checkpoints:
         like = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), _present(shapes))
         with self._reading(step) as path:
             try:
-                with _without_stray_tracebacks():
+                with _quietly():
                     return ocp.load_checkpointables(path, like)
             except LookupError as error:
                 raise OSError from error
@@ -216,17 +234,17 @@ class Checkpoints:
 
     def _write(self, name: str, progress: Progress, items: dict[str, Tree], failure: str) -> None:
         items, path = jax.device_get(_present(items)), self._folder / name
-        checksums = {name: _checksum(tree) for name, tree in items.items()}
+        checksums = {name: checksum(tree) for name, tree in items.items()}
         notes: dict[str, Any] = {"progress": asdict(progress), "checksums": checksums}
         try:
-            notes["vocabulary"] = self._vocabulary()
+            notes["vocabulary"] = vocabulary_checksum(self._run)
             with ExitStack() as stack:
                 with hosts.together():  # the others must not look while the first deletes
                     if hosts.is_first():
                         self._check_mounted()
                         files.delete(self._folder, ())
                         stack.enter_context(files.vacated(path))
-                with _without_stray_tracebacks():
+                with _quietly():
                     ocp.save_checkpointables(path.resolve(), items, custom_metadata=notes)
         except (OSError, ValueError, RuntimeError) as error:
             raise TrainingError(

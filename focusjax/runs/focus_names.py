@@ -27,15 +27,15 @@ def _open(folder: Path) -> Run:
 def describe_focuses(folder: Path, data: Path | None) -> dict[str, Any]:
     run = _open(folder)
     run = run.for_decoding(run.reading(data))
-    corpus = load_corpus(run.data_path(data), run.config.seed, run.config.data)
+    corpus = load_corpus(run.data(data), run.config.seed, run.config.data)
     sheet = run.config.data.labels
     if sheet and not Path(sheet).exists():
         console.print(f"{sheet} has gone, so its labels are left out")
         sheet = None
     examples = training_examples(corpus, run.config.with_data(labels=sheet))
     return {
-        "focuses": describe(run.codec, examples.train, run.focuses),
-        "nmi": agreement(run.codec, examples_of(corpus.split("valid"), examples.lead)),
+        "focuses": describe(examples.train, run.codec.focuses, run.focuses),
+        "nmi": agreement(run.codec.labeller, examples_of(corpus.split("valid"), examples.lead)),
     }
 
 

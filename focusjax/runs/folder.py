@@ -10,6 +10,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from focusjax.core.errors import InputError, TrainingError
+from focusjax.core.files import write_whole
+from focusjax.corpus.splits import SPLITS
 from focusjax.runs import checkpoint_files
 from focusjax.runs.checkpoint_files import CHECKPOINTS, steps_in
 from focusjax.tokens.codec import LABELLER, TOKENIZER, VOCABULARY
@@ -20,6 +22,7 @@ METRICS = "metrics.jsonl"
 EVENTS = "tensorboard"
 PREDICTIONS = "predictions.jsonl"
 NAMES = "focus_names.json"
+RECORDS = "focusjax-records"  # a copy of data that was given in memory
 LOCK = "train.lock"
 SAVED = ".focusjax-saved"  # there once a checkpoint is, even if that is on another disk
 
@@ -40,13 +43,21 @@ def has_checkpoint(folder: Path) -> bool:
     return False
 
 
-def _is_run(folder: Path) -> bool:
-    """Other tools write a `run.json` too."""
+def _manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except (FileNotFoundError, IsADirectoryError, ValueError):
-        return False
-    return isinstance(manifest, dict) and {"format_version", "data_fingerprint"} <= manifest.keys()
+        return {}
+    return manifest if isinstance(manifest, dict) else {}
+
+
+def _is_run(folder: Path) -> bool:
+    """Other tools write a `run.json` too."""
+    return {"format_version", "data_fingerprint"} <= _manifest(folder).keys()
+
+
+def is_export(folder: Path) -> bool:
+    return _is_run(folder) and bool(_manifest(folder).get("exported"))
 
 
 def _holds_something(path: Path) -> bool:
@@ -57,6 +68,11 @@ def check_usable(folder: Path) -> None:
     """Refuse a place where a new run would write over someone else's files."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; --out must be a folder")
+    if is_export(folder):
+        raise InputError(
+            f"{folder} is an export, and cannot be trained on; "
+            f"choose another --out, and add train.start_from={folder}"
+        )
     if _is_run(folder):
         return
     if (folder / MANIFEST).exists():
@@ -107,6 +123,17 @@ def clear_run(folder: Path) -> None:
             path.unlink()
     for name in _FILES:
         (folder / name).unlink(missing_ok=True)
+
+
+def keep_records(folder: Path, copy: Path | None) -> None:
+    """The run's copy of its data becomes the splits in `copy`, or none."""
+    for name in (f"{split}.jsonl" for split in SPLITS):
+        if copy and (copy / name).exists():
+            write_whole(folder / RECORDS / name, (copy / name).read_bytes())
+        else:
+            (folder / RECORDS / name).unlink(missing_ok=True)
+    with suppress(OSError):  # unless it holds something
+        (folder / RECORDS).rmdir()
 
 
 def logged(folder: Path) -> list[dict[str, Any]]:

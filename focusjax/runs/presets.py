@@ -1,5 +1,6 @@
-"""A preset or YAML file, with dotted overrides on top, becomes a checked Config."""
+"""A preset, a YAML file or a mapping, with dotted overrides on top, becomes a checked Config."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,15 @@ from pydantic import create_model
 from focusjax.core.config import Config, ModelConfig
 from focusjax.core.errors import InputError
 from focusjax.core.settings import Overrides, checked, find_yaml, flatten, read_yaml, shipped
-from focusjax.models import MODELS
+from focusjax.models.registry import model_class
 
 PRESETS = shipped("configs")
 
 
-def load_config(source: str | Path, overrides: Overrides | None = None) -> Config:
-    settings = flatten(read_yaml(find_yaml(source, PRESETS, "preset")))
+def load_config(source: str | Path | Overrides, overrides: Overrides | None = None) -> Config:
+    if not isinstance(source, Mapping):
+        source = read_yaml(find_yaml(source, PRESETS, "preset"))
+    settings = flatten(source)
     like = settings.pop("like", None)
     settings |= flatten(overrides or {})
     return build_config(settings if like is None else _inherited(like, settings) | settings)
@@ -35,10 +38,7 @@ def _inherited(preset: Any, own: Overrides) -> dict[str, Any]:
 
 
 def _model_section(flat: Overrides) -> type[ModelConfig]:
-    name = str(flat.get("model.name"))
-    if name not in MODELS:
-        raise InputError(f"model.name must be one of {', '.join(MODELS)}, not {name}")
-    return MODELS[name].config_class
+    return model_class(str(flat.get("model.name"))).config_class
 
 
 def build_config(flat: Overrides) -> Config:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field, replace
+from os import PathLike
 from pathlib import Path
 from typing import Self
 
@@ -12,11 +13,13 @@ from focusjax.core.config import Config
 from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.core.files import refuse_buckets, write_whole
 from focusjax.core.settings import Overrides, flatten, read_yaml
-from focusjax.corpus.splits import load_corpus
+from focusjax.corpus.splits import Data, load_corpus
 from focusjax.corpus.words import fold
-from focusjax.runs.folder import CONFIG, MANIFEST, NAMES, has_checkpoint
+from focusjax.models.registry import model_class
+from focusjax.runs.folder import CONFIG, MANIFEST, NAMES, has_checkpoint, is_export
 from focusjax.runs.presets import load_config, overridden
 from focusjax.tokens.codec import Codec
+from focusjax.tokens.pieces import codec_class
 
 FORMAT_VERSION = 1
 
@@ -40,13 +43,14 @@ PACING_KEYS = (
 
 @dataclass(frozen=True)
 class Manifest:
-    data_path: str
+    data_path: str  # absolute, or else within the run folder
     data_fingerprint: str
     # In tokens. The search keeps within them unless `decode.*` sets its own limits.
     shortest_reply: int
     longest_reply: int
     labels_fingerprint: str | None = None  # of the sheet that `data.labels` names
     format_version: int = FORMAT_VERSION
+    exported: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ class Run:
                 f"{folder} is not a run folder, as it has no {MANIFEST}; "
                 "name the --out of `focusjax train`"
             )
-        if not has_checkpoint(folder):
+        if not (is_export(folder) or has_checkpoint(folder)):
             raise InputError(f"{folder} has no checkpoint yet; run its `focusjax train` again")
         return cls.read(folder)
 
@@ -92,13 +96,17 @@ class Run:
         if manifest is None:
             raise InputError(f"{folder} was written by a newer focusjax; upgrade to open it")
         with naming_if_damaged(folder / CONFIG) as path:
-            if _LAST_KEY not in flatten(read_yaml(path)):  # defaults would stand in for the rest
+            settings = flatten(read_yaml(path))
+            if _LAST_KEY not in settings:  # defaults would stand in for the rest
                 raise ValueError(f"it ends before {_LAST_KEY}")
-            config = load_config(path)
+            name = str(settings["model.name"])
+        model_class(name)  # whose package may be missing, which is no damage
+        with naming_if_damaged(folder / CONFIG):
+            config = load_config(settings)
         with naming_if_damaged(folder / NAMES) as path:
             names = path.read_bytes() if path.exists() else b"{}"
             renamed = TypeAdapter(dict[str, str]).validate_json(names)
-        return cls(folder, manifest, Codec.read(folder, config), renamed)
+        return cls(folder, manifest, codec_class(config).read(folder, config), renamed)
 
     def save(self) -> None:
         write_whole(self.folder / MANIFEST, json.dumps(asdict(self.manifest), indent=1).encode())
@@ -107,16 +115,21 @@ class Run:
         for name, content in self.codec.files().items():
             write_whole(self.folder / name, content)
 
-    def data_path(self, given: Path | None) -> Path:
-        path = given or Path(self.manifest.data_path)
-        if given is None and not path.exists():
+    def data(self, given: Data | None) -> Data:
+        """What is given, or else the run's own."""
+        if given is not None:
+            return given
+        if self.manifest.exported:
+            raise InputError(f"{self.folder} is an export, which has no data; add --data PATH")
+        if not (path := self.folder / self.manifest.data_path).exists():
             raise InputError(f"the run's data is no longer at {path}; name its place with --data")
         return path
 
-    def reading(self, data: Path | None) -> Overrides:
+    def reading(self, data: Data | None) -> Overrides:
         """The run's encoding is that of its own data, and would misread other files in silence."""
-        if data is None or self.config.data.encoding == "utf-8":
+        if not isinstance(data, str | PathLike) or self.config.data.encoding == "utf-8":
             return {}
+        data = Path(data)
         in_utf8 = self.config.with_data(encoding="utf-8")
         moved = data.resolve() != Path(self.manifest.data_path)
         if moved and self._fingerprint(data, in_utf8):

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from focusjax.layers.kernels.next_token import top
-from focusjax.models.base import Tree
-from focusjax.search.rules import Advance, Hypotheses, Rules, add_beams, last_tokens
+from focusjax.search.rules import Advance, Hypotheses, Rules, Tree, add_beams, last_tokens
 from focusjax.tokens.vocabulary import PAD
 
 

@@ -5,7 +5,7 @@ Leading axes, written "...", are batch axes: [batch, condition] for a model.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,9 @@ from jaxtyping import Array, Float, Int
 
 from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.masking import LOG_ZERO
-from focusjax.models.base import Tree
 from focusjax.tokens.vocabulary import END, PAD, START, UNK
 
+Tree = Any  # any nest of arrays
 Tokens = Int[Array, "... beam length"]
 Advance = Callable[[Tree, Int[Array, "... beam"]], tuple[NextToken, Tree]]
 
@@ -25,7 +25,7 @@ class Hypotheses(NamedTuple):
     scores: Float[Array, "... beam"]  # minus infinity where there is no hypothesis
 
 
-class Choices(NamedTuple):
+class Allowed(NamedTuple):
     """Log-probabilities, which are minus infinity for what is not allowed."""
 
     words: Int[Array, "... beam choice"]
@@ -55,7 +55,7 @@ class Rules:
 
     def choices(
         self, next_token: NextToken, tokens: Tokens, length: Int[Array, ""], count: int | None
-    ) -> Choices:
+    ) -> Allowed:
         """What may follow the first `length` of `tokens`: the `count` best words, or all."""
         ending = next_token.at(jnp.full((*tokens.shape[:-1], 1), END))[..., 0]
         if self.block_ngrams:
@@ -75,7 +75,7 @@ class Rules:
         values = jnp.where(banned | (values < LOG_ZERO / 2), -jnp.inf, values)
         # A reply with nowhere to go ends, even if it is short.
         may_end |= jnp.isneginf(values.max(-1))
-        return Choices(words, values, jnp.where(may_end, ending, -jnp.inf))
+        return Allowed(words, values, jnp.where(may_end, ending, -jnp.inf))
 
 
 def repeating_tokens(tokens: Tokens, length: Int[Array, ""], n: int) -> Tokens:

@@ -9,8 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from focusjax.layers.kernels.forms import for_cpu
 from focusjax.layers.masking import pick
-from focusjax.models.base import Tree
-from focusjax.search.rules import Advance, Hypotheses, Rules, Tokens, add_beams, last_tokens
+from focusjax.search.rules import Advance, Hypotheses, Rules, Tokens, Tree, add_beams, last_tokens
 from focusjax.tokens.vocabulary import END, PAD
 
 Logits = Float[Array, " vocab"]

@@ -10,7 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Array, Int
 
-from focusjax.tokens.vocabulary import NO_FOCUS, PAD
+from focusjax.focuses.labeller import NO_FOCUS
+from focusjax.tokens.vocabulary import PAD
 
 Rows = Int[np.ndarray, " rows"]
 Shape = tuple[int, int]  # the padded lengths of source and target

@@ -6,8 +6,8 @@ from itertools import count, product
 import numpy as np
 from jaxtyping import Bool, Int
 
+from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.tokens.batches import Batch, Pairs, Rows, Shape
-from focusjax.tokens.vocabulary import NO_FOCUS
 
 Lengths = Int[np.ndarray, "rows 2"]
 

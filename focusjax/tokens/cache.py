@@ -4,12 +4,13 @@ An entry of the cache is a folder, which is whole and sound or else made anew.
 """
 
 import hashlib
+import inspect
 import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,7 @@ from focusjax.corpus.splits import split_files
 from focusjax.focuses.labels import TrainingExamples, fingerprint_of_sheet, read_training_examples
 from focusjax.tokens.batches import Pairs, map_pairs, write_pairs
 from focusjax.tokens.codec import Codec
+from focusjax.tokens.pieces import codec_class
 
 _MOST_BYTES = 10 * 1024**3
 _KEY = "[0-9a-f]" * 64  # the name of an entry
@@ -113,7 +115,7 @@ class Tokenizing:
         """With the pieces and speakers of `tokens`, or new ones. It names the lead."""
         with cached(self._key("codec", self.config, tokens), partial(self._learn, tokens)) as entry:
             lead = json.loads((entry / _NOTES).read_bytes())
-            return Codec.read(entry, self.config.with_data(lead=lead))
+            return codec_class(self.config).read(entry, self.config.with_data(lead=lead))
 
     def pairs(self, codec: Codec) -> Tokenized:
         with cached(self._key("pairs", codec.config, codec), partial(self._encode, codec)) as entry:
@@ -121,19 +123,21 @@ class Tokenizing:
             return Tokenized(map_pairs(entry / "train"), map_pairs(entry / "valid"), facts)
 
     def _key(self, kind: str, config: Config, codec: Codec | None) -> str:
-        settings = config.seed, config.data.model_dump(), config.model.marks_turns
+        reads = config.model.marks_turns, config.model.learns_focuses, codec_class(config)
+        settings = config.seed, config.data.model_dump(), reads
         depends_on = kind, self._digests, settings, codec and codec.files()
         return hashlib.sha256(repr(depends_on).encode()).hexdigest()
 
     @cached_property
     def _digests(self) -> list[tuple[str, str]]:
-        """Of the data's files, whose names say how they are read, and of the code that reads."""
+        """Of the data's files, whose names say how they are read, and of all our code."""
         named = split_files(self.path).values() if self.path.is_dir() else [self.path]
         data = [file for path in named for file in files_behind(path)]
         data += map(Path, filter(None, [self.config.data.labels]))
         if odd := [file for file in data if file.exists() and not file.is_file()]:
             raise InputError(f"{odd[0]} is not a plain file; save the data as one")
         code = sorted(Path(__file__).parents[1].rglob("*.py"))
+        code.append(Path(inspect.getfile(codec_class(self.config))))  # another package may own it
         try:
             digests = [(file.name, digest(file)) for file in (*data, *code)]
         except OSError as error:
@@ -148,11 +152,11 @@ class Tokenizing:
         _, lead, train, _ = self._read
         config = self.config.with_data(lead=lead)
         with console.status("learning the tokens"):
-            if tokens:
-                codec = replace(tokens, config=config).with_characters_of(train)
-                codec = codec.with_focuses_of(train)
-            else:
-                codec = Codec.learn(train, config)
+            codec = (
+                tokens.adapted(train, config)
+                if tokens
+                else codec_class(config).learn(train, config)
+            )
         for name, content in (codec.files() | {_NOTES: json.dumps(lead).encode()}).items():
             (entry / name).write_bytes(content)
 

@@ -1,24 +1,24 @@
-"""Examples to token ids, and token ids back to text."""
+"""Examples to token ids, and token ids back to text. A model's config picks its codec."""
 
 import json
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 from pydantic import TypeAdapter
 
 from focusjax.core.config import Config
 from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.corpus.examples import Example
-from focusjax.corpus.records import Turn
 from focusjax.corpus.words import count_names, fold
-from focusjax.focuses.labeller import DISCOVERED, Labeller
-from focusjax.tokens.batches import Pairs, Ragged, Rows
-from focusjax.tokens.pieces import Encoder, Token, Tokenizer, train_tokenizer
-from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, NO_FOCUS, UNK, Vocabulary
+from focusjax.focuses.labeller import DISCOVERED, Labeller, Labels, focus_ids
+from focusjax.tokens.batches import Pairs, Ragged
+from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, UNK, Vocabulary
+
+Token = int | str  # a piece's id, or its text if it has none
 
 VOCABULARY = "vocabulary.json"
 TOKENIZER = "tokenizer.model"
@@ -33,14 +33,6 @@ def _check_count(names: Sized, most: int, kind: str, remedy: str) -> None:
         raise InputError(f"train has {len(names):,} {kind}, and the limit is {most:,}; {remedy}")
 
 
-def _turns(examples: Iterable[Example]) -> Iterator[Turn]:
-    """Each once, though the examples of a conversation share them."""
-    seen = None
-    for example in examples:
-        if example.conversation is not seen:
-            yield from (seen := example.conversation)
-
-
 def _texts(examples: Iterable[Example]) -> Iterator[str]:
     seen = None
     for example in examples:
@@ -51,18 +43,27 @@ def _texts(examples: Iterable[Example]) -> Iterator[str]:
             yield from example.replies
 
 
+def _names(examples: Iterable[Example], config: Config) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The speakers and the labels, as far as the model reads them."""
+    model, speakers, labels, seen = config.model, Counter[str](), Counter[str | None](), None
+    for example in examples if model.marks_turns or model.learns_focuses else ():
+        if model.learns_focuses:
+            labels[example.focus] += 1
+        if model.marks_turns and example.conversation is not seen:
+            seen = example.conversation
+            speakers.update(turn.speaker for turn in seen)
+    return tuple(count_names(speakers)), tuple(count_names(labels))
+
+
 def _focuses(
-    examples: Iterable[Example], config: Config
+    examples: Iterable[Example], labels: tuple[str, ...], config: Config
 ) -> tuple[Labeller | None, tuple[str, ...]]:
-    if not config.model.marks_turns:
-        return None, ()
-    focuses = tuple(count_names(example.focus for example in examples))
-    _check_count(focuses, MAX_FOCUSES, "focuses", "merge the rare ones")
+    _check_count(labels, MAX_FOCUSES, "focuses", "merge the rare ones")
     if not config.data.has_labeller:
-        return None, focuses
+        return None, labels
     from focusjax.focuses.learning import learn_labeller  # it imports scikit-learn
 
-    return learn_labeller(examples, focuses, config)
+    return learn_labeller(examples, labels, config)
 
 
 class Source(NamedTuple):
@@ -71,43 +72,59 @@ class Source(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Codec:
+class Codec(ABC):
+    """A subclass says how text splits into pieces. It may also lay out its own `source`."""
+
     config: Config
-    tokenizer: Tokenizer
+    tokenizer: bytes | None  # whatever it needs to split text, which is stored with the run
     vocabulary: Vocabulary
     labeller: Labeller | None = None  # for the replies that have no label
 
     @classmethod
+    @abstractmethod
+    def learn_pieces(
+        cls, texts: Iterable[str], config: Config, room: int
+    ) -> tuple[bytes | None, list[str]]:
+        """The `tokenizer`, and its pieces. `data.vocab_size` leaves `room` for that many."""
+
+    @abstractmethod
+    def encode(self, texts: Iterable[str]) -> Mapping[str, list[Token]]:
+        """Each text's pieces, by their ids in the vocabulary."""
+
+    @abstractmethod
+    def spell(self, piece: str) -> str:
+        """As text, with any space before it."""
+
+    @property
+    def space(self) -> int | None:
+        """The piece that is only a space, which a word must follow."""
+        return None
+
+    def check(self) -> None:  # noqa: B027
+        """Raises if the stored tokenizer is damaged."""
+
+    def grown(self, texts: Iterable[str]) -> Self:
+        """With any pieces that it lacks for another corpus, after its own."""
+        return self
+
+    @classmethod
     def learn(cls, examples: Iterable[Example], config: Config) -> Self:
-        """Train a tokenizer on the examples, and collect their speakers and focuses."""
-        marks = config.model.marks_turns
-        speakers = count_names(turn.speaker for turn in _turns(examples)) if marks else {}
+        speakers, labels = _names(examples, config)
         _check_count(speakers, MAX_SPEAKERS, "speakers", "name roles, not people")
-        labeller, focuses = _focuses(examples, config)
-        room = config.data.vocab_size - FIRST_SPEAKER - len(speakers)
-        if room < 1:
+        labeller, focuses = _focuses(examples, labels, config)
+        if (room := config.data.vocab_size - FIRST_SPEAKER - len(speakers)) < 1:
             least = config.data.vocab_size - room
             raise InputError(f"raise data.vocab_size: control and speaker tokens take {least} ids")
-        tokenizer, pieces = train_tokenizer(_texts(examples), config.data, room, config.seed)
-        return cls(config, tokenizer, Vocabulary(tuple(speakers), tuple(pieces), focuses), labeller)
+        tokenizer, pieces = cls.learn_pieces(_texts(examples), config, room)
+        return cls(config, tokenizer, Vocabulary(speakers, tuple(pieces), focuses), labeller)
 
-    def with_characters_of(self, examples: Iterable[Example]) -> Self:
-        """Grown by the characters, or whole words, that a tokenizer of their own would add."""
-        data, known = self.config.data, self.vocabulary.piece_ids
-        room = max(1, data.vocab_size - self.vocabulary.first_piece)
-        _, pieces = train_tokenizer(_texts(examples), data, room, self.config.seed)
-        new = [p for p in pieces if p not in known and (len(p) == 1 or data.tokenizer == "words")]
-        vocabulary = replace(self.vocabulary, pieces=(*self.vocabulary.pieces, *new))
-        return replace(self, tokenizer=self.tokenizer.with_pieces(new), vocabulary=vocabulary)
-
-    def with_focuses_of(self, examples: Iterable[Example]) -> Self:
-        """The same tokens, for another corpus or other labels."""
-        if self.config.model.marks_turns:
-            self.vocabulary.mention_new_speakers(turn.speaker for turn in _turns(examples))
-        labeller, focuses = _focuses(examples, self.config)
-        return replace(
-            self, vocabulary=replace(self.vocabulary, focuses=focuses), labeller=labeller
-        )
+    def adapted(self, examples: Iterable[Example], config: Config) -> Self:
+        """For another corpus or other labels. Every token keeps its id."""
+        speakers, labels = _names(examples, config)
+        self.vocabulary.mention_new_speakers(speakers)
+        labeller, focuses = _focuses(examples, labels, config)
+        vocabulary = replace(self.vocabulary, focuses=focuses)
+        return type(self)(config, self.tokenizer, vocabulary, labeller).grown(_texts(examples))
 
     def is_discovered(self, focus: str) -> bool:
         numbers = range(1, 2 * MAX_FOCUSES) if self.config.data.discover else ()
@@ -116,7 +133,7 @@ class Codec:
     def files(self) -> dict[str, bytes]:
         words = json.dumps(asdict(self.vocabulary), ensure_ascii=False, indent=1).encode()
         labeller = self.labeller.to_bytes() if self.labeller else None
-        files = {VOCABULARY: words, TOKENIZER: self.tokenizer.model, LABELLER: labeller}
+        files = {VOCABULARY: words, TOKENIZER: self.tokenizer, LABELLER: labeller}
         return {name: content for name, content in files.items() if content}
 
     @classmethod
@@ -124,22 +141,18 @@ class Codec:
         """From where its `files` were written."""
         with naming_if_damaged(folder / VOCABULARY) as path:
             vocabulary = TypeAdapter(Vocabulary).validate_json(path.read_bytes())
-        with naming_if_damaged(folder / TOKENIZER) as path:
-            tokenizer = Tokenizer(None if config.data.tokenizer == "words" else path.read_bytes())
-            tokenizer.check(vocabulary.pieces)
         with naming_if_damaged(folder / LABELLER) as path:
             labeller = Labeller.read(path) if config.data.has_labeller else None
-        return cls(config, tokenizer, vocabulary, labeller)
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        return Encoder(self.tokenizer, self.vocabulary.piece_ids)
+        with naming_if_damaged(folder / TOKENIZER) as path:
+            codec = cls(config, path.read_bytes() if path.exists() else None, vocabulary, labeller)
+            codec.check()
+        return codec
 
     def source(self, example: Example, encoded: Mapping[str, list[Token]] | None = None) -> Source:
         """The most recent turns and tokens. With marks, FRG's input I of section 4.1."""
         data, marks = self.config.data, self.config.model.marks_turns
         turns = example.recent(data.max_turns)
-        encoded = encoded or self.encoder.encode(turn.text for turn in turns)
+        encoded = encoded or self.encode(turn.text for turn in turns)
         tokens: list[Any] = []
         for turn in turns:
             if marks and fold(turn.speaker) == fold(data.lead):
@@ -160,7 +173,7 @@ class Codec:
     def target(
         self, reply: str, source: Source, encoded: Mapping[str, list[Token]] | None = None
     ) -> list[int]:
-        tokens = (encoded or self.encoder.encode([reply]))[reply]
+        tokens = (encoded or self.encode([reply]))[reply]
         return [t if isinstance(t, int) else source.unknown.get(t, UNK) for t in tokens] + [END]
 
     def pairs(self, examples: Sequence[Example], cut: bool = True) -> Pairs:
@@ -168,7 +181,7 @@ class Codec:
         limit = self.config.data.max_target_length if cut else None
         turns = self.config.data.max_turns
         said = {turn.text for example in examples for turn in example.recent(turns)}
-        encoded = self.encoder.encode(said.union(*(example.replies for example in examples)))
+        encoded = self.encode(said.union(*(example.replies for example in examples)))
         sources, targets = [], []
         for example in examples:
             source = self.source(example, encoded)
@@ -177,18 +190,16 @@ class Codec:
                 targets.append(self.target(reply, source, encoded)[:limit])
         return Pairs.of(Ragged.of(sources), Ragged.of(targets), self.focuses(examples))
 
-    def focuses(self, examples: Sequence[Example]) -> Rows:
-        """For each reply: its label's id, or else the labeller's guess."""
-        given = np.array([self.vocabulary.focus_id(e.focus) for e in examples for _ in e.replies])
-        if self.labeller is None:
-            return given
-        guesses = self.labeller.label([reply for example in examples for reply in example.replies])
-        return np.where(given == NO_FOCUS, guesses, given)
+    def focuses(self, examples: Sequence[Example]) -> Labels:
+        return focus_ids(examples, self.vocabulary.focuses, self.labeller)
 
     def pieces(self, ids: Iterable[int], source: Source) -> list[str]:
         unknown = {number: piece for piece, number in source.unknown.items()}
         return [unknown.get(number) or self.vocabulary.token(number) for number in ids]
 
+    def is_text(self, number: int) -> bool:
+        return number >= self.vocabulary.first_piece or number == UNK
+
     def text(self, ids: Iterable[int], source: Source) -> str:
-        words = (number for number in ids if number >= self.vocabulary.first_piece or number == UNK)
-        return self.tokenizer.join(self.pieces(words, source))
+        pieces = self.pieces(filter(self.is_text, ids), source)
+        return " ".join("".join(map(self.spell, pieces)).split())

@@ -11,13 +11,13 @@ import numpy as np
 
 from focusjax.core.config import Config
 from focusjax.core.errors import InputError
-from focusjax.core.streams import Spool, sample
-from focusjax.corpus.examples import Example, count_blanks, examples_of, find_lead
-from focusjax.corpus.records import Record
-from focusjax.corpus.splits import Corpus
+from focusjax.core.streams import sample
+from focusjax.corpus.examples import Example, examples_of, find_lead
+from focusjax.corpus.splits import Corpus, Records
 from focusjax.corpus.words import count_names
 from focusjax.focuses.labels import limit_labels, with_sheet
 from focusjax.tokens.codec import Codec
+from focusjax.tokens.pieces import codec_class
 
 Findings = dict[str, Any]
 
@@ -43,7 +43,7 @@ def inspect(corpus: Corpus, config: Config) -> Findings:
         examples["train"] = with_sheet(examples["train"], Path(config.data.labels))
     if not any(examples["train"]):
         return {"splits": splits, "notice": "train has no example: no reply follows a turn or post"}
-    codec = Codec.learn(
+    codec = codec_class(config).learn(
         examples["train"], config.with_data(lead=lead, discover=None, label_rest=False)
     )
     for name, own in examples.items():
@@ -70,11 +70,11 @@ def inspect(corpus: Corpus, config: Config) -> Findings:
     }
 
 
-def _contents(records: Spool[Record]) -> Findings:
+def _contents(records: Records) -> Findings:
     return {
         "records": len(records),
-        "speakers": count_names(turn.speaker for r in records for turn in r.turns or ()),
-        "blank_texts": sum(map(count_blanks, records)),
+        "speakers": count_names(records.speakers),
+        "blank_texts": records.blanks,
     }
 
 

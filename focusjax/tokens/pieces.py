@@ -1,17 +1,19 @@
-"""Text to pieces and back, by SentencePiece or at spaces. Ids are the vocabulary's business."""
+"""The codec that learns its pieces from the corpus, by SentencePiece or by splitting at spaces."""
 
 import io
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from itertools import chain
+from typing import Any, Self
 
 import sentencepiece
 
-from focusjax.core.config import DataConfig
+from focusjax.core.config import Config
 from focusjax.core.streams import sample
-
-Token = int | str  # a piece's id, or its text if it has none
+from focusjax.tokens.codec import Codec, Token
 
 SPACE = "▁"
 _MAX_TRAINING_TEXTS = 200_000
@@ -22,58 +24,70 @@ _RESERVED = "▅"  # SentencePiece learns nothing from a text that holds it, so 
 _UNSPACED = "\n"  # marks a first word that takes no space; no word holds one
 
 
-class Tokenizer:
-    """Splits with a SentencePiece model, or at spaces if there is none."""
+def codec_class(config: Config) -> type[Codec]:
+    return config.model.codec or PieceCodec
 
-    def __init__(self, model: bytes | None) -> None:
-        self.model = model
-        self._processor = None
-        if model is not None:
-            self._processor = sentencepiece.SentencePieceProcessor()
-            self._processor.load_from_serialized_proto(model)
 
-    def check(self, pieces: Sequence[str]) -> None:
+class PieceCodec(Codec):
+    @classmethod
+    def learn_pieces(
+        cls, texts: Iterable[str], config: Config, room: int
+    ) -> tuple[bytes | None, list[str]]:
+        if config.data.tokenizer == "words":
+            counts = Counter(word for text in texts for word in text.split())
+            return None, [word for word, _ in counts.most_common(room)]
+        return _train_sentencepiece(texts, room, config.seed)
+
+    @cached_property
+    def _processor(self) -> Any:
+        if self.config.data.tokenizer == "words":
+            return None
+        if not self.tokenizer:
+            raise ValueError("it is missing or empty")
+        return sentencepiece.SentencePieceProcessor(model_proto=self.tokenizer)
+
+    @cached_property
+    def _remembered(self) -> dict[str, tuple[Token, ...]]:
+        return {}
+
+    @property
+    def space(self) -> int | None:
+        return self.vocabulary.piece_ids.get(SPACE)
+
+    def spell(self, piece: str) -> str:
+        return piece.replace(SPACE, " ") if self._processor else f" {piece}"
+
+    def check(self) -> None:
         """A model that is cut short can still load, with fewer pieces or without its settings."""
-        if self._processor and (
-            self._processor.unk_id() in self._processor.piece_to_id(list(pieces))
+        if self._processor is not None and (
+            self._processor.unk_id() in self._processor.piece_to_id(list(self.vocabulary.pieces))
             or "".join(self._processor.encode("？", out_type=str)) != "？"
         ):
             raise ValueError("it does not split text into the pieces of the vocabulary")
 
-    def with_pieces(self, pieces: Sequence[str]) -> "Tokenizer":
-        """Without them, unknown characters that stand together are one piece."""
-        if not (self._processor and pieces):
-            return self
+    def grown(self, texts: Iterable[str]) -> Self:
+        """By the characters, or whole words, that a tokenizer of their own would add."""
+        old = self.vocabulary
+        room = max(1, self.config.data.vocab_size - old.first_piece)
+        _, pieces = self.learn_pieces(texts, self.config, room)
+        new = [p for p in pieces if p not in old.piece_ids and (len(p) == 1 or not self._processor)]
+        grown = replace(self, vocabulary=replace(old, pieces=(*old.pieces, *new)))
+        if not (self._processor and new):
+            return grown
+        # SentencePiece must know them too, or those that stand together would be one piece.
         from sentencepiece import sentencepiece_model_pb2
 
-        model = sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
-        for piece in pieces:
+        model = sentencepiece_model_pb2.ModelProto.FromString(self.tokenizer)  # type: ignore[attr-defined]
+        for piece in new:
             if self._processor.piece_to_id(piece) == self._processor.unk_id():
                 model.pieces.add(piece=piece, score=model.pieces[-1].score - 1)
-        return Tokenizer(model.SerializeToString())
-
-    def pieces_of(self, words: Sequence[str]) -> list[list[str]]:
-        """On all cores. No piece crosses a space, and an unknown one keeps its text."""
-        if self._processor is None:
-            return [[word.removeprefix(_UNSPACED)] for word in words]
-        spaced = [word[1:] if word[0] == _UNSPACED else " " + word for word in words]
-        return self._processor.encode(spaced, out_type=str)
-
-    def join(self, pieces: Sequence[str]) -> str:
-        text = " ".join(pieces) if self._processor is None else "".join(pieces).replace(SPACE, " ")
-        return " ".join(text.split())
-
-
-class Encoder:
-    """Texts to tokens, with one look-up a word: on a large corpus, those take most time."""
-
-    def __init__(self, tokenizer: Tokenizer, ids: Mapping[str, int]) -> None:
-        self._tokenizer, self._ids = tokenizer, ids
-        self._remembered: dict[str, tuple[Token, ...]] = {}
+        return replace(grown, tokenizer=model.SerializeToString())
 
     def encode(self, texts: Iterable[str]) -> dict[str, list[Token]]:
+        """With one look-up a word: on a large corpus, those take most of the time."""
         if len(self._remembered) > _MOST_REMEMBERED:
-            self._remembered = {}
+            del self._remembered
+        ids = self.vocabulary.piece_ids
         remembered, encoded, waiting = self._remembered, {}, {}
         for text in texts:
             words = _words(text)
@@ -82,14 +96,21 @@ class Encoder:
             except KeyError:
                 waiting[text] = words
         new = list(set(chain.from_iterable(waiting.values())).difference(remembered))
-        for word, pieces in zip(new, self._tokenizer.pieces_of(new), strict=True):
-            if len(pieces) > 1 and pieces[0] == SPACE and pieces[1] not in self._ids:
+        for word, pieces in zip(new, self._pieces_of(new), strict=True):
+            if len(pieces) > 1 and pieces[0] == SPACE and pieces[1] not in ids:
                 # One token, as a known word is. Models seldom learn to copy a space on its own.
                 pieces[:2] = [SPACE + pieces[1]]
-            remembered[word] = tuple(map(self._ids.get, pieces, pieces))
+            remembered[word] = tuple(map(ids.get, pieces, pieces))
         for text, words in waiting.items():
             encoded[text] = [token for word in words for token in remembered[word]]
         return encoded
+
+    def _pieces_of(self, words: Sequence[str]) -> list[list[str]]:
+        """On all cores. No piece crosses a space, and an unknown one keeps its text."""
+        if self._processor is None:
+            return [[word.removeprefix(_UNSPACED)] for word in words]
+        spaced = [word[1:] if word[0] == _UNSPACED else " " + word for word in words]
+        return self._processor.encode(spaced, out_type=str)
 
 
 def _takes_a_space(text: str) -> bool:
@@ -107,14 +128,7 @@ def _words(text: str) -> list[str]:
     return words
 
 
-def train_tokenizer(
-    texts: Iterable[str], config: DataConfig, size: int, seed: int
-) -> tuple[Tokenizer, list[str]]:
-    """A tokenizer, and at most `size` of its pieces."""
-    if config.tokenizer == "words":
-        counts = Counter(word for text in texts for word in text.split())
-        return Tokenizer(None), [word for word, _ in counts.most_common(size)]
-
+def _train_sentencepiece(texts: Iterable[str], size: int, seed: int) -> tuple[bytes, list[str]]:
     # SentencePiece's own sampling differs between processes, and it drops long lines silently.
     shortened = (text[:_MAX_TRAINING_CHARACTERS].replace(_RESERVED, " ") for text in texts)
     drawn = sample(shortened, _MAX_TRAINING_TEXTS, seed)
@@ -144,4 +158,4 @@ def train_tokenizer(
         # By use, not by SentencePiece's score, which is lowest for the characters of set phrases.
         counts = Counter(piece for text in drawn for piece in processor.encode(text, out_type=str))
         pieces = sorted(pieces, key=lambda piece: -counts[piece])[:size]
-    return Tokenizer(model.getvalue()), pieces
+    return model.getvalue(), pieces

@@ -1,5 +1,6 @@
 """The ids of control tokens, speakers, pieces and focuses.
 
+Every codec keeps the first ids for the control tokens, so padding is 0 whatever the tokenizer.
 Text is looked up among the pieces alone, so no text can produce a control token.
 """
 
@@ -13,7 +14,6 @@ from focusjax.corpus.words import fold
 _CONTROLS = ("pad", "unk", "start", "end", "b", "new speaker")
 PAD, UNK, START, END, BLOCK, UNSEEN_SPEAKER = range(len(_CONTROLS))
 FIRST_SPEAKER = UNSEEN_SPEAKER + 1
-NO_FOCUS = -1
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,6 @@ class Vocabulary:
                 f"the run knows {', '.join(self.speakers[:10])}"
             )
 
-    def focus_id(self, name: str | None) -> int:
-        return self._focus_ids.get(fold(name), NO_FOCUS)
-
     def token(self, number: int) -> str:
         """As it is shown to people."""
         if number >= self.first_piece:
@@ -59,7 +56,3 @@ class Vocabulary:
     @cached_property
     def _speaker_ids(self) -> dict[str | None, int]:
         return {fold(name): number for number, name in enumerate(self.speakers, FIRST_SPEAKER)}
-
-    @cached_property
-    def _focus_ids(self) -> dict[str | None, int]:
-        return {fold(name): number for number, name in enumerate(self.focuses)}

@@ -2,9 +2,10 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from focusjax.apps.cli.process import use_compilation_cache
 from focusjax.core import hosts
 from focusjax.core.config import Config
 from focusjax.core.console import console
@@ -12,11 +13,21 @@ from focusjax.core.devices import describe_devices, is_older_gpu
 from focusjax.core.errors import InputError, naming_keys_if_out_of_memory
 from focusjax.core.files import refuse_buckets
 from focusjax.core.settings import Overrides
+from focusjax.corpus.examples import check_has_examples, find_lead
+from focusjax.corpus.readers.memory import IN_MEMORY
+from focusjax.corpus.splits import Data, load_corpus
 from focusjax.corpus.words import fold
-from focusjax.models import stages_of
 from focusjax.models.base import Params
+from focusjax.models.registry import stages_of
 from focusjax.runs.checkpoints import Checkpoints, Progress
-from focusjax.runs.folder import check_usable, clear_run, has_checkpoint, locked
+from focusjax.runs.folder import (
+    RECORDS,
+    check_usable,
+    clear_run,
+    has_checkpoint,
+    keep_records,
+    locked,
+)
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import PACING_KEYS, Manifest, Run
 from focusjax.tokens.cache import Tokenized, Tokenizing
@@ -29,8 +40,8 @@ _MEMORY_KEYS = "train.micro_batch_size or set it to auto, and the run resumes"
 
 
 def train(
-    config: str | Path,
-    data: str | Path,
+    config: str | Path | Overrides,
+    data: Data,
     out: str | Path,
     overrides: Overrides | None = None,
     *,
@@ -39,24 +50,33 @@ def train(
     """Train a model, or resume it, and return its run folder.
 
     Args:
-        config: a preset's name or a YAML file.
-        data: a folder with train, valid and test files, or one file to be split.
+        config: a preset's name, a YAML file, or a mapping of what such a file would hold.
+        data: a folder with train, valid and test files, or one file to be split. Or in memory: an
+            iterable of records or rows to be split, or a mapping of them by split. The run then
+            keeps a copy of them.
         out: the run folder.
         overrides: settings by dotted key, such as `{"train.max_steps": 100}`.
         overwrite: start again instead of resuming.
     """
-    refuse_buckets(config, data, out)
+    in_memory = not isinstance(data, str | PathLike)
+    refuse_buckets(*(own for own in (config, data, out) if isinstance(own, str | PathLike)))
     hosts.check_joined()
-    use_compilation_cache()
-    folder, path = Path(out), Path(data)
-    with ExitStack() as lock:
+    folder = Path(out)
+    with ExitStack() as stack:
         with hosts.together():
             settings = load_config(config, overrides)
             if settings.data.labels:  # so that the run finds it from any folder
                 settings = settings.with_data(labels=str(Path(settings.data.labels).resolve()))
             check_usable(folder)
             if hosts.is_first():
-                lock.enter_context(locked(folder))
+                stack.enter_context(locked(folder))
+            if isinstance(data, str | PathLike):
+                path = Path(data)
+            else:  # as files, it goes the way of any corpus, through the cache too
+                path = Path(stack.enter_context(TemporaryDirectory()))
+                settings = settings.with_data(encoding="utf-8")
+                _write_checked(data, settings, path)
+            place = RECORDS if in_memory else str(path.resolve())
             resuming = not overwrite and has_checkpoint(folder)
         if not hosts.agree(repr((resuming, settings)).encode()):
             raise InputError("the hosts differ; give all the same settings and a shared --out")
@@ -65,28 +85,41 @@ def train(
         with hosts.together():
             origin = None if resuming else open_origin(settings, folder)
             if creating:
-                run, pairs, weights = _create(folder, settings, path, origin)
+                run, pairs, weights = _create(folder, settings, path, place, origin)
         with hosts.together():
             if not creating:
-                run, pairs = _reopen(folder, settings, path)
+                run, pairs = _reopen(folder, settings, path, place)
                 weights = {} if resuming else first_weights(run.codec, origin)
+            if in_memory and hosts.is_first():
+                keep_records(folder, path)
         _fit(run, pairs, weights)
     return folder
 
 
+def _write_checked(data: Data, config: Config, folder: Path) -> None:
+    """Checked first, or a message would name the temporary folder."""
+    corpus = load_corpus(data, config.seed, config.data)
+    lead = find_lead(corpus.split("train"), config.data.lead)
+    for name in ("train", "valid"):
+        check_has_examples(corpus, name, lead)
+    corpus.write(folder)
+
+
 def _create(
-    folder: Path, config: Config, data: Path, origin: Origin | None
+    folder: Path, config: Config, data: Path, place: str, origin: Origin | None
 ) -> tuple[Run, Tokenized, Params]:
     tokenizing = Tokenizing(data, config)
     codec = tokenizing.codec(origin.run.codec if origin else None)
     weights, pairs = first_weights(codec, origin), tokenizing.pairs(codec)
-    run = Run(folder, Manifest(str(data.resolve()), *pairs.facts), codec)
+    run = Run(folder, Manifest(place, *pairs.facts), codec)
     clear_run(folder)
+    if not data.resolve().is_relative_to((folder / RECORDS).resolve()):
+        keep_records(folder, None)
     run.save()
     return run, pairs, weights
 
 
-def _reopen(folder: Path, config: Config, data: Path) -> tuple[Run, Tokenized]:
+def _reopen(folder: Path, config: Config, data: Path, place: str) -> tuple[Run, Tokenized]:
     """The run in `folder`, provided that this command continues it."""
     run = Run.read(folder)
     lead = run.config.data.lead
@@ -99,8 +132,9 @@ def _reopen(folder: Path, config: Config, data: Path) -> tuple[Run, Tokenized]:
     if run.manifest.labels_fingerprint != pairs.facts.labels_fingerprint:
         raise InputError(f"{folder} was trained with other data.labels; {_START_AGAIN}")
     if run.manifest.data_fingerprint != pairs.facts.fingerprint:
-        raise InputError(f"{folder} was trained on other data than {data}; {_START_AGAIN}")
-    return replace(run, manifest=replace(run.manifest, data_path=str(data.resolve()))), pairs
+        given = IN_MEMORY if place == RECORDS else data
+        raise InputError(f"{folder} was trained on other data than {given}; {_START_AGAIN}")
+    return replace(run, manifest=replace(run.manifest, data_path=place)), pairs
 
 
 def _fit(run: Run, pairs: Tokenized, weights: Params) -> None:
@@ -127,7 +161,7 @@ def _fit(run: Run, pairs: Tokenized, weights: Params) -> None:
             open_monitor(run.folder, progress.step) as monitor,
             naming_keys_if_out_of_memory(_MEMORY_KEYS),
         ):
-            context = Context(config, checkpoints, monitor, signals)
+            context = Context(run.codec, checkpoints, monitor, signals)
             progress = fit(context, progress, stages, pairs.train, pairs.valid, weights)
         ending = "finished" if is_finished(progress, stages, config.train) else "paused"
         used = progress.best_step or progress.step

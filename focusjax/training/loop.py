@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Key
 
 from focusjax.core import hosts
-from focusjax.core.config import Config, TrainConfig
+from focusjax.core.config import TrainConfig
 from focusjax.core.console import console, counted
 from focusjax.core.devices import replicate
 from focusjax.core.errors import TrainingError
@@ -24,6 +24,7 @@ from focusjax.models.base import COUNTED, Params, Stage, parameter_count
 from focusjax.runs.checkpoints import Checkpoints, Progress
 from focusjax.tokens.batches import Pairs
 from focusjax.tokens.buckets import Batcher
+from focusjax.tokens.codec import Codec
 from focusjax.training import step as steps
 from focusjax.training.monitor import Monitor
 from focusjax.training.optimizers import learning_rate
@@ -48,14 +49,14 @@ def is_finished(progress: Progress, stages: list[Stage], config: TrainConfig) ->
 class Context:
     """What all stages of a run share."""
 
-    config: Config
+    codec: Codec
     checkpoints: Checkpoints
     monitor: Monitor
     signals: Sequence[int]  # those received so far
 
     def is_paused(self, progress: Progress) -> bool:
         """Hosts must ask each other about signals, and so do it only where they wait anyway."""
-        settings = self.config.train
+        settings = self.codec.config.train
         if settings.stop_after is not None and progress.step >= settings.stop_after:
             return True
         asking = jax.process_count() == 1 or progress.step % settings.log_every == 0
@@ -71,7 +72,7 @@ def fit(
     inherited: Params,
 ) -> Progress:
     """Train from `progress` until the last stage ends or the run is paused."""
-    settings = context.config.train
+    settings = context.codec.config.train
     while not (is_finished(progress, stages, settings) or context.is_paused(progress)):
         if stage_is_over(progress, settings):
             _, inherited = context.checkpoints.best()
@@ -95,7 +96,7 @@ def _add_up(totals: list[steps.Totals]) -> steps.Totals:
 class StageTrainer:
     def __init__(self, context: Context, stage: Stage, train: Pairs, valid: Pairs) -> None:
         self.context, self.stage, self.pairs = context, stage, train
-        self.config = config = context.config
+        self.config = config = context.codec.config
         self.checkpoints, self.monitor = context.checkpoints, context.monitor
         rows, buckets = config.train.batch_size, config.train.buckets
         whose = stage.labelled_only, jax.process_index(), jax.process_count()
@@ -151,7 +152,7 @@ class StageTrainer:
 
     def _state(self, progress: Progress, key: Key[Array, ""], inherited: Params) -> steps.State:
         if progress.stage_step == 0:
-            found = self.stage.model.counted(self.pairs)
+            found = self.stage.model.counted(self.pairs, self.context.codec)
             counts = {COUNTED + name: np.float32(values) for name, values in found.items()}
             return self.programs.begin(key, inherited | counts)
         shapes = self.programs.state_shapes()._asdict()

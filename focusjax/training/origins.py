@@ -13,9 +13,10 @@ from focusjax.core.config import Config
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.corpus.words import fold
-from focusjax.models import MODELS, stages_of
 from focusjax.models.base import COUNTED, Model, Params, initial_params
-from focusjax.runs.checkpoints import Checkpoints, Progress
+from focusjax.models.registry import model_class, stages_of
+from focusjax.runs.checkpoints import Progress
+from focusjax.runs.export import best_weights
 from focusjax.runs.run import Run
 from focusjax.tokens.codec import Codec
 from focusjax.tokens.word_vectors import read_word_vectors
@@ -35,14 +36,14 @@ def open_origin(config: Config, out: Path) -> Origin | None:
     if origin.folder.resolve() == out.resolve():
         raise InputError(f"train.start_from is {out} itself; choose another --out")
     old = origin.config
-    theirs, ours = MODELS[old.model.name], MODELS[config.model.name]
+    theirs, ours = model_class(old.model.name), model_class(config.model.name)
     if not (issubclass(theirs, ours) or issubclass(ours, theirs)):
         raise InputError(
             f"{origin.folder} is a {old.model.name} run; start from a run of this model"
         )
     if old.data.tokenizer != config.data.tokenizer:
         raise InputError(f"add data.tokenizer={old.data.tokenizer}, as {origin.folder} has it")
-    return Origin(origin, *Checkpoints(origin.folder).best())
+    return Origin(origin, *best_weights(origin))
 
 
 def first_weights(codec: Codec, origin: Origin | None) -> Params:
@@ -71,10 +72,12 @@ def _same_focuses(codec: Codec, origin: Run) -> Bool[np.ndarray, "new old"]:
 def _weights_of(
     origin: Run, progress: Progress, params: Params, codec: Codec, model: Model
 ) -> Params:
-    if stages_of(origin.config, origin.codec.vocabulary)[progress.stage].model.has_focuses:
-        same = _same_focuses(codec, origin)[: model.decoder_count] & model.has_focuses
+    if stages_of(origin.config, origin.codec.vocabulary)[progress.stage].model.traits.focuses:
+        same = _same_focuses(codec, origin)[: model.traits.focuses or 1] & bool(
+            model.traits.focuses
+        )
         dropped = ", ".join(compress(origin.focuses, ~same.any(0)))
-        if dropped and model.has_focuses:
+        if dropped and model.traits.focuses:
             console.print(f"the data lacks these focuses of {origin.folder}: {dropped}")
         same |= ~same.any(1, keepdims=True)  # a new focus gets the mean of all
         params = model.mix_focuses(params, (same / same.sum(1, keepdims=True)).astype(np.float32))
@@ -107,12 +110,16 @@ def _grown(weights: np.ndarray, wanted: tuple[int, ...], old: int, new: int) -> 
 
 
 def _embedding(path: Path, codec: Codec, model: Model) -> Params:
-    table = np.full(_shapes(model)["embed"]["table"].shape, np.nan, np.float32)
+    if "table" not in (embedding := _shapes(model).get("embed", {})):
+        raise InputError(
+            f"{model.config.name} has no parameter embed/table; drop train.word_vectors"
+        )
+    table = np.full(embedding["table"].shape, np.nan, np.float32)
     pieces = codec.vocabulary.pieces
     vectors = read_word_vectors(path, pieces, table.shape[1])
     for piece, vector in vectors.items():
         table[codec.vocabulary.piece_ids[piece]] = vector
-    if model.tied:  # its rows are also the output layer, which wants them of unit length
+    if model.traits.tied:  # its rows are also the output layer, which wants them of unit length
         table /= np.nanmean(np.linalg.norm(table, axis=1))
     console.print(f"{path} has vectors for {len(vectors):,} of the {len(pieces):,} pieces")
     return {"embed": {"table": table}}

@@ -21,7 +21,7 @@ from focusjax.training.step import Outcome, State
 
 def is_exact(model: Model, optimizer: OptimizerConfig) -> bool:
     still_without_gradient = optimizer.name == "adagrad" and not optimizer.weight_decay
-    return still_without_gradient and not model.reads_whole_table
+    return still_without_gradient and model.traits.sparse
 
 
 def _is_table(path: jax.tree_util.KeyPath) -> bool:

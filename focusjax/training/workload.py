@@ -1,20 +1,24 @@
-"""The work that is timed: a preset's model on random batches of fixed lengths."""
+"""The work that `bench` times, a preset's model on random batches, and its arithmetic."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
-from typing import Self
+from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from focusjax.core.config import Config
 from focusjax.core.devices import replicate
 from focusjax.core.errors import InputError
-from focusjax.inference.decoding import Plan, search
-from focusjax.models import MODELS
-from focusjax.models.base import Params, Sizes, Stage, Tree
+from focusjax.inference.decoding import Plan, encode, search
+from focusjax.layers.kernels import products
+from focusjax.models.base import Params, Sizes, Stage, Tree, initial_params
+from focusjax.models.registry import MODELS
 from focusjax.runs.presets import overridden
 from focusjax.search.rules import Rules
 from focusjax.tokens.batches import Batch
@@ -98,8 +102,61 @@ class Workload:
         return update
 
     def decoding(self) -> Task:
-        """One batch of inputs a call, searched as `generate` does for three replies."""
+        """Three replies to each of a batch, whose rows share their focuses as in `Responder`."""
         stage, decode, key = self.stages[-1], self.config.decode, jax.random.key(0)
         params, source = self.params(stage), self.batches(decode.batch_size)[0].source
-        settings = decode, self.rules, *Plan.of(stage.model, REPLIES)
-        return lambda: search(stage.model, params, source, key, *settings)
+        count = min(stage.model.traits.focuses, REPLIES) or 1
+        settings = key, decode, self.rules, Plan.of(stage.model, REPLIES // count)
+
+        def decode_batch() -> Tree:
+            encoded, _ = encode(stage.model, params, source)
+            return [search(stage.model, params, encoded, own, *settings) for own in range(count)]
+
+        return decode_batch
+
+
+def product_flops(jaxpr: Jaxpr) -> int:
+    """Two for each multiply and add. XLA's own count takes a loop's body only once."""
+    total = 0
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            (summed, _), _ = equation.params["dimension_numbers"]
+            left: Any = equation.invars[0].aval
+            result: Any = equation.outvars[0].aval
+            terms = math.prod(left.shape[axis] for axis in summed)
+            total += 2 * result.size * terms if terms > 1 else 0  # with one term, it only spreads
+        inner = sum(map(product_flops, jaxprs_in_params(equation.params)))
+        total += inner * equation.params.get("length", 1)
+    return total
+
+
+def flops_an_example(workload: Workload) -> int:
+    """Three times the first stage's forward pass, so that wasted work earns no credit."""
+    model, key = workload.stages[0].model, jax.random.key(0)
+    params = jax.eval_shape(partial(initial_params, model), key)
+    loss = partial(model.apply, rngs={"latent": key}, method="loss")
+    return 3 * product_flops(jax.make_jaxpr(loss)({"params": params}, workload.batches(1)[0]).jaxpr)
+
+
+def loop_steps(jaxpr: Jaxpr) -> int:
+    """The turns of all loops of a known length. Each must wait for the one before it."""
+    total = 0
+    for equation in jaxpr.eqns:
+        inner = max(map(loop_steps, jaxprs_in_params(equation.params)), default=0)
+        is_loop = equation.primitive.name == "scan"
+        total += equation.params["length"] * max(inner, 1) if is_loop else inner
+    return total
+
+
+def sequential_steps(workload: Workload, stage: Stage) -> int:
+    """Of one micro-batch's update. On an accelerator they set its least time, whatever its size."""
+    programs, batch = Programs(workload.config, stage, devices=1), workload.batches(1)[0]
+    arguments = programs.state_shapes(), batch, jax.random.key(0), np.int32(0)
+    return loop_steps(jax.make_jaxpr(programs.update)(*arguments).jaxpr)
+
+
+def square_product(side: int, precision: products.Precision) -> Task:
+    """For one device's rate of multiplying."""
+    with products.precision(precision):
+        matrix = products.operand(jnp.ones((side, side)))
+        return partial(jax.jit(products.product).lower(matrix, matrix).compile(), matrix, matrix)

@@ -4,12 +4,11 @@ import jax
 import numpy as np
 import pytest
 
-from focusjax.apps import bench as job
+from focusjax.apps import bench
 from focusjax.models.frg.encoder import blocks, utterances
 from focusjax.runs.presets import load_config
 from focusjax.tokens.vocabulary import END, PAD
-from focusjax.training.arithmetic import product_flops
-from focusjax.training.workload import Workload
+from focusjax.training.workload import Workload, product_flops
 from tests.helpers import run_python
 
 
@@ -47,9 +46,9 @@ def test_a_sweep_goes_on_past_a_batch_that_does_not_fit(monkeypatch, capsys):
 
     monkeypatch.setattr(Workload, "training", lambda own, *_: task(own.config.train.batch_size))
     monkeypatch.setattr(Workload, "decoding", lambda own: task(2 * own.config.decode.batch_size))
-    monkeypatch.setattr(job, "measure", lambda rows: (0.5 + rows / 100, 1.0))
-    monkeypatch.setattr(job, "product_rate", lambda precision: 1e9)
-    figures = job.bench(load_config("cvae_tiny"), batch_sizes=[2, 8, 32])
+    monkeypatch.setattr(bench, "measure", lambda rows: (0.5 + rows / 100, 1.0))
+    monkeypatch.setattr(bench, "product_rate", lambda precision: 1e9)
+    figures = bench.bench(load_config("cvae_tiny"), batch_sizes=[2, 8, 32])
     assert [row["batch_size"] for row in figures["training"]] == [2, 8]
     assert (figures["batch_size"], figures["decode_batch_size"]) == (8, 2)
     assert figures["train_examples_per_s"] == pytest.approx(8 / 0.58)

@@ -10,7 +10,7 @@ from scipy import stats
 
 from focusjax.apps.grid.estimates import Estimates, verdict
 from focusjax.apps.grid.plan import GRIDS, load_grid
-from focusjax.apps.grid.records import Record
+from focusjax.apps.grid.records import CellScores
 from focusjax.apps.grid.runner import open_cells
 from focusjax.corpus.splits import SPLITS
 from focusjax.evaluation.intervals import RESAMPLES, Estimate
@@ -121,7 +121,7 @@ def test_with_no_luck_in_the_test_set_an_interval_is_students():
     def record(value):
         notes = dict.fromkeys(["system", "hash", "device", "signature"], "")
         counts = {"rougeL": [[value] * 5, [1] * 5]}
-        return Record(**notes, settings={}, asked=[], whole={}, counts=counts)
+        return CellScores(**notes, settings={}, asked=[], whole={}, counts=counts)
 
     values = {"a": [20, 21, 23], "b": [14, 17, 17], "floor": [19]}
     estimates = Estimates(

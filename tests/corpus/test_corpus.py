@@ -6,7 +6,7 @@ import pytest
 from focusjax import InputError
 from focusjax.core.config import DataConfig
 from focusjax.corpus.examples import find_lead, split_examples
-from focusjax.corpus.splits import load_corpus, read_corpus_file
+from focusjax.corpus.splits import load_corpus
 from focusjax.focuses.labels import limit_labels
 from tests.helpers import write_jsonl
 
@@ -54,7 +54,7 @@ def test_a_bad_record_is_named_by_file_and_line(tmp_path, line, cause):
     path = tmp_path / "talks.jsonl"
     path.write_bytes(GOOD + b"\n\n" + line + b"\n")
     with pytest.raises(InputError, match=f"talks.jsonl, line 3: .*{cause}"):
-        read_corpus_file(path, CONFIG)
+        load_corpus(path, 0, CONFIG)
 
 
 @pytest.mark.parametrize("content", [None, b"", gzip.compress(GOOD, mtime=0)[:30], GOOD])

@@ -8,9 +8,9 @@ import pytest
 from focusjax import InputError
 from focusjax.corpus.examples import examples_of, find_lead, read_prompts
 from focusjax.corpus.readers.lines import MAX_LINE
-from focusjax.corpus.splits import load_corpus, read_corpus_file
+from focusjax.corpus.splits import Records, load_corpus
 from focusjax.runs.presets import load_config
-from focusjax.tokens.codec import Codec
+from focusjax.tokens.pieces import PieceCodec
 
 ROWS = [
     ("a", "patient", "胃疼, 三天了; 很难受", ""),
@@ -47,7 +47,7 @@ def read(tmp_path):
         config = load_config("frg_tiny", {"data": settings}).data
         raw = content.encode(config.encoding) if isinstance(content, str) else content
         (tmp_path / name).write_bytes(gzip.compress(raw) if name.endswith(".gz") else raw)
-        return list(read_corpus_file(tmp_path / name, config))
+        return list(load_corpus(tmp_path / name, 0, config).whole)
 
     return read
 
@@ -97,6 +97,12 @@ def test_it_equals_the_clean_file(read, name, content, settings):
     assert read(name, content, **settings) == read("clean.jsonl", LINES)
 
 
+def test_an_array_may_hold_the_nan_that_python_writes_for_a_missing_label(read):
+    turn = {"speaker": "a", "text": "NaN, sadly", "focus": float("nan")}
+    ((found,),) = (record.turns for record in read("c.json", json.dumps([{"turns": [turn]}])))
+    assert (found.text, found.focus) == ("NaN, sadly", None)
+
+
 def test_an_array_longer_than_the_limit_on_a_record_is_read_whole(read):
     posts = [{"post": f"{n} " + "x" * 99_999, "responses": ["y"]} for n in range(100)]
     assert [record.post for record in read("c.json", json.dumps(posts))] == [
@@ -114,9 +120,9 @@ def test_a_chat_message_may_have_parts_or_no_content(read):
 def test_letter_case_makes_no_new_speaker_or_focus(read):
     def learned(rows):
         records, config = read("c.csv", table(rows)), load_config("frg_tiny")
-        config = config.with_data(lead=find_lead(records, "DOCTOR"), tokenizer="words")
+        config = config.with_data(lead=find_lead(Records(records), "DOCTOR"), tokenizer="words")
         examples = list(examples_of(records, config.data.lead))
-        codec = Codec.learn(examples, config)
+        codec = PieceCodec.learn(examples, config)
         pairs = codec.pairs(examples)
         return codec.vocabulary, pairs.source.tokens.tolist(), pairs.focus.tolist()
 
@@ -213,4 +219,4 @@ def test_too_many_speakers_or_focuses_are_refused(read, column, count, message):
     rows = [(*ROWS[1][:column], f"n{n}", *ROWS[1][column + 1 :]) for n in range(count)]
     examples = examples_of(read("c.csv", table([*ROWS[:2], *rows])), "doctor")
     with pytest.raises(InputError, match=f"{message}, and the limit is {count - 1:,}"):
-        Codec.learn(examples, load_config("frg_tiny"))
+        PieceCodec.learn(examples, load_config("frg_tiny"))

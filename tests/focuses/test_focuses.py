@@ -15,7 +15,7 @@ from focusjax.focuses.labels import sheet_of, with_sheet
 from focusjax.focuses.learning import _balancing_bias
 from focusjax.focuses.summary import agreement, describe
 from focusjax.runs.presets import load_config
-from focusjax.tokens.codec import Codec
+from focusjax.tokens.pieces import PieceCodec
 
 TOPICS = {
     "Drugs": "pill dose tablet syrup ointment injection capsule drops",
@@ -37,7 +37,9 @@ def made_up(count=300, labelled=0, topics=TOPICS):
 
 
 def learn(examples, **data):
-    return Codec.learn(examples, load_config("frg_tiny", {"data": {"tokenizer": "words", **data}}))
+    return PieceCodec.learn(
+        examples, load_config("frg_tiny", {"data": {"tokenizer": "words", **data}})
+    )
 
 
 def names(codec, examples):
@@ -47,9 +49,9 @@ def names(codec, examples):
 def test_discovery_finds_the_topics_and_says_what_they_are():
     truth, hidden = made_up()
     codec = learn(hidden, discover=3)
-    assert agreement(codec, truth) == pytest.approx(1)
+    assert agreement(codec.labeller, truth) == pytest.approx(1)
     topic_of = dict(zip(names(codec, hidden), (e.focus for e in truth), strict=True))
-    for focus in describe(codec, hidden, codec.vocabulary.focuses):
+    for focus in describe(hidden, codec.focuses, codec.vocabulary.focuses):
         topic = topic_of[focus["name"]]
         assert focus["share"] == pytest.approx(1 / 3)
         assert set(focus["words"][:4]) <= set(TOPICS[topic].split())

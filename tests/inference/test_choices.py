@@ -8,12 +8,10 @@ from focusjax import Candidate
 from focusjax.corpus.examples import Example
 from focusjax.corpus.records import Turn
 from focusjax.evaluation.metrics import calibration_counts, calibration_error_of
-from focusjax.inference.decoding import begin
+from focusjax.inference.decoding import encode, trace
 from focusjax.inference.explanations import Wording
-from focusjax.models import ranker as calibration
-from focusjax.models.base import example_keys
+from focusjax.models import ranker
 from focusjax.search.mbr import least_risk
-from focusjax.search.rules import add_beams
 from tests.helpers import BATCH, assert_close, random_params, tiny_cvae, tiny_frg, tiny_joint
 from tests.tokens.test_codec import CHINESE, learn
 
@@ -42,13 +40,9 @@ def test_a_marked_word_holds_the_attention_until_it_is_written(make):
 
     @jax.jit
     def attention(emphasis):
-        keys = example_keys(jax.random.key(0), source, 3)
-        start, step = begin(model, params, source, keys, emphasis)
-        state, weights = add_beams(start.state, 2, 1), []
-        for token in (2, 9, 12):
-            _, state, now = step(state, np.full((1, 3, 1), token))
-            weights.append(now[0, :, 0, 13])  # on word 12
-        return jax.numpy.stack(weights)
+        encoded = encode(model, params, source)[0]._replace(emphasis=emphasis)
+        seen = trace(model, params, encoded, 0, jax.random.key(0), np.array([[[[9, 12]]]]))
+        return seen.attention[0, 0, 0, :, 13]  # on word 12
 
     plain, steered = attention(None), attention(np.float32(20) * (source == 12))
     assert_close(attention(np.zeros(source.shape, "float32")), plain)
@@ -63,7 +57,8 @@ def test_the_temperature_undoes_overconfidence():
     random = np.random.default_rng(0)
     logits = random.normal(0, 1.5, (5000, 4))
     labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
-    temperature = calibration.best_temperature(calibration.losses(3 * logits, labels).mean(0))
+    means = {name: rows.mean(0) for name, rows in ranker.terms(3 * logits, labels).items()}
+    temperature = ranker.figures(means)["temperature"]
     assert temperature == pytest.approx(3, rel=0.08)
 
     def error(scale):

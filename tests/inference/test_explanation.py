@@ -6,19 +6,20 @@ from focusjax.core.candidates import Candidate
 from focusjax.corpus.examples import prompt
 from focusjax.corpus.records import Record, Turn
 from focusjax.evaluation.slow_scores import tally_focus_use
-from focusjax.inference.decoding import start_keys, trace
+from focusjax.inference.decoding import trace
 from focusjax.inference.explanations import Explanation, Word, Wording
-from focusjax.inference.responder import Predictor
+from focusjax.inference.responder import Request, Responder
 from focusjax.models.base import previous_tokens
 from focusjax.runs.run import Run
-from tests.helpers import BATCH, assert_close, random_params, step_by_step, tiny_frg
+from tests.helpers import BATCH, assert_close, over_focuses, random_params, step_by_step, tiny_frg
 
 
 def test_a_word_is_copied_as_far_as_the_pointer_gave_its_probability():
     model, key = tiny_frg(), jax.random.key(0)
-    replies = np.repeat(BATCH.target[:, None, None], 3, axis=1)
-    seen = jax.jit(trace, static_argnums=0)(model, random_params(model), BATCH.source, key, replies)
-    inputs = BATCH.source, previous_tokens(BATCH.target), start_keys(key, BATCH.source, 3)
+    params, replies = jax.device_put(random_params(model)), BATCH.target[:, None, None]
+    traced = jax.jit(lambda encoded, focus: trace(model, params, encoded, focus, key, replies))
+    seen, _ = over_focuses(traced, model, params, BATCH.source)
+    inputs = BATCH.source, previous_tokens(BATCH.target), jax.random.split(key, (3, 1))
     assert_close(
         seen.attention[:, :, 0, :-1], step_by_step(model, random_params(model), *inputs)[2]
     )
@@ -30,12 +31,10 @@ def test_a_word_is_copied_as_far_as_the_pointer_gave_its_probability():
 @pytest.mark.parametrize(("run", "samples"), [("frg_run", 0), ("cvae_run", 0), ("frg_run", 4)])
 def test_the_replies_that_are_explained_are_those_that_are_predicted(run, samples, request):
     opened = Run.open(request.getfixturevalue(run)).for_decoding({"decode.mbr_samples": samples})
-    predictor = Predictor(opened)
-    examples = [prompt(Record(post="The loan was repaid."))]
-    (explained,) = Predictor(opened, one_shape=True).explain(examples, 3)
-    assert [e.candidate.text for e in explained] == [
-        c.text for c in predictor.predict(examples, 3)[0]
-    ]
+    requests = [Request(prompt(Record(post="The loan was repaid.")))]
+    (explained,) = Responder(opened, few_shapes=True).explain(requests)
+    (plain,) = Responder(opened).respond(requests)
+    assert [own.candidate.text for own in explained] == [own.text for own in plain]
     for own in explained:
         assert_close(own.attention.sum(1), np.ones(len(own.reply.tokens) + 1))
         assert own.focus is None if run == "frg_run" else own.focus.sum() == pytest.approx(1)
@@ -71,7 +70,7 @@ def test_tokens_are_shown_as_words():
 
 def test_a_turn_attends_to_its_own_speakers_turns_and_a_block_to_all(frg_run):
     turns = [Turn(speaker, "Yes.") for speaker in ("plaintiff", "judge", "plaintiff")]
-    found = Predictor(Run.open(frg_run)).levels(prompt(Record(turns=turns)))
+    found = Responder(Run.open(frg_run)).levels(prompt(Record(turns=turns)))
     assert (found["speaker"].weights[:3, :3] > 0).tolist() == [[1, 0, 1], [0, 1, 0], [1, 0, 1]]
     assert (found["block"].weights[:2, :2] > 0).all()
     assert_close(found["block"].weights[:2, :2].sum(1), np.ones(2))

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import logsumexp
 
 from focusjax.core.config import DecodeConfig
-from focusjax.inference.decoding import Plan, score_replies, search
+from focusjax.inference.decoding import Plan
 from focusjax.models.base import example_keys, initial_params, previous_tokens
 from focusjax.models.cvae.baselines import overlap_penalty
 from focusjax.models.cvae.dcvae import WordNetwork, word_statistics
@@ -22,11 +22,15 @@ from tests.helpers import (
     assert_close,
     pad,
     random_params,
+    score_all,
+    search_all,
     step_by_step,
     terms_of,
     tiny_baseline,
     tiny_cvae,
 )
+
+pytestmark = pytest.mark.slow
 
 KEY = jax.random.key(0)
 ROWS = np.arange(3)
@@ -35,7 +39,7 @@ ROWS = np.arange(3)
 def scored(model, params=None, batch=BATCH):
     """Through `start` and `step`, which training does not use."""
     params = params or random_params(model)
-    return map(np.asarray, score_replies(model, params, *batch[:2], KEY, model.conditions(3)))
+    return map(np.asarray, score_all(model, params, *batch[:2], KEY, model.conditions(3)))
 
 
 def distributions(model, params=None):
@@ -58,10 +62,10 @@ def distributions(model, params=None):
 )
 def test_the_search_sees_the_model_that_was_trained(model):
     replies, priors = scored(model)
-    own = ROWS, FOCUSES if model.has_focuses else 0
+    own = ROWS, FOCUSES if model.traits.focuses else 0
     assert_close(terms_of(model)["bound"], -(replies + priors)[own])
     assert_close(distributions(model)[1].sum(-1), 1.0)
-    assert model.has_focuses == (len(np.unique(replies[0])) > 1)
+    assert bool(model.traits.focuses) == (len(np.unique(replies[0])) > 1)
 
 
 def test_pgn_copies_an_unknown_word_and_lstm_att_cannot():
@@ -123,14 +127,14 @@ def test_tas2s_adds_a_second_term_for_its_focuss_words():
 def test_mmi_reranks_its_beams_by_the_backward_model():
     mmi, s2s = tiny_baseline("mmi", candidates=6, backward_weight=0.8), tiny_baseline("s2s")
     params, source = random_params(mmi), [14, 15, 9, 16]
-    settings = pad([source]), KEY, DecodeConfig(), Rules(1, 4, length_penalty=1.0), 1
-    beams, forward = (x[0, 0] for x in search(s2s, params, *settings, 6).hypotheses)
+    settings = pad([source]), KEY, DecodeConfig(), Rules(1, 4, length_penalty=1.0)
+    beams, forward = (x[0, 0] for x in search_all(s2s, params, *settings, (1, 6)).hypotheses)
     swapped = Batch(beams, pad([[*source, END]] * 6), None)
     backward, _ = scored(s2s, params["backward"], swapped)
     expected = 0.2 * forward + 0.8 * backward[:, 0] / 5
     order = np.argsort(-expected)[:3]
     assert order.tolist() != [0, 1, 2]
-    found = search(mmi, params, *settings, 3).hypotheses
+    found = search_all(mmi, params, *settings, (1, 3)).hypotheses
     assert_close((found.tokens[0, 0], found.scores[0, 0]), (beams[order], expected[order]))
 
 
@@ -148,7 +152,7 @@ def test_marms_equal_mechanisms_fit_a_reply_equally_under_dropout():
     params = random_params(model) | {"mechanisms": np.ones((5, 6), "float32")}
 
     def surprise(marm):
-        post = marm.encode(BATCH.source, BATCH.source != 0)
+        post = marm.encode(BATCH.source)
         return marm.decode(post, marm.branch(post)[0], BATCH.target).surprise
 
     noisy = model.apply({"params": params}, method=surprise, rngs={"dropout": KEY})

@@ -2,7 +2,6 @@ import jax
 import numpy as np
 import pytest
 
-from focusjax.inference.decoding import score_replies
 from focusjax.models.base import initial_params, previous_tokens
 from focusjax.models.frg.config import FRGConfig
 from focusjax.models.frg.model import FRG
@@ -17,6 +16,7 @@ from tests.helpers import (
     TARGETS,
     assert_close,
     random_params,
+    score_all,
     step_by_step,
     terms_of,
     tiny_frg,
@@ -56,7 +56,7 @@ def test_losses_equal_the_papers_equations(settings):
 @pytest.mark.parametrize("output_layer", ["focal", "shared", "tied"])
 def test_each_decoding_step_equals_the_papers_equations(output_layer):
     model = tiny_frg(output_layer=output_layer)
-    keys = jax.random.split(jax.random.key(0), (3, 3))
+    keys = jax.random.split(jax.random.key(0), (3, 1))
     ranking, distributions, attention = jax.device_get(
         step_by_step(model, random_params(model), BATCH.source, previous_tokens(BATCH.target), keys)
     )
@@ -72,8 +72,8 @@ def test_each_decoding_step_equals_the_papers_equations(output_layer):
 
 def test_training_and_decoding_give_a_reply_the_same_probability():
     model = tiny_frg()
-    replies, priors = score_replies(
-        model, random_params(model), BATCH.source, BATCH.target, jax.random.key(0), 3
+    replies, priors = score_all(
+        model, random_params(model), BATCH.source, BATCH.target, jax.random.key(0), 1
     )
     assert_close(-(replies + priors)[np.arange(3), BATCH.focus], terms_of(model)["bound"])
 

@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from focusjax.core.config import DecodeConfig
-from focusjax.inference.decoding import search
 from focusjax.models.base import COUNTED, example_keys
 from focusjax.search.rules import Rules
 from focusjax.tokens.batches import Batch
@@ -21,6 +20,7 @@ from tests.helpers import (
     assert_close,
     pad,
     random_params,
+    search_all,
     terms_of,
     tiny_baseline,
     tiny_cvae,
@@ -83,14 +83,13 @@ def test_every_weight_has_a_finite_gradient_even_beside_empty_rows(model):
 def test_replies_do_not_depend_on_the_batch(name, method):
     model = MODELS[name]
     find = partial(
-        search,
+        search_all,
         model,
         random_params(model),
         key=jax.random.key(0),
         config=DecodeConfig(method=method),
         rules=Rules(1, 6, length_penalty=1.0),
-        conditions=model.conditions(3) if name != "joint" else 3,
-        n_best=2,
+        plan=(model.conditions(3), 2),
     )
     alone, together = find(pad(SOURCES[1:2])), find(BATCH.source)
     assert_close(jax.tree.map(lambda x: x[0], alone), jax.tree.map(lambda x: x[1], together))

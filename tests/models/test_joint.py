@@ -60,7 +60,7 @@ def test_decoding_agrees_with_training_under_the_same_latent(output_layer, monke
 
     monkeypatch.setattr(Gaussian, "sample", fixed)
     model = tiny_joint(output_layer=output_layer, free_bits=0.125)  # so that it is traced anew
-    params, keys = random_params(model), example_keys(jax.random.key(0), BATCH.source, 6)
+    params, keys = random_params(model), example_keys(jax.random.key(0), BATCH.source, 2)
     priors, steps, _ = step_by_step(
         model, params, BATCH.source, previous_tokens(BATCH.target), keys
     )
@@ -78,6 +78,4 @@ def test_without_a_ranker_the_labels_make_no_difference():
 
 
 def test_each_reply_of_one_focus_has_its_own_latent_and_frgs_are_beams():
-    assert Plan.of(tiny_joint(), 4, one_focus=True) == (3 * 4, 1)
-    assert Plan.of(tiny_frg(), 4, one_focus=True) == (3, 4)
-    assert Plan.of(tiny_joint(), 4) == Plan.of(tiny_frg(), 4) == (3, 1)
+    assert Plan.of(tiny_joint(), 4) == (4, 1) and Plan.of(tiny_frg(), 4) == (1, 4)

@@ -15,8 +15,8 @@ from focusjax.apps.grid.plan import GRIDS
 from focusjax.apps.torch_baselines.config import Tuning
 from focusjax.apps.web.api import make_app
 from focusjax.core.settings import flatten
-from focusjax.models import MODELS
 from focusjax.models.base import Sizes, initial_params
+from focusjax.models.registry import MODELS
 from focusjax.runs.presets import PRESETS, build_config, load_config
 from focusjax.runs.run import Run
 
@@ -38,6 +38,7 @@ def python_names():
             yield from (f"{name} is a {base.__name__}" for base in value.__mro__[1:-1])
     for name in focusjax.layers.__all__:
         yield from _parameters(f"layers.{name}", getattr(focusjax.layers, name))
+    yield from (f"models.{name}" for name in focusjax.models.__all__)
     yield from (f"Candidate.{name}" for name in focusjax.Candidate.model_fields)
     for name, member in vars(focusjax.Suggester).items():
         if not name.startswith("_"):

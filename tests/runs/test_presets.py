@@ -2,7 +2,7 @@ import pytest
 
 from focusjax import InputError
 from focusjax.core.settings import flatten
-from focusjax.models import MODELS
+from focusjax.models.registry import MODELS
 from focusjax.runs.presets import PRESETS, load_config
 
 

@@ -11,7 +11,7 @@ from orbax.checkpoint import v1 as ocp
 import focusjax
 from focusjax import InputError, TrainingError
 from focusjax.core.files import write_whole
-from focusjax.evaluation import evaluate as evaluation
+from focusjax.evaluation.evaluate import Evaluation
 from focusjax.runs import checkpoint_files
 from focusjax.runs.checkpoints import Checkpoints
 from focusjax.runs.run import Run
@@ -225,7 +225,7 @@ def test_a_read_only_run_is_scored(run, monkeypatch, capsys):
         raise OSError(errno.EROFS, "Read-only file system")
 
     monkeypatch.setattr(Path, "write_bytes", refuse)
-    assert evaluation.evaluate(run, None, "test", {}, False, False)["examples"] > 0
+    assert focusjax.evaluate(run, floors=False)["examples"] > 0
     assert "predictions were not kept" in capsys.readouterr().err
 
 
@@ -262,7 +262,7 @@ def test_the_runs_encoding_applies_only_to_its_own_data(cli, tmp_path):
     cli("data", "split", data, "--out", split, "data.encoding=cp1252")
     moved, other = shutil.copy(data, tmp_path / "moved.csv"), tmp_path / "other.csv"
     for given in (None, data, moved, split):
-        (example,) = evaluation.open_split(run, given, "test", {})[-1]
+        (example,) = Evaluation(run, given, "test", {}).examples
         assert example.replies[0].startswith("déjà fermé à")
     signatures = [
         json.loads(cli(*command, "--no-floors", "--json"))["signature"]
@@ -271,7 +271,7 @@ def test_the_runs_encoding_applies_only_to_its_own_data(cli, tmp_path):
     assert signatures[0] == signatures[1]
     other.write_text("post,response\nthé,déjà\n", "cp1252")
     with pytest.raises(InputError, match="not UTF-8"):
-        evaluation.open_split(run, other, "test", {})
+        Evaluation(run, other, "test", {})
 
 
 def test_other_commands_write_over_no_file_of_the_users(

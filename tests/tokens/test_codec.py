@@ -5,7 +5,7 @@ from focusjax import InputError
 from focusjax.corpus.examples import Example
 from focusjax.corpus.records import Turn
 from focusjax.runs.presets import load_config
-from focusjax.tokens.codec import Codec
+from focusjax.tokens.pieces import PieceCodec
 from focusjax.tokens.vocabulary import BLOCK, END, UNK, UNSEEN_SPEAKER
 
 
@@ -23,7 +23,7 @@ CHINESE = example(
 
 
 def learn(examples, preset="frg_tiny", **data):
-    return Codec.learn(examples, load_config(preset, {"data": {"lead": "judge", **data}}))
+    return PieceCodec.learn(examples, load_config(preset, {"data": {"lead": "judge", **data}}))
 
 
 def marked(codec, shown):
@@ -74,10 +74,10 @@ def test_text_comes_back_unchanged_even_with_unseen_characters(text):
 
 
 def test_a_word_is_the_same_piece_at_the_start_of_a_reply():
-    encoder = learn([CHINESE]).encoder
+    codec = learn([CHINESE])
 
     def split(text):
-        return encoder.encode([text])[text]
+        return codec.encode([text])[text]
 
     assert split("we met") == split("Then we met")[-len(split("we met")) :]
     assert split("鑫淼") == ["鑫淼"] and split("we met 鑫淼")[-1] == "▁鑫淼"
@@ -86,12 +86,12 @@ def test_a_word_is_the_same_piece_at_the_start_of_a_reply():
 def test_splitting_word_by_word_gives_sentencepieces_own_pieces():
     codec = learn([CHINESE, HEARING])
     whole, ids = (
-        SentencePieceProcessor(model_proto=codec.tokenizer.model),
+        SentencePieceProcessor(model_proto=codec.tokenizer),
         codec.vocabulary.piece_ids,
     )
     for text in [" Then we met. we met鑫淼，淼 还了元", "还了吗， 利息呢 还了吗，", " a b"] * 2:
         expected = [ids.get(piece, piece) for piece in whole.encode(text, out_type=str)]
-        assert codec.encoder.encode([text.strip()]) == {text.strip(): expected}
+        assert codec.encode([text.strip()]) == {text.strip(): expected}
 
 
 def test_only_the_sources_unknown_words_extend_the_vocabulary():
@@ -123,7 +123,7 @@ def test_a_small_vocabulary_keeps_the_characters_of_a_common_phrase():
     rare = [example(("judge", chr(0x5E00 + n))) for n in range(300)]
     common = [example(("judge", f"很高兴为你解答{chr(0x5E00 + n)}")) for n in range(50)]
     codec = learn([*rare, *rare, *common], vocab_size=100)
-    assert set(map(type, *codec.encoder.encode(["很高兴为你解答"]).values())) == {int}
+    assert set(map(type, *codec.encode(["很高兴为你解答"]).values())) == {int}
 
 
 def test_long_lines_are_not_dropped_from_the_tokenizers_training():

@@ -1,6 +1,7 @@
 """Pods and job schedulers, of which only their variables and a mock of JAX's joining are here."""
 
 import ctypes
+import sys
 from unittest.mock import Mock
 
 import jax
@@ -8,8 +9,7 @@ import pytest
 
 import focusjax
 from focusjax import InputError
-from focusjax.apps.cli import process as allocator
-from focusjax.apps.cli import process as compilation
+from focusjax.apps.cli import process
 from focusjax.core import hosts
 
 POD = {"TPU_WORKER_HOSTNAMES": "first,second", "JAX_PLATFORMS": ""}
@@ -59,8 +59,8 @@ def test_a_pod_that_has_not_joined_is_refused_before_any_work(hearings, tmp_path
 def test_several_hosts_keep_no_compilation_cache_of_their_own(joined, monkeypatch):
     unset = {"jax_compilation_cache_dir": None, "jax_enable_compilation_cache": True}
     mock = Mock(config=Mock(values=unset), distributed=Mock(is_initialized=lambda: joined))
-    monkeypatch.setattr(compilation, "jax", mock)
-    compilation.use_compilation_cache()
+    monkeypatch.setitem(sys.modules, "jax", mock)
+    process.use_compilation_cache()
     assert mock.config.update.called != joined
 
 
@@ -70,8 +70,8 @@ def test_several_hosts_keep_no_compilation_cache_of_their_own(joined, monkeypatc
 )
 def test_the_allocator_is_tuned_only_for_a_cpu(platforms, plugin, tuned, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", platforms)
-    monkeypatch.setattr(allocator, "find_spec", lambda name: plugin)
-    monkeypatch.setattr(allocator.platform, "libc_ver", lambda: ("glibc", ""))
+    monkeypatch.setattr(process, "find_spec", lambda name: plugin)
+    monkeypatch.setattr(process.platform, "libc_ver", lambda: ("glibc", ""))
     monkeypatch.setattr(ctypes, "CDLL", libc := Mock())
-    allocator.keep_freed_memory()
+    process.keep_freed_memory()
     assert libc.called == tuned

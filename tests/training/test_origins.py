@@ -9,7 +9,7 @@ import focusjax
 from focusjax import InputError
 from focusjax.corpus.examples import Example
 from focusjax.corpus.records import Turn
-from focusjax.inference.responder import Predictor
+from focusjax.inference.responder import Responder
 from focusjax.runs.checkpoints import Checkpoints
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import Run
@@ -40,7 +40,7 @@ def test_a_focus_keeps_its_decoder_and_a_new_one_starts_from_the_mean(frg_run, h
         (tmp_path / file.name).write_text(file.read_text().replace('"Principal"', '"Amount"'))
     settings = QUICK_FRG | STANDING_STILL | {"train.start_from": frg_run}
     run = focusjax.train("frg_tiny", tmp_path, tmp_path / "run", settings)
-    assert Run.open(run).codec.tokenizer.model == Run.open(frg_run).codec.tokenizer.model
+    assert Run.open(run).codec.tokenizer == Run.open(frg_run).codec.tokenizer
     assert focusjax.load(run).focuses == ("Amount", "Closing", "Guarantee", "Interest", "Repayment")
     old, new = (Checkpoints(folder).best()[1] for folder in (frg_run, run))
 
@@ -71,13 +71,13 @@ def test_the_vocabulary_grows_by_new_characters(model, request, tmp_path):
 
     replies = reply, "it"  # the first run can spell two of their six characters
     examples = [Example("", (Turn("plaintiff", "I lent it."),), 1, replies)]
-    rates = [Predictor(Run.open(folder)).unknown_rate(examples) for folder in (origin, run)]
+    rates = [Responder(Run.open(folder)).unknown_rate(examples) for folder in (origin, run)]
     assert rates == pytest.approx([100 * 4 / 6, 0])
 
 
 def test_only_a_model_that_copies_knows_the_inputs_own_words(frg_run, cvae_run):
     examples = [Example("", (Turn("plaintiff", "it 鑫淼"),), 1, ("it 鑫淼",))]
-    rates = [Predictor(Run.open(run)).unknown_rate(examples) for run in (frg_run, cvae_run)]
+    rates = [Responder(Run.open(run)).unknown_rate(examples) for run in (frg_run, cvae_run)]
     assert rates == [0, 50]
 
 
@@ -95,7 +95,8 @@ def test_discovered_focuses_match_only_those_of_the_same_labeller(hearings, tmp_
 
 def test_speakers_that_the_first_run_never_had_are_mentioned(frg_run, capsys):
     example = Example("", (Turn("Clerk", "Go on."), Turn("JUDGE", "Yes.")), 1, ("Yes.",))
-    Run.open(frg_run).codec.with_focuses_of([example])
+    run = Run.open(frg_run)
+    run.codec.adapted([example], run.config)
     assert "unknown speaker: Clerk; the run knows" in capsys.readouterr().err
 
 

@@ -12,7 +12,7 @@ from focusjax.corpus.choices import Choices
 from focusjax.corpus.examples import Example, prompt
 from focusjax.corpus.records import Turn, checked_record
 from focusjax.corpus.words import find_name, fold
-from focusjax.inference.responder import Predictor
+from focusjax.inference.responder import Request, Responder
 from focusjax.runs.run import Run
 
 _HELP = """\
@@ -24,7 +24,7 @@ _NAMED = regex.compile(r"([^:：]+)[:：](.*)")
 
 class Chat:
     def __init__(self, run: Run, top: int, choices: Choices | None) -> None:
-        self._predictor, self._top, self._choices = Predictor(run, one_shape=True), top, choices
+        self._responder, self._top, self._choices = Responder(run, few_shapes=True), top, choices
         self._reads_posts = run.config.data.lead is None
         self._lead = run.config.data.lead or "reply"
         self._others = run.other_speakers or ["post" if self._reads_posts else "other"]
@@ -102,7 +102,7 @@ class Chat:
         return prompt(checked_record(fields))
 
     def _ask_focus(self) -> str | None:
-        focuses = () if self._reads_posts else self._predictor.focuses  # a post takes no label
+        focuses = () if self._reads_posts else self._responder.focuses  # a post takes no label
         numbered = {str(number): name for number, name in enumerate(focuses, start=1)}
         listed, answer = ", ".join(map(" ".join, numbered.items())), ""
         with suppress(EOFError):
@@ -118,7 +118,7 @@ class Chat:
             self._suggest(None)
 
     def _suggest(self, focus: str | None) -> None:
-        (self._offered,) = self._predictor.predict([self._input()], self._top, focus)
+        (self._offered,) = self._responder.respond([Request(self._input(), self._top, focus)])
         print_candidates(self._offered)
 
 

@@ -10,14 +10,12 @@ from focusjax.apps.cli.options import (
     DATA_HELP,
     Floors,
     Json,
-    OwnData,
-    RunFolder,
     Settings,
     Split,
     SplitOption,
     overrides_of,
 )
-from focusjax.apps.cli.process import share_the_gpu
+from focusjax.apps.cli.process import share_the_gpu, use_compilation_cache
 from focusjax.core.errors import InputError
 
 ratings_app = typer.Typer(
@@ -37,7 +35,7 @@ class Grouping(StrEnum):
     reply = "reply"
 
 
-class Study(StrEnum):
+class StudyName(StrEnum):
     frg = "frg"
     cvae = "cvae"
 
@@ -87,8 +85,10 @@ def compare(
     """Score systems side by side, with intervals and a paired test against the first."""
     from focusjax.apps.cli.output import print_json
     from focusjax.apps.cli.tables import comparison_tables, default_keys, print_table
+    from focusjax.apps.torch_baselines import open_bertscore
     from focusjax.evaluation import comparison
     from focusjax.evaluation.score_names import FOCUS_USE_KEYS, check_score
+    from focusjax.evaluation.slow_scores import SlowScores
 
     share_the_gpu()
     asked = list(map(check_score, score or ()))
@@ -96,7 +96,8 @@ def compare(
         raise InputError(f"predictions do not show {lacking[0]}; `focusjax grid` measures it")
     read = _systems(systems, data, split)
     keys = asked or default_keys(any(len(example.replies) > 1 for example in read.examples))
-    report = comparison.compare(read, floors, by or (), examples, keys, bert_model)
+    slow = SlowScores(read.examples, bert_model, open_bertscore)
+    report = comparison.compare(read, floors, by or (), examples, keys, slow)
     if json:
         print_json(report)
         return
@@ -126,6 +127,7 @@ def grid(
     from focusjax.apps.grid.runner import open_cells, run_grid
 
     share_the_gpu()
+    use_compilation_cache()
     plan = load_grid(source)
     cells = open_cells(plan, data, out, split.value, overrides_of(settings))
     for table in run_grid(plan, cells, out, only or (), bert_model, post):
@@ -135,7 +137,7 @@ def grid(
 @ratings_app.command()
 def write(
     systems: SystemsArgument,
-    study: Annotated[Study, typer.Option(help="Whose questions to ask.")],
+    study: Annotated[StudyName, typer.Option(help="Whose questions to ask.")],
     out: Annotated[Path, typer.Option(help="The folder for the sheet and its key.")],
     count: Annotated[int, typer.Option(min=1, help="How many inputs.")] = 150,
     draw: Annotated[int, typer.Option(help="The seed of the inputs and their order.")] = 0,
@@ -178,21 +180,6 @@ def retrieve(
     from focusjax.evaluation.retrieval import write_retrieved
 
     write_retrieved(data, out, split.value, overrides_of(settings))
-
-
-def evaluate(
-    run: RunFolder,
-    settings: Settings = None,
-    data: OwnData = None,
-    split: SplitOption = Split.test,
-    floors: Floors = True,
-    json: Json = False,
-) -> None:
-    """Predict every example of a split, write predictions.jsonl and score it."""
-    from focusjax.apps.cli.output import print_report
-    from focusjax.evaluation import evaluate as job
-
-    print_report(job.evaluate(run, data, split.value, overrides_of(settings), floors), json)
 
 
 def score(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from focusjax.apps.cli.output import out, print_candidates, print_scores
 from focusjax.corpus.synthetic import write_hearings
-from focusjax.evaluation.evaluate import evaluate
+from focusjax.evaluation.evaluate import Evaluation
 from focusjax.inference.suggester import load
 from focusjax.training.launch import train
 
@@ -31,10 +31,10 @@ def run_demo(folder: Path) -> None:
     data = folder / "synthetic_hearings"
     write_hearings(data, _HEARINGS)
     runs = {name: train(preset, data, folder / preset) for name, preset in _PRESETS.items()}
-    reports = {
-        name: evaluate(run, data, "test", {}, floors=name == "FRG", perplexity=False)
-        for name, run in runs.items()
-    }
+    evaluations = {name: Evaluation(run, data, "test", {}) for name, run in runs.items()}
+    for evaluation in evaluations.values():
+        evaluation.keep_predictions()
+    reports = {name: own.report(floors=name == "FRG") for name, own in evaluations.items()}
     suggestions = {name: load(run).suggest(_HISTORY) for name, run in runs.items()}
 
     out.print("\nTest scores on synthetic court hearings, beside replies that ignore the input:")

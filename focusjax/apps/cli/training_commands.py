@@ -17,7 +17,7 @@ from focusjax.apps.cli.options import (
     SplitOption,
     overrides_of,
 )
-from focusjax.apps.cli.process import has_only_a_cpu
+from focusjax.apps.cli.process import has_only_a_cpu, use_compilation_cache
 from focusjax.core.errors import InputError
 
 _MOST_DEVICES = 64
@@ -34,6 +34,7 @@ def demo(
         os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {flags}"
     from focusjax.apps.cli.demo import run_demo
 
+    use_compilation_cache()
     run_demo(out)
 
 
@@ -61,11 +62,12 @@ def train(
     and dcvae.
     """
     from focusjax.core.hosts import join
-    from focusjax.training import launch as job
+    from focusjax.training.launch import train
 
     join(coordinator, hosts, host_index)
+    use_compilation_cache()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    job.train(config, data, out, overrides_of(settings), overwrite=overwrite)
+    train(config, data, out, overrides_of(settings), overwrite=overwrite)
 
 
 def finetune(
@@ -76,10 +78,10 @@ def finetune(
     split: SplitOption = Split.test,
 ) -> None:
     """Fine-tune a pretrained model as a baseline, and predict a split. It resumes too."""
-    from focusjax.apps.torch_baselines import finetune as job
     from focusjax.apps.torch_baselines.config import tuning_of
+    from focusjax.apps.torch_baselines.finetune import finetune
 
-    job.finetune(model, tuning_of(overrides_of(settings)), data, out, split.value)
+    finetune(model, tuning_of(overrides_of(settings)), data, out, split.value)
 
 
 def bench(
@@ -97,7 +99,7 @@ def bench(
     """Time training and decoding on generated batches. It needs no corpus."""
     import jax
 
-    from focusjax.apps import bench as job
+    from focusjax.apps.bench import bench
     from focusjax.apps.cli.output import print_bench
     from focusjax.runs.presets import load_config
 
@@ -107,7 +109,7 @@ def bench(
     if counts:  # a machine without an accelerator simulates them
         jax.config.update("jax_num_cpu_devices", max(counts))
     chosen = load_config(config, overrides_of(settings))
-    print_bench(job.bench(chosen, counts, sizes, profile), json)
+    print_bench(bench(chosen, counts, sizes, profile), json)
 
 
 def _numbers(option: str, listed: str, most: int) -> list[int]:

@@ -1,11 +1,21 @@
-"""`focusjax generate`, `chat`, `serve` and `report`."""
+"""The commands that use a run: `eval`, `generate`, `chat`, `serve`, `report` and `export`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from focusjax.apps.cli.options import OwnData, RunFolder, Settings, Split, SplitOption, overrides_of
+from focusjax.apps.cli.options import (
+    Floors,
+    Json,
+    OwnData,
+    RunFolder,
+    Settings,
+    Split,
+    SplitOption,
+    overrides_of,
+)
+from focusjax.apps.cli.process import use_compilation_cache
 from focusjax.core.errors import require_extra
 
 if TYPE_CHECKING:
@@ -17,6 +27,22 @@ RecordTo = Annotated[
     Path | None,
     typer.Option(metavar="FILE.jsonl", help="Append the chosen replies here, as training data."),
 ]
+
+
+def evaluate(
+    run: RunFolder,
+    settings: Settings = None,
+    data: OwnData = None,
+    split: SplitOption = Split.test,
+    floors: Floors = True,
+    json: Json = False,
+) -> None:
+    """Predict every example of a split, write predictions.jsonl and score it."""
+    from focusjax.apps.cli.output import print_report
+    from focusjax.evaluation.evaluate import evaluate
+
+    use_compilation_cache()
+    print_report(evaluate(run, data, split.value, overrides_of(settings), floors=floors), json)
 
 
 def generate(
@@ -33,14 +59,15 @@ def generate(
     """Answer each input record with one line of JSON."""
     from focusjax.core.candidates import Prediction
     from focusjax.corpus.examples import read_prompts
-    from focusjax.inference.responder import Predictor
+    from focusjax.inference.responder import Request, Responder
     from focusjax.runs.run import Run
 
     # The corpus's encoding says nothing of this file's, and a wrong one can misread in silence.
     opened = Run.open(run).for_decoding({"data.encoding": "utf-8"} | overrides_of(settings))
     prompts = read_prompts(input_file, opened.config.data)
-    results = Predictor(opened).predict(
-        [example for _, example in prompts], top, focus, dwell_on or ()
+    use_compilation_cache()
+    results = Responder(opened).respond(
+        Request(own, top, focus, dwell_on or ()) for _, own in prompts
     )
     for (name, _), candidates in zip(prompts, results, strict=True):
         typer.echo(Prediction(id=name, candidates=candidates).model_dump_json().encode())
@@ -52,6 +79,7 @@ def _open(
     from focusjax.corpus.choices import Choices
     from focusjax.runs.run import Run
 
+    use_compilation_cache()
     run = Run.open(folder).for_decoding(overrides_of(settings))
     return run, Choices(record, run.config.data.lead) if record else None
 
@@ -92,4 +120,19 @@ def report(
     """Write one HTML file with a run's curves, scores, attention and sample replies."""
     from focusjax.apps.report.page import write_report
 
+    use_compilation_cache()
     write_report(run, out, data, split.value, overrides_of(settings))
+
+
+def export(
+    run: RunFolder,
+    out: Annotated[Path, typer.Option(help="The new folder.")],
+    settings: Settings = None,
+    data: OwnData = None,
+    split: SplitOption = Split.test,
+) -> None:
+    """Write a folder to share: the best weights as safetensors, and a model card with scores."""
+    from focusjax.apps.export import export
+
+    use_compilation_cache()
+    export(run, out, data, split.value, overrides_of(settings))

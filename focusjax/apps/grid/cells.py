@@ -13,8 +13,9 @@ from filelock import FileLock
 
 from focusjax.apps.grid.plan import Grid, System
 from focusjax.apps.torch_baselines.config import Tuning, tuning_of
-from focusjax.core.candidates import TOP, write_predictions
+from focusjax.core.candidates import write_predictions
 from focusjax.core.config import Config, Reading, ReadingConfig
+from focusjax.core.devices import describe_devices
 from focusjax.core.errors import InputError
 from focusjax.core.files import write_whole
 from focusjax.core.settings import Overrides, checked, flatten
@@ -25,9 +26,11 @@ from focusjax.evaluation.retrieval import retrieve
 from focusjax.evaluation.score_names import FOCUS_USE_KEYS
 from focusjax.evaluation.scores import Candidates, Tallies
 from focusjax.evaluation.slow_scores import tally_focus_use
+from focusjax.inference.responder import Request, Responder
 from focusjax.runs.folder import PREDICTIONS
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import Run
+from focusjax.training.launch import train
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ class Cell:
         if not (self.folder / _DEVICE).exists():
             write_whole(self.folder / _DEVICE, self._predict().encode())
         if self.wanted & {*FOCUS_USE_KEYS} and not (self.folder / _FOCUS_USE).exists():
-            tallies = tally_focus_use(self.predictor().explain(self.task.examples, TOP))
+            tallies = tally_focus_use(self.responder().explain(map(Request, self.task.examples)))
             lists = {key: counts.tolist() for key, counts in tallies.items()}
             write_whole(self.folder / _FOCUS_USE, json.dumps(lists).encode())
 
@@ -128,10 +131,8 @@ class Cell:
         lists = json.loads(path.read_bytes()) if path.exists() else {}
         return {key: np.array(counts) for key, counts in lists.items()}
 
-    def predictor(self) -> Any:
-        from focusjax.inference.responder import Predictor
-
-        return Predictor(Run.open(self.folder))
+    def responder(self) -> Responder:
+        return Responder(Run.open(self.folder))
 
     def _predict(self) -> str:
         task, config = self.task, self.config
@@ -140,21 +141,17 @@ class Cell:
 
             return finetune(str(self.system.pretrained), config, task.data, self.folder, task.split)
         if isinstance(config, Config):
-            from focusjax.core.devices import describe_devices
-
             self.train()
-            self._write(self.predictor().predict(task.examples, TOP))
+            self._write(self.responder().respond(map(Request, task.examples)))
             return describe_devices()
         if self.system.floor:
             self._write(task.floors[self.system.floor])
         else:
-            train = split_examples(task.corpus, "train", task.lead)
-            self._write(retrieve(train, task.examples, config))
+            known = split_examples(task.corpus, "train", task.lead)
+            self._write(retrieve(known, task.examples, config))
         return "CPU"
 
     def train(self) -> None:
-        from focusjax.training.launch import train
-
         start = {"train.start_from": self.origin.folder.resolve()} if self.origin else {}
         settings = self.settings | start | {"seed": self.seed}
         train(str(self.system.preset), self.task.data, self.folder, settings)

@@ -12,14 +12,16 @@ from zlib import crc32
 import numpy as np
 
 from focusjax.apps.grid.plan import Grid
-from focusjax.apps.grid.records import Record
+from focusjax.apps.grid.records import CellScores
 from focusjax.apps.tables import Table, with_bounds
 from focusjax.evaluation.intervals import RESAMPLES, Bootstrap, Estimate
 from focusjax.evaluation.score_names import LABELS
 
 
 class Estimates:
-    def __init__(self, records: Mapping[str, Sequence[Record]], trained: Collection[str]) -> None:
+    def __init__(
+        self, records: Mapping[str, Sequence[CellScores]], trained: Collection[str]
+    ) -> None:
         self.records, self._trained = records, trained
         self._bootstrap = cache(Bootstrap)
         self.of_score = cache(self._of_score)
@@ -27,7 +29,7 @@ class Estimates:
     def get(self, system: str, key: str) -> Estimate | None:
         return self.of_score(key).get(system)
 
-    def _of_seed(self, record: Record, key: str) -> Estimate:
+    def _of_seed(self, record: CellScores, key: str) -> Estimate:
         if key in record.whole:
             return Estimate(record.whole[key], np.full(RESAMPLES, record.whole[key]))
         counts = np.array(record.counts[key]).T

@@ -16,7 +16,7 @@ from focusjax.evaluation.systems import read_candidates
 from focusjax.runs.folder import PREDICTIONS
 
 
-class Record(BaseModel):
+class CellScores(BaseModel):
     system: str
     hash: str
     settings: dict[str, Any]

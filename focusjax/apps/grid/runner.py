@@ -10,19 +10,19 @@ from focusjax.apps import plots
 from focusjax.apps.grid.cells import Cell, Task, cells_of, slug
 from focusjax.apps.grid.estimates import Estimates, grid_tables
 from focusjax.apps.grid.plan import Grid
-from focusjax.apps.grid.records import Record
+from focusjax.apps.grid.records import CellScores
 from focusjax.apps.tables import Table, latex, markdown
-from focusjax.apps.torch_baselines import MODULES, release_gpu_memory
-from focusjax.core.candidates import TOP
+from focusjax.apps.torch_baselines import MODULES, open_bertscore, release_gpu_memory
 from focusjax.core.config import ReadingConfig
 from focusjax.core.console import console
 from focusjax.core.errors import InputError, require_extra
 from focusjax.core.files import write_whole
 from focusjax.core.settings import Overrides, checked
 from focusjax.corpus.examples import Example, prompt
-from focusjax.corpus.records import Record as Post
+from focusjax.corpus.records import Record
 from focusjax.evaluation.score_names import LABELS
 from focusjax.evaluation.slow_scores import SlowScores, is_bert
+from focusjax.inference.responder import Request
 from focusjax.runs.folder import has_checkpoint
 
 _READING = "data.encoding", "data.columns.", "data.lead"
@@ -41,18 +41,18 @@ def open_cells(grid: Grid, data: Path, out: Path, split: str, overrides: Overrid
 
 
 def run_cells(cells: Sequence[Cell], scores: Path, slow: SlowScores) -> None:
-    missing = [cell for cell in cells if not Record.find(scores, cell, slow)]
+    missing = [cell for cell in cells if not CellScores.find(scores, cell, slow)]
     if any(cell.system.pretrained or any(map(is_bert, cell.wanted)) for cell in missing):
         require_extra("pretrained", *MODULES)
     # First the cells that no other process has. Then wait for the rest, or take them over.
     for blocking in (False, True):
         for number, cell in enumerate(missing, start=1):
             with suppress(Timeout), _lock(cell, blocking):
-                if Record.find(scores, cell, slow):
+                if CellScores.find(scores, cell, slow):
                     continue
                 console.print(f"cell {number} of {len(missing)}: {cell.name}, seed {cell.seed}")
                 predict(cell, blocking)
-                Record.measure(cell, slow).save(scores, cell)
+                CellScores.measure(cell, slow).save(scores, cell)
                 release_gpu_memory()
 
 
@@ -79,16 +79,19 @@ def run_grid(
     if unknown := [name for name in only if name not in grid.systems]:
         raise InputError(f"--only {unknown[0]}: choose from {', '.join(grid.systems)}")
     task = cells[0].task
-    scores, slow = out / "scores" / task.split, SlowScores(task.examples, bert_model)
+    scores, slow = (
+        out / "scores" / task.split,
+        SlowScores(task.examples, bert_model, open_bertscore),
+    )
     scores.mkdir(parents=True, exist_ok=True)
     run_cells([cell for cell in cells if cell.name in (only or grid.systems)], scores, slow)
 
-    records: dict[str, list[Record]] = {name: [] for name in grid.systems}
+    records: dict[str, list[CellScores]] = {name: [] for name in grid.systems}
     for cell in cells:
-        records[cell.name] += filter(None, [Record.find(scores, cell, slow)])
+        records[cell.name] += filter(None, [CellScores.find(scores, cell, slow)])
     estimates = Estimates(records, [n for n, system in grid.systems.items() if system.is_trained])
     tables = list(grid_tables(grid, estimates))
-    example = prompt(Post(post=post)) if post else task.examples[0]
+    example = prompt(Record(post=post)) if post else task.examples[0]
     files = _curves(grid, estimates) | _focus_maps(grid, cells, example)
     pictures = "".join(f"![{Path(name).stem}]({name})\n\n" for name in files)
     files[_MARKDOWN] = "".join(map(markdown, tables)) + pictures
@@ -118,7 +121,7 @@ def _focus_maps(grid: Grid, cells: Sequence[Cell], example: Example) -> dict[str
     """Only where the runs are at hand, as records hold no weights."""
     first = {cell.name: cell for cell in reversed(cells)}
     explained = {
-        name: first[name].predictor().explain([example], TOP)[0]
+        name: first[name].responder().explain([Request(example)])[0]
         for name in grid.focus_maps
         if has_checkpoint(first[name].folder)
     }

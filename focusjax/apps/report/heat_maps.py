@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float
 
 from focusjax.corpus.examples import Example
+from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.inference.decoding import Level
 from focusjax.inference.explanations import Explanation, Wording
 from focusjax.tokens.batches import Rows
-from focusjax.tokens.vocabulary import NO_FOCUS
 
 _LONGEST_LABEL = 48  # characters
 

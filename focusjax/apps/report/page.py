@@ -9,22 +9,20 @@ import numpy as np
 
 from focusjax.apps import plots
 from focusjax.apps.report import heat_maps
-from focusjax.core.candidates import TOP
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.files import write_whole
 from focusjax.core.settings import Overrides, flatten
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
-from focusjax.evaluation.evaluate import open_split
-from focusjax.evaluation.floors import floor_examples, make_report
+from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.metrics import reliability
 from focusjax.evaluation.score_names import LABELS
 from focusjax.evaluation.scores import Candidates
-from focusjax.inference.responder import Predictor
+from focusjax.focuses.labeller import NO_FOCUS
+from focusjax.inference.responder import Request, Responder
 from focusjax.runs.folder import logged
 from focusjax.runs.run import Run
-from focusjax.tokens.vocabulary import NO_FOCUS
 
 _SAMPLES = 8
 _TITLE_END = b" focusjax</title>"
@@ -38,11 +36,9 @@ def write_report(
         raise InputError(f"--out {out}: name a file that ends in .html")
     if out.exists() and (old := out.read_bytes()) and _TITLE_END not in old:
         raise InputError(f"{out} exists, and is no report; delete it, or choose another --out")
-    run, corpus, lead, examples = open_split(folder, data, split, overrides)
+    evaluation = Evaluation(folder, data, split, overrides)
+    run, responder, examples = evaluation.run, evaluation.responder, evaluation.examples
     console.print(f"predicting {counted(len(examples), f'{split} example')}")
-    predictor = Predictor(run)
-    candidates = predictor.predict(examples, TOP)
-    scores = make_report(examples, candidates, floor_examples(corpus, lead, True))
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("focusjax.apps.report", "."),
         autoescape=True,
@@ -53,10 +49,10 @@ def write_report(
         split=split,
         settings=flatten(run.config.model_dump()),
         curves=_curves(folder),
-        scores=scores,
+        scores=evaluation.report(),
         labels=LABELS,
-        ranker=_ranker(run, examples, candidates) if predictor.focuses else None,
-        **_samples(predictor, sample(examples, _SAMPLES, run.config.seed)),
+        ranker=_ranker(run, examples, evaluation.candidates) if responder.focuses else None,
+        **_samples(responder, sample(examples, _SAMPLES, run.config.seed)),
     )
     write_whole(out, page.encode())
     console.print(f"wrote {out}")
@@ -86,11 +82,11 @@ def _ranker(run: Run, examples: Sequence[Example], candidates: Candidates) -> di
     }
 
 
-def _samples(predictor: Predictor, examples: Sequence[Example]) -> dict[str, Any]:
+def _samples(responder: Responder, examples: Sequence[Example]) -> dict[str, Any]:
     """The attention is that of the sample with the most turns."""
-    samples = list(zip(examples, predictor.explain(examples, TOP), strict=True))
+    samples = list(zip(examples, responder.explain(map(Request, examples)), strict=True))
     example, replies = max(samples, key=lambda pair: pair[0].position)
-    levels = reversed(predictor.levels(example).items())
+    levels = reversed(responder.levels(example).items())
     return {
         "samples": samples,
         "inspected": (example, replies),

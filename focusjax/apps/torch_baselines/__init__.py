@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from typing import Any
 
 MODULES = "torch", "transformers", "accelerate"
 
@@ -11,3 +12,9 @@ def release_gpu_memory() -> None:
     if torch := sys.modules.get("torch"):
         gc.collect()
         torch.cuda.empty_cache()
+
+
+def open_bertscore(source: str, layer: int) -> Any:
+    from focusjax.apps.torch_baselines.bertscore import BERTScore
+
+    return BERTScore(source, layer)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import uvicorn
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import FastAPI, HTTPException, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
@@ -24,7 +24,7 @@ from focusjax.core.console import console
 from focusjax.core.errors import InputError
 from focusjax.corpus.choices import Choices
 from focusjax.corpus.records import describe
-from focusjax.inference.responder import Predictor
+from focusjax.inference.responder import Request, Responder
 from focusjax.runs.run import Run
 
 Result = TypeVar("Result")
@@ -34,19 +34,21 @@ _STATIC = Path(__file__).parent / "static"
 
 def make_app(run: Run, top: int, choices: Choices | None, names: Collection[str] | None) -> FastAPI:
     """Compiles both searches, so that no request waits for that."""
-    predictor = Predictor(run, one_shape=True)
+    responder = Responder(run, few_shapes=True)
     worker = ThreadPoolExecutor(1)  # requests take their turn, and /health does not wait for them
 
     def answer(question: Question) -> Answer:
         if (question.top or top) > top:
             raise InputError(f"top may be at most {top}; restart the server with a higher --top")
-        (own,) = predictor.explain([question.example()], top, question.focus, question.dwell_on)
+        (own,) = responder.explain(
+            [Request(question.example(), top, question.focus, question.dwell_on)]
+        )
         return Answer.of(own[: question.top])
 
     async def in_turn(work: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.wrap_future(worker.submit(work, *arguments))
 
-    for focus in (None, *predictor.focuses[:1]):
+    for focus in (None, *responder.focuses[:1]):
         answer(Question(post="?", focus=focus))
 
     app = FastAPI(
@@ -75,7 +77,7 @@ def make_app(run: Run, top: int, choices: Choices | None, names: Collection[str]
             model=run.config.model.name,
             lead=run.config.data.lead,
             other_speakers=run.other_speakers,
-            focuses=list(predictor.focuses),
+            focuses=list(responder.focuses),
             records_choices=choices is not None,
         )
 
@@ -89,14 +91,14 @@ def make_app(run: Run, top: int, choices: Choices | None, names: Collection[str]
         """Append a chosen reply to the server's --record file."""
         if choices is None:
             raise HTTPException(HTTPStatus.CONFLICT, "start the server with --record FILE.jsonl")
-        if predictor.focuses:  # or a slip would become a decoder of the next run
-            predictor.check_focus(choice.focus)
+        if responder.focuses:  # or a slip would become a decoder of the next run
+            responder.focus_id(choice.focus)
         await in_turn(choices.add, choice.example().history, choice.text, choice.focus)
 
     return app
 
 
-async def _refuse(_: Request, error: Any) -> Response:
+async def _refuse(_: Any, error: Any) -> Response:
     """FastAPI's own message would send the whole request back."""
     detail = str(error) if isinstance(error, InputError) else describe(error).removeprefix("body.")
     return problem(HTTPStatus.UNPROCESSABLE_ENTITY, detail)

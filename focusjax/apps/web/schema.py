@@ -18,13 +18,13 @@ class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Turn(BaseModel):
+class SentTurn(BaseModel):
     speaker: Text
     text: Text
 
 
 class _Input(_Request):
-    turns: list[Turn] | None = Field(None, max_length=_MOST_TURNS)
+    turns: list[SentTurn] | None = Field(None, max_length=_MOST_TURNS)
     post: Text | None = Field(None, description="In place of turns.")
 
     def example(self) -> Example:

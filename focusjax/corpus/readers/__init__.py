@@ -1,6 +1,6 @@
 """Files to records. The suffix chooses the reader, and any other is read as JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from focusjax.core.config import Reading
@@ -33,6 +33,10 @@ def read_records(
         records = read_parallel(path, config.encoding, responses)
     else:
         records = read_json(path, RECORD, config.encoding)
+    return with_ids(path, records)
+
+
+def with_ids(path: Path, records: Iterable[tuple[int, Record]]) -> Iterator[tuple[int, Record]]:
     count = 0
     for count, (line, record) in enumerate(records, start=1):
         if record.id is None:

@@ -38,7 +38,10 @@ def _texts(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
 
 
 def _items(path: Path, line: int, text: str, pieces: Iterator[str]) -> Iterator[tuple[int, str]]:
-    """The text of each item of an array that began just before `text`."""
+    """The text of each item of an array that began just before `text`.
+
+    ijson would refuse NaN, which Python writes for a missing label, and it tells no line.
+    """
     decoder, start = json.JSONDecoder(), 0
     while True:
         if len(text) - start <= MAX_LINE and (more := _take(pieces, MAX_LINE + 1)):

@@ -17,7 +17,7 @@ from focusjax.corpus.readers.pairs import group_pairs, grouped
 from focusjax.corpus.records import TURN, Record, Turn, describe
 from focusjax.corpus.words import count_names, fold
 
-_UTTERANCES = ("conversation", "speaker", "text")
+UTTERANCES = ("conversation", "speaker", "text")
 
 
 class _Row(NamedTuple):
@@ -29,9 +29,9 @@ class _Row(NamedTuple):
 def read_table(path: Path, config: Reading, responses: bool) -> Iterator[tuple[int, Record]]:
     columns = config.columns.model_dump(exclude_none=True)
     pair = ("post", "response") if responses else ("post",)
-    header = find_header(path, config.encoding, columns, (_UTTERANCES, pair))
+    header = find_header(path, config.encoding, columns, (UTTERANCES, pair))
     rows = read_rows(path, config.encoding, header)
-    if not header.places.keys() >= set(_UTTERANCES):
+    if not header.places.keys() >= set(UTTERANCES):
         if not responses:
             return ((line, Record(post=row["post"])) for line, row in rows)
         return group_pairs((line, row["post"], row["response"]) for line, row in rows)
@@ -39,10 +39,10 @@ def read_table(path: Path, config: Reading, responses: bool) -> Iterator[tuple[i
         # These may be absent, unless they were asked for by name.
         if responses and key not in header.places and columns.get(key, key) != key:
             raise no_such_column(path, header, columns, key)
-    return _conversations(path, rows)
+    return conversations(path, rows)
 
 
-def _conversations(
+def conversations(
     path: Path, rows: Iterable[tuple[int, dict[str, str]]]
 ) -> Iterator[tuple[int, Record]]:
     ties = 0

@@ -10,8 +10,9 @@ from pydantic import Field, PositiveInt
 from focusjax.core.config import Rate
 from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import masked_mean
-from focusjax.models.base import Terms
-from focusjax.models.cvae.seq2seq import S2S, Encoding, GRUConfig, Memory
+from focusjax.models.base import Given, Terms, Traits
+from focusjax.models.cvae.seq2seq import S2S, GRUConfig, PostMemory, TextStates
+from focusjax.search.rules import Hypotheses
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import END, PAD
 
@@ -33,12 +34,8 @@ class MMI(S2S):
     config_class = MMIConfig
 
     @property
-    def reads_whole_table(self) -> bool:
-        return True
-
-    @property
-    def shortlist(self) -> int:
-        return self.config.candidates
+    def traits(self) -> Traits:
+        return super().traits._replace(sparse=False, shortlist=self.config.candidates)
 
     def setup(self) -> None:
         super().setup()
@@ -49,7 +46,7 @@ class MMI(S2S):
     ) -> dict[str, Float[Array, " batch"]]:
         lengths = (source != PAD).sum(-1)
         post = jnp.pad(source, ((0, 0), (0, 1))).at[jnp.arange(len(source)), lengths].set(END)
-        swapped = Batch(jnp.where(reply == END, PAD, reply), post, jnp.zeros_like(lengths))
+        swapped = Batch(reply, post, jnp.zeros_like(lengths))
         return self.backward.loss(swapped).per_token
 
     def loss(self, batch: Batch) -> Terms:
@@ -61,14 +58,10 @@ class MMI(S2S):
     def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
         return {"sequence": 1.0, "backward": 1.0}
 
-    def rescore(
-        self,
-        source: Int[Array, "batch source"],
-        replies: Int[Array, "batch condition n length"],
-        scores: Float[Array, "batch condition n"],
-    ) -> Float[Array, "batch condition n"]:
+    def rescore(self, given: Given, found: Hypotheses) -> Float[Array, "batch condition n"]:
         """Both directions count by their mean log-probability, which needs no bonus for length."""
-        posts = jnp.repeat(source, scores[0].size, axis=0)
+        replies, scores = found
+        posts = jnp.repeat(given.source, scores[0].size, axis=0)
         surprise = self.backward_terms(posts, replies.reshape(len(posts), -1))["bound"]
         backward = (-surprise / ((posts != PAD).sum(-1) + 1)).reshape(scores.shape)
         mixed = scores + self.config.backward_weight * (backward - scores)
@@ -100,8 +93,8 @@ class MARM(S2S):
         self.diverter = Dense(size, use_bias=False)
 
     def branch(
-        self, post: Encoding, keys: Array | None = None
-    ) -> tuple[Memory, Float[Array, "batch mechanism"]]:
+        self, post: TextStates, keys: Array | None = None
+    ) -> tuple[PostMemory, Float[Array, "batch mechanism"]]:
         summary = jnp.maximum(*jnp.split(self.maxout(post.mean), 2, axis=-1))
         log_prior = nn.log_softmax(self.diverter(summary) @ self.mechanisms.T)
         guide = jnp.broadcast_to(self.mechanisms, (*log_prior.shape, self.config.hidden_size))
@@ -109,7 +102,7 @@ class MARM(S2S):
 
     def loss(self, batch: Batch) -> Terms:
         """The likelihood of the whole reply, averaged over the mechanisms by the diverter."""
-        post = self.encode(batch.source, batch.source != PAD)
+        post = self.encode(batch.source)
         memory, log_prior = self.branch(post)
         each = self.decode(post, memory, batch.target)
         sequence, bound = (-nn.logsumexp(log_prior - loss, axis=-1) for loss in each)
@@ -150,8 +143,8 @@ class CMHAM(S2S):
         self.head_weights = Dense(self.config.heads)
 
     def branch(
-        self, post: Encoding, keys: Array | None = None
-    ) -> tuple[Memory, Float[Array, "batch head"]]:
+        self, post: TextStates, keys: Array | None = None
+    ) -> tuple[PostMemory, Float[Array, "batch head"]]:
         # Each head's projection is I + W, which keeps the embeddings that a tied output reads.
         moved = self.spaces(post.states).reshape(*post.mask.shape, self.config.heads, -1)
         states = post.states[:, None] + moved.swapaxes(1, 2)
@@ -159,10 +152,7 @@ class CMHAM(S2S):
         return memory, nn.log_softmax(self.head_weights(post.mean))
 
     def loss(self, batch: Batch) -> Terms:
-        post, target = (
-            self.encode(batch.source, batch.source != PAD),
-            self.sizes.known(batch.target),
-        )
+        post, target = self.encode(batch.source), self.sizes.known(batch.target)
         memory, log_weights = self.branch(post)
         outputs = self.read_reply(target, post.mean)
         attention = self.attend(memory, outputs[:, None], 0.0)

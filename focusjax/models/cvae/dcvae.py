@@ -14,11 +14,12 @@ from pydantic import PositiveInt
 
 from focusjax.layers.kernels.products import Dense, product
 from focusjax.layers.masking import LOG_ZERO, masked_log_softmax, pick
-from focusjax.models.base import Params, Sizes, Stage, Terms, occurrences, pair_keys
-from focusjax.models.cvae.seq2seq import S2S, Encoding, Memory
+from focusjax.models.base import Params, Sizes, Stage, Terms, Traits, count, occurrences, pair_keys
+from focusjax.models.cvae.seq2seq import S2S, PostMemory, TextStates
 from focusjax.models.cvae.variational import BagOfWords, VariationalConfig
 from focusjax.tokens.batches import Batch, Pairs
-from focusjax.tokens.vocabulary import END, PAD, UNK
+from focusjax.tokens.codec import Codec
+from focusjax.tokens.vocabulary import UNK
 
 _VECTOR_SIZE = 64
 
@@ -82,27 +83,29 @@ class DCVAE(S2S):
         ]
 
     @property
-    def reads_whole_table(self) -> bool:
-        return True
+    def traits(self) -> Traits:
+        return super().traits._replace(sparse=False)
 
     @nn.nowrap
     def conditions(self, wanted: int) -> int:
         return wanted
 
     @nn.nowrap
-    def counted(self, train: Pairs) -> Params:
+    def counted(self, train: Pairs, codec: Codec) -> Params:
         return word_statistics(train, self.sizes, self.config.clusters)
 
     def setup(self) -> None:
         super().setup()
         config, ids = self.config, jnp.arange(self.sizes.vocabulary)
-        self.idf = self.count("idf", jnp.ones(len(ids)))
-        cluster = self.count("cluster", ids % config.clusters).round()
+        self.idf = count(self, "idf", jnp.ones(len(ids)))
+        cluster = count(self, "cluster", ids % config.clusters).round()
         self.members = (cluster == jnp.arange(config.clusters)[:, None]) & self.sizes.speakable()
         self.prior = WordNetwork(config.hidden_size)
         self.recognition = WordNetwork(config.hidden_size)
         self.latent = Dense(config.hidden_size)
-        self.bag_of_words = BagOfWords(config, self.sizes.vocabulary)
+        self.bag_of_words = BagOfWords(
+            config.hidden_size, self.sizes.vocabulary, config.bag_of_words
+        )
 
     def guide(
         self, words: Float[Array, "batch sample vocab"]
@@ -120,8 +123,7 @@ class DCVAE(S2S):
 
     def loss(self, batch: Batch) -> Terms:
         target, size = self.sizes.known(batch.target), self.sizes.vocabulary
-        words = (target != PAD) & (target != END)
-        post, reply = self.encode(batch.source, batch.source != PAD), self.encode(target, words)
+        post, reply = self.encode(batch.source), self.encode(target)
         prior = self.prior(post.mean, self.members)
         posterior = self.recognition(jnp.concatenate([post.mean, reply.mean], -1), self.members)
         if self.pretraining:
@@ -138,7 +140,7 @@ class DCVAE(S2S):
             own = {"kl": cost, "kl_penalty": jnp.where(cost > self.config.free_bits, cost, spared)}
         guide = self.guide(z)
         sequence, surprise = self.decode(post, self.remember(post, guide), target)
-        own["bag_of_words"] = self.bag_of_words(post.mean, guide[:, 0], target, words)
+        own["bag_of_words"] = self.bag_of_words(post.mean, guide[:, 0], target, reply.mask)
         return Terms(own, {"sequence": sequence[:, 0], "bound": surprise[:, 0] + cost})
 
     @nn.nowrap
@@ -150,8 +152,8 @@ class DCVAE(S2S):
         return weights
 
     def branch(
-        self, post: Encoding, keys: Key[Array, "batch sample"]
-    ) -> tuple[Memory, Float[Array, "batch sample"]]:
+        self, post: TextStates, keys: Key[Array, "batch sample"]
+    ) -> tuple[PostMemory, Float[Array, "batch sample"]]:
         """One draw from the product of the two distributions is a draw in two stages."""
         size = self.sizes.vocabulary
         words = (self.prior(post.mean, self.members)[:, None] + _gumbel(keys, size)).argmax(-1)

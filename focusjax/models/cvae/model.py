@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
-from jaxtyping import Array, Float, Int, Key
+from jaxtyping import Array, Float, Int
 from pydantic import NonNegativeFloat, PositiveInt
 
 from focusjax.layers import latent
@@ -23,11 +23,11 @@ from focusjax.layers.attention import (
 from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import masked_softmax
-from focusjax.models.base import Emphasis, Sizes, Stage, Start, Step, Terms, pair_keys
-from focusjax.models.cvae.seq2seq import Encoding, GRUModel, Layers
+from focusjax.models.base import Beams, Emphasis, Given, Sizes, Stage, Start, Step, Terms, pair_keys
+from focusjax.models.cvae.seq2seq import GRUModel, Layers, TextStates
 from focusjax.models.cvae.variational import BagOfWords, VariationalConfig
 from focusjax.tokens.batches import Batch
-from focusjax.tokens.vocabulary import END, PAD
+from focusjax.tokens.vocabulary import PAD
 
 
 class FocusCVAEConfig(VariationalConfig):
@@ -72,10 +72,12 @@ class FocusCVAE(GRUModel):
         self.latent_state = Dense(config.hidden_size)
         coverage = "none" if config.variant in ("plain", "foc") else config.coverage
         self.attention = CoverageAttention(config.attention_size, coverage)
-        self.bag_of_words = BagOfWords(config, self.sizes.vocabulary)
+        self.bag_of_words = BagOfWords(
+            config.hidden_size, self.sizes.vocabulary, config.bag_of_words
+        )
 
     def focus(
-        self, post: Encoding, z: Float[Array, "batch sample latent"], emphasis: Emphasis = 0.0
+        self, post: TextStates, z: Float[Array, "batch sample latent"], emphasis: Emphasis = 0.0
     ) -> Float[Array, "batch sample source"]:
         """Eq. 3."""
         if self.config.variant == "plain":
@@ -116,9 +118,8 @@ class FocusCVAE(GRUModel):
         config = self.config
         target = self.sizes.known(batch.target)
         steps = target != PAD
-        words = steps & (target != END)
-        post = self.encode(batch.source, batch.source != PAD)
-        reply = self.encode(target, words)
+        post = self.encode(batch.source)
+        reply = self.encode(target)
         posterior = self.recognition(jnp.concatenate([post.mean, reply.mean], axis=-1))  # Eq. 1
         kl = latent.kl_divergence(posterior, self.prior(post.mean))  # Eq. 2
         samples = posterior.sample(pair_keys(self.make_rng("latent"), batch))
@@ -133,7 +134,7 @@ class FocusCVAE(GRUModel):
             "focus": focus_constraint(attention, steps, goal, config.squared_focus_loss),
             "kl_by_unit": kl,
             "kl_penalty": jnp.maximum(kl, config.free_bits).sum(-1),
-            "bag_of_words": self.bag_of_words(post.mean, z, target, words),
+            "bag_of_words": self.bag_of_words(post.mean, z, target, reply.mask),
         }
         return Terms(per_example, {"sequence": sequence, "bound": surprise + kl.sum(-1)})
 
@@ -148,13 +149,8 @@ class FocusCVAE(GRUModel):
     def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
         return super().summarize(means) | latent.usage(means["kl_by_unit"])
 
-    def start(
-        self,
-        source: Int[Array, "batch source"],
-        keys: Key[Array, "batch sample"],
-        emphasis: Emphasis = 0.0,
-    ) -> Start:
-        post = self.encode(source, source != PAD)
+    def start(self, given: Given) -> Start:
+        _, post, _, keys, emphasis = given
         z = self.prior(post.mean).sample(keys)
         focus = self.focus(post, z, emphasis)
         memory = self.attention.prepare(post.states[:, None], focus, post.mask[:, None])
@@ -164,11 +160,7 @@ class FocusCVAE(GRUModel):
         return Start(memory, state, log_prior, None if self.config.variant == "plain" else focus)
 
     def step(
-        self,
-        memory: FocusedSource,
-        state: DecoderState,
-        tokens: Int[Array, "batch sample beam"],
-        emphasis: Emphasis = 0.0,
+        self, memory: FocusedSource, state: DecoderState, tokens: Beams, emphasis: Emphasis
     ) -> Step:
         output, layers = self.read_token(tokens, state.layers)
         query = state.output if self.config.coverage == "pooled" else output

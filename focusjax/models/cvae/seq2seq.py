@@ -18,9 +18,20 @@ from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import masked_mean, masked_softmax, pick
 from focusjax.layers.rnn import GRU, Bidirectional
-from focusjax.models.base import Emphasis, Model, Sizes, Stage, Start, Step, Terms, previous_tokens
+from focusjax.models.base import (
+    Beams,
+    Emphasis,
+    Given,
+    Model,
+    Sizes,
+    Start,
+    Step,
+    Terms,
+    Traits,
+    previous_tokens,
+)
 from focusjax.tokens.batches import Batch
-from focusjax.tokens.vocabulary import PAD
+from focusjax.tokens.vocabulary import END, PAD
 
 Layers = tuple[Float[Array, "... hidden"], ...]  # each decoder layer's state
 
@@ -34,8 +45,12 @@ class GRUConfig(ModelConfig):
     dropout: Rate = 0.2
     label_smoothing: Rate = 0.1
 
+    @property
+    def tied(self) -> bool:
+        return self.output_layer == "tied"
 
-class Encoding(NamedTuple):
+
+class TextStates(NamedTuple):
     states: Float[Array, "batch length hidden"]
     mask: Bool[Array, "batch length"]
     mean: Float[Array, "batch hidden"]
@@ -53,27 +68,26 @@ class GRUModel(Model):
     sizes: Sizes
 
     @property
-    def tied(self) -> bool:
-        return self.config.output_layer == "tied"
+    def traits(self) -> Traits:
+        return Traits(tied=self.config.tied, sparse=not self.config.tied)
 
     def setup(self) -> None:
         config, vocabulary, size = self.config, self.sizes.vocabulary, self.config.hidden_size
-        self.embed = Embedding(vocabulary, size, nn.initializers.glorot_uniform(), self.tied)
+        self.embed = Embedding(vocabulary, size, nn.initializers.glorot_uniform(), config.tied)
         self.dropout = Dropout(config.dropout)
         self.encoder = [Bidirectional(GRU, size) for _ in range(config.encoder_layers)]
         self.merge = [Dense(size) for _ in range(config.encoder_layers)]
         self.decoder = [GRU(size) for _ in range(config.decoder_layers)]
-        self.output = Dense(size if self.tied else vocabulary)
+        self.output = Dense(size if config.tied else vocabulary)
 
-    def encode(
-        self, tokens: Int[Array, "batch length"], mask: Bool[Array, "batch length"]
-    ) -> Encoding:
-        """Section 3.2: the Bi-GRU that posts and replies share."""
+    def encode(self, tokens: Int[Array, "batch length"]) -> TextStates:
+        """Section 3.2: the Bi-GRU that posts and replies share. It skips a reply's end token."""
+        mask = (tokens != PAD) & (tokens != END)
         states = embedded = self.dropout(self.embed(self.sizes.known(tokens)))
         for layer, merge in zip(self.encoder, self.merge, strict=True):
             states = self.dropout(merge(layer(states, mask)[0]))
         states = states + embedded
-        return Encoding(states, mask, masked_mean(states, mask))
+        return TextStates(states, mask, masked_mean(states, mask))
 
     def read_reply(
         self,
@@ -102,7 +116,7 @@ class GRUModel(Model):
     ) -> Float[Array, "... vocab"]:
         """Eq. 7, before its softmax."""
         logits = self.output(self.dropout(jnp.concatenate([outputs, context], axis=-1)))
-        if self.tied:
+        if self.config.tied:
             # h holds the embeddings, so from the first update a word gains by being attended to.
             logits = self.embed.logits(logits + context)
         return self.sizes.without_controls(logits)
@@ -122,7 +136,7 @@ class S2SConfig(GRUConfig):
     name: str = "s2s"
 
 
-class Memory(NamedTuple):
+class PostMemory(NamedTuple):
     states: Float[Array, "*batch #condition source hidden"]
     keys: Float[Array, "*batch #condition source attention"]
     mask: Bool[Array, "batch 1 1 source"]
@@ -134,14 +148,6 @@ class S2S(GRUModel):
 
     config_class: ClassVar[type[GRUConfig]] = S2SConfig
 
-    @classmethod
-    def stages(cls, config: Any, sizes: Sizes) -> list[Stage]:
-        return [Stage(config.name, cls(config, sizes))]
-
-    @nn.nowrap
-    def conditions(self, wanted: int) -> int:
-        return 1
-
     @nn.nowrap
     def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
         return {"sequence": 1.0}
@@ -151,22 +157,22 @@ class S2S(GRUModel):
         self.attention = AdditiveAttention(self.config.attention_size, use_bias=False)
 
     def remember(
-        self, post: Encoding, guide: Float[Array, "batch condition hidden"] | None = None
-    ) -> Memory:
+        self, post: TextStates, guide: Float[Array, "batch condition hidden"] | None = None
+    ) -> PostMemory:
         states = post.states[:, None]
         guide = jnp.zeros_like(post.mean[:, None]) if guide is None else guide
         keys = self.attention.keys(states)
-        return Memory(states, keys, post.mask[:, None, None], guide[:, :, None])
+        return PostMemory(states, keys, post.mask[:, None, None], guide[:, :, None])
 
     def branch(
-        self, post: Encoding, keys: Key[Array, "batch condition"]
-    ) -> tuple[Memory, Float[Array, "batch condition"]]:
+        self, post: TextStates, keys: Key[Array, "batch condition"]
+    ) -> tuple[PostMemory, Float[Array, "batch condition"]]:
         """The conditions of the search, with their log-probabilities."""
         return self.remember(post), jnp.zeros(keys.shape)
 
     def attend(
         self,
-        memory: Memory,
+        memory: PostMemory,
         outputs: Float[Array, "*batch #condition query hidden"],
         emphasis: Emphasis,
     ) -> Float[Array, "batch condition query source"]:
@@ -174,7 +180,7 @@ class S2S(GRUModel):
         return masked_softmax(scores + emphasis, memory.mask)
 
     def decode(
-        self, post: Encoding, memory: Memory, target: Int[Array, "batch target"]
+        self, post: TextStates, memory: PostMemory, target: Int[Array, "batch target"]
     ) -> ReplyLoss:
         """Of [batch, condition]."""
         first = post.mean[:, None] + memory.guide[:, :, 0]
@@ -184,29 +190,18 @@ class S2S(GRUModel):
         return self.reply_loss(self.logits(outputs, context), target)
 
     def loss(self, batch: Batch) -> Terms:
-        post = self.encode(batch.source, batch.source != PAD)
+        post = self.encode(batch.source)
         smoothed, surprise = self.decode(post, self.remember(post), batch.target)
         return Terms({}, {"sequence": smoothed[:, 0], "bound": surprise[:, 0]})
 
-    def start(
-        self,
-        source: Int[Array, "batch source"],
-        keys: Key[Array, "batch condition"],
-        emphasis: Emphasis = 0.0,
-    ) -> Start:
-        post = self.encode(source, source != PAD)
+    def start(self, given: Given) -> Start:
+        post, keys = given.encoding, given.keys
         memory, log_prior = self.branch(post, keys)
         first = post.mean[:, None] + memory.guide[:, :, 0]
         first = jnp.broadcast_to(first, (*keys.shape, first.shape[-1]))
         return Start(memory, (first,) * len(self.decoder), log_prior)
 
-    def step(
-        self,
-        memory: Memory,
-        state: Layers,
-        tokens: Int[Array, "batch condition beam"],
-        emphasis: Emphasis = 0.0,
-    ) -> Step:
+    def step(self, memory: PostMemory, state: Layers, tokens: Beams, emphasis: Emphasis) -> Step:
         output, state = self.read_token(tokens, state, memory.guide)
         attention = self.attend(memory, output, emphasis)
         logits = self.logits(output, attention @ memory.states)

@@ -36,8 +36,9 @@ class VariationalConfig(GRUConfig):
 class BagOfWords(nn.Module):
     """Predicts a reply's words from the post and the latent, which must then tell of them."""
 
-    config: VariationalConfig
+    size: int
     vocabulary: int
+    kind: Literal["sigmoid", "softmax"]
 
     @nn.compact
     def __call__(
@@ -47,8 +48,13 @@ class BagOfWords(nn.Module):
         reply: Int[Array, "batch target"],
         words: Bool[Array, "batch target"],
     ) -> Float[Array, " batch"]:
-        hidden = Dense(self.config.hidden_size, name="hidden")(jnp.concatenate([post, z], axis=-1))
-        logits = Dense(self.vocabulary, name="output")(jnp.tanh(hidden))
-        if self.config.bag_of_words == "softmax":
-            return latent.softmax_bag_of_words(logits, reply, words)
-        return latent.sigmoid_bag_of_words(logits, reply, words)
+        layers = Dense(self.size, name="hidden"), Dense(self.vocabulary, name="output")
+        return bag_of_words_loss(self.kind, *layers, jnp.concatenate([post, z], -1), reply, words)
+
+
+def bag_of_words_loss(
+    kind: str, hidden: Dense, output: Dense, summary: Array, reply: Array, words: Array
+) -> Float[Array, " batch"]:
+    """Apart from `BagOfWords`, since the joint model stores these layers under other names."""
+    loss = latent.softmax_bag_of_words if kind == "softmax" else latent.sigmoid_bag_of_words
+    return loss(output(jnp.tanh(hidden(summary))), reply, words)

@@ -10,7 +10,7 @@ from focusjax.core.config import ModelConfig, Rate
 
 
 class PointerConfig(ModelConfig):
-    marks_turns = True
+    marks_turns = learns_focuses = True
 
     embedding_size: PositiveInt = 300
     encoder_size: PositiveInt = 128
@@ -41,9 +41,13 @@ class PointerConfig(ModelConfig):
         return nn.initializers.truncated_normal(0.1)
 
     @property
+    def tied(self) -> bool:
+        return self.output_layer == "tied"
+
+    @property
     def feature_size(self) -> int:
         """The width between Eq. 6's two layers."""
-        return self.embedding_size if self.output_layer == "tied" else self.decoder_size
+        return self.embedding_size if self.tied else self.decoder_size
 
 
 class FRGConfig(PointerConfig):

@@ -18,7 +18,7 @@ from focusjax.models.frg.encoder import Encoding
 Keys = Float[Array, "... source attention"]
 
 
-class Reading(NamedTuple):
+class Readout(NamedTuple):
     """What a decoder makes of the source, at each step or for each beam."""
 
     features: Float[Array, "... query features"]  # V [s; h*] + b of Eq. 6
@@ -43,7 +43,7 @@ class FocalDecoder(nn.Module):
         encoding: Encoding,
         inputs: Float[Array, "... target embedding"],
         mask: Bool[Array, "... target"],
-    ) -> Reading:
+    ) -> Readout:
         """All steps of a known reply. No context feeds the LSTM, so attention is one operation."""
         keys, first = self.start(encoding)
         states, _ = self.lstm(inputs, mask, first)
@@ -61,7 +61,7 @@ class FocalDecoder(nn.Module):
         inputs: Float[Array, "... beam embedding"],
         carry: Carry,
         emphasis: Emphasis,
-    ) -> tuple[Reading, Carry]:
+    ) -> tuple[Readout, Carry]:
         carry = self.lstm.step(inputs, carry)
         return self.read(encoding, self.scores(keys, carry[0]) + emphasis, carry[0], inputs), carry
 
@@ -77,8 +77,8 @@ class FocalDecoder(nn.Module):
         scores: Float[Array, "... query source"],
         states: Float[Array, "... query hidden"],
         inputs: Float[Array, "... query embedding"],
-    ) -> Reading:
+    ) -> Readout:
         context = masked_softmax(scores, encoding.mask[..., None, :]) @ encoding.states
         features = self.features(jnp.concatenate([states, context], axis=-1))  # Eq. 6
         gate_logit = self.gate(jnp.concatenate([context, states, inputs], axis=-1))  # Eq. 7
-        return Reading(features, gate_logit[..., 0], scores)
+        return Readout(features, gate_logit[..., 0], scores)

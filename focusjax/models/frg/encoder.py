@@ -17,9 +17,13 @@ from focusjax.tokens.vocabulary import BLOCK, PAD, UNSEEN_SPEAKER
 
 
 class Encoding(NamedTuple):
-    states: Float[Array, "batch source hidden"]  # h
+    states: Float[Array, "*batch source hidden"]  # h
     last: Carry
-    mask: Bool[Array, "batch source"]
+    mask: Bool[Array, "*batch source"]
+
+    def for_conditions(self) -> "Encoding":
+        """With an axis of 1 after the batch's."""
+        return jax.tree.map(lambda array: array[:, None], self)
 
 
 class Segments(NamedTuple):

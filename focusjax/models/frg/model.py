@@ -1,7 +1,7 @@
 """FRG: "Focus-aware Response Generation in Inquiry Conversation" (Findings of ACL 2023).
 
 The focal decoders are one set of weights with a leading axis of focuses. Training hands each
-example the weights of its own focus; the search runs every focus on every example.
+example the weights of its own focus; a search takes out those of one focus.
 """
 
 from collections.abc import Callable
@@ -10,14 +10,13 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Float, Int, Key
+from jaxtyping import Array, Float, Int
 
-from focusjax.layers import pointer
 from focusjax.layers.kernels.output import grouped_log_softmax_at, log_softmax_at
 from focusjax.layers.kernels.products import Dense, add_bias, product
-from focusjax.models.base import Emphasis, Params, Start, Step, Terms, Tree
+from focusjax.models.base import Beams, Emphasis, Given, Params, Start, Step, Terms, Tree
 from focusjax.models.frg.config import FRGConfig
-from focusjax.models.frg.decoder import FocalDecoder, Reading
+from focusjax.models.frg.decoder import FocalDecoder, Readout
 from focusjax.models.frg.encoder import Encoding, MultiLevelEncoder
 from focusjax.models.frg.pointer_generator import Memory, PointerGenerator
 from focusjax.tokens.batches import Batch
@@ -31,13 +30,18 @@ class FRG(PointerGenerator):
     decoder_class: ClassVar[type[FocalDecoder]] = FocalDecoder
     stacked: ClassVar[tuple[str, ...]] = ("decoders", "outputs")
 
+    @property
+    def decoder_count(self) -> int:
+        return self.traits.focuses or 1
+
     def setup(self) -> None:
         super().setup()
         config = self.config
         self.encoder = MultiLevelEncoder(config, self.sizes)
         decoder = self.decoder_class(config, parent=None)
         self.decoders = self._stack("decoders", self.decoder_count, decoder, *self.decoder_inputs())
-        if not self.tied:
+        self.outputs: Params
+        if not config.tied:
             count = self.decoder_count if config.output_layer == "focal" else 1
             layer = Dense(self.sizes.vocabulary, kernel_init=config.kernel_init, parent=None)
             self.outputs = self._stack("outputs", count, layer, jnp.zeros(config.feature_size))
@@ -69,15 +73,12 @@ class FRG(PointerGenerator):
         return self.encoder(source, self.embed(self.sizes.known(source)))
 
     def logits(
-        self, features: Float[Array, "batch ... features"]
-    ) -> Float[Array, "batch ... vocab"]:
-        """Eq. 6's second layer. If each focus has its own, the second axis is the focus."""
-        if self.tied:
-            logits = self.embed.logits(features)
-        elif shared := _only_set(self.outputs):
-            logits = _linear(shared, features)
-        else:
-            logits = jax.vmap(_linear, in_axes=(0, 1), out_axes=1)(self.outputs, features)
+        self, features: Float[Array, "... features"], output: Params | None
+    ) -> Float[Array, "... vocab"]:
+        """Eq. 6's second layer: the weights `output`, or else the embeddings."""
+        if output is None:
+            return self.sizes.without_controls(self.embed.logits(features))
+        logits = add_bias(product(features, output["kernel"]), output["bias"])
         return self.sizes.without_controls(logits)
 
     def generated(
@@ -85,8 +86,9 @@ class FRG(PointerGenerator):
     ) -> Float[Array, "batch target"]:
         """The log of Eq. 6 at each word of the reply, under the row's own focus."""
         words = self.sizes.known(batch.target)
-        if self.tied or _only_set(self.outputs):
-            return log_softmax_at(self.logits(features), words)
+        shared = None if self.config.tied else _only_set(self.outputs)
+        if self.config.tied or shared:
+            return log_softmax_at(self.logits(features, shared), words)
         focus = jnp.where(words == PAD, self.decoder_count, batch.focus[:, None])
         layers = self.outputs["kernel"], self.sizes.without_controls(self.outputs["bias"])
         rows = features.reshape(words.size, -1), focus.ravel(), words.ravel()
@@ -96,7 +98,7 @@ class FRG(PointerGenerator):
         batch = self.prepared(batch)
         return self.decoding_terms(batch, self.encode(batch.source))[0]
 
-    def decoding_terms(self, batch: Batch, encoding: Encoding, *more: Any) -> tuple[Terms, Reading]:
+    def decoding_terms(self, batch: Batch, encoding: Encoding, *more: Any) -> tuple[Terms, Readout]:
         """`more` goes on to the decoder."""
         given = encoding, self.reply_inputs(batch), batch.target != PAD, *more
         decode = self._decoder("__call__")
@@ -104,34 +106,24 @@ class FRG(PointerGenerator):
         generated = self.generated(self.output_dropout(reading.features), batch)
         return self.terms(batch, encoding, reading, generated), reading
 
-    def start(
-        self,
-        source: Int[Array, "batch source"],
-        keys: Key[Array, "batch condition"],
-        emphasis: Emphasis = 0.0,
-    ) -> Start:
-        encoding = self.encode(source)
-        start_all = jax.vmap(self._decoder("start"), in_axes=(0, None), out_axes=1)
-        attention_keys, carry = start_all(self.decoders, encoding)
-        memory = Memory(source, pointer.first_positions(source), encoding, attention_keys)
-        return Start(memory, carry, self.rank(encoding))
+    def start(self, given: Given) -> Start:
+        return Start(*self.opening(given), jnp.zeros(given.keys.shape))
 
-    def step(
-        self,
-        memory: Memory,
-        state: Tree,
-        tokens: Int[Array, "batch focus beam"],
-        emphasis: Emphasis = 0.0,
-    ) -> Step:
-        inputs = self.embed(self.sizes.known(tokens)), state, emphasis
-        axes = 0, None, 1, 1, 1, 1 if jnp.ndim(emphasis) else None
-        step_all = jax.vmap(self._decoder("step"), in_axes=axes, out_axes=1)
-        reading, state = step_all(self.decoders, memory.encoding, memory.keys, *inputs)
-        return self.next_step(memory, reading, self.logits(reading.features), state, emphasis)
+    def opening(self, given: Given, *more: Any) -> tuple[Memory, Tree]:
+        """The focus's weights are taken out once, not at each step. `more` goes to its decoder."""
+        stacks = self.decoders, None if self.config.tied else self.outputs
+        own = jax.tree.map(lambda stacked: stacked[given.focus % len(stacked)], stacks)
+        encoding = given.encoding.for_conditions()
+        keys, state = self._decoder("start")(own[0], encoding, *more)
+        return Memory.of(given.source, encoding, keys, own), state
 
-
-def _linear(weights: Params, features: Float[Array, "... input"]) -> Float[Array, "... output"]:
-    return add_bias(product(features, weights["kernel"]), weights["bias"])
+    def step(self, memory: Memory, state: Tree, tokens: Beams, emphasis: Emphasis) -> Step:
+        decoder, output = memory.own
+        inputs = memory.encoding, memory.keys, self.embed(self.sizes.known(tokens)), state, emphasis
+        reading, state = self._decoder("step")(decoder, *inputs)
+        return self.next_step(
+            memory, reading, self.logits(reading.features, output), state, emphasis
+        )
 
 
 def _only_set(weights: Params) -> Params | None:

@@ -1,5 +1,5 @@
-"""What FRG shares with its paper's baselines: the pointer-generator's loss and next word, the
-ranker, and the two stages. "Eq." numbers are that paper's."""
+"""What FRG shares with its paper's baselines: the pointer-generator's loss and next word, and
+the two stages. "Eq." numbers are that paper's."""
 
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,9 +13,8 @@ from focusjax.layers import pointer
 from focusjax.layers.dropout import Dropout, drawn
 from focusjax.layers.embedding import Embedding
 from focusjax.layers.kernels.next_token import NextToken
-from focusjax.layers.kernels.products import Dense
-from focusjax.layers.masking import LOG_ZERO, masked_mean, masked_softmax, pick
-from focusjax.models import ranker as calibration
+from focusjax.layers.masking import LOG_ZERO, masked_mean, masked_softmax
+from focusjax.models import ranker
 from focusjax.models.base import (
     Emphasis,
     Model,
@@ -24,11 +23,12 @@ from focusjax.models.base import (
     Stage,
     Step,
     Terms,
+    Traits,
     Tree,
     previous_tokens,
 )
 from focusjax.models.frg.config import PointerConfig
-from focusjax.models.frg.decoder import Reading
+from focusjax.models.frg.decoder import Readout
 from focusjax.models.frg.encoder import Encoding
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import PAD
@@ -37,8 +37,13 @@ from focusjax.tokens.vocabulary import PAD
 class Memory(NamedTuple):
     source: Int[Array, "batch source"]
     first: Int[Array, "batch source"]  # where each token first occurs
-    encoding: Encoding
-    keys: Float[Array, "batch focus source attention"]
+    encoding: Encoding  # with an axis for the conditions
+    keys: Float[Array, "*batch #condition source attention"]
+    own: Tree  # what belongs to the focus that is written for
+
+    @classmethod
+    def of(cls, source: Array, encoding: Encoding, keys: Array, own: Tree) -> "Memory":
+        return cls(source, pointer.first_positions(source), encoding, keys, own)
 
 
 class PointerGenerator(Model):
@@ -64,39 +69,25 @@ class PointerGenerator(Model):
         ]
 
     @property
-    def has_focuses(self) -> bool:
-        return self.focal
-
-    @property
-    def tied(self) -> bool:
-        return self.config.output_layer == "tied"
-
-    @property
-    def copies(self) -> bool:
-        return self.config.copying
-
-    @nn.nowrap
-    def conditions(self, wanted: int) -> int:
-        return self.decoder_count
+    def traits(self) -> Traits:
+        tied = self.config.tied
+        return Traits(self.sizes.focuses * self.focal, self.config.copying, tied, sparse=not tied)
 
     @nn.nowrap
     def mix_focuses(self, params: Params, shares: Float[np.ndarray, "new old"]) -> Params:
         stacks = {name: params[name] for name in self.stacked if name in params}
         mixed = jax.tree.map(lambda x: np.tensordot(shares, x, 1) if len(x) > 1 else x, stacks)
-        return params | mixed | {"ranker": jax.tree.map(lambda x: x @ shares.T, params["ranker"])}
+        return params | mixed | {"ranker": ranker.mixed(params["ranker"], shares)}
 
     def setup(self) -> None:
         config, vocabulary = self.config, self.sizes.vocabulary
-        self.embed = Embedding(vocabulary, config.embedding_size, config.kernel_init, self.tied)
+        self.embed = Embedding(vocabulary, config.embedding_size, config.kernel_init, config.tied)
         self.dropout = Dropout(config.dropout)
         self.output_dropout = Dropout(config.output_dropout)
-        self.ranker = Dense(self.sizes.focuses, kernel_init=config.kernel_init)
+        self.ranker = ranker.Ranker(self.sizes.focuses, kernel_init=config.kernel_init)
 
     def rank(self, encoding: Encoding) -> Float[Array, "batch focus"]:
-        """Section 4.3: the log of the ranking scores rs."""
-        if not self.focal:
-            return jnp.zeros((len(encoding.mask), 1))
-        return nn.log_softmax(self.ranker(masked_mean(encoding.states, encoding.mask)))
+        return self.ranker.log_scores(masked_mean(encoding.states, encoding.mask))
 
     def copyable(self, source: Int[Array, "..."]) -> Array:
         """Control tokens are not copied."""
@@ -117,7 +108,7 @@ class PointerGenerator(Model):
         self,
         batch: Batch,
         encoding: Encoding,
-        reading: Reading,
+        reading: Readout,
         generated: Float[Array, "batch target"],
     ) -> Terms:
         """`generated` is the log of Eq. 6 at each word of the reply, or at UNK in its place."""
@@ -129,14 +120,8 @@ class PointerGenerator(Model):
         generation = surprise / jnp.maximum(mask.sum(-1), 1)  # Eq. 10
         if not self.focal:
             return Terms({"generation": generation}, {"bound": surprise})
-        log_scores = self.rank(encoding)
-        rank = -pick(log_scores, focus)  # Eq. 11
-        ranking = {
-            "rank": rank,
-            "focus_accuracy": (log_scores.argmax(-1) == focus).astype(float),
-            "rank_by_temperature": calibration.losses(log_scores, focus),
-        }
-        return Terms({"generation": generation} | ranking, {"bound": surprise + rank})
+        ranking = ranker.terms(self.rank(encoding), focus)
+        return Terms({"generation": generation} | ranking, {"bound": surprise + ranking["rank"]})
 
     @nn.nowrap
     def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
@@ -147,15 +132,12 @@ class PointerGenerator(Model):
 
     @nn.nowrap
     def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
-        figures = super().summarize(means)
-        if self.focal:
-            figures["temperature"] = calibration.best_temperature(means["rank_by_temperature"])
-        return figures
+        return super().summarize(means) | (ranker.figures(means) if self.focal else {})
 
     def next_step(
         self,
         memory: Memory,
-        reading: Reading,
+        reading: Readout,
         logits: Float[Array, "batch condition beam vocab"],
         state: Tree,
         emphasis: Emphasis,
@@ -167,7 +149,7 @@ class PointerGenerator(Model):
                 gate = pointer.emphasised_gate(gate, reading.scores, emphasis, copyable)
             mixture = pointer.mixture(gate, reading.scores, copyable)
             next_token = pointer.next_token(mixture, next_token, memory.source, memory.first)
-        attention = masked_softmax(reading.scores, memory.encoding.mask[:, None, None])
+        attention = masked_softmax(reading.scores, memory.encoding.mask[:, :, None])
         return Step(next_token, state, attention)
 
 

@@ -130,14 +130,14 @@ def test_three_devices_predict_and_score_as_one_does(cli, frg_run, hearings, tmp
 
 
 def test_perplexity_sums_the_focus_out(frg_run, hearings):
-    predictor = focusjax.load(frg_run)._predictor
+    responder = focusjax.load(frg_run)._responder
     examples = list(split_examples(load_corpus(hearings, 0, DataConfig()), "test", "judge"))[:1]
-    pairs = predictor._run.codec.pairs(examples)
+    pairs = responder.run.codec.pairs(examples)
     batch = pairs.batch(np.zeros(5, int), 5, (96, 24))._replace(focus=np.arange(5))
-    terms = predictor._model.apply({"params": predictor._params}, batch, method="loss")
+    terms = responder._model.apply({"params": responder._params}, batch, method="loss")
     likelihood = np.exp(-np.asarray(terms.per_token["bound"], float)).sum()
     expected = likelihood ** (-1 / pairs.target.lengths[0])
-    assert predictor.perplexity(examples, 3) == pytest.approx(expected, rel=1e-4)
+    assert responder.perplexity(examples) == pytest.approx(expected, rel=1e-4)
 
 
 def test_eval_says_when_its_data_has_gone_or_changed(cli, frg_run, hearings, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 import focusjax
 from focusjax.core.config import Reading
 from focusjax.corpus.examples import examples_of
-from focusjax.corpus.splits import read_corpus_file
+from focusjax.corpus.splits import load_corpus
 from tests.apps.web.serving import serving
 
 TURNS = [
@@ -86,7 +86,7 @@ def test_sixteen_clients_get_the_answers_of_one(client):
         ("{}", JSON, 422, '"turns" or "post"'),
         ('{"post": " "}', JSON, 422, "no text"),
         ('{"post": "\\ud800"}', JSON, 422, "post"),
-        ('{"post": "a", "\\ud800": 1}', JSON, 422, ""),
+        ('{"post": "a", "\\ud800": 1}', JSON, 422, "unicode"),
         ('{"post": NaN}', JSON, 422, "post"),
         ('{"turns": [{"text": "a"}]}', JSON, 422, "turns.0.speaker"),
         ('{"post": "a", "tpo": 2}', JSON, 422, "tpo"),
@@ -116,7 +116,7 @@ def test_each_choice_becomes_one_labelled_example(client, record):
         assert client.post("/api/choices", json=choice).status_code == 204
     for slip in ({"text": " "}, {"text": "When?", "focus": "Principle"}):
         assert client.post("/api/choices", json={"turns": TURNS, **slip}).status_code == 422
-    examples = examples_of(read_corpus_file(record, Reading()), "judge")
+    examples = examples_of(load_corpus(record, 0, Reading()).whole, "judge")
     assert [(e.position, *e.replies, e.focus) for e in examples] == [
         (1, "by an editor", None),
         (3, "When?", "Principal"),

@@ -11,7 +11,6 @@ from focusjax.corpus.examples import split_examples
 from focusjax.corpus.splits import load_corpus
 from focusjax.runs.presets import load_config
 from focusjax.tokens import cache
-from focusjax.tokens import cache as tokenized
 from focusjax.tokens.cache import Tokenizing
 
 
@@ -33,7 +32,7 @@ def contents(pairs):
 
 
 def test_the_mapped_pairs_are_those_made_in_memory(hearings, entries, monkeypatch):
-    monkeypatch.setattr(tokenized, "_EXAMPLES_A_PART", 7)
+    monkeypatch.setattr(cache, "_EXAMPLES_A_PART", 7)
     codec, pairs = tokenize(hearings)
     examples = split_examples(load_corpus(hearings, 0, codec.config.data), "train", "judge")
     assert isinstance(pairs.source.tokens, np.memmap)
@@ -44,7 +43,7 @@ def test_the_cache_follows_the_content_and_the_settings(hearings, entries, tmp_p
     first = contents(tokenize(hearings)[1])
     copy = shutil.copytree(hearings, tmp_path / "copy")
     with monkeypatch.context() as patch:
-        patch.delattr(tokenized, "read_training_examples")
+        patch.delattr(cache, "read_training_examples")
         assert contents(tokenize(copy, train={"batch_size": 3})[1]) == first
     assert contents(tokenize(copy, data={"max_source_length": 9})[1]) != first
 
@@ -108,3 +107,25 @@ def test_a_sample_is_spread_over_the_whole():
 
 def test_items_made_ahead_keep_their_order():
     assert list(islice(ahead(count(), 4), 20)) == list(range(20))
+
+
+def test_preparing_a_run_walks_the_training_split_four_times(hearings, entries, monkeypatch):
+    walk, walked = Spool.__iter__, []
+
+    def counting(spool):
+        yield from walk(spool)
+        walked.append(len(spool))
+
+    monkeypatch.setattr(Spool, "__iter__", counting)
+    tokenize(hearings)
+    assert walked.count(40) == 4
+
+
+def test_a_change_anywhere_in_the_code_makes_a_new_entry(hearings, entries, monkeypatch):
+    tokenize(hearings)
+    digest = cache.digest
+    monkeypatch.setattr(
+        cache, "digest", lambda path: digest(path) + "x" * (path.name == "words.py")
+    )
+    tokenize(hearings)
+    assert len(entries()) == 4

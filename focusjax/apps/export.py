@@ -1,0 +1,97 @@
+"""`focusjax export`: a run's weights for other people, with a card that says what they are."""
+
+from pathlib import Path
+
+import jax
+
+from focusjax import __version__
+from focusjax.apps.tables import Table, markdown
+from focusjax.core.console import console, counted
+from focusjax.core.errors import InputError
+from focusjax.core.settings import Overrides
+from focusjax.evaluation.evaluate import Evaluation
+from focusjax.evaluation.floors import Report
+from focusjax.evaluation.score_names import LABELS
+from focusjax.runs.export import best_weights, check_free, write_export
+from focusjax.runs.run import Run
+
+_CARD = """\
+---
+library_name: focusjax
+pipeline_tag: text-generation
+---
+
+# A focusjax model that suggests replies
+
+{facts}## Use
+
+```python
+import focusjax
+
+model = focusjax.load("this/folder")
+print(model.suggest({example!r}))
+```
+
+`focusjax chat`, `serve` and `generate` take this folder too, and so does `train.start_from`.
+
+## Scores
+
+{scores}## Limits
+
+Its suggestions can be wrong or made up, so a person must check each one. The weights, the
+vocabulary and any labeller come from the training text and can give parts of it away.
+"""
+
+
+def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Overrides) -> None:
+    """The overrides become the export's own settings."""
+    check_free(out)
+    trained = Run.open(folder)
+    run = trained.for_decoding(overrides)
+    if run.config.seed != trained.config.seed:
+        raise InputError("an export keeps the run's seed, which split its data; drop seed")
+    progress, params = best_weights(run)
+    try:
+        scores = _scores(Evaluation(folder, data, split, overrides).full_report(), split)
+    except InputError as error:
+        if data:
+            raise
+        console.print(f"the card has no scores of replies, because {error}")
+        scores = "Its replies were not scored, as its data was not at hand.\n\n"
+    if best_weights(run)[0] != progress:
+        raise InputError(f"{folder} has trained on meanwhile; pause its training, and export again")
+
+    facts = {
+        "model": run.config.model.name,
+        "parameters": f"{sum(leaf.size for leaf in jax.tree.leaves(params)):,}",
+        "updates": f"{progress.step:,}",
+        "speaks as": run.config.data.lead or "",
+        "other speakers": ", ".join(run.other_speakers),
+        "focuses": ", ".join(run.focuses),
+        "loss on valid": f"{progress.best_figures['bound']:.3f} nats a token"
+        if progress.best_figures
+        else "",
+        "exported by": f"focusjax {__version__}",
+    }
+    rows = [["fact", "value"], *([name, value] for name, value in facts.items() if value)]
+    turns = [{"speaker": name, "text": "..."} for name in run.other_speakers[:1]]
+    about = markdown(Table("All of its settings are in config.yaml.", rows))
+    write_export(
+        run, progress, params, _CARD.format(facts=about, example=turns or "...", scores=scores), out
+    )
+    size = sum(path.stat().st_size for path in out.iterdir())
+    console.print(f"wrote the weights of step {progress.step} to {out} ({size / 1e6:.1f} MB)")
+
+
+def _scores(report: Report, split: str) -> str:
+    systems = {"this model": report, **report["floors"]}
+    rows = [
+        [label, *(f"{own[key]:z.1f}" if key in own else "" for own in systems.values())]
+        for key, label in LABELS.items()
+        if key in report
+    ]
+    title = f"On {counted(report['examples'], f'{split} example')}."
+    if report["floors"]:
+        title += " The other columns are floors, which learn nothing."
+    table = markdown(Table(title, [["score", *systems], *rows]))
+    return f"{table}Signature: `{report['signature']}`\n\n"

@@ -1,0 +1,56 @@
+"""The models by `model.name`: our own, and those that other packages register."""
+
+from importlib.metadata import entry_points
+
+from focusjax.core.config import Config
+from focusjax.core.errors import InputError
+from focusjax.models.base import Model, Sizes, Stage
+from focusjax.models.cvae.baselines import CMHAM, MARM, MMI
+from focusjax.models.cvae.dcvae import DCVAE
+from focusjax.models.cvae.model import FocusCVAE
+from focusjax.models.cvae.seq2seq import S2S
+from focusjax.models.frg.baselines import PGN, TAS2S, TDLM
+from focusjax.models.frg.model import FRG
+from focusjax.models.joint import Joint
+from focusjax.tokens.vocabulary import Vocabulary
+
+MODELS: dict[str, type[Model]] = {
+    "frg": FRG,
+    "focus_cvae": FocusCVAE,
+    "joint": Joint,
+    "pgn": PGN,
+    "tdlm": TDLM,
+    "tas2s": TAS2S,
+    "s2s": S2S,
+    "mmi": MMI,
+    "marm": MARM,
+    "cmham": CMHAM,
+    "dcvae": DCVAE,
+}
+ENTRY_POINTS = "focusjax.models"
+
+
+def model_class(name: str) -> type[Model]:
+    """Another package's code is imported only when its model is named. It cannot replace ours."""
+    if name in MODELS:
+        return MODELS[name]
+    registered = entry_points(group=ENTRY_POINTS)
+    if name not in registered.names:
+        raise InputError(
+            f"model.name must be one of {', '.join([*MODELS, *sorted(registered.names)])}, "
+            f"not {name}; if another package has that model, install it"
+        )
+    point = registered[name]
+    try:
+        found = point.load()
+    except Exception as error:
+        raise InputError(f"cannot import the model {name} from {point.value}: {error!r}") from error
+    if not (
+        isinstance(found, type) and issubclass(found, Model) and hasattr(found, "config_class")
+    ):
+        raise InputError(f"{point.value} must extend focusjax.models.Model, with a config_class")
+    return found
+
+
+def stages_of(config: Config, vocabulary: Vocabulary) -> list[Stage]:
+    return model_class(config.model.name).stages(config.model, Sizes.of(vocabulary, config))

@@ -1,0 +1,70 @@
+"""Models and codecs of other packages. `tests/test_manual.py` runs the manual's own example."""
+
+import importlib
+import shutil
+
+import pytest
+
+import focusjax
+from focusjax import InputError
+from focusjax.models.cvae.seq2seq import S2S, S2SConfig
+from focusjax.models.frg.model import FRG
+from focusjax.models.registry import model_class
+from focusjax.tokens.codec import Codec
+
+
+class Letters(Codec):
+    """With fixed pieces and no tokenizer to store, as a pretrained one would be."""
+
+    @classmethod
+    def learn_pieces(cls, texts, config, room):
+        return None, list(map(chr, range(32, 127)))
+
+    def encode(self, texts):
+        return {text: list(map(self.vocabulary.piece_ids.get, text, text)) for text in texts}
+
+    def spell(self, piece):
+        return piece
+
+
+class SpellingConfig(S2SConfig):
+    name: str = "spelling"
+    codec = Letters
+
+
+class Spelling(S2S):
+    config_class = SpellingConfig
+
+
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    folder = tmp_path / "site/other-1.0.dist-info"
+    folder.mkdir(parents=True)
+    (folder / "METADATA").write_text("Name: other\nVersion: 1.0\n")
+    points = f"spelling = {__name__}:Spelling", "frg = os:sep", "lost = no_module:A", "odd = os:sep"
+    (folder / "entry_points.txt").write_text("\n".join(["[focusjax.models]", *points]))
+    monkeypatch.syspath_prepend(folder.parent)
+    return folder
+
+
+def test_a_package_cannot_replace_a_model_and_a_broken_one_is_named(package):
+    assert model_class("frg") is FRG
+    causes = {"lost": "No module named", "odd": "must extend", "none": "odd, spelling, not none"}
+    for name, cause in causes.items():
+        with pytest.raises(InputError, match=cause):
+            model_class(name)
+
+
+@pytest.mark.slow
+def test_a_models_config_picks_its_codec(package, tmp_path):
+    config = {"like": "cvae_tiny", "model.name": "spelling", "train.max_steps": 80}
+    pairs = [{"post": "Hi there", "responses": ["Oh, yes"]}]
+    run = focusjax.train(config, {"train": pairs, "valid": pairs, "test": pairs}, tmp_path / "run")
+    assert not (run / "tokenizer.model").exists()
+    assert focusjax.load(run).suggest("Hi there")[0].text == "Oh, yes"
+    assert focusjax.evaluate(run)["rougeL"] == 100
+
+    shutil.rmtree(package)
+    importlib.invalidate_caches()
+    with pytest.raises(InputError, match=r"^model\.name must be .* install it$"):
+        focusjax.load(run)

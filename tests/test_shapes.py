@@ -1,0 +1,73 @@
+"""The annotations, with their shapes, hold. jaxtyping checks them in a process of its own."""
+
+import pytest
+
+from tests.helpers import run_python
+
+_WITH_CHECKS = """
+import sys, pathlib, jaxtyping
+jaxtyping.install_import_hook("focusjax", "beartype.beartype")
+from tests import test_shapes
+getattr(test_shapes, sys.argv[1])(*map(pathlib.Path, sys.argv[2:]))
+"""
+
+
+def trace_every_model():
+    import jax
+    import jax.numpy as jnp
+
+    from focusjax.core.config import Config, DecodeConfig
+    from focusjax.inference.decoding import Plan, encode, score_replies, search, trace
+    from focusjax.layers.kernels.forms import form
+    from focusjax.models.base import Stage
+    from focusjax.models.registry import MODELS
+    from focusjax.search.rules import Rules
+    from focusjax.training.programs import Programs
+    from tests.helpers import BATCH, tiny_baseline, tiny_cvae, tiny_frg, tiny_joint
+
+    def use(model, method, batch, key):
+        programs = Programs(Config(model=model.config), Stage("", model))
+        state = jax.tree.map(jnp.zeros_like, programs.state_shapes())
+        programs.update(state, batch, key, jnp.int32(0))
+        encoded = encode(model, state.params, batch.source)[0]
+        if method == "sample":
+            encoded = encoded._replace(emphasis=jnp.zeros(batch.source.shape))
+        inputs = model, state.params, encoded, jnp.int32(0), key
+        settings = DecodeConfig(method=method), Rules(1, 6, block_ngrams=2), Plan.of(model, 2)
+        trace(*inputs, search(*inputs, *settings).hypotheses.tokens)
+        score_replies(*inputs, batch.target, model.conditions(2))
+
+    own = {"frg": tiny_frg(), "focus_cvae": tiny_cvae(), "joint": tiny_joint()}
+    for name in MODELS:
+        model = own[name] if name in own else tiny_baseline(name)
+        for chosen, method in (("cpu", "beam"), ("batched", "sample"))[: 1 + (name in own)]:
+            with form(chosen):
+                jax.eval_shape(lambda *x, a=(model, method): use(*a, *x), BATCH, jax.random.key(0))
+
+    with pytest.raises(TypeError, match="Type-check error"):
+        jax.eval_shape(lambda rows: tiny_frg().sizes.without_controls(rows), BATCH.source)
+
+
+def use_a_run(run, data, folder):
+    import focusjax
+    from focusjax.apps.report.page import write_report
+    from focusjax.runs.presets import load_config
+    from focusjax.tokens.buckets import Batcher
+    from focusjax.tokens.cache import Tokenizing
+
+    tokenizing = Tokenizing(
+        data, load_config("frg_tiny", {"data.discover": 7, "data.max_labels": 20})
+    )
+    next(Batcher(tokenizing.pairs(tokenizing.codec()).train, 4, 2).shuffled([0], 0))
+    write_report(run, folder / "report.html", None, "test", {})
+    focusjax.load(run).score("I lent it.", ["Did you?"])
+
+
+@pytest.mark.slow
+def test_in_every_model():
+    run_python("-c", _WITH_CHECKS, "trace_every_model")
+
+
+@pytest.mark.slow
+def test_from_a_corpus_to_a_report(frg_run, hearings, tmp_path):
+    run_python("-c", _WITH_CHECKS, "use_a_run", frg_run, hearings, tmp_path)
