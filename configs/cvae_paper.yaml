@@ -5,28 +5,30 @@ model:
   precision: float32           # bfloat16: products round their operands; all state stays float32
   variant: foc_constrain       # foc_coverage: no constraint; foc: no coverage either; plain: no focus
   hidden_size: 720             # also the embedding's, which is added to the encoder's output
-  latent_size: 720
+  latent_size: 720             # z
   attention_size: 720          # Eq. 3 and 5
-  encoder_layers: 2
-  decoder_layers: 2
+  encoder_layers: 2            # of the Bi-GRU that posts and replies share
+  decoder_layers: 2            # of residual GRUs
   coverage: pooled             # Eq. 5-6 as printed; positional: as in the authors' code
   latent_to_decoder: false     # true: z also sets the decoder's first state
+  focus_scoring: additive      # Eq. 3 as printed; dot: a scaled dot product with z
+  focus_to_decoder: false      # true: the decoder and the bag of words read the focus-weighted post
   output_layer: separate       # tied: Eq. 7 predicts through the embeddings
-  dropout: 0.2
-  label_smoothing: 0.1
+  dropout: 0.2                 # on embeddings, encoder layers and Eq. 7's input
+  label_smoothing: 0.1         # spread over the tokens that a reply can hold
 
   # Eq. 9
-  sequence_weight: 0.8
-  focus_weight: 0.2
-  squared_focus_loss: false
+  sequence_weight: 0.8         # the reply's own loss
+  focus_weight: 0.2            # the constraint, Eq. 8
+  squared_focus_loss: false    # true: as in the authors' code
   one_way_constraint: false    # true: Eq. 8 draws attention to the focus, and not the focus to attention
   bag_of_words: sigmoid        # the authors' code; softmax: Zhao et al.
-  sigmoid_bow_weight: 0.2
+  sigmoid_bow_weight: 0.2      # the weight of that form
   softmax_bow_weight: 0.03     # that loss is about six times as large
   kl_weight: 0.2               # times gamma
-  max_gamma: 0.25
+  max_gamma: 0.25              # where annealing ends
   annealing: tanh              # or linear
-  annealing_steps: 200000
+  annealing_steps: 200000      # updates over which gamma rises
   free_bits: 0.0               # nats of KL in each latent unit that cost nothing
 
 data:

@@ -3,10 +3,10 @@
 model:
   name: frg
   precision: float32           # bfloat16: products round their operands; all state stays float32
-  embedding_size: 300
+  embedding_size: 300          # shared by the encoder and the decoders
   encoder_size: 128            # each direction of both Bi-LSTMs
   level_size: 128              # speaker and block attention (Eq. 2-3)
-  decoder_size: 128
+  decoder_size: 128            # each focus's LSTM
   attention_size: 256          # Eq. 5
   output_layer: focal          # Eq. 6's V': one for each focus; or shared; or tied to the embeddings
   init: paper                  # LSTMs uniform in +-0.02, the rest truncated normal 0.1; or glorot

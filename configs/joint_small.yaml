@@ -2,7 +2,7 @@
 like: frg_small
 model:
   name: joint
-  latent_size: 16
+  latent_size: 16              # z
   focus_weight: 0.2            # the constraint, the CVAE's Eq. 8
   bag_of_words_weight: 1.5     # without this loss, the decoder learns to ignore the latent
   kl_weight: 0.7

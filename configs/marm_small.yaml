@@ -2,4 +2,4 @@
 like: cvae_small
 model:
   name: marm
-  mechanisms: 5
+  mechanisms: 5                # each writes one reply

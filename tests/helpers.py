@@ -6,6 +6,7 @@ import subprocess
 import sys
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +54,7 @@ def pad(rows, width=None):
 
 BATCH = Batch(pad(SOURCES), pad(TARGETS), np.array(FOCUSES, np.int32))
 PAIRS = Pairs.of(Ragged.of(SOURCES), Ragged.of(TARGETS), FOCUSES)
+CODEC = SimpleNamespace(spell=" {}".format, vocabulary=SimpleNamespace(pieces="abcdefghijkl"))
 
 
 def tiny_frg(focal=True, **settings):
@@ -91,7 +93,9 @@ def random_params(model):
     shapes = jax.eval_shape(lambda: initial_params(model, jax.random.key(0)))
     random = np.random.default_rng(0)
     params = jax.tree.map(lambda leaf: random.normal(0, 0.5, leaf.shape).astype("float32"), shapes)
-    counted = {COUNTED + name: np.float32(x) for name, x in model.counted(PAIRS, None).items()}
+    counted = {COUNTED + name: np.float32(x) for name, x in model.counted(PAIRS, CODEC).items()}
+    if "counted_content" in counted:  # the words from 14 on are rare
+        counted["counted_content"] = np.float32(np.arange(SIZES.vocabulary) >= 14)
     return params | counted
 
 
@@ -149,10 +153,11 @@ def search_all(model, params, source, key, config, rules, plan):
     return over_focuses(find, model, params, source)[0]
 
 
-def score_all(model, params, source, target, key, conditions):
+def score_all(model, params, source, target, key, conditions, emphasis=None):
     """Each reply's log-probability under each condition of each focus, and the conditions' own."""
 
     def score(encoded, focus):
+        encoded = encoded._replace(emphasis=emphasis)
         return score_replies(model, params, encoded, focus, key, target, conditions)
 
     (replies, priors), ranks = over_focuses(score, model, params, source)

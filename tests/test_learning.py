@@ -73,7 +73,7 @@ def test_frg_copies_unseen_whole_words(tmp_path):
     assert model.suggest("我 借给 欧阳修 钱")[0].text == "欧阳修 还了 吗 ？"
 
 
-def test_the_cvae_gives_several_replies_to_a_post_that_has_several(tmp_path):
+def test_the_cvae_gives_several_replies_to_a_post_that_has_several(tmp_path, capsys):
     replies = {
         "what shall we eat": [
             "noodles would be nice",
@@ -93,6 +93,7 @@ def test_the_cvae_gives_several_replies_to_a_post_that_has_several(tmp_path):
     assert one == {"on your head"}
     last = read_jsonl(run / "metrics.jsonl")[-1]
     assert last["kl"] > 0.5 and last["active_units"] >= 1
+    assert last["latent_gain"] > 0.5 and "ignores the latent" not in capsys.readouterr().err
 
 
 def test_the_focus_alone_can_choose_the_word_that_a_reply_takes_up(tmp_path):

@@ -66,7 +66,17 @@ def test_every_key_is_documented():
 def test_every_key_in_the_docs_exists():
     pattern = r"(?<![\w/.])(?:model|data|optimizer|train|decode)\.[a-z_.\d]*[a-z\d]"
     named = {key for text in PAGES.values() for key in re.findall(pattern, text)}
-    files_and_methods = {"data.md", "train.py", "train.pk", "train.lock", "model.suggest"}
+    files_and_methods = {
+        "data.md",
+        "train.py",
+        "train.pk",
+        "train.lock",
+        "model.suggest",
+        "model.score",
+        "model.py",
+        "model.safetensors",
+        "model.size",
+    }
     assert named - KEYS - TUNING_KEYS == files_and_methods
 
 
@@ -127,6 +137,13 @@ def test_the_tutorials_commands_run(folder):
     shown = type_in("docs/tutorial.md", folder)
     assert re.search(r"1\. \[Price \d+%\] .*euros", shown) and '"attention":[' in shown
     assert read_jsonl(folder / "data/repairs/train.jsonl")[-1]["turns"][1]["text"] == "Since when?"
+
+
+@pytest.mark.slow
+def test_the_python_pages_example_runs(folder):
+    rouge, *suggestions, scores = type_in("docs/python.md", folder).splitlines()
+    fluent, shuffled = json.loads(scores)
+    assert float(rouge) > 50 and len(suggestions) == 3 and fluent > shuffled + 10
 
 
 @pytest.mark.slow

@@ -6,15 +6,17 @@ from tests.helpers import run_python
 
 _WITH_CHECKS = """
 import sys, pathlib, jaxtyping
-jaxtyping.install_import_hook("focusjax", "beartype.beartype")
-from tests import test_shapes
+jaxtyping.install_import_hook("focusjax", "tests.shape_checker.check")
+from tests import shape_checker, test_shapes
 getattr(test_shapes, sys.argv[1])(*map(pathlib.Path, sys.argv[2:]))
+print(len(shape_checker.CHECKED), *shape_checker.VIOLATIONS.items(), sep="\\n")
 """
 
 
 def trace_every_model():
     import jax
     import jax.numpy as jnp
+    import numpy as np
 
     from focusjax.core.config import Config, DecodeConfig
     from focusjax.inference.decoding import Plan, encode, score_replies, search, trace
@@ -44,8 +46,7 @@ def trace_every_model():
             with form(chosen):
                 jax.eval_shape(lambda *x, a=(model, method): use(*a, *x), BATCH, jax.random.key(0))
 
-    with pytest.raises(TypeError, match="Type-check error"):
-        jax.eval_shape(lambda rows: tiny_frg().sizes.without_controls(rows), BATCH.source)
+    jax.eval_shape(tiny_frg().sizes.without_controls, np.zeros(20, "int32"))  # wrong on purpose
 
 
 def use_a_run(run, data, folder):
@@ -65,9 +66,12 @@ def use_a_run(run, data, folder):
 
 @pytest.mark.slow
 def test_in_every_model():
-    run_python("-c", _WITH_CHECKS, "trace_every_model")
+    checked, *wrong = run_python("-c", _WITH_CHECKS, "trace_every_model").stdout.splitlines()
+    assert int(checked) > 150 and len(wrong) == 1 and "without_controls" in wrong[0], wrong
 
 
 @pytest.mark.slow
 def test_from_a_corpus_to_a_report(frg_run, hearings, tmp_path):
-    run_python("-c", _WITH_CHECKS, "use_a_run", frg_run, hearings, tmp_path)
+    done = run_python("-c", _WITH_CHECKS, "use_a_run", frg_run, hearings, tmp_path)
+    checked, *wrong = done.stdout.splitlines()
+    assert int(checked) > 150 and wrong == []

@@ -18,7 +18,26 @@ systems:
     preset: cvae_small
     seeds: [0, 1, 2]
     settings: {model.latent_to_decoder: false}
-  # These two are not in the paper.
+  # The rest are not in the paper. In the first three, z still passes through the focus alone.
+  Foc revived:
+    preset: cvae_small
+    seeds: [0, 1, 2]
+    settings: &revived
+      model.variant: foc
+      model.latent_to_decoder: false
+      model.focus_scoring: dot
+      model.focus_to_decoder: true
+      model.max_gamma: 0.1
+      model.focus_weight: 0.02
+  FocCoverage revived:
+    preset: cvae_small
+    seeds: [0, 1, 2]
+    settings: {<<: *revived, model.variant: foc_coverage}
+  FocConstrain revived:
+    preset: cvae_small
+    seeds: [0, 1, 2]
+    settings: {<<: *revived, model.variant: foc_constrain}
+  Word focus: {preset: cvae_focused, seeds: [0, 1, 2]}
   FocConstrain with z: {preset: cvae_small}
   FocConstrain one-way:
     preset: cvae_small
@@ -27,10 +46,13 @@ systems:
 tables:
   - title: Table 1
     scores: [multi_bleu2, multi_bleu1, intra_dist1, intra_dist2, inter_dist1, inter_dist2, context_gain_multi_bleu2, copy_rate, duplicate_rate]
-    systems: [S2S, MMI, MARM, CMHAM, CVAE, DCVAE, Foc, FocCoverage, FocConstrain, FocConstrain with z, FocConstrain one-way]
+    systems: [S2S, MMI, MARM, CMHAM, CVAE, DCVAE, Foc, FocCoverage, FocConstrain, Foc revived, FocCoverage revived, FocConstrain revived, FocConstrain with z, FocConstrain one-way]
+  - title: The word focus
+    scores: [multi_bleu2, intra_dist2, inter_dist2, context_gain_multi_bleu2, copy_rate, duplicate_rate, focus_word_held]
+    systems: [Word focus]
   - title: Figs. 2 and 3, over all posts
     scores: [focus_gap, focus_followed, focus_spread, attention_spread]
-    systems: [Foc, FocCoverage, FocConstrain, FocConstrain with z, FocConstrain one-way]
+    systems: [Foc, FocCoverage, FocConstrain, Foc revived, FocCoverage revived, FocConstrain revived, FocConstrain with z, FocConstrain one-way]
     floors: false
 
 focus_maps: [Foc, FocCoverage, FocConstrain]

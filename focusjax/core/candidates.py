@@ -17,7 +17,10 @@ class Candidate(BaseModel):
         text: the reply.
         focus: the focus that it was written for, or None if the model has no focuses.
         probability: the ranker's probability of that focus, or None likewise.
-        score: the decoder's log-probability, divided by the length penalty.
+        score: the decoder's log-probability, divided by the length penalty; or the worth by which
+            a model that reranks its replies chose it.
+        focus_words: the input's words or phrases that it focused on, heaviest first. It is None
+            if the model has no word-level focus, and empty if that lay on no word in particular.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -26,6 +29,7 @@ class Candidate(BaseModel):
     focus: str | None = None
     probability: float | None = None
     score: float | None = None
+    focus_words: tuple[str, ...] | None = None
 
 
 class Prediction(BaseModel):

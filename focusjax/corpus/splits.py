@@ -137,7 +137,7 @@ def _checked(path: Path, numbered: Iterable[tuple[int, Record]]) -> Records:
         records.append(record)
         lines.append(line)
         hashed_ids.append(hash(str(record.id)))
-    first = _first_places(np.array(hashed_ids))
+    first = _first_places(np.fromiter(hashed_ids, np.int64))
     for again in np.flatnonzero(first != np.arange(len(first)))[:1]:
         name = next(record.id for place, record in enumerate(records) if place == again)
         raise InputError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Real
 
 from focusjax.corpus.examples import Example
 from focusjax.evaluation.scores import score_of
@@ -34,7 +34,7 @@ class Estimate:
 
 
 def by_conversation(
-    examples: Sequence[Example], counts: Float[np.ndarray, "examples counts"]
+    examples: Sequence[Example], counts: Real[np.ndarray, "examples counts"]
 ) -> Float[np.ndarray, "conversations counts"]:
     _, groups = np.unique([example.conversation_id for example in examples], return_inverse=True)
     return np.stack([np.bincount(groups, column) for column in counts.T], axis=1)
@@ -49,5 +49,6 @@ class Bootstrap:
 
     def estimate(self, key: str, counts: Float[np.ndarray, "conversations counts"]) -> Estimate:
         return Estimate(
-            float(score_of(key, counts.sum(0))), score_of(key, self._times_drawn @ counts)
+            float(score_of(key, counts.sum(0))),
+            np.asarray(score_of(key, self._times_drawn @ counts)),
         )

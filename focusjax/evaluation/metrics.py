@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Real
 from nltk.translate.bleu_score import closest_ref_length, modified_precision
 from numpy.typing import ArrayLike
 from rouge import Rouge
@@ -13,7 +13,8 @@ from rouge_score.rouge_scorer import RougeScorer
 from focusjax.corpus.words import tokenize
 
 Texts = Sequence[str]
-Counts = Float[np.ndarray, "..."]  # which add up over examples
+Counts = Real[np.ndarray, "..."]  # which add up over examples
+Figures = Real[np.ndarray, "..."] | np.floating  # one for each set of sums
 
 ROUGE_KINDS = ("rouge1", "rouge2", "rougeL")
 _CALIBRATION_BINS = 10
@@ -91,5 +92,5 @@ def calibration_counts(probabilities: Sequence[float], right: Sequence[bool]) ->
     return np.column_stack([np.ones(len(gaps)), gaps])
 
 
-def calibration_error_of(sums: Counts) -> Counts:
+def calibration_error_of(sums: Counts) -> Figures:
     return 100 * np.abs(sums[..., 1:]).sum(-1) / np.maximum(sums[..., 0], 1)

@@ -38,6 +38,7 @@ LABELS = {
     "inter_dist2": "Inter-Dist-2",
     "duplicate_rate": "duplicate rate",
     "copy_rate": "copy rate",
+    "focus_word_held": "replies that hold their word",
     "focus_gap": "gap of focus and attention",
     "focus_followed": "same top word",
     "focus_spread": "spread of the focus",

@@ -6,32 +6,32 @@ So a score can be taken on any part of the examples, or on a resample of them, a
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Real
 
 from focusjax.core.candidates import TOP, Candidate
 from focusjax.corpus.examples import Example
-from focusjax.corpus.words import fold
+from focusjax.corpus.words import fold, spans
 from focusjax.evaluation import metrics
-from focusjax.evaluation.metrics import Counts, Texts
+from focusjax.evaluation.metrics import Counts, Figures, Texts
 
 Scores = dict[str, float]
-Tallies = dict[str, Float[np.ndarray, "examples counts"]]  # by score
+Tallies = dict[str, Real[np.ndarray, "examples _"]]  # by score
 Candidates = Sequence[Sequence[Candidate]]
 
 _DEALS = 3  # how many wrong dealings the context gain averages
 _FIRST_OR_BEST = {"": 1, "best3_": TOP}
 
 
-def _ratio(sums: Counts) -> Counts:
+def _ratio(sums: Counts) -> Figures:
     return sums[..., 0] / np.maximum(sums[..., 1], 1)
 
 
-def _bleu_gain(sums: Counts) -> Counts:
+def _bleu_gain(sums: Counts) -> Figures:
     bleu2 = metrics.bleu_of(sums.reshape(*sums.shape[:-1], 1 + _DEALS, -1))[..., 1]
     return bleu2[..., 0] - bleu2[..., 1:].mean(-1)
 
 
-_FINISH: dict[str, Callable[[Counts], Counts]] = {
+_FINISH: dict[str, Callable[[Counts], Figures]] = {
     "bleu1": lambda sums: metrics.bleu_of(sums)[..., 0],
     "bleuN": lambda sums: metrics.bleu_of(sums).mean(-1),
     "multi_bleu1": lambda sums: metrics.bleu_of(sums)[..., 0],
@@ -41,7 +41,7 @@ _FINISH: dict[str, Callable[[Counts], Counts]] = {
 }
 
 
-def score_of(key: str, sums: Float[np.ndarray, "... counts"]) -> Float[np.ndarray, "..."]:
+def score_of(key: str, sums: Counts) -> Figures:
     return _FINISH.get(key.removeprefix("best3_"), _ratio)(sums)
 
 
@@ -70,11 +70,19 @@ def tally(examples: Sequence[Example], candidates: Candidates) -> Tallies:
         tallies[f"intra_dist{n}"] = _mean_of(metrics.distinct(texts, n) for texts in replies)
     tallies["duplicate_rate"] = np.array([(100 * (len(t) - len(set(t))), len(t)) for t in replies])
     tallies["copy_rate"] = _copied(replies, examples)
+    if any(candidate.focus_words for own in candidates for candidate in own):
+        tallies["focus_word_held"] = np.array([_held(own[:TOP]) for own in candidates])
     return tallies | _context_gain(tallies, replies, references) | _ranking(examples, candidates)
 
 
 def reference_copy_rate(examples: Sequence[Example]) -> float:
     return float(_ratio(_copied([example.replies for example in examples], examples).sum(0)))
+
+
+def _held(candidates: Sequence[Candidate]) -> tuple[int, int]:
+    """A reply that names no word counts as one that does not hold it."""
+    held = (bool(own.focus_words and spans(own.text, own.focus_words[0])) for own in candidates)
+    return 100 * sum(held), len(candidates)
 
 
 def _mean_of(values: Iterable[float]) -> Counts:

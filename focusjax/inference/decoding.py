@@ -36,6 +36,7 @@ class Encoded(NamedTuple):
 class Found(NamedTuple):
     hypotheses: Hypotheses  # of [batch, condition, n_best]
     log_prior: Float[Array, "*batch condition"]
+    focus: Float[Array, "*batch condition source"] | None  # over the words
 
 
 class Plan(NamedTuple):
@@ -124,7 +125,8 @@ def search(
     if model.traits.shortlist:
         found = found._replace(scores=_apply(model, params, "rescore", given, found))
         found = best_of(found, min(n_best, found.scores.shape[-1]))
-    return Found(found, start.log_prior)
+        start = start._replace(log_prior=jnp.zeros_like(start.log_prior))  # the scores alone rank
+    return Found(found, start.log_prior, start.focus)
 
 
 @partial(jax.jit, static_argnames=("model", "conditions"))

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Real
 
 from focusjax.core.candidates import Candidate
 from focusjax.corpus.words import WORD, spans
@@ -15,6 +15,7 @@ from focusjax.inference.decoding import Trace
 from focusjax.tokens.codec import Codec, Source
 from focusjax.tokens.vocabulary import PAD
 
+_LONGEST_PHRASE, _MOST_PHRASES = 6, 3
 _ONE_WORD = " |"  # holds a mark's place in the text
 
 
@@ -50,6 +51,21 @@ class Wording:
         overlap = self._overlap(self._word_places)
         return overlap @ values / overlap.sum(1)
 
+    def heaviest(self, focus: Float[np.ndarray, " token"]) -> tuple[str, ...]:
+        """The words with half of the top weight or more, joined into phrases, unless it is flat."""
+        weights = self.mean_by_word(focus)
+        top = weights.max(initial=0)
+        if not top or (
+            weights.all() and len(weights) > _LONGEST_PHRASE and top < 2 * weights.mean()
+        ):
+            return ()
+        runs = groupby(zip(weights, self.words, strict=True), lambda own: own[0] >= top / 2)
+        phrases = [list(run) for is_heavy, run in runs if is_heavy]
+        phrases.sort(key=lambda run: -max(weight for weight, _ in run))
+        return tuple(
+            "".join(word.text for _, word in run).strip() for run in phrases[:_MOST_PHRASES]
+        )
+
     def marked(self, phrases: Sequence[str]) -> list[bool]:
         """Whether each token is part of one of the phrases, as whole words in any letter case."""
         places = [(at.start, at.stop) for phrase in phrases for at in spans(self._text, phrase)]
@@ -75,7 +91,7 @@ class Wording:
     def _word_places(self) -> list[tuple[int, int]]:
         return list(pairwise([0, *(word.end() for word in WORD.finditer(self._text))]))
 
-    def _overlap(self, places: list[tuple[int, int]]) -> Float[np.ndarray, "place token"]:
+    def _overlap(self, places: list[tuple[int, int]]) -> Real[np.ndarray, "place token"]:
         """In characters."""
         starts, stops = np.reshape(places, (-1, 2)).T[..., None]
         ends = self._token_ends
@@ -95,7 +111,7 @@ class Explanation:
     candidate: Candidate
     source: Wording
     reply: Wording
-    attention: Float[np.ndarray, "reply+1 source"]  # by token; the last row is the end token's
+    attention: Float[np.ndarray, "steps source"]  # by token; the last row is the end token's
     copied: Float[np.ndarray, " reply"]  # the pointer's share of each token's probability
     focus: Float[np.ndarray, " source"] | None  # the CVAE's Eq. 3
 

@@ -230,14 +230,18 @@ class Responder:
         seen: Trace | None,
     ) -> list[Reply]:
         """One focus's replies: each condition's best first, by its probability, then by score."""
-        (tokens, scores), log_prior = jax.device_get(found)
+        (tokens, scores), log_prior, weights = jax.device_get(found)
+        wording = None if weights is None else Wording.of(self.run.codec, source.ids, source)
         places = sorted(
             np.ndindex(scores.shape), key=lambda at: (at[1], -log_prior[at[0]], -scores[at])
         )
 
         def reply(at: tuple[int, ...]) -> Reply:
             text, score = self.run.codec.text(tokens[at].tolist(), source), float(scores[at])
-            candidate = Candidate(text=text, focus=focus, probability=probability, score=score)
+            words = wording and wording.heaviest(weights[at[0], : len(source.ids)])
+            candidate = Candidate(
+                text=text, focus=focus, probability=probability, score=score, focus_words=words
+            )
             return Reply(candidate, source, tokens[at], seen and seen.of_reply(*at))
 
         return [reply(at) for at in places if np.isfinite(scores[at])]

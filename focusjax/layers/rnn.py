@@ -150,7 +150,7 @@ class Bidirectional(nn.Module):
     @checked
     def __call__(
         self, inputs: Float[Array, "*batch time input"], mask: Bool[Array, "*batch time"]
-    ) -> tuple[Float[Array, "*batch time 2*hidden"], Carry]:
+    ) -> tuple[Float[Array, "*batch time both"], Carry]:
         forward = self.layer(self.size, self.kernel_init, name="forward")
         backward = self.layer(self.size, self.kernel_init, reverse=True, name="backward")
         both = forward._prepare(inputs, mask), backward._prepare(inputs, mask)

@@ -19,6 +19,8 @@ from focusjax.tokens.codec import Codec
 from focusjax.tokens.vocabulary import END, PAD, START, UNK, Vocabulary
 
 COUNTED = "counted_"  # begins the name of a parameter that is counted from the data, not learned
+VALIDATION = "validation"  # a Flax collection that is mutable only then, for terms that cost time
+LATENT_GAIN = "latent_gain"  # the nats that a reply loses when z comes from the prior
 
 Params = dict[str, Any]
 Tree = Any  # any nest of arrays

@@ -9,6 +9,7 @@ from focusjax.models.cvae.baselines import CMHAM, MARM, MMI
 from focusjax.models.cvae.dcvae import DCVAE
 from focusjax.models.cvae.model import FocusCVAE
 from focusjax.models.cvae.seq2seq import S2S
+from focusjax.models.cvae.word_focus import WordCVAE
 from focusjax.models.frg.baselines import PGN, TAS2S, TDLM
 from focusjax.models.frg.model import FRG
 from focusjax.models.joint import Joint
@@ -17,6 +18,7 @@ from focusjax.tokens.vocabulary import Vocabulary
 MODELS: dict[str, type[Model]] = {
     "frg": FRG,
     "focus_cvae": FocusCVAE,
+    "word_cvae": WordCVAE,
     "joint": Joint,
     "pgn": PGN,
     "tdlm": TDLM,

@@ -30,7 +30,7 @@ class Ragged:
     """Sequences of different lengths in one flat array."""
 
     tokens: Int[np.ndarray, " tokens"]
-    bounds: Int[np.ndarray, " rows+1"]
+    bounds: Int[np.ndarray, " bounds"]  # one more than the rows
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int]]) -> Self:

@@ -16,7 +16,7 @@ _LEAST_SAVING = 0.02  # a shape that saves less padding than this is not worth i
 _SHARD = 2**17  # pairs that are ordered at once, so that memory does not grow with the corpus
 
 
-def _fits(lengths: Lengths, shapes: Lengths) -> Bool[np.ndarray, "rows shapes"]:
+def _fits(lengths: Lengths, shapes: Int[np.ndarray, "shapes 2"]) -> Bool[np.ndarray, "rows shapes"]:
     return np.all(lengths[:, None] <= shapes[None], axis=-1)
 
 
@@ -102,7 +102,7 @@ class Batcher:
     def _fits(self, rows: Rows) -> Bool[np.ndarray, "rows shapes"]:
         return _fits(self._lengths(rows), np.array(self.shapes))
 
-    def _group(self, rows: Rows) -> list[Rows]:
+    def _group(self, rows: Rows) -> list[Int[np.ndarray, " _"]]:
         by_bucket = rows[np.argsort(self._fits(rows).argmax(1), kind="stable")]
         return np.split(by_bucket, range(self._batch_size, len(rows), self._batch_size))
 

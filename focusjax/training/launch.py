@@ -1,5 +1,6 @@
 """`focusjax.train`: accept the input, start or resume the run folder, and fit."""
 
+import math
 from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
@@ -17,7 +18,7 @@ from focusjax.corpus.examples import check_has_examples, find_lead
 from focusjax.corpus.readers.memory import IN_MEMORY
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.corpus.words import fold
-from focusjax.models.base import Params
+from focusjax.models.base import LATENT_GAIN, Params
 from focusjax.models.registry import stages_of
 from focusjax.runs.checkpoints import Checkpoints, Progress
 from focusjax.runs.folder import (
@@ -36,6 +37,7 @@ from focusjax.training.monitor import open_monitor
 from focusjax.training.origins import Origin, first_weights, open_origin
 
 _START_AGAIN = "choose another --out, or start again with --overwrite"
+_LEAST_LATENT_GAIN = 0.5
 _MEMORY_KEYS = "train.micro_batch_size or set it to auto, and the run resumes"
 
 
@@ -163,6 +165,12 @@ def _fit(run: Run, pairs: Tokenized, weights: Params) -> None:
         ):
             context = Context(run.codec, checkpoints, monitor, signals)
             progress = fit(context, progress, stages, pairs.train, pairs.valid, weights)
+        if (gain := progress.best_figures.get(LATENT_GAIN, math.inf)) < _LEAST_LATENT_GAIN:
+            console.print(
+                f"the decoder ignores the latent: a reply loses only {gain:z.2f} nats when z is "
+                "drawn from the prior, so its samples will be alike. Try the preset cvae_focused, "
+                "or see docs/faq.md"
+            )
         ending = "finished" if is_finished(progress, stages, config.train) else "paused"
         used = progress.best_step or progress.step
         console.print(

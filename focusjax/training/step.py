@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from focusjax.layers.kernels.products import precision
-from focusjax.models.base import Model, Params, Terms, Tree
+from focusjax.models.base import VALIDATION, Model, Params, Terms, Tree
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import PAD
 from focusjax.training.optimizers import global_norm
@@ -61,7 +61,8 @@ def _counts(micro_batches: Batch, axis_name: str | None) -> Counts:
 
 
 def _summed_terms(model: Model, variables: Tree, batch: Batch, keys: dict[str, Array]) -> Terms:
-    terms = model.apply(variables, batch, rngs=keys, method="loss")
+    mutable = [] if "dropout" in keys else [VALIDATION]
+    terms, _ = model.apply(variables, batch, rngs=keys, method="loss", mutable=mutable)
     real = (batch.target != PAD).any(-1)
     return jax.tree.map(lambda rows: jnp.where(real, rows.T, 0.0).sum(-1), terms)
 

@@ -59,7 +59,15 @@ def main():
     outputs = (output for cell in cells for output in cell.get("outputs", ()))
     shown = "".join("".join(output.get("text", "")) for output in outputs)
     resumed = f"{older.name}\nresuming at step"
-    for expected in ("only a CPU", resumed, "8 x cpu", "finished at step 40", "ROUGE-L", "ms a"):
+    for expected in (
+        "only a CPU",
+        resumed,
+        "8 x cpu",
+        "finished at step 40",
+        "rougeL: ",
+        "suggestion: ",
+        "ms a",
+    ):
         assert expected in shown, expected
     assert {path: path.stat().st_ino for path in STORE.rglob("*") if path.is_file()} == files
     assert (WORK / "flushed").exists()

@@ -7,6 +7,7 @@ import pytest
 from focusjax.layers.latent import Gaussian
 from focusjax.models.base import previous_tokens
 from focusjax.tokens.vocabulary import END
+from focusjax.training.step import validate
 from tests.helpers import (
     BATCH,
     SIZES,
@@ -24,6 +25,7 @@ from tests.reference import focus_cvae as paper
 VARIANTS = {
     "paper": {},
     "Foc": {"variant": "foc", "encoder_layers": 1, "label_smoothing": 0.0},
+    "revived": {"focus_scoring": "dot", "focus_to_decoder": True, "encoder_layers": 1},
     "other forms": {
         "coverage": "positional",
         "latent_to_decoder": True,
@@ -71,6 +73,19 @@ def test_each_decoding_step_equals_the_papers_equations(settings):
         steps, length = len(TARGETS[row]), len(SOURCES[row])
         assert_close(distributions[row, sample, :steps], np.array(expected["distributions"]))
         assert_close(attention[row, sample, :steps, :length], np.array(expected["attention"]))
+
+
+def test_validation_measures_what_a_reply_loses_under_the_prior(monkeypatch):
+    model = tiny_cvae(**VARIANTS["revived"])
+    monkeypatch.setattr(jax.random, "normal", lambda key, shape, *_: np.resize(NOISE, shape))
+    whole = jax.tree.map(lambda rows: rows[None], BATCH)
+    totals = jax.jit(partial(validate, model, None))(random_params(model), whole, jax.random.key(0))
+    lost = [
+        reference(model, row, NOISE, from_prior=True)["bound"]
+        - reference(model, row, NOISE)["bound"]
+        for row in range(3)
+    ]
+    assert_close(totals.means()["latent_gain"], np.mean(lost), 1e-3)
 
 
 def test_equation_nine_has_the_authors_weights():

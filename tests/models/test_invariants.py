@@ -34,6 +34,7 @@ MODELS = {
     "frg": tiny_frg(),
     "cvae": tiny_cvae(),
     "joint": tiny_joint(),
+    "word_cvae": tiny_baseline("word_cvae", draws=6),
     "tdlm": tiny_baseline("tdlm"),
     "tas2s": tiny_baseline("tas2s", focus_words=3),
     "mmi": tiny_baseline("mmi", candidates=3),

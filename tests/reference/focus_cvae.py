@@ -38,14 +38,18 @@ def forward(weights, post, reply, noise, first_word, config, from_prior=False):
     mp, sp = gaussian("prior", h.mean(0))
     kl = np.log(sp / sq) + (sq**2 + (mq - mp) ** 2) / (2 * sp**2) - 0.5  # Eq. 2
     z = mp + sp * noise if from_prior else mq + sq * noise
-    focus = additive_attention(w["focus_scores"], h, z)  # Eq. 3
+    if config.focus_scoring == "dot":
+        focus = softmax(linear(w["focus_keys"], h) @ z / np.sqrt(len(z)))
+    else:
+        focus = additive_attention(w["focus_scores"], h, z)  # Eq. 3
+    guide = linear(w["focus_input"], focus @ h) if config.focus_to_decoder else 0
     focused = np.column_stack([h, focus])
 
-    s = h.mean(0) + (linear(w["latent_state"], z) if config.latent_to_decoder else 0)
+    s = h.mean(0) + guide + (linear(w["latent_state"], z) if config.latent_to_decoder else 0)
     hidden, covered = [s] * config.decoder_layers, np.zeros(len(post))
     distributions, attentions, sequence, surprise = [], [], 0, 0
     for previous, token in zip([START, *reply], reply, strict=False):
-        s_before, s = s, inputs[previous]
+        s_before, s = s, inputs[previous] + guide
         for n in range(config.decoder_layers):
             (hidden[n],) = gru_step(w[f"decoder_{n}"], s, (hidden[n],))
             s = s + hidden[n]
@@ -68,8 +72,9 @@ def forward(weights, post, reply, noise, first_word, config, from_prior=False):
         distributions.append(p)
         attentions.append(alpha)
 
+    told = focus @ h if config.focus_to_decoder else z
     logits = linear(
-        w["bag_of_words"]["output"], np.tanh(linear(w["bag_of_words"]["hidden"], h.mean(0), z))
+        w["bag_of_words"]["output"], np.tanh(linear(w["bag_of_words"]["hidden"], h.mean(0), told))
     )
     if config.bag_of_words == "softmax":
         bag = -np.log(softmax(logits)[words]).sum()

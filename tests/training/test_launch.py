@@ -137,3 +137,10 @@ def test_a_run_resumes_in_the_precision_of_another_machine(cvae_run, hearings, t
     run = shutil.copytree(cvae_run, tmp_path / "run")
     settings = QUICK_CVAE | {"train.max_steps": 11, "model.precision": "tf32"}
     assert progress_of(focusjax.train("cvae_tiny", hearings, run, settings)).step == 11
+
+
+def test_a_decoder_that_ignores_its_latent_gets_a_warning(hearings, tmp_path, capsys):
+    settings = {"model.latent_to_decoder": False, "model.annealing_steps": 1, "train.max_steps": 2}
+    run = focusjax.train("cvae_tiny", hearings, tmp_path, settings)
+    assert "the decoder ignores the latent" in capsys.readouterr().err
+    assert abs(read_jsonl(run / "metrics.jsonl")[-1]["latent_gain"]) < 0.1

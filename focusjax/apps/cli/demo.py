@@ -1,4 +1,4 @@
-"""`focusjax demo`: both models from corpus to suggestions, on synthetic hearings."""
+"""`focusjax demo`: each model from corpus to suggestions, on synthetic hearings."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from focusjax.inference.suggester import load
 from focusjax.training.launch import train
 
 _HEARINGS = 600
-_PRESETS = {"FRG": "frg_tiny", "CVAE": "cvae_tiny"}
+_PRESETS = {"FRG": "frg_tiny", "CVAE": "cvae_tiny", "word focus": "cvae_focused_tiny"}
 _SCORES = (
     "rougeL",
     "context_gain_rougeL",
@@ -47,3 +47,5 @@ def run_demo(folder: Path) -> None:
     print_candidates(suggestions["FRG"])
     out.print("\nThe CVAE samples:")
     print_candidates(suggestions["CVAE"])
+    out.print("\nThe word focus takes up a word of the hearing in each reply:")
+    print_candidates(suggestions["word focus"])

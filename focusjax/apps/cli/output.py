@@ -84,7 +84,8 @@ def print_focuses(findings: dict[str, Any]) -> None:
 def print_candidates(candidates: Sequence[Candidate]) -> None:
     for rank, candidate in enumerate(candidates, start=1):
         focus = f"[{candidate.focus} {candidate.probability:.0%}] " if candidate.focus else ""
-        out.print(f"  {rank}. {focus}{candidate.text}", soft_wrap=True)
+        words = f"[{', '.join(candidate.focus_words)}] " if candidate.focus_words else ""
+        out.print(f"  {rank}. {focus}{words}{candidate.text}", soft_wrap=True)
 
 
 _NAMES_SHOWN = 20

@@ -27,7 +27,7 @@ _LARGEST_BATCH = 65_536
 def demo(
     out: Annotated[Path, typer.Option(help="Where the corpus and runs go.")] = Path("runs/demo"),
 ) -> None:
-    """Train both tiny models on synthetic court hearings, and show their suggestions."""
+    """Train the tiny models on synthetic court hearings, and show their suggestions."""
     if has_only_a_cpu():
         # Models this small take longer to optimize than to run. The user's own flags override this.
         flags = os.getenv("XLA_FLAGS", "")
@@ -56,7 +56,8 @@ def train(
 ) -> None:
     """Train a model. The same command again resumes it.
 
-    Presets: frg_tiny, frg_small, frg_paper, cvae_tiny, cvae_small, cvae_paper, joint_small.
+    Presets: frg_tiny, frg_small, frg_paper, cvae_tiny, cvae_small, cvae_paper, cvae_focused,
+    cvae_focused_tiny, joint_small.
 
     Baselines: NAME_small, for lstm_att, pgn, tdlm, tas2s, mpg, s2s, mmi, marm, cmham, plain_cvae
     and dcvae.

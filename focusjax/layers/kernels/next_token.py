@@ -62,7 +62,7 @@ class NextToken(NamedTuple):
         listed = jnp.where(matches, self.listed[..., None, :], -jnp.inf).max(-1, initial=-jnp.inf)
         return jnp.maximum(self.generated(tokens), listed)
 
-    def dense(self) -> Float[Array, "... vocab+listed"]:
+    def dense(self) -> Float[Array, "... extended"]:
         logits = self.blocks.reshape(*self.offset.shape, -1)[..., : self.logits.shape[-1]]
         generated = logits + self.offset[..., None]
         extended = jnp.concatenate([generated, jnp.full_like(self.listed, LOG_ZERO)], axis=-1)

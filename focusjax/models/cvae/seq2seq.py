@@ -93,7 +93,7 @@ class GRUModel(Model):
         self,
         target: Int[Array, "... target"],
         first: Float[Array, "... hidden"],
-        guide: Float[Array, "... 1 hidden"] | float = 0.0,
+        guide: Float[Array, "... #target hidden"] | float = 0.0,
     ) -> Float[Array, "... target hidden"]:
         """s at each step of a known reply. `guide` is added to every input."""
         outputs = self.dropout(self.embed(previous_tokens(target))) + guide

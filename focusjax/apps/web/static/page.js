@@ -112,8 +112,10 @@ function showAnswer({ input, candidates }) {
 
 function suggestionItem(candidate) {
   const item = fromTemplate("suggestion");
-  item.firstElementChild.hidden = candidate.focus === null;
-  item.querySelector("b").textContent = candidate.focus;
+  const heading = [candidate.focus, candidate.focus_words?.join(", ")].filter(Boolean).join(" · ");
+  item.firstElementChild.hidden = !heading;
+  item.querySelector("b").textContent = heading;
+  item.querySelector("meter").hidden = item.querySelector(".probability").hidden = !candidate.focus;
   item.querySelector("meter").value = candidate.probability ?? 0;
   item.querySelector(".probability").textContent = `${Math.round(100 * candidate.probability)}%`;
   for (const word of candidate.words) {
