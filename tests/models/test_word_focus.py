@@ -79,7 +79,7 @@ def test_a_reply_loses_by_its_likeness_to_the_better_ones():
     replies = pad([[8, 9, 10, END], [8, 9, 10, END], [8, 9, 11, END], [12, 13, END], [14, END]])
     worth, focuses = np.float32([-1, -1.1, -1.2, -1.3, -1.6]), np.array([[8], [9], [11], [8], [0]])
     (scores,) = varied_scores(*(jax.numpy.array(own)[None] for own in (worth, replies, focuses)))
-    assert_close(scores, worth - [0, 101, 0.5, 0.5, 0])
+    assert_close(scores, worth - [0, 100.4, 0.2, 0.3, 0])
 
 
 # In the tiny model, the words from 14 on are rare.

@@ -51,7 +51,7 @@ _GATE_SCALE = 4.0  # a due token's logit must rise by some ten nats, and soon
 # What a written reply's worth is made of, in nats. These were chosen on valid.
 _GUIDED, _UNGUIDED = 0.5, 0.5  # its mean log-probability with its focus, and without
 _FIT, _PRIOR = 0.2, 0.1  # how well its word suits its place; how likely it is to be taken up
-_NO_WORD, _NO_WORDS_PRIOR = -1.3, 0.5  # in their place, for a reply that takes up nothing
+_NO_WORD, _NO_WORDS_PRIOR = -1.1, 0.5  # in their place, for a reply that takes up nothing
 _UNSAID = -10.0
 
 
@@ -271,11 +271,12 @@ class WordCVAE(S2S):
         unguided = log_softmax_at(self.reply_logits(post, 0 * span, z, replies), replies)
         unguided = jnp.where(replies != PAD, unguided, 0.0)
 
-        # The word's first token, against how common it is; and the token after its last.
+        # The word's first token, against how common it is; and the two tokens after its last.
         is_said = spans.due(span[:, None], spans.progress(span, replies)) == PAD
         after, rows = is_said.argmax(-1), jnp.arange(len(span))
         begun = unguided[rows, after - (span != PAD).sum(-1)] + self.lexicon.idf[span[:, 0]]
-        of_word = _FIT * (begun + unguided[rows, after]) + _PRIOR * log_prior
+        followed = unguided[rows, after] + jnp.pad(unguided, ((0, 0), (0, 1)))[rows, after + 1]
+        of_word = _FIT * (begun + followed) + _PRIOR * log_prior
         of_word = jnp.where(is_said.any(-1), of_word, _UNSAID)
         of_word = jnp.where(span[:, 0] == PAD, _NO_WORD + _NO_WORDS_PRIOR * log_prior, of_word)
         worth = (
