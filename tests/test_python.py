@@ -52,6 +52,13 @@ def test_records_give_the_same_corpus_however_a_dataset_holds_them(hearings):
     assert contents({n: map(as_in_arrow, own) for n, own in splits.items()}) == contents(hearings)
 
 
+def test_a_null_that_only_pads_a_message_is_no_text():
+    parts = [{"type": "image", "text": None}, {"type": "text", "text": "Hi"}]
+    messages = [{"role": "a", "text": None, "content": own} for own in (parts, "Yes", None)]
+    (record,) = contents({"train": [{"messages": messages}]})["train"]
+    assert [turn.text for turn in record.turns] == ["Hi", "Yes", ""]
+
+
 def test_pairs_are_grouped_by_their_post():
     rows = [
         {"q": "Hi", "response": 7},
@@ -75,6 +82,8 @@ ROW = {"conversation": 1, "speaker": "a", "text": "b"}
         ([{"turns": TURNS}, {"turns": [{"text": "a"}]}], "item 2: turns.0.speaker"),
         ([{"turns": TURNS, "id": 1}] * 2, "item 2: item 1 has the id 1"),
         ([{"conversation": 1, "who": "a", "text": "b"}], "data.columns.speaker=NAME"),
+        ([{"post": "a", "response": ["b", "c"]}], "item 1: response must be one column"),
+        ([ROW | {"Text": "c"}], "item 1: text must be one column"),
         ([ROW, ROW | {"speaker": None}], "item 2: no speaker"),
         ({"train": [{"post": "a", "responses": ["b"]}]}, "in memory has no valid split"),
         ([{"post": "a", "responses": ["b"]}], "valid split of the data in memory has no example"),
@@ -93,7 +102,8 @@ def test_a_mapping_and_records_train_as_files_do(frg_run, hearings, tmp_path, cl
 
     config = {"like": "frg_tiny", "model": {"dropout": 0.2}, **QUICK_FRG}
     focusjax.train(config, splits(), tmp_path / "run", {"train.stop_after": 3})
-    run = focusjax.train(config, splits(), tmp_path / "run").rename(tmp_path / "moved")
+    without_test = {name: own for name, own in splits().items() if name != "test"}
+    run = focusjax.train(config, without_test, tmp_path / "run").rename(tmp_path / "moved")
     jax.tree.map(np.testing.assert_array_equal, state_of(run), state_of(frg_run))
 
     printed = cli("eval", shutil.copytree(frg_run, tmp_path / "copy"), "--json")

@@ -1,6 +1,6 @@
 """`focusjax export`: a run's weights for other people, with a card that says what they are."""
 
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import jax
 
@@ -8,7 +8,7 @@ from focusjax import __version__
 from focusjax.apps.tables import Table, markdown
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
-from focusjax.core.settings import Overrides
+from focusjax.core.settings import Overrides, flatten
 from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.floors import Report
 from focusjax.evaluation.score_names import LABELS
@@ -50,6 +50,9 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
     run = trained.for_decoding(overrides)
     if run.config.seed != trained.config.seed:
         raise InputError("an export keeps the run's seed, which split its data; drop seed")
+    for key, value in flatten(run.config.model.model_dump(), "model.").items():
+        if isinstance(value, str | PurePath) and PurePath(value).is_absolute():
+            console.print(f"the model needs {key}={value}, so that path stays in the export")
     progress, params = best_weights(run)
     try:
         scores = _scores(Evaluation(folder, data, split, overrides).full_report(), split)

@@ -25,7 +25,7 @@ _NO_LABEL = {None, "", "-", "n/a", "#n/a", "nan", "null"}
 def _text_of_parts(content: Any) -> Any:
     """A chat message's content may be null, or a list of parts of which some are text."""
     if isinstance(content, list) and all(isinstance(part, dict) for part in content):
-        return " ".join(str(part.get("text", "")) for part in content)
+        return " ".join(str(part["text"]) for part in content if part.get("text") is not None)
     return "" if content is None else content
 
 

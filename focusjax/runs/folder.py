@@ -125,13 +125,15 @@ def clear_run(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def keep_records(folder: Path, copy: Path | None) -> None:
-    """The run's copy of its data becomes the splits in `copy`, or none."""
-    for name in (f"{split}.jsonl" for split in SPLITS):
-        if copy and (copy / name).exists():
-            write_whole(folder / RECORDS / name, (copy / name).read_bytes())
-        else:
-            (folder / RECORDS / name).unlink(missing_ok=True)
+def keep_records(folder: Path, splits: Path) -> None:
+    """A split that is not given again stays, as this may be its only copy."""
+    for path in splits.iterdir():
+        write_whole(folder / RECORDS / path.name, path.read_bytes())
+
+
+def drop_records(folder: Path) -> None:
+    for split in SPLITS:
+        (folder / RECORDS / f"{split}.jsonl").unlink(missing_ok=True)
     with suppress(OSError):  # unless it holds something
         (folder / RECORDS).rmdir()
 

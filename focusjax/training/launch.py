@@ -25,6 +25,7 @@ from focusjax.runs.folder import (
     RECORDS,
     check_usable,
     clear_run,
+    drop_records,
     has_checkpoint,
     keep_records,
     locked,
@@ -116,7 +117,7 @@ def _create(
     run = Run(folder, Manifest(place, *pairs.facts), codec)
     clear_run(folder)
     if not data.resolve().is_relative_to((folder / RECORDS).resolve()):
-        keep_records(folder, None)
+        drop_records(folder)
     run.save()
     return run, pairs, weights
 

@@ -15,7 +15,7 @@ from focusjax.models.base import Given
 from focusjax.models.cvae import spans
 from focusjax.search.variety import varied_scores
 from focusjax.tokens.batches import Batch
-from focusjax.tokens.vocabulary import END
+from focusjax.tokens.vocabulary import END, UNK
 from tests.helpers import assert_close, pad, random_params, score_all, terms_of, tiny_baseline
 
 # Each piece with its IDF. From 4.5 on it is rare; a Han character is half a word from 3 to 6.
@@ -23,7 +23,8 @@ PIECES = {
     **{" a": 1, " of": 2, " my": 3, "s": 2, "ing": 3, ".": 0, "'": 2, " cup": 6, " tea": 6},
     **{" pass": 7, "port": 7, "的": 1, "天": 3.5, "气": 4, "猫": 7, "。": 0},
 }
-NAMES = [None, *PIECES]
+PIECES |= {" ": 2, "X": 7, '"': 3}
+NAMES = [None, None, *PIECES]  # after padding and the unknown token
 LEXICON = spans.Lexicon(
     *jax.numpy.array([spans.describe(name, PIECES.get(name, 0), 4.5) for name in NAMES], float).T
 )
@@ -31,7 +32,9 @@ KEY = jax.random.key(0)
 
 
 def ids(text):
-    return jax.numpy.array(pad([[NAMES.index(piece) for piece in text.split("|")]], 12))
+    return jax.numpy.array(
+        pad([[UNK if piece == "?" else NAMES.index(piece) for piece in text.split("|")]], 12)
+    )
 
 
 def written(text, found):
@@ -44,6 +47,7 @@ def written(text, found):
     [
         (" a| cup| of| tea|.| my| tea", ["cup", "cup of tea", "tea", "tea"]),
         (" my| pass|port|s| of", ["passports"]),
+        ("的|X|port|的|猫|s", ["Xport", "Xport的猫", "猫"]),
         (" a|s| my|'|s", []),
         ("天|气|的|猫|。|天", ["天气", "天气的猫", "气的猫", "猫"]),
     ],
@@ -65,6 +69,24 @@ def test_a_span_is_whole_words_whose_first_and_last_are_rare(post, expected):
 def test_a_reply_takes_up_the_longest_spans_that_it_repeats_whole(reply, expected):
     post = ids(" a| cup| of| tea|.| pass|port|。|天|气")
     assert written(post, spans.repeated(post, ids(reply), LEXICON)) == expected
+
+
+@pytest.mark.parametrize(
+    ("post", "marks", "expected"),
+    [
+        (" a| cup| of| tea| my", "01101", [" cup of", " my"]),
+        (" a| |X|port| my", "00110", [" Xport"]),
+        (' a|"|X|"|的|X', "001001", [" X", "X"]),
+        (" pass|port|ing|s| cup|ing|s", "1111111", [" passportings", " cupings"]),
+        (" cup|?|s| a| tea", "11101", [" tea"]),
+    ],
+)
+def test_marked_words_are_spans_that_can_stand_in_a_sentence(post, marks, expected):
+    text, found = spans.marked(
+        ids(post), jax.numpy.array(pad([list(map(int, marks))], 12)) > 0, LEXICON
+    )
+    tokens = np.asarray(spans.tokens_of(text))[0, :-1][np.ravel(found)]
+    assert ["".join(NAMES[n] for n in own if n) for own in tokens] == expected
 
 
 @given(st.lists(st.integers(1, 3), min_size=8, max_size=8), st.integers(0, 3))

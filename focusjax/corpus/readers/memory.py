@@ -18,6 +18,7 @@ from focusjax.corpus.words import fold
 IN_MEMORY = Path("the data in memory")  # stands for a file's name in messages
 
 _OF_A_RECORD = {"turns", "messages", "responses"}
+_TEXTS = {"text", "content"}
 _PAIR = "post", "response"
 _MISSING = {"None", "nan", "NaT", "<NA>"}  # how Python, NumPy and pandas print a missing value
 
@@ -75,7 +76,9 @@ def _plain(value: Any) -> Any:
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:
     """A dataset gives each record every field that any has. A null text is a blank one."""
-    return {k: v for k, v in fields.items() if v is not None or k in ("text", "content")}
+    present = {key: value for key, value in fields.items() if value is not None}
+    is_blank = not _TEXTS & present.keys() and _TEXTS & fields.keys()
+    return present | {"text": None} if is_blank else present
 
 
 def _records(items: Items) -> Iterator[tuple[int, Record]]:
@@ -89,9 +92,17 @@ def _records(items: Items) -> Iterator[tuple[int, Record]]:
 def _rows(items: Items, config: Reading) -> Iterator[tuple[int, Record]]:
     columns, seen = config.columns.model_dump(exclude_none=True), set[str]()
 
-    def cells(fields: dict[str, Any]) -> dict[str, str]:
-        named = {fold(key): "" if cell is None else str(cell) for key, cell in fields.items()}
-        return {key: named[fold(n)].strip() for key, n in columns.items() if fold(n) in named}
+    def cells(number: int, fields: dict[str, Any]) -> dict[str, str]:
+        row = {}
+        for key, name in columns.items():
+            found = [cell for own, cell in fields.items() if fold(own) == fold(name)]
+            if len(found) > 1 or any(isinstance(cell, list | dict | bytes) for cell in found):
+                raise InputError(
+                    f"{IN_MEMORY}, line {number}: {name} must be one column, of text or numbers"
+                )
+            if found:
+                row[key] = "" if found[0] is None else str(found[0]).strip()
+        return row
 
     def lacking(place: str, keys: list[str]) -> InputError:
         remedy = " ".join(f"data.columns.{key}=NAME" for key in keys)
@@ -99,12 +110,12 @@ def _rows(items: Items, config: Reading) -> Iterator[tuple[int, Record]]:
         return InputError(f"{IN_MEMORY}{place}: no column {missing}; name yours with {remedy}")
 
     first = next(items)
-    has = cells(first[1]).keys()
+    has = cells(*first).keys()
     layout = UTTERANCES if has >= {*UTTERANCES} or not has & {"post", "response"} else _PAIR
 
     def rows() -> Iterator[tuple[int, dict[str, str]]]:
         for number, fields in chain([first], items):
-            seen.update(row := cells(fields))
+            seen.update(row := cells(number, fields))
             if missing := [key for key in layout if key not in row]:
                 raise lacking(f", line {number}", missing)
             if any(row.values()):

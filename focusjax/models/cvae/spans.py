@@ -12,9 +12,10 @@ import numpy as np
 import regex
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from focusjax.tokens.vocabulary import PAD
+from focusjax.tokens.vocabulary import PAD, UNK
 
 LONGEST = 6  # tokens
+LETTERS, HAN, SPACE = 1, 2, 3  # what a part of a word can be
 
 Text = Int[Array, "batch length"]
 Spans = Bool[Array, "batch length longest"]
@@ -31,7 +32,7 @@ class Lexicon(NamedTuple):
 
     idf: Float[Array, " vocab"]  # among replies
     begins_word: Float[Array, " vocab"]
-    in_word: Float[Array, " vocab"]  # unlike punctuation
+    in_word: Float[Array, " vocab"]  # as which of the three; 0 for punctuation
     content: Float[Array, " vocab"]  # 0 if it is common. A span's must add up to 1
 
 
@@ -43,7 +44,7 @@ def describe(spelling: str | None, idf: float, least_idf: float) -> tuple[float,
     han, content = len(_HAN.findall(text)), float(idf > least_idf and text.strip("'’") != "")
     if han == 1:
         content = 0.5 * (idf > least_idf - _HAN_SLACK) + 0.5 * (idf > least_idf + _HAN_SLACK)
-    return idf, text != spelling or han > 0, 1, content
+    return idf, text != spelling or han > 0, HAN if han else LETTERS if text else SPACE, content
 
 
 def windows(
@@ -72,13 +73,21 @@ def places(length: int) -> Bool[np.ndarray, "span length"]:
     return np.pad(covered.reshape(-1, length), ((0, 1), (0, 0)))
 
 
+def _before(values: Shaped[Array, "batch length"]) -> Shaped[Array, "batch length"]:
+    return jnp.pad(values, ((0, 0), (1, 0)))[:, :-1]
+
+
+def _begin_words(text: Text, lexicon: Lexicon) -> Bool[Array, "batch length"]:
+    return (lexicon.begins_word[text] > 0) | _before(lexicon.in_word[text] == HAN)
+
+
 def _end_words(text: Text, lexicon: Lexicon) -> Spans:
-    return ~windows(lexicon.begins_word[text] == 0, shift=1)
+    return ~windows(~_begin_words(text, lexicon), shift=1)
 
 
 def telling(text: Text, lexicon: Lexicon) -> Spans:
     """Whole words with no punctuation between them, of which the first and last are not common."""
-    begins, content = lexicon.begins_word[text] > 0, lexicon.content[text]
+    begins, content = _begin_words(text, lexicon), lexicon.content[text]
     word = begins.cumsum(-1)
     is_rare = ((word[:, :, None] == word[:, None]) & (content[:, None] > 0)).any(-1)
     edges = (begins & is_rare)[..., None] & windows(is_rare) & _end_words(text, lexicon)
@@ -95,11 +104,23 @@ def repeated(post: Text, reply: Int[Array, "batch target"], lexicon: Lexicon) ->
     return found & (longest[..., None] == lengths) & (windows(longest) == lengths)
 
 
-def marked(marks: Bool[Array, "batch length"]) -> Spans:
-    """Each run of marks, or as much of it as a span holds."""
-    first = marks & ~jnp.pad(marks, ((0, 0), (1, 0)))[:, :-1]
-    last = ~windows(marks, shift=1) | (jnp.arange(LONGEST) == LONGEST - 1)
-    return first[..., None] & (windows(marks).cumprod(-1) > 0) & last
+def marked(text: Text, marks: Bool[Array, "batch length"], lexicon: Lexicon) -> tuple[Text, Spans]:
+    """Each run of marks, or its words if it is too long for a span. None holds an unknown token.
+
+    The text comes back with a space in place of any punctuation that a run follows without one.
+    """
+    unspaced = jnp.pad(marks & ~_begin_words(text, lexicon), ((0, 0), (0, 1)))[:, 1:]
+    spaces = unspaced & jnp.isin(lexicon.in_word[text], jnp.array([0, SPACE])) & ~marks
+    spaces &= (lexicon.in_word == SPACE).any()
+    text, marks = jnp.where(spaces, (lexicon.in_word == SPACE).argmax(), text), marks | spaces
+
+    first = marks & ~_before(marks)
+    run = first.cumsum(-1) * marks
+    together = run[:, :, None] == run[:, None]
+    marks &= ~(together & (text == UNK)[:, None]).any(-1)
+    first = marks & (first | ((together.sum(-1) > LONGEST) & _begin_words(text, lexicon)))
+    going_on = windows(marks & ~first, shift=1).at[..., -1].set(False)
+    return text, first[..., None] & ~going_on & ((~going_on).cumsum(-1) == 1)
 
 
 def due(span: Span, said: Int[Array, "*#batch"]) -> Int[Array, "*#batch"]:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from focusjax.core.config import Rate
@@ -42,7 +42,7 @@ from focusjax.search.rules import Hypotheses
 from focusjax.search.variety import varied_scores
 from focusjax.tokens.batches import Batch, Pairs, Ragged
 from focusjax.tokens.codec import Codec
-from focusjax.tokens.vocabulary import END, PAD, UNK
+from focusjax.tokens.vocabulary import END, PAD
 
 _REPLIES_COUNTED = 500_000
 _NONE_EVERY = 6  # of the conditions that are searched, one in so many takes up nothing
@@ -67,7 +67,7 @@ class WordCVAEConfig(VariationalConfig):
 
 class Drawn(NamedTuple):
     span: Int[Array, "batch condition longest"]
-    place: Int[Array, "batch condition"]  # among the flat spans
+    covered: Bool[Array, "batch condition source"]
     log_prior: Float[Array, "batch condition"]
 
 
@@ -211,41 +211,40 @@ class WordCVAE(S2S):
     def choose(self, given: Given) -> Drawn:
         """The likeliest spans that share no word, over and over. Marked words take their place."""
         source, lexicon = self.sizes.known(given.source), self.lexicon
-        marks = jnp.reshape(given.emphasis + jnp.zeros(source.shape)[:, None], source.shape) > 0
-        marks &= source != UNK
-        steered = marks.any(-1)
-        allowed = jnp.where(
-            steered[:, None, None], spans.marked(marks), spans.telling(source, lexicon)
-        )
+        marks = jnp.broadcast_to(given.emphasis, source[:, None].shape)[:, 0] > 0
+        source, marked = spans.marked(source, marks, lexicon)
+        steered = marked.any((1, 2))
+        allowed = jnp.where(steered[:, None, None], marked, spans.telling(source, lexicon))
         prior = self.word_prior(given.encoding, source, lexicon.idf, allowed)
         every, rows = spans.tokens_of(source), jnp.arange(len(source))
-        none = every.shape[1] - 1
+        none, covers = every.shape[1] - 1, jnp.asarray(spans.places(source.shape[1]))
 
         def take(left: Array, rests: Array) -> tuple[Array, Array]:
             left = jnp.where(left.any((1, 2), keepdims=True), left, allowed)
             open_to = spans.flat(left, steered) & (steered | ~rests)[:, None]
             best = jnp.where(open_to, prior, -jnp.inf)[:, :-1].argmax(-1)
             place = jnp.where(open_to[:, :-1].any(-1), best, none)
-            used = (source[:, :, None] == every[rows, place][:, None]).any(-1)
-            used &= (lexicon.content[source] > 0) | marks
+            # A marked word is used up where it stands, and any other wherever it occurs.
+            same = (source[:, :, None] == every[rows, place][:, None]).any(-1)
+            used = jnp.where(steered[:, None], covers[place], same & (lexicon.content[source] > 0))
             return left & (spans.windows(used).cumsum(-1) == 0), place
 
         turns = jnp.arange(1, given.keys.shape[1] + 1)
         place = jax.lax.scan(take, allowed, turns % _NONE_EVERY == 0)[1].T
-        return Drawn(every[rows[:, None], place], place, prior[rows[:, None], place])
+        shown = covers[place] & (marks | ~steered[:, None])[:, None]
+        return Drawn(every[rows[:, None], place], shown, prior[rows[:, None], place])
 
     def start(self, given: Given) -> Start:
-        post, (span, place, log_prior) = given.encoding, self.choose(given)
+        post, (span, covered, log_prior) = given.encoding, self.choose(given)
         meaning = self.meaning(span)
         mean = jnp.broadcast_to(post.mean[:, None], meaning.shape)
         prior = self.prior(jnp.concatenate([mean, meaning], axis=-1))
         noise = prior.sample(given.keys[..., None])[:, :, 0] - prior.mean
         first = mean + meaning + self.latent_state(prior.mean + self.config.latent_scale * noise)
-        covered = jnp.asarray(spans.places(given.source.shape[1]))[place]
         return Start(
             (self.remember(post), span[:, :, None], meaning[:, :, None]),
-            ((first,) * len(self.decoder), jnp.zeros(place.shape, int)),
-            log_prior - jnp.log((place[:, :, None] == place[:, None]).sum(-1)),
+            ((first,) * len(self.decoder), jnp.zeros(log_prior.shape, int)),
+            log_prior - jnp.log((covered[:, :, None] == covered[:, None]).all(-1).sum(-1)),
             covered / jnp.maximum(covered.sum(-1, keepdims=True), 1),
         )
 
