@@ -11,8 +11,8 @@ import focusjax
 from focusjax.inference.decoding import encode
 from focusjax.inference.explanations import Word, Wording
 from focusjax.layers.latent import Gaussian
+from focusjax.models import spans
 from focusjax.models.base import Given
-from focusjax.models.cvae import spans
 from focusjax.search.variety import varied_scores
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import END, UNK

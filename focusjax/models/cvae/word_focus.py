@@ -20,6 +20,7 @@ from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.kernels.output import log_softmax_at
 from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import masked_log_softmax, masked_mean
+from focusjax.models import spans
 from focusjax.models.base import (
     Beams,
     Emphasis,
@@ -35,7 +36,6 @@ from focusjax.models.base import (
     occurrences,
     pair_keys,
 )
-from focusjax.models.cvae import spans
 from focusjax.models.cvae.seq2seq import S2S, TextStates
 from focusjax.models.cvae.variational import BagOfWords, VariationalConfig
 from focusjax.search.rules import Hypotheses
