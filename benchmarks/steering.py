@@ -10,16 +10,11 @@ import random
 import sys
 from pathlib import Path
 
-import regex
-
-from benchmarks.scoring import examples_of, with_interval
+from benchmarks.scoring import examples_of, markable, with_interval
 from focusjax.corpus.words import spans
 from focusjax.evaluation.metrics import rouge
-from focusjax.inference.explanations import Wording
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.run import Run
-
-_MARKABLE = regex.compile(r"\p{Han}{2}|\p{Latin}{5,}")
 
 
 def main(folder: Path, split: str, count: int, overrides: dict[str, str]) -> None:
@@ -27,14 +22,7 @@ def main(folder: Path, split: str, count: int, overrides: dict[str, str]) -> Non
     codec, responder, chance = run.codec, Responder(run, few_shapes=True), random.Random(0)
     cases = []
     for example in examples_of(folder, split, count):
-        source = codec.source(example)
-        words = [
-            word
-            for word in _MARKABLE.findall(example.history[-1].text)
-            if any(Wording.of(codec, source.ids, source).marked([word]))
-            and str not in map(type, codec.encode([word])[word])
-        ]
-        if words:
+        if words := markable(codec, example, 5):
             cases.append((example, chance.choice(words)))
 
     print(f"| {len(cases)} inputs | Attention on the word | Replies with it | ROUGE-L |")

@@ -79,3 +79,19 @@ claims:
   - says: The constraint brings attention to the focus
     score: focus_gap
     higher: [[Foc, FocConstrain], [FocCoverage, FocConstrain]]
+  # The same claims for the revived models.
+  - says: Revived, coverage and then the constraint add variety
+    score: intra_dist2
+    higher: [[FocCoverage revived, Foc revived], [FocConstrain revived, FocCoverage revived]]
+  - says: Revived, FocConstrain is the most varied for one post
+    score: intra_dist2
+    higher: [[FocConstrain revived, S2S], [FocConstrain revived, MMI], [FocConstrain revived, MARM], [FocConstrain revived, CMHAM], [FocConstrain revived, CVAE], [FocConstrain revived, DCVAE]]
+  - says: Revived, FocConstrain is the most varied over all posts
+    score: inter_dist2
+    higher: [[FocConstrain revived, S2S], [FocConstrain revived, MMI], [FocConstrain revived, MARM], [FocConstrain revived, CMHAM], [FocConstrain revived, CVAE], [FocConstrain revived, DCVAE], [FocConstrain revived, Foc revived], [FocConstrain revived, FocCoverage revived]]
+  - says: Revived, FocConstrain has the best BLEU-2
+    score: multi_bleu2
+    higher: [[FocConstrain revived, S2S], [FocConstrain revived, MMI], [FocConstrain revived, MARM], [FocConstrain revived, CMHAM], [FocConstrain revived, CVAE], [FocConstrain revived, DCVAE], [FocConstrain revived, Foc revived], [FocConstrain revived, FocCoverage revived]]
+  - says: Revived, the constraint brings attention to the focus
+    score: focus_gap
+    higher: [[Foc revived, FocConstrain revived], [FocCoverage revived, FocConstrain revived]]

@@ -11,10 +11,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from focusjax.layers.checks import checked
 from focusjax.layers.kernels.forms import for_cpu
-from focusjax.layers.kernels.next_token import NextToken
+from focusjax.layers.kernels.next_token import NO_WORD, NextToken
 from focusjax.layers.masking import LOG_ZERO, masked_log_softmax
-
-_NO_WORD = 2**30  # stands in for a word that an earlier position already lists
 
 
 class Mixture(NamedTuple):
@@ -93,7 +91,7 @@ def next_token(
     generated = vocabulary._replace(offset=vocabulary.offset + terms.generating)
     peak = terms.copied.max(-1, keepdims=True)
     copied = peak + jnp.log(_sum_by_word(jnp.exp(terms.copied - peak), first))
-    words = jnp.where(first == jnp.arange(source.shape[1]), source, _NO_WORD)
+    words = jnp.where(first == jnp.arange(source.shape[1]), source, NO_WORD)
     words = jnp.broadcast_to(jnp.expand_dims(words, tuple(range(1, copied.ndim - 1))), copied.shape)
     return generated._replace(words=words, listed=jnp.logaddexp(generated.generated(words), copied))
 

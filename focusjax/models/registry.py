@@ -11,12 +11,14 @@ from focusjax.models.cvae.model import FocusCVAE
 from focusjax.models.cvae.seq2seq import S2S
 from focusjax.models.cvae.word_focus import WordCVAE
 from focusjax.models.frg.baselines import PGN, TAS2S, TDLM
+from focusjax.models.frg.guided import GuidedFRG
 from focusjax.models.frg.model import FRG
 from focusjax.models.joint import Joint
 from focusjax.tokens.vocabulary import Vocabulary
 
 MODELS: dict[str, type[Model]] = {
     "frg": FRG,
+    "guided_frg": GuidedFRG,
     "focus_cvae": FocusCVAE,
     "word_cvae": WordCVAE,
     "joint": Joint,

@@ -12,6 +12,9 @@ import numpy as np
 import regex
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
+from focusjax.models.base import Model, Params, Sizes, count, occurrences
+from focusjax.tokens.batches import Ragged
+from focusjax.tokens.codec import Codec
 from focusjax.tokens.vocabulary import PAD, UNK
 
 LONGEST = 6  # tokens
@@ -25,6 +28,7 @@ _HAN = regex.compile(r"\p{Han}")
 _IN_A_WORD = regex.compile(r"[\p{L}\p{M}\p{N}'’]*")
 # Of IDF. A character is commoner than the words that hold it, and few are words on their own.
 _HAN_SLACK = 1.5
+_REPLIES_COUNTED = 500_000
 
 
 class Lexicon(NamedTuple):
@@ -45,6 +49,22 @@ def describe(spelling: str | None, idf: float, least_idf: float) -> tuple[float,
     if han == 1:
         content = 0.5 * (idf > least_idf - _HAN_SLACK) + 0.5 * (idf > least_idf + _HAN_SLACK)
     return idf, text != spelling or han > 0, HAN if han else LETTERS if text else SPACE, content
+
+
+def count_lexicon(replies: Ragged, codec: Codec, sizes: Sizes, least_idf: float) -> Params:
+    bounds = replies.bounds[: _REPLIES_COUNTED + 1]
+    holding = occurrences(Ragged(replies.tokens[: bounds[-1]], bounds), sizes).sum(0)
+    least_idf = min(least_idf, np.log(len(bounds)) / 2)  # in a small corpus, none is rare
+    spellings = [*[None] * sizes.first_piece, *map(codec.spell, codec.vocabulary.pieces)]
+    idfs = np.log(len(bounds) / (1 + holding)).tolist()
+    rows = [describe(*own, least_idf) for own in zip(spellings, idfs, strict=True)]
+    return dict(zip(Lexicon._fields, np.array(rows, float).T, strict=True))
+
+
+def lexicon_of(model: Model) -> Lexicon:
+    """For a model's `setup`. Its `counted` fills it in, with `count_lexicon`."""
+    ones = jnp.ones(model.sizes.vocabulary)
+    return Lexicon(*(count(model, name, ones) for name in Lexicon._fields))
 
 
 def windows(
@@ -102,6 +122,24 @@ def repeated(post: Text, reply: Int[Array, "batch target"], lexicon: Lexicon) ->
     lengths = jnp.arange(1, LONGEST + 1)
     longest = (jax.lax.collapse(found * lengths, 1)[..., None] * places(post.shape[1])[:-1]).max(1)
     return found & (longest[..., None] == lengths) & (windows(longest) == lengths)
+
+
+def draw(
+    text: Text, weights: Shaped[Array, "batch span"], luck: Float[Array, " batch"]
+) -> Int[Array, "batch longest"]:
+    """By one uniform number, so that the draw does not depend on the padding."""
+    reached = weights.cumsum(-1)
+    place = (reached >= reached[:, -1:] * (1 - luck[:, None])).argmax(-1)
+    return tokens_of(text)[jnp.arange(len(text)), place]
+
+
+def own_word(
+    reply: Text, lexicon: Lexicon, luck: Float[Array, " batch"]
+) -> Int[Array, "batch longest"]:
+    """Few replies repeat their input. The rest can still teach how to use a given word."""
+    words = windows(lexicon.begins_word[reply]).cumsum(-1)
+    weights = telling(reply, lexicon) * jnp.exp(-2 * words)  # seldom a phrase
+    return draw(reply, flat(weights, 1.0 * ~weights.any((1, 2))), luck)
 
 
 def marked(text: Text, marks: Bool[Array, "batch length"], lexicon: Lexicon) -> tuple[Text, Spans]:

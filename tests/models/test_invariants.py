@@ -35,6 +35,7 @@ MODELS = {
     "cvae": tiny_cvae(),
     "joint": tiny_joint(),
     "word_cvae": tiny_baseline("word_cvae", draws=6),
+    "guided_frg": tiny_baseline("guided_frg"),
     "tdlm": tiny_baseline("tdlm"),
     "tas2s": tiny_baseline("tas2s", focus_words=3),
     "mmi": tiny_baseline("mmi", candidates=3),

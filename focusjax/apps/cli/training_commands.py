@@ -57,7 +57,7 @@ def train(
     """Train a model. The same command again resumes it.
 
     Presets: frg_tiny, frg_small, frg_paper, cvae_tiny, cvae_small, cvae_paper, cvae_focused,
-    cvae_focused_tiny, joint_small.
+    cvae_focused_tiny, frg_guided, joint_small.
 
     Baselines: NAME_small, for lstm_att, pgn, tdlm, tas2s, mpg, s2s, mmi, marm, cmham, plain_cvae
     and dcvae.

@@ -13,6 +13,13 @@ from jaxtyping import Array, Float, Int
 
 from focusjax.layers.masking import LOG_ZERO
 
+NO_WORD = 2**30  # stands in for a word that another place of the list has
+
+
+def favoured(log_p: Array | float, of_favourite: Array, is_it: Array | bool, bonus: Array) -> Array:
+    """A token's log-probability, once the favourite's log-odds have gained the bonus."""
+    return log_p + is_it * bonus - jnp.log1p(jnp.exp(of_favourite) * jnp.expm1(bonus))
+
 
 def top(scores: Float[Array, "... n"], count: int) -> tuple[Array, Array]:
     """`lax.top_k` over two axes, which is all that XLA's fast CPU kernel takes."""
@@ -78,6 +85,19 @@ class NextToken(NamedTuple):
         gone = (self.words[..., None] == tokens[..., None, :]).any(-1)
         listed = jnp.where(gone, LOG_ZERO, self.listed)
         return self._replace(blocks=blocks, maxima=blocks.max(-1), listed=listed)
+
+    def favouring(self, token: Int[Array, "..."], bonus: Float[Array, "..."]) -> Self:
+        """Adds a bonus, which is not negative, to one token's log-odds."""
+        own = self.at(token[..., None])
+        scale = favoured(0.0, own[..., 0], False, bonus)
+        again = self.words == token[..., None]
+        words = jnp.concatenate([jnp.where(again, NO_WORD, self.words), token[..., None]], -1)
+        listed = jnp.where(again, LOG_ZERO, self.listed), own + bonus[..., None]
+        return self._replace(
+            offset=self.offset + scale,
+            words=words,
+            listed=jnp.concatenate(listed, -1) + scale[..., None],
+        )
 
     def shortlist(self, count: int) -> tuple[Float[Array, "... n"], Int[Array, "... n"]]:
         """Log-probabilities and ids, in no order, among which are the `count` likeliest words."""

@@ -9,7 +9,6 @@ from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -32,19 +31,16 @@ from focusjax.models.base import (
     Step,
     Terms,
     Traits,
-    count,
-    occurrences,
     pair_keys,
 )
 from focusjax.models.cvae.seq2seq import S2S, TextStates
 from focusjax.models.cvae.variational import BagOfWords, VariationalConfig
 from focusjax.search.rules import Hypotheses
 from focusjax.search.variety import varied_scores
-from focusjax.tokens.batches import Batch, Pairs, Ragged
+from focusjax.tokens.batches import Batch, Pairs
 from focusjax.tokens.codec import Codec
 from focusjax.tokens.vocabulary import END, PAD
 
-_REPLIES_COUNTED = 500_000
 _NONE_EVERY = 6  # of the conditions that are searched, one in so many takes up nothing
 _GATE_SCALE = 4.0  # a due token's logit must rise by some ten nats, and soon
 
@@ -112,20 +108,12 @@ class WordCVAE(S2S):
 
     @nn.nowrap
     def counted(self, train: Pairs, codec: Codec) -> Params:
-        bounds = train.target.bounds[: _REPLIES_COUNTED + 1]
-        holding = occurrences(Ragged(train.target.tokens[: bounds[-1]], bounds), self.sizes).sum(0)
-        least = min(
-            self.config.least_idf, np.log(len(bounds)) / 2
-        )  # in a small corpus, none is rare
-        spellings = [*[None] * self.sizes.first_piece, *map(codec.spell, codec.vocabulary.pieces)]
-        idfs = np.log(len(bounds) / (1 + holding)).tolist()
-        rows = [spans.describe(*own, least) for own in zip(spellings, idfs, strict=True)]
-        return dict(zip(spans.Lexicon._fields, np.array(rows, float).T, strict=True))
+        return spans.count_lexicon(train.target, codec, self.sizes, self.config.least_idf)
 
     def setup(self) -> None:
         super().setup()
-        config, size, ones = self.config, self.config.hidden_size, jnp.ones(self.sizes.vocabulary)
-        self.lexicon = spans.Lexicon(*(count(self, name, ones) for name in spans.Lexicon._fields))
+        config, size = self.config, self.config.hidden_size
+        self.lexicon = spans.lexicon_of(self)
         self.word_prior = WordPrior(config.attention_size)
         self.prior = latent.GaussianNetwork(config.latent_size)
         self.recognition = latent.GaussianNetwork(config.latent_size)
@@ -174,10 +162,10 @@ class WordCVAE(S2S):
         taken = spans.flat(repeated, ~takes_up)
         word_prior = self.word_prior(post, source, lexicon.idf, spans.telling(source, lexicon))
         choice = -word_prior.mean(-1, where=taken) - jnp.log(taken.sum(-1))  # the focus's KL
-        span = _draw(source, taken, luck[:, 0])
+        span = spans.draw(source, taken, luck[:, 0])
         if self.has_rng("dropout"):
             rehearsing = ~takes_up & (luck[:, 1] < self.config.rehearsal)
-            span = jnp.where(rehearsing[:, None], self.own_word(target, luck[:, 0]), span)
+            span = jnp.where(rehearsing[:, None], spans.own_word(target, lexicon, luck[:, 0]), span)
 
         known = jnp.concatenate([post.mean, self.meaning(span)], axis=-1)
         prior, posterior = self.prior(known), self.recognition(jnp.hstack([known, reply.mean]))
@@ -191,12 +179,6 @@ class WordCVAE(S2S):
             "bag_of_words": self.bag_of_words(known, z, target, reply.mask),
         }
         return Terms(own, {"sequence": sequence, "bound": surprise + kl.sum(-1) + choice})
-
-    def own_word(self, target: spans.Text, luck: Array) -> Int[Array, "batch longest"]:
-        """Few replies repeat their post. The rest can still teach how to use a given word."""
-        words = spans.windows(self.lexicon.begins_word[target]).cumsum(-1)
-        weights = spans.telling(target, self.lexicon) * jnp.exp(-2 * words)  # seldom a phrase
-        return _draw(target, spans.flat(weights, 1.0 * ~weights.any((1, 2))), luck)
 
     @nn.nowrap
     def loss_weights(self, step: Any) -> dict[str, Any]:
@@ -285,12 +267,3 @@ class WordCVAE(S2S):
             lambda x: x.reshape(batch, conditions * n, *x.shape[1:]), (worth, replies, span)
         )
         return varied_scores(*pool).reshape(found.scores.shape)
-
-
-def _draw(
-    text: spans.Text, weights: Array, luck: Float[Array, " batch"]
-) -> Int[Array, "batch longest"]:
-    """By one uniform number, so that the draw does not depend on the padding."""
-    reached = weights.cumsum(-1)
-    place = (reached >= reached[:, -1:] * (1 - luck[:, None])).argmax(-1)
-    return spans.tokens_of(text)[jnp.arange(len(text)), place]

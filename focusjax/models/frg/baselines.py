@@ -100,7 +100,7 @@ class PGN(PointerGenerator):
         written = self.write(memory, states[:, None], inputs[:, None])
         reading, logits = jax.tree.map(lambda x: x[:, 0], written)
         generated = log_softmax_at(logits, self.sizes.known(batch.target))
-        return self.terms(batch, encoding, reading, generated)
+        return self.terms(batch, encoding, self.log_likelihoods(batch, reading, generated))
 
     def start(self, given: Given) -> Start:
         memory, first = self.remember(given.source, given.encoding, given.focus)

@@ -100,11 +100,14 @@ class FRG(PointerGenerator):
 
     def decoding_terms(self, batch: Batch, encoding: Encoding, *more: Any) -> tuple[Terms, Readout]:
         """`more` goes on to the decoder."""
-        given = encoding, self.reply_inputs(batch), batch.target != PAD, *more
-        decode = self._decoder("__call__")
-        reading = _with_own_focus(batch.focus, decode, self.decoders, *given)  # Eq. 12
+        reading = self.read_reply(batch, encoding, self.reply_inputs(batch), *more)
         generated = self.generated(self.output_dropout(reading.features), batch)
-        return self.terms(batch, encoding, reading, generated), reading
+        return self.terms(batch, encoding, self.log_likelihoods(batch, reading, generated)), reading
+
+    def read_reply(self, batch: Batch, encoding: Encoding, inputs: Array, *more: Any) -> Readout:
+        given = encoding, inputs, batch.target != PAD, *more
+        decode = self._decoder("__call__")
+        return _with_own_focus(batch.focus, decode, self.decoders, *given)  # Eq. 12
 
     def start(self, given: Given) -> Start:
         return Start(*self.opening(given), jnp.zeros(given.keys.shape))
@@ -118,12 +121,16 @@ class FRG(PointerGenerator):
         return Memory.of(given.source, encoding, keys, own), state
 
     def step(self, memory: Memory, state: Tree, tokens: Beams, emphasis: Emphasis) -> Step:
+        return self.read_token(memory, state, self.embed(self.sizes.known(tokens)), emphasis)[0]
+
+    def read_token(
+        self, memory: Memory, state: Tree, inputs: Array, emphasis: Emphasis
+    ) -> tuple[Step, Readout]:
         decoder, output = memory.own
-        inputs = memory.encoding, memory.keys, self.embed(self.sizes.known(tokens)), state, emphasis
-        reading, state = self._decoder("step")(decoder, *inputs)
-        return self.next_step(
-            memory, reading, self.logits(reading.features, output), state, emphasis
-        )
+        given = memory.encoding, memory.keys, inputs, state, emphasis
+        reading, state = self._decoder("step")(decoder, *given)
+        logits = self.logits(reading.features, output)
+        return self.next_step(memory, reading, logits, state, emphasis), reading
 
 
 def _only_set(weights: Params) -> Params | None:

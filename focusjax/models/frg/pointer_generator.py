@@ -104,18 +104,18 @@ class PointerGenerator(Model):
     def reply_inputs(self, batch: Batch) -> Float[Array, "batch target embedding"]:
         return self.dropout(self.embed(self.sizes.known(previous_tokens(batch.target))))
 
-    def terms(
-        self,
-        batch: Batch,
-        encoding: Encoding,
-        reading: Readout,
-        generated: Float[Array, "batch target"],
-    ) -> Terms:
-        """`generated` is the log of Eq. 6 at each word of the reply, or at UNK in its place."""
-        focus, mask = batch.focus, batch.target != PAD
+    def log_likelihoods(
+        self, batch: Batch, reading: Readout, generated: Float[Array, "batch target"]
+    ) -> Float[Array, "batch target"]:
+        """Eq. 8. `generated` is the log of Eq. 6 at each word of the reply, or at UNK for it."""
         generated = jnp.where(batch.target < self.sizes.vocabulary, generated, LOG_ZERO)
         mixture = pointer.mixture(reading.gate_logit, reading.scores, self.copyable(batch.source))
-        log_likelihoods = pointer.target_log_probability(mixture, generated, *batch[:2])
+        return pointer.target_log_probability(mixture, generated, *batch[:2])
+
+    def terms(
+        self, batch: Batch, encoding: Encoding, log_likelihoods: Float[Array, "batch target"]
+    ) -> Terms:
+        focus, mask = batch.focus, batch.target != PAD
         surprise = -jnp.where(mask, log_likelihoods, 0.0).sum(-1)  # Eq. 9
         generation = surprise / jnp.maximum(mask.sum(-1), 1)  # Eq. 10
         if not self.focal:

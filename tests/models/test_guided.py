@@ -1,0 +1,83 @@
+import random
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+import focusjax
+from focusjax.layers.kernels.next_token import NextToken
+from focusjax.models.spans import LONGEST
+from focusjax.tokens.vocabulary import END
+from tests.helpers import (
+    BATCH,
+    FOCUSES,
+    assert_close,
+    pad,
+    random_params,
+    score_all,
+    terms_of,
+    tiny_baseline,
+    tiny_frg,
+)
+
+MODEL, KEY = tiny_baseline("guided_frg"), jax.random.key(0)
+
+
+@pytest.mark.parametrize("token", [1, 3], ids=["generated", "copied"])
+def test_a_bonus_adds_to_one_tokens_log_odds(token):
+    plain = NextToken.softmax(jax.numpy.log(np.float32([[1, 2, 3, 2]])))
+    listed = jax.numpy.log(np.float32([[0.3]]))
+    mixed = plain._replace(offset=plain.offset + np.log(0.7 / 0.75), listed=listed)
+    mixed = mixed._replace(words=jax.numpy.array([[3]]))
+    expected = log_softmax(np.log([0.7 / 6, 1.4 / 6, 2.1 / 6, 0.3]) + 2 * (np.arange(4) == token))
+
+    found = mixed.favouring(jax.numpy.array([token]), jax.numpy.array([2.0]))
+    assert_close(found.dense()[0, :4], expected)
+    assert_close(found.at(jax.numpy.arange(4)[None])[0], expected)
+    values, words = (np.ravel(own) for own in found.shortlist(4))
+    assert sorted(words[values > -100]) == [0, 1, 2, 3]
+
+
+def test_without_a_word_it_is_frg():
+    params = random_params(MODEL)
+    unguided = tiny_baseline("guided_frg", rehearsal=0.0)
+    assert_close(terms_of(unguided, params), terms_of(tiny_frg(), params))
+    ours, frg = (score_all(own, params, *BATCH[:2], KEY, 1) for own in (MODEL, tiny_frg()))
+    assert_close(ours, frg)
+
+
+def test_steering_meets_the_model_that_was_trained():
+    params, marked = random_params(MODEL), [[12], [13], [14, 15]]
+    marks = np.float32([np.isin(np.arange(16), places) for places in ([13], [0], [0, 1])])
+    batch = BATCH._replace(target=pad([[8, 12, 21, END], [9, END], [14, 9, 14, 15, 16]]))
+    span = jax.numpy.array(pad(marked, LONGEST))
+    terms = MODEL.apply({"params": params}, batch, span, method="guided_terms")
+    surprise = terms.per_token["bound"] - terms.per_example["rank"]
+
+    steered, plain = (score_all(MODEL, params, *batch[:2], KEY, 1, m)[0] for m in (5 * marks, None))
+    assert_close(steered[np.arange(3), np.array(FOCUSES)], -surprise, 1e-4)
+    assert np.abs(steered - plain).min() > 0.01
+
+
+@pytest.mark.slow
+def test_it_learns_to_ask_about_whichever_word_is_marked(tmp_path):
+    chance = random.Random(0)
+    things = [a + b for a in ("ba", "ko", "mi", "su") for b in ("len", "dor", "pix", "mat")]
+    post = "I saw a {} , a {} and a {} ."
+    lists = [chance.sample(things, 3) for _ in range(400)]
+    posts = [{"post": post.format(*own), "response": f"Which {own[0]} ?"} for own in lists]
+    posts += [{"post": post.format(*own), "response": f"Which {own[2]} ?"} for own in lists[:80]]
+    settings = {
+        "model.name": "guided_frg",
+        "model.least_idf": 1.0,
+        "data.tokenizer": "words",
+        "train.max_steps": 200,
+        "decode.steering": 0.01,  # too little to move attention: the guide alone must do it
+    }
+    model = focusjax.load(focusjax.train("frg_tiny", posts, tmp_path / "run", settings))
+
+    new = things[5:8]
+    assert model.suggest(post.format(*new))[0].text == f"Which {new[0]} ?"
+    for word in new:
+        assert model.suggest(post.format(*new), dwell_on=word)[0].text == f"Which {word} ?"
