@@ -66,12 +66,13 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
 
     facts = {
         "model": run.config.model.name,
+        "needs the package": run.package or "",
         "parameters": f"{sum(leaf.size for leaf in jax.tree.leaves(params)):,}",
         "updates": f"{progress.step:,}",
         "speaks as": run.config.data.lead or "",
         "other speakers": ", ".join(run.other_speakers),
         "focuses": ", ".join(run.focuses),
-        "loss on valid": f"{progress.best_figures['bound']:.3f} nats a token"
+        "training's loss on valid": f"{progress.best_figures['bound']:.3f} nats a token"
         if progress.best_figures
         else "",
         "exported by": f"focusjax {__version__}",

@@ -45,6 +45,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """{"train": {"max_steps": 5}} becomes {"train.max_steps": 5}."""
+    if not isinstance(settings, Mapping):
+        raise InputError(f'settings must be a mapping such as {{"seed": 1}}, not {settings!r}')
     flat = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):

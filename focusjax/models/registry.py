@@ -56,5 +56,11 @@ def model_class(name: str) -> type[Model]:
     return found
 
 
+def package_of(name: str) -> str | None:
+    """The package that registered a model, unless it is one of ours."""
+    found = None if name in MODELS else entry_points(group=ENTRY_POINTS)[name].dist
+    return found and f"{found.name} {found.version}"
+
+
 def stages_of(config: Config, vocabulary: Vocabulary) -> list[Stage]:
     return model_class(config.model.name).stages(config.model, Sizes.of(vocabulary, config))

@@ -15,7 +15,7 @@ from focusjax.core.files import refuse_buckets, write_whole
 from focusjax.core.settings import Overrides, flatten, read_yaml
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.corpus.words import fold
-from focusjax.models.registry import model_class
+from focusjax.models.registry import model_class, package_of
 from focusjax.runs.folder import CONFIG, MANIFEST, NAMES, has_checkpoint, is_export
 from focusjax.runs.presets import load_config, overridden
 from focusjax.tokens.codec import Codec
@@ -67,6 +67,11 @@ class Run:
     @property
     def focuses(self) -> tuple[str, ...]:
         return tuple(self.renamed.get(name, name) for name in self.codec.vocabulary.focuses)
+
+    @property
+    def package(self) -> str | None:
+        """The one that has the run's model, if that is not focusjax."""
+        return package_of(self.config.model.name)
 
     @property
     def other_speakers(self) -> list[str]:

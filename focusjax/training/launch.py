@@ -19,7 +19,8 @@ from focusjax.corpus.readers.memory import IN_MEMORY
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.corpus.words import fold
 from focusjax.models.base import LATENT_GAIN, Params
-from focusjax.models.registry import stages_of
+from focusjax.models.conformance import check_interface
+from focusjax.models.registry import MODELS, stages_of
 from focusjax.runs.checkpoints import Checkpoints, Progress
 from focusjax.runs.folder import (
     RECORDS,
@@ -113,6 +114,9 @@ def _create(
 ) -> tuple[Run, Tokenized, Params]:
     tokenizing = Tokenizing(data, config)
     codec = tokenizing.codec(origin.run.codec if origin else None)
+    if config.model.name not in MODELS:
+        for stage in stages_of(config, codec.vocabulary):
+            check_interface(stage.model)
     weights, pairs = first_weights(codec, origin), tokenizing.pairs(codec)
     run = Run(folder, Manifest(place, *pairs.facts), codec)
     clear_run(folder)

@@ -1,4 +1,5 @@
 import random
+from functools import partial
 
 import jax
 import numpy as np
@@ -6,7 +7,9 @@ import pytest
 from scipy.special import log_softmax
 
 import focusjax
+from focusjax.inference.decoding import encode
 from focusjax.layers.kernels.next_token import NextToken
+from focusjax.models.base import Given
 from focusjax.models.spans import LONGEST
 from focusjax.tokens.vocabulary import END
 from tests.helpers import (
@@ -22,6 +25,7 @@ from tests.helpers import (
 )
 
 MODEL, KEY = tiny_baseline("guided_frg"), jax.random.key(0)
+EVERY = np.arange(4)[None]
 
 
 @pytest.mark.parametrize("token", [1, 3], ids=["generated", "copied"])
@@ -34,7 +38,8 @@ def test_a_bonus_adds_to_one_tokens_log_odds(token):
 
     found = mixed.favouring(jax.numpy.array([token]), jax.numpy.array([2.0]))
     assert_close(found.dense()[0, :4], expected)
-    assert_close(found.at(jax.numpy.arange(4)[None])[0], expected)
+    assert_close(found.at(EVERY)[0], expected)
+    assert_close(*(own.generated(EVERY) - own.at(EVERY) for own in (found, mixed)))  # as copied
     values, words = (np.ravel(own) for own in found.shortlist(4))
     assert sorted(words[values > -100]) == [0, 1, 2, 3]
 
@@ -58,6 +63,15 @@ def test_steering_meets_the_model_that_was_trained():
     steered, plain = (score_all(MODEL, params, *batch[:2], KEY, 1, m)[0] for m in (5 * marks, None))
     assert_close(steered[np.arange(3), np.array(FOCUSES)], -surprise, 1e-4)
     assert np.abs(steered - plain).min() > 0.01
+
+
+def test_the_guide_is_the_start_of_the_last_marked_phrase():
+    source, params = jax.numpy.tile(np.arange(8, 18), (3, 1)), random_params(MODEL)
+    marks = np.float32([list(map(int, own)) for own in ("0111111110", "1100011000", "0000000000")])
+    keys = jax.random.split(KEY, (3, 1))
+    given = Given(source, encode(MODEL, params, source)[0].encoding, 0, keys, marks[:, None])
+    _, span, _ = jax.jit(partial(MODEL.apply, method="start"))({"params": params}, given).memory
+    assert span[:, 0, 0].tolist() == pad([[9, 10, 11, 12, 13, 14], [13, 14], []]).tolist()
 
 
 @pytest.mark.slow

@@ -3,14 +3,17 @@
 import importlib
 import shutil
 
+import jax
 import pytest
 
 import focusjax
 from focusjax import InputError
+from focusjax.models.conformance import check_interface
 from focusjax.models.cvae.seq2seq import S2S, S2SConfig
 from focusjax.models.frg.model import FRG
 from focusjax.models.registry import model_class
 from focusjax.tokens.codec import Codec
+from tests.helpers import tiny_baseline
 
 
 class Letters(Codec):
@@ -55,14 +58,41 @@ def test_a_package_cannot_replace_a_model_and_a_broken_one_is_named(package):
             model_class(name)
 
 
+@pytest.mark.parametrize(
+    ("method", "field", "spoil", "cause"),
+    [
+        ("loss", "per_token", lambda _: {}, "term named bound"),
+        (
+            "loss",
+            "per_token",
+            lambda own: {"bound": own["bound"].mean()},
+            r"\[batch\], .* not \[\]",
+        ),
+        ("start", "state", lambda own: jax.tree.map(lambda x: x[:, 0], own), "state of start"),
+        ("step", "next_token", lambda own: own.logits, "NextToken.softmax"),
+        ("step", "attention", lambda own: own[:, :, 0], "attention of step"),
+    ],
+)
+def test_a_slip_in_the_interface_is_named(method, field, spoil, cause):
+    def spoilt(self, *inputs):
+        result = getattr(S2S, method)(self, *inputs)
+        return result._replace(**{field: spoil(getattr(result, field))})
+
+    sound = tiny_baseline("s2s")
+    with pytest.raises(InputError, match=cause):
+        check_interface(type("Spoilt", (S2S,), {method: spoilt})(sound.config, sound.sizes))
+
+
 @pytest.mark.slow
-def test_a_models_config_picks_its_codec(package, tmp_path):
+def test_a_models_config_picks_its_codec(package, tmp_path, cli):
     config = {"like": "cvae_tiny", "model.name": "spelling", "train.max_steps": 80}
     pairs = [{"post": "Hi there", "responses": ["Oh, yes"]}]
     run = focusjax.train(config, {"train": pairs, "valid": pairs, "test": pairs}, tmp_path / "run")
     assert not (run / "tokenizer.model").exists()
     assert focusjax.load(run).suggest("Hi there")[0].text == "Oh, yes"
     assert focusjax.evaluate(run)["rougeL"] == 100
+    cli("export", run, "--out", tmp_path / "shared")
+    assert "| other 1.0 |" in (tmp_path / "shared/README.md").read_text("utf-8")
 
     shutil.rmtree(package)
     importlib.invalidate_caches()

@@ -21,6 +21,11 @@ def test_a_baseline_has_the_settings_of_its_papers_model(preset, like):
     assert [key for key in own if own[key] != theirs.get(key, own[key])] == ["model.name"]
 
 
+def test_overrides_must_be_a_mapping():
+    with pytest.raises(InputError, match="must be a mapping"):
+        load_config("frg_tiny", ["seed=1"])
+
+
 def test_each_key_reads_its_value_by_its_own_type(tmp_path):
     path = tmp_path / "mine.yaml"
     path.write_text("model: {name: frg}\noptimizer:\n  learning_rate: 1e-3\n")

@@ -43,6 +43,7 @@ class NextToken(NamedTuple):
     # Words whose log-probability is given outright instead. They may lie past the logits.
     words: Int[Array, "... listed"]
     listed: Float[Array, "... listed"]
+    favourite: tuple[Int[Array, "... 1"], Float[Array, "... 1"]] | None = None  # and its bonus
 
     @classmethod
     def softmax(cls, logits: Float[Array, "... vocab"]) -> Self:
@@ -62,6 +63,8 @@ class NextToken(NamedTuple):
     def generated(self, tokens: Int[Array, "... n"]) -> Float[Array, "... n"]:
         """Log-probabilities by the logits alone."""
         logits = jnp.take_along_axis(self.logits, tokens, -1, mode="clip")
+        if self.favourite is not None:
+            logits += (tokens == self.favourite[0]) * self.favourite[1]
         return jnp.where(tokens < self.logits.shape[-1], logits + self.offset[..., None], LOG_ZERO)
 
     def at(self, tokens: Int[Array, "... n"]) -> Float[Array, "... n"]:
@@ -97,6 +100,7 @@ class NextToken(NamedTuple):
             offset=self.offset + scale,
             words=words,
             listed=jnp.concatenate(listed, -1) + scale[..., None],
+            favourite=(token[..., None], bonus[..., None]),
         )
 
     def shortlist(self, count: int) -> tuple[Float[Array, "... n"], Int[Array, "... n"]]:

@@ -108,9 +108,11 @@ class GuidedFRG(FRG):
         return self.terms(batch, encoding, favoured(of_target, of_due, batch.target == due, bonus))
 
     def start(self, given: Given) -> Start:
-        """The last marked phrase is the guide. Any others are steered to as in FRG."""
+        """The guide is the last marked phrase, as far as it fits. The rest is steered as in FRG."""
         source = self.sizes.known(given.source)
         marks = jnp.broadcast_to(given.emphasis, source[:, None].shape)[:, 0] > 0
+        stretches = spans.windows(marks).all(-1)
+        marks &= ~jnp.pad(stretches, ((0, 0), (spans.LONGEST, 0)))[:, : -spans.LONGEST]
         source, marked = spans.marked(source, marks, self.lexicon)
         open_to = spans.flat(marked, ~marked.any((1, 2)))
         place = (open_to * jnp.arange(open_to.shape[1])).argmax(-1)

@@ -19,7 +19,7 @@ TURNS = [{"speaker": "plaintiff", "text": "I lent Kamo 4700 yuan."}]
     [
         ("train.max_step=5", "unknown key train.max_step; the nearest is train.max_steps"),
         ("train.batch_size=0", "train.batch_size=0: Input should be greater than 0"),
-        ("model.name=gpt", "model.name must be one of frg, focus_cvae"),
+        ("model.name=gpt", "model.name must be one of frg, guided_frg, focus_cvae"),
         ("data.lead=clerk", "data.lead=clerk never speaks"),
         ("seed", "write KEY=VALUE"),
     ],
