@@ -1,6 +1,8 @@
 """Checks another package's model against the interface, by shapes alone, before it trains."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +32,7 @@ def _use(model: Model, key: jax.Array) -> None:
             fault = f"{what} must be {wanted}, which is {list(axes.values())} here, not {[*shape]}"
             require(shape[: None if whole else len(axes)] == tuple(axes.values()), fault)
 
-    apply = partial(model.apply, {"params": initial_params(model, key)})
+    apply: Callable[..., Any] = partial(model.apply, {"params": initial_params(model, key)})
     source, target = (jnp.full((_BATCH, length), UNK) for length in (_SOURCE, _TARGET))
     batch = Batch(source, target, jnp.zeros(_BATCH, int))
     terms = apply(batch, method="loss", rngs={"latent": key, "dropout": key})

@@ -59,7 +59,7 @@ def model_class(name: str) -> type[Model]:
 def package_of(name: str) -> str | None:
     """The package that registered a model, unless it is one of ours."""
     found = None if name in MODELS else entry_points(group=ENTRY_POINTS)[name].dist
-    return found and f"{found.name} {found.version}"
+    return f"{found.name} {found.version}" if found else None
 
 
 def stages_of(config: Config, vocabulary: Vocabulary) -> list[Stage]:
