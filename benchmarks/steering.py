@@ -4,6 +4,7 @@ Usage: python -m benchmarks.steering RUN SPLIT COUNT [KEY=VALUE ...]
 
 The marked word is drawn from the last turn: five letters or more, or two Han characters, and in
 the run's vocabulary. Attention is the share on its tokens, averaged over the first reply's steps.
+A reply that begins with the word has most often had it forced in.
 """
 
 import random
@@ -25,14 +26,15 @@ def main(folder: Path, split: str, count: int, overrides: dict[str, str]) -> Non
         if words := markable(codec, example, 5):
             cases.append((example, chance.choice(words)))
 
-    print(f"| {len(cases)} inputs | Attention on the word | Replies with it | ROUGE-L |")
+    print(f"| {len(cases)} inputs | Attention on it | Replies with it | First | ROUGE-L |")
     for name, steered in (("unsteered", False), ("steered", True)):
         rows = []
         for example, word in cases:
             [[own]] = responder.explain([Request(example, 1, dwell_on=[word] * steered)])
             text, attention = own.candidate.text, own.coverage[own.source.marked([word])].sum()
             overlap = rouge(text, example.replies)["rougeL"]
-            rows.append((100 * attention, 100 * bool(spans(text, word)), overlap))
+            starts = [place.start for place in spans(text, word)]
+            rows.append((100 * attention, 100 * bool(starts), 100 * (0 in starts), overlap))
         examples = [example for example, _ in cases]
         cells = (with_interval(column, examples) for column in zip(*rows, strict=True))
         print(f"| {name} | {' | '.join(cells)} |")

@@ -61,7 +61,8 @@ def test_speakers_and_focuses_are_known_in_any_case(cli, frg_run, tmp_path):
     table.write_text("Conversation,Speaker,Text\nc,PLAINTIFF,I lent Kamo 4700 yuan.\n")
     line = json.loads(cli("generate", frg_run, "--input", table, "--focus", "interest"))
     expected = focusjax.load(frg_run).suggest(TURNS, focus="Interest")
-    assert line == {"id": "c", "candidates": [candidate.model_dump() for candidate in expected]}
+    rounded = [pytest.approx(own.model_dump(), rel=1e-5) for own in expected]  # their widths differ
+    assert line == {"id": "c", "candidates": rounded}
 
 
 def test_top_gives_each_focus_once_and_a_named_focus_gives_its_beams(frg_run):
