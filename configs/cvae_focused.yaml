@@ -6,5 +6,5 @@ model:
   choice_weight: 0.1           # of the loss of choosing the word that the reply took up
   rehearsal: 0.6               # share of the replies that take up none, and are given a word of their own
   draws: 12                    # replies that are written, of which the best and most varied are shown
-  latent_scale: 0.5            # z's spread when replying, as a share of the prior's
+  latent_scale: 0.2            # z's spread when replying, as a share of the prior's
   label_smoothing: 0.0         # smoothing would hide how badly a forced word fits

@@ -58,7 +58,7 @@ class WordCVAEConfig(VariationalConfig):
     choice_weight: NonNegativeFloat = 0.1
     rehearsal: Rate = 0.6
     draws: Annotated[int, Field(ge=_NONE_EVERY, le=200)] = 12
-    latent_scale: NonNegativeFloat = 0.5
+    latent_scale: NonNegativeFloat = 0.2
 
 
 class Drawn(NamedTuple):
