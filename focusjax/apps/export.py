@@ -13,7 +13,7 @@ from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.floors import Report
 from focusjax.evaluation.score_names import LABELS
 from focusjax.runs.export import best_weights, check_free, write_export
-from focusjax.runs.run import Run
+from focusjax.runs.run import BACKBONE_KEY, Run
 
 _CARD = """\
 ---
@@ -51,7 +51,11 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
     if run.config.seed != trained.config.seed:
         raise InputError("an export keeps the run's seed, which split its data; drop seed")
     for key, value in flatten(run.config.model.model_dump(), "model.").items():
-        if isinstance(value, str | PurePath) and PurePath(value).is_absolute():
+        if not (isinstance(value, str | PurePath) and PurePath(value).is_absolute()):
+            continue
+        if key == BACKBONE_KEY and run.manifest.backbone_checksum:
+            console.print(f"the export has no backbone, so its users must add {key}=FOLDER")
+        else:
             console.print(f"the model needs {key}={value}, so that path stays in the export")
     progress, params = best_weights(run)
     try:
@@ -64,9 +68,13 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
     if best_weights(run)[0] != progress:
         raise InputError(f"{folder} has trained on meanwhile; pause its training, and export again")
 
+    backbone = str(flatten(run.config.model_dump()).get(BACKBONE_KEY, ""))
     facts = {
         "model": run.config.model.name,
         "needs the package": run.package or "",
+        "needs the backbone": PurePath(backbone).name
+        if PurePath(backbone).is_absolute()
+        else backbone,
         "parameters": f"{sum(leaf.size for leaf in jax.tree.leaves(params)):,}",
         "updates": f"{progress.step:,}",
         "speaks as": run.config.data.lead or "",

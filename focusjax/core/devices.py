@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -82,8 +82,10 @@ class OnDevices:
         micro_batch_size: int | None,
         donate: bool = False,
         count: int | None = None,
+        last: Sequence[Any] = (),
     ) -> None:
-        self.micro_batch_size = micro_batch_size
+        """`last` follows `rest` in every call. Closed over, it would be compiled in."""
+        self.micro_batch_size, self._last = micro_batch_size, last
         self.devices = count or jax.local_device_count()
         self._alone = (count or jax.device_count()) == 1
 
@@ -102,11 +104,13 @@ class OnDevices:
             )
 
     def __call__(self, state: Any, batch: Batch, *rest: Any) -> Any:
-        return self._compiled(state, self._shares(batch, self.micro_batch_size), rest)
+        return self._compiled(
+            state, self._shares(batch, self.micro_batch_size), (*rest, *self._last)
+        )
 
     def bytes_needed(self, rows: int, state: Any, batch: Batch, *rest: Any) -> int:
         """On one device, with micro-batches of `rows`, by the compiler's own count."""
-        use = self._compiled.lower(state, self._shares(batch, rows), rest).compile()
+        use = self._compiled.lower(state, self._shares(batch, rows), (*rest, *self._last)).compile()
         use = use.memory_analysis()
         held = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
         return held + use.temp_size_in_bytes

@@ -95,5 +95,4 @@ class Evaluation:
                 "perplexity counts them as <unk>; "
                 "train on text like theirs, or raise data.vocab_size"
             )
-        perplexity = self.responder.perplexity(self.examples)
-        return report | {"reference_unknown_rate": unknown, "perplexity": perplexity}
+        return report | {"reference_unknown_rate": unknown} | self.responder.surprise(self.examples)

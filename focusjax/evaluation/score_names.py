@@ -46,9 +46,10 @@ LABELS = {
     "reference_copy_rate": "copy rate of the references",
     "reference_unknown_rate": "unknown characters in the references",
     "perplexity": "perplexity",
+    "bits_per_character": "bits a character",
 }
 FOCUS_USE_KEYS = "focus_gap", "focus_spread", "attention_spread", "focus_followed"
-_OF_EVAL_ALONE = "perplexity", "reference_copy_rate", "reference_unknown_rate"
+_OF_EVAL_ALONE = "perplexity", "bits_per_character", "reference_copy_rate", "reference_unknown_rate"
 
 
 def check_score(key: str) -> str:

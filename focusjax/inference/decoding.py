@@ -31,6 +31,9 @@ class Encoded(NamedTuple):
     source: Int[Array, "batch source"]
     encoding: Tree
     emphasis: Float[Array, "batch source"] | None = None
+    focuses: Int[Array, "batch condition"] | None = (
+        None  # a causal model's, in place of one for all
+    )
 
 
 class Found(NamedTuple):
@@ -63,16 +66,32 @@ def encode(
 ) -> tuple[Encoded, Float[Array, "batch focus"]]:
     """With the ranker's log-probabilities. A model without focuses counts as having one."""
     encoded = Encoded(source, _apply(model, params, "encode", source))
+    return encoded, rank(model, params, encoded)
+
+
+@partial(jax.jit, static_argnames="model")
+def rank(model: Model, params: Params, encoded: Encoded) -> Float[Array, "batch focus"]:
     if not model.traits.focuses:
-        return encoded, jnp.zeros((len(source), 1))
-    return encoded, _apply(model, params, "rank", encoded.encoding)
+        return jnp.zeros((len(encoded.source), 1))
+    return _apply(model, params, "rank", encoded.encoding)
 
 
-def _given(encoded: Encoded, focus: Array | int, key: Key[Array, ""], conditions: int) -> Given:
-    source, encoding, emphasis = encoded
+@partial(jax.jit, static_argnames=("model", "count"), donate_argnames="encoding")
+def read_on(
+    model: Model, params: Params, encoding: Tree, source: Array, first: Array | int, count: int
+) -> Tree:
+    return _apply(model, params, "read_on", encoding, source, first, count)
+
+
+def _given(
+    encoded: Encoded, focus: Array | int, key: Key[Array, ""], conditions: int, steps: int
+) -> Given:
+    source, encoding, emphasis, focuses = encoded
     keys = example_keys(jax.random.split(key)[0], source, conditions, focus * conditions)
     steering = 0.0 if emphasis is None else emphasis[:, None]
-    return Given(source, encoding, jnp.asarray(focus), keys, steering)
+    return Given(
+        source, encoding, jnp.asarray(focus) if focuses is None else focuses, keys, steering, steps
+    )
 
 
 def _begin(model: Model, params: Params, given: Given) -> tuple[Start, Callable[..., Step]]:
@@ -104,7 +123,8 @@ def search(
     plan: Plan,
 ) -> Found:
     """An n-best list under each condition of one focus. Greedy search finds one reply for each."""
-    (conditions, n_best), given = plan, _given(encoded, focus, key, plan.conditions)
+    conditions, n_best = plan
+    given = _given(encoded, focus, key, conditions, rules.max_length + 1)
     start, step = _begin(model, params, given)
     sample_keys = example_keys(
         jax.random.split(key)[1], given.source, conditions, focus * conditions
@@ -140,7 +160,10 @@ def score_replies(
     conditions: int,
 ) -> tuple[Float[Array, "batch condition"], Float[Array, "batch condition"]]:
     """The log-probability of each given reply under each condition, and of each condition."""
-    start, step = _begin(model, params, _given(encoded, focus, key, conditions))
+    given = _given(encoded, focus, key, conditions, target.shape[1])
+    start, step = _begin(model, params, given)
+    if model.traits.causal:
+        return _apply(model, params, "score", given, target), start.log_prior
     target = target if model.traits.copies else model.sizes.known(target)
     previous, shape = previous_tokens(target), (len(target), conditions, 1)
 
@@ -182,8 +205,9 @@ def trace(
     replies: Int[Array, "batch condition n length"],
 ) -> Trace:
     """Writes the replies again, under the same conditions, since the search keeps no attention."""
-    start, step = _begin(model, params, _given(encoded, focus, key, replies.shape[1]))
     replies = jnp.pad(replies, ((0, 0), (0, 0), (0, 0), (0, 1)))
+    given = _given(encoded, focus, key, replies.shape[1], replies.shape[3])
+    start, step = _begin(model, params, given)
 
     def advance(state: Tree, tokens: Tree) -> tuple[Tree, Tree]:
         previous, word = tokens

@@ -45,7 +45,8 @@ class Wording:
 
     def sum_by_word(self, values: Float[np.ndarray, " token"]) -> Float[np.ndarray, " word"]:
         """A token's value is shared among the words that it spans."""
-        return self._overlap(self._word_places) @ (values / np.diff(self._token_ends, prepend=0))
+        lengths = np.diff(self._token_ends, prepend=0).clip(1)
+        return self._overlap(self._word_places) @ (values / lengths)
 
     def mean_by_word(self, values: Float[np.ndarray, " token"]) -> Float[np.ndarray, " word"]:
         overlap = self._overlap(self._word_places)
@@ -71,7 +72,7 @@ class Wording:
         places = [(at.start, at.stop) for phrase in phrases for at in spans(self._text, phrase)]
         touched = self._overlap(places).sum(0).tolist()
         return [
-            hit > 0 and not token.is_mark and bool(token.text.strip())
+            hit > 0 and not token.is_mark and not token.text.isspace()
             for hit, token in zip(touched, self.tokens, strict=True)
         ]
 
@@ -92,11 +93,13 @@ class Wording:
         return list(pairwise([0, *(word.end() for word in WORD.finditer(self._text))]))
 
     def _overlap(self, places: list[tuple[int, int]]) -> Real[np.ndarray, "place token"]:
-        """In characters."""
+        """In characters. An empty token is a part of the character that follows it."""
         starts, stops = np.reshape(places, (-1, 2)).T[..., None]
         ends = self._token_ends
         begins = ends - np.diff(ends, prepend=0)
-        return (np.minimum(stops, ends) - np.maximum(starts, begins)).clip(0)
+        return (np.minimum(stops, np.maximum(ends, begins + 1)) - np.maximum(starts, begins)).clip(
+            0
+        )
 
 
 class Reply(NamedTuple):

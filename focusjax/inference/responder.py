@@ -25,6 +25,7 @@ from focusjax.corpus.words import find_name
 from focusjax.inference import decoding
 from focusjax.inference.decoding import Encoded, Found, Level, Plan, Trace
 from focusjax.inference.explanations import Explanation, Reply, Wording
+from focusjax.inference.histories import Histories
 from focusjax.models import ranker
 from focusjax.models.base import Model
 from focusjax.models.registry import stages_of
@@ -38,6 +39,7 @@ from focusjax.tokens.codec import Source
 MAX_TOP = 100
 _SEARCH_KEYS = "decode.batch_size, decode.beam_size or --top"
 _NARROWEST = 32  # tokens: shorter inputs share one compiled shape
+_NARROWEST_HISTORY = 256  # of a causal model, which takes longer to compile
 _NARROWEST_REPLY = 256  # scoring stops at a reply's end, so its padding costs nothing
 _BATCHES_A_GROUP = 16  # are encoded at one width, and sorted by focus
 _ONE_BY_ONE = 4  # with `few_shapes`, up to this many inputs are not padded to a batch
@@ -63,7 +65,10 @@ class Responder:
         self.run, self._few_shapes = run, few_shapes
         progress, params = best_weights(run)
         self._model = stages_of(run.config, run.codec.vocabulary)[progress.stage].model
-        self._params = replicate(params)
+        self._params = replicate(params | run.backbone(self._model.frozen(training=False)))
+        widest = run.config.data.max_source_length
+        causal = self._model.traits.causal
+        self._histories = Histories(self._model, self._params, widest) if causal else None
         self._key = jax.random.key(run.config.seed)
         self._rules = rules_of(run)
         calibrated = progress.best_figures if run.config.decode.calibrate else {}
@@ -84,6 +89,8 @@ class Responder:
 
     def levels(self, example: Example) -> dict[str, Level]:
         """The attention among turns and among blocks, for an encoder that has it."""
+        if self._histories:
+            return {}
         ids = np.array(self.run.codec.source(example).ids)
         return jax.device_get(decoding.levels(self._model, self._params, ids))
 
@@ -100,6 +107,8 @@ class Responder:
     def score(self, examples: Sequence[Example], samples: int) -> Float[np.ndarray, " replies"]:
         """log p(reply | history), summed over the focuses and averaged over `samples` latents."""
         pairs = self.run.codec.pairs(examples, cut=False)
+        if self._histories:
+            return self._histories.score(pairs, self._key)
         program, scores = (
             _scorer(self._model, self._model.conditions(samples)),
             np.zeros(len(pairs)),
@@ -115,9 +124,15 @@ class Responder:
             scores[rows] = np.logaddexp.reduce(np.hstack(by_focus), axis=1)
         return scores
 
-    def perplexity(self, examples: Sequence[Example]) -> float:
+    def surprise(self, examples: Sequence[Example]) -> dict[str, float]:
+        """At the references: as perplexity, and in bits a character, which any tokens can share."""
+        nats = -self.score(examples, TOP).sum()
         tokens = self.run.codec.pairs(examples, cut=False).target.lengths.sum()
-        return float(np.exp(-self.score(examples, TOP).sum() / tokens))
+        characters = sum(len(" ".join(reply.split())) for own in examples for reply in own.replies)
+        return {
+            "perplexity": float(np.exp(nats / tokens)),
+            "bits_per_character": float(nats / np.log(2) / characters),
+        }
 
     def unknown_rate(self, examples: Sequence[Example]) -> float:
         """Of 100 characters of the references, those that the model can neither write nor copy."""
@@ -139,14 +154,18 @@ class Responder:
             height = min(height, _padded(len(lengths), 1))
         elif len(lengths) <= _ONE_BY_ONE:
             height = 1
-        order = np.argsort(lengths, kind="stable").tolist()
-        for rows in track(list(chunks(order, _BATCHES_A_GROUP * height)), task):
-            width = (
-                widest if self._few_shapes else min(widest, _padded(lengths[rows[-1]], _NARROWEST))
-            )
-            source = sources.pad(np.array(rows), len(rows), width)
-            encoded, log_ranks = _encoder(self._model)(self._params, source, height)
-            yield _Group(rows, encoded, log_ranks, height)
+        if self._histories:  # in their own order, in which one often continues another
+            groups, narrowest = chunks(range(len(lengths)), height), _NARROWEST_HISTORY
+        else:
+            order = np.argsort(lengths, kind="stable").tolist()
+            groups, narrowest = chunks(order, _BATCHES_A_GROUP * height), _NARROWEST
+        for rows in track(list(groups), task):
+            width = min(widest, _padded(lengths[rows].max(), narrowest))
+            source = sources.pad(np.array(rows), len(rows), widest if self._few_shapes else width)
+            if self._histories:
+                yield _Group(rows, *self._histories.encode(source), height)
+            else:
+                yield _Group(rows, *_encoder(self._model)(self._params, source, height), height)
 
     @naming_keys_if_out_of_memory(_SEARCH_KEYS)
     def _replies(self, requests: Sequence[Request], traced: bool) -> list[list[Reply]]:
@@ -156,7 +175,7 @@ class Responder:
                 raise InputError(f"top must be between 1 and {MAX_TOP}, not {request.top!r}")
             self.focus_id(request.focus)
         heard = (turn for own in requests for turn in own.example.recent(config.data.max_turns))
-        codec.vocabulary.mention_new_speakers(turn.speaker for turn in heard)
+        codec.mention_new_speakers(turn.speaker for turn in heard)
         sources = [codec.source(request.example) for request in requests]
         marks, replies = self._marks(requests, sources), dict[int, list[Reply]]()
         for group in self._groups(Ragged.of([source.ids for source in sources]), "decoding"):
@@ -194,25 +213,29 @@ class Responder:
             chosen.append(
                 ranker.choose(group.log_ranks[place], self._temperature, self.focus_id(name), most)
             )
-            for focus in chosen[place]:
-                each = 1 if count > 1 and name is None else top
-                needs[focus, Plan.of(self._model, each), False].append(place)
-                if decode.mbr_samples:
-                    needs[focus, Plan.of(self._model, decode.mbr_samples), True].append(place)
+            each = 1 if count > 1 and name is None else top
+            for sampled, wanted in enumerate(filter(None, [each, decode.mbr_samples])):
+                if self._histories:  # one search for all, whose conditions are the focuses
+                    needs[0, Plan(len(chosen[place]), wanted), bool(sampled)].append(place)
+                for focus in () if self._histories else chosen[place]:
+                    needs[focus, Plan.of(self._model, wanted), bool(sampled)].append(place)
 
         found = defaultdict[tuple[int, int, bool], list[Reply]](list)
         for (focus, plan, sampled), places in needs.items():
             program = _searcher(
                 self._model, traced, sampling if sampled else decode, self._rules, plan
             )
-            results = program(
-                (self._params, focus, self._key), take(group.encoded, places), group.height
-            )
+            encoded = take(group.encoded, places)
+            if self._histories:
+                encoded = encoded._replace(focuses=np.array([[*chosen[at]] for at in places]))
+            results = program((self._params, focus, self._key), encoded, group.height)
             for row, place in enumerate(places):
-                label = (self.focuses[focus], chosen[place][focus]) if count else (None, None)
-                found[place, focus, sampled] = self._ranked(
-                    asked[place][1], *label, *take(results, row)
-                )
+                parts = {focus: take(results, row)}
+                if self._histories:
+                    parts = {own: take(parts[0], [at]) for at, own in enumerate(chosen[place])}
+                for own, part in parts.items():
+                    label = (self.focuses[own], chosen[place][own]) if count else (None, None)
+                    found[place, own, sampled] = self._ranked(asked[place][1], *label, *part)
 
         for place, (request, _) in enumerate(asked):
             best, samples = (

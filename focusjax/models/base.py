@@ -19,6 +19,7 @@ from focusjax.tokens.codec import Codec
 from focusjax.tokens.vocabulary import END, PAD, START, UNK, Vocabulary
 
 COUNTED = "counted_"  # begins the name of a parameter that is counted from the data, not learned
+FROZEN = "frozen"  # under this name, the weights of `Model.frozen` join the parameters
 VALIDATION = "validation"  # a Flax collection that is mutable only then, for terms that cost time
 LATENT_GAIN = "latent_gain"  # the nats that a reply loses when z comes from the prior
 
@@ -65,13 +66,14 @@ class Terms(NamedTuple):
 
 
 class Given(NamedTuple):
-    """What a search starts from. All of its rows are written for one focus."""
+    """What a search starts from. All its rows are written for one focus, unless it is causal."""
 
     source: Int[Array, "batch source"]
     encoding: Tree  # from `Model.encode`
-    focus: Int[Array, ""]  # 0 for a model without focuses
+    focus: Int[Array, ""] | Int[Array, "batch condition"]  # 0 for a model without focuses
     keys: Key[Array, "batch condition"]  # for whatever a condition draws
     emphasis: Emphasis = 0.0
+    steps: int = 1  # the most that will follow
 
 
 class Start(NamedTuple):
@@ -93,6 +95,16 @@ class Traits(NamedTuple):
     tied: bool = False  # the table of `embed` is also the output layer
     sparse: bool = False  # an update reads only that table's rows of its own batch
     shortlist: int = 0  # how many replies the search hands to `rescore`
+    # A token's state depends on those before it alone. Such a model has `read_on`, `narrowed` and
+    # `score`, and its conditions are focuses, so that one search writes for several.
+    causal: bool = False
+
+
+class Frozen(NamedTuple):
+    """Weights from elsewhere, which are neither trained nor stored with a run."""
+
+    weights: Params
+    checksum: str
 
 
 @dataclass(frozen=True)
@@ -175,6 +187,27 @@ class Model(nn.Module):
 
     def rescore(self, given: Given, found: Hypotheses) -> Float[Array, "batch condition n"]:
         """A second opinion on each condition's shortlist. Asked only if the traits have one."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def frozen(self, training: bool) -> Frozen | None:
+        return None
+
+    def read_on(
+        self, encoding: Tree, source: Int[Array, "batch source"], first: Array | int, count: int
+    ) -> Tree:
+        """An encoding that holds up to the token `first`, with the next `count` read into it."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def narrowed(self, encoding: Tree, width: int) -> Tree:
+        """The encoding of the first `width` tokens."""
+        raise NotImplementedError
+
+    def score(
+        self, given: Given, target: Int[Array, "batch target"]
+    ) -> Float[Array, "batch condition"]:
+        """The log-probability of each reply, read all at once."""
         raise NotImplementedError
 
 

@@ -14,11 +14,13 @@ from focusjax.models.frg.baselines import PGN, TAS2S, TDLM
 from focusjax.models.frg.guided import GuidedFRG
 from focusjax.models.frg.model import FRG
 from focusjax.models.joint import Joint
+from focusjax.models.lm.model import LanguageFRG
 from focusjax.tokens.vocabulary import Vocabulary
 
 MODELS: dict[str, type[Model]] = {
     "frg": FRG,
     "guided_frg": GuidedFRG,
+    "frg_lm": LanguageFRG,
     "focus_cvae": FocusCVAE,
     "word_cvae": WordCVAE,
     "joint": Joint,

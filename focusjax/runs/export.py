@@ -11,11 +11,12 @@ from safetensors import numpy as safetensors
 from safetensors import safe_open
 
 from focusjax.core.errors import InputError, naming_if_damaged
+from focusjax.core.settings import flatten
 from focusjax.models.base import Params
 from focusjax.runs.checkpoints import Checkpoints, Progress, checksum, vocabulary_checksum
 from focusjax.runs.folder import METRICS, NAMES
 from focusjax.runs.presets import overridden
-from focusjax.runs.run import Run
+from focusjax.runs.run import BACKBONE_KEY, Run
 
 WEIGHTS = "model.safetensors"
 CARD = "README.md"
@@ -47,6 +48,13 @@ def write_export(run: Run, progress: Progress, params: Params, card: str, out: P
     with TemporaryDirectory(prefix=".focusjax-export-", dir=out.parent) as work:
         folder, manifest = Path(work, "export"), replace(run.manifest, data_path="", exported=True)
         config = overridden(run.config, dict.fromkeys(_PATH_KEYS))
+        backbone = flatten(config.model_dump()).get(BACKBONE_KEY)
+        if manifest.backbone_checksum and Path(str(backbone)).is_absolute():
+            config = config.model_copy(
+                update={
+                    "model": config.model.model_copy(update={"backbone": Path(str(backbone)).name})
+                }
+            )
         replace(run.with_config(config), folder=folder, manifest=manifest).save()
         flat = {k: np.asarray(x, order="C") for k, x in flatten_dict(params, sep="/").items()}
         checksums = [checksum(flat), vocabulary_checksum(folder)]

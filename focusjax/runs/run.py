@@ -15,6 +15,7 @@ from focusjax.core.files import refuse_buckets, write_whole
 from focusjax.core.settings import Overrides, flatten, read_yaml
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.corpus.words import fold
+from focusjax.models.base import FROZEN, Frozen, Params
 from focusjax.models.registry import model_class, package_of
 from focusjax.runs.folder import CONFIG, MANIFEST, NAMES, has_checkpoint, is_export
 from focusjax.runs.presets import load_config, overridden
@@ -28,6 +29,8 @@ _UTF8 = {"data.encoding": "utf-8"}
 
 # How files are read. Data is known by its content, so these may change at any time.
 READING_KEYS = ("data.encoding", "data.columns.", "data.labels")
+# Where a pretrained model is. It is known by its checksum, so this too may change at any time.
+BACKBONE_KEY = "model.backbone"
 # Keys that bound a run or fit it to a machine, and so may change as it resumes. So may `decode.*`.
 PACING_KEYS = (
     "model.precision",
@@ -51,6 +54,7 @@ class Manifest:
     labels_fingerprint: str | None = None  # of the sheet that `data.labels` names
     format_version: int = FORMAT_VERSION
     exported: bool = False
+    backbone_checksum: str | None = None
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,16 @@ class Run:
         for name, content in self.codec.files().items():
             write_whole(self.folder / name, content)
 
+    def backbone(self, frozen: Frozen | None) -> Params:
+        """To join the run's parameters, provided that those were trained with it."""
+        if frozen and frozen.checksum != self.manifest.backbone_checksum:
+            name = flatten(self.config.model_dump()).get(BACKBONE_KEY)
+            raise InputError(
+                f"{self.folder} was trained on other weights than those of {name}; set "
+                f"{BACKBONE_KEY} to the model that it had, as a folder or as NAME@REVISION"
+            )
+        return {FROZEN: frozen.weights} if frozen else {}
+
     def data(self, given: Data | None) -> Data:
         """What is given, or else the run's own."""
         if given is not None:
@@ -168,5 +182,7 @@ class Run:
         return ", ".join(
             f"{key} (was {old[key]}, now {new[key]})"
             for key in keys
-            if old[key] != new[key] and not key.startswith(("decode.", *READING_KEYS, *allowed))
+            if old[key] != new[key]
+            and not key.startswith(("decode.", *READING_KEYS, *allowed))
+            and not (key == BACKBONE_KEY and self.manifest.backbone_checksum)
         )

@@ -23,6 +23,8 @@ class Batch(NamedTuple):
     source: Int[Array, "batch source"]
     target: Int[Array, "batch target"]
     focus: Int[Array, " batch"]
+    # If a row holds many replies: which tokens of the source they follow, and under what focus.
+    marks: Int[Array, "batch source"] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Pairs:
     source: Ragged
     target: Ragged
     focus: Rows
+    marks: Ragged | None = None  # as in a `Batch`
 
     @classmethod
     def of(cls, source: Ragged, target: Ragged, focuses: Sequence[int] | Rows) -> Self:
@@ -66,11 +69,19 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.focus)
 
+    @property
+    def reply_lengths(self) -> Int[np.ndarray, " replies"]:
+        if self.marks is None:
+            return self.target.lengths
+        edges = np.flatnonzero(np.diff(self.marks.tokens > 0, prepend=False, append=False))
+        return edges[1::2] - edges[::2]
+
     def batch(self, rows: Rows, height: int, shape: Shape) -> Batch:
         focus = np.pad(self.focus[rows], (0, height - len(rows)), constant_values=NO_FOCUS)
         source = self.source.pad(rows, height, shape[0])
         target = self.target.pad(rows, height, shape[1])
-        return Batch._make((source, target, focus))
+        marks = self.marks and self.marks.pad(rows, height, shape[0])
+        return Batch._make((source, target, focus, marks))
 
 
 _SIDES = ("source", "target")
@@ -80,6 +91,7 @@ _TYPES = {
     "target": np.int32,
     "target_bounds": np.int64,
     "focus": np.int32,
+    "marks": np.int32,
 }
 
 
@@ -96,6 +108,8 @@ def write_pairs(folder: Path, parts: Iterable[Pairs]) -> None:
             write(f"{side}_bounds", np.zeros(1))
         for pairs in parts:
             write("focus", pairs.focus)
+            if pairs.marks:
+                write("marks", pairs.marks.tokens)
             for side, ragged in zip(_SIDES, (pairs.source, pairs.target), strict=True):
                 write(side, ragged.tokens)
                 write(f"{side}_bounds", written[side] + ragged.bounds[1:])
@@ -103,6 +117,8 @@ def write_pairs(folder: Path, parts: Iterable[Pairs]) -> None:
 
 
 def map_pairs(folder: Path) -> Pairs:
-    arrays = {name: np.memmap(folder / name, kind, "r") for name, kind in _TYPES.items()}
+    filled = (name for name in _TYPES if (folder / name).stat().st_size)
+    arrays = {name: np.memmap(folder / name, _TYPES[name], "r") for name in filled}
     source, target = (Ragged(arrays[side], arrays[f"{side}_bounds"]) for side in _SIDES)
-    return Pairs(source, target, arrays["focus"])
+    marks = Ragged(arrays["marks"], source.bounds) if "marks" in arrays else None
+    return Pairs(source, target, arrays["focus"], marks)

@@ -124,7 +124,12 @@ class Tokenizing:
 
     def _key(self, kind: str, config: Config, codec: Codec | None) -> str:
         reads = config.model.marks_turns, config.model.learns_focuses, codec_class(config)
-        settings = config.seed, config.data.model_dump(), reads
+        settings = (
+            config.seed,
+            config.data.model_dump(),
+            reads,
+            codec_class(config).depends_on(config),
+        )
         depends_on = kind, self._digests, settings, codec and codec.files()
         return hashlib.sha256(repr(depends_on).encode()).hexdigest()
 
@@ -163,7 +168,7 @@ class Tokenizing:
     def _encode(self, codec: Codec, entry: Path) -> None:
         _write(entry / "train", codec, self._read.train)
         _write(entry / "valid", codec, self._read.valid)
-        lengths = map_pairs(entry / "train").target.lengths
+        lengths = map_pairs(entry / "train").reply_lengths
         shortest, longest = np.percentile(lengths, _REPLY_LENGTH_PERCENTILES)
         # The lengths include the end token, which the limits of the search do not count.
         limits = max(1, int(shortest) - 1), int(longest)
@@ -176,4 +181,4 @@ class Tokenizing:
 def _write(folder: Path, codec: Codec, examples: Iterable[Example]) -> None:
     total = sum(1 for _ in examples) if console.is_terminal else None
     shown = track(examples, f"tokenizing {folder.name}", total)
-    write_pairs(folder, map(codec.pairs, chunks(shown, _EXAMPLES_A_PART)))
+    write_pairs(folder, map(codec.rows, chunks(shown, _EXAMPLES_A_PART)))

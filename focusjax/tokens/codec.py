@@ -103,6 +103,18 @@ class Codec(ABC):
     def check(self) -> None:  # noqa: B027
         """Raises if the stored tokenizer is damaged."""
 
+    @classmethod
+    def depends_on(cls, config: Config) -> Any:
+        """What its tokens depend on beside the corpus and `data.*`, for the cache's key."""
+        return None
+
+    def advice(self, train: Pairs) -> str | None:
+        """What to tell the user about these tokens, before training."""
+        return None
+
+    def mention_new_speakers(self, heard: Iterable[str]) -> None:
+        self.vocabulary.mention_new_speakers(heard)
+
     def grown(self, texts: Iterable[str]) -> Self:
         """With any pieces that it lacks for another corpus, after its own."""
         return self
@@ -121,7 +133,7 @@ class Codec(ABC):
     def adapted(self, examples: Iterable[Example], config: Config) -> Self:
         """For another corpus or other labels. Every token keeps its id."""
         speakers, labels = _names(examples, config)
-        self.vocabulary.mention_new_speakers(speakers)
+        self.mention_new_speakers(speakers)
         labeller, focuses = _focuses(examples, labels, config)
         vocabulary = replace(self.vocabulary, focuses=focuses)
         return type(self)(config, self.tokenizer, vocabulary, labeller).grown(_texts(examples))
@@ -189,6 +201,10 @@ class Codec(ABC):
                 sources.append(source.ids)
                 targets.append(self.target(reply, source, encoded)[:limit])
         return Pairs.of(Ragged.of(sources), Ragged.of(targets), self.focuses(examples))
+
+    def rows(self, examples: Sequence[Example]) -> Pairs:
+        """What training reads. A codec may put many replies in a row."""
+        return self.pairs(examples)
 
     def focuses(self, examples: Sequence[Example]) -> Labels:
         return focus_ids(examples, self.vocabulary.focuses, self.labeller)

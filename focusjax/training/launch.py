@@ -18,7 +18,7 @@ from focusjax.corpus.examples import check_has_examples, find_lead
 from focusjax.corpus.readers.memory import IN_MEMORY
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.corpus.words import fold
-from focusjax.models.base import LATENT_GAIN, Params
+from focusjax.models.base import LATENT_GAIN, Frozen, Params
 from focusjax.models.conformance import check_interface
 from focusjax.models.registry import MODELS, stages_of
 from focusjax.runs.checkpoints import Checkpoints, Progress
@@ -34,6 +34,7 @@ from focusjax.runs.folder import (
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import PACING_KEYS, Manifest, Run
 from focusjax.tokens.cache import Tokenized, Tokenizing
+from focusjax.tokens.codec import Codec
 from focusjax.training.loop import Context, deferred_signals, fit, is_finished
 from focusjax.training.monitor import open_monitor
 from focusjax.training.origins import Origin, first_weights, open_origin
@@ -89,15 +90,20 @@ def train(
         with hosts.together():
             origin = None if resuming else open_origin(settings, folder)
             if creating:
-                run, pairs, weights = _create(folder, settings, path, place, origin)
+                run, pairs, weights, frozen = _create(folder, settings, path, place, origin)
         with hosts.together():
             if not creating:
                 run, pairs = _reopen(folder, settings, path, place)
                 weights = {} if resuming else first_weights(run.codec, origin)
+                frozen = _frozen(run.codec)
             if in_memory and hosts.is_first():
                 keep_records(folder, path)
-        _fit(run, pairs, weights)
+        _fit(run, pairs, weights, run.backbone(frozen))
     return folder
+
+
+def _frozen(codec: Codec) -> Frozen | None:
+    return stages_of(codec.config, codec.vocabulary)[-1].model.frozen(training=True)
 
 
 def _write_checked(data: Data, config: Config, folder: Path) -> None:
@@ -111,19 +117,23 @@ def _write_checked(data: Data, config: Config, folder: Path) -> None:
 
 def _create(
     folder: Path, config: Config, data: Path, place: str, origin: Origin | None
-) -> tuple[Run, Tokenized, Params]:
+) -> tuple[Run, Tokenized, Params, Frozen | None]:
     tokenizing = Tokenizing(data, config)
     codec = tokenizing.codec(origin.run.codec if origin else None)
     if config.model.name not in MODELS:
         for stage in stages_of(config, codec.vocabulary):
             check_interface(stage.model)
+    frozen = _frozen(codec)
+    if origin:
+        origin.run.with_config(config).backbone(frozen)
     weights, pairs = first_weights(codec, origin), tokenizing.pairs(codec)
-    run = Run(folder, Manifest(place, *pairs.facts), codec)
+    manifest = Manifest(place, *pairs.facts, backbone_checksum=frozen.checksum if frozen else None)
+    run = Run(folder, manifest, codec)
     clear_run(folder)
     if not data.resolve().is_relative_to((folder / RECORDS).resolve()):
         drop_records(folder)
     run.save()
-    return run, pairs, weights
+    return run, pairs, weights, frozen
 
 
 def _reopen(folder: Path, config: Config, data: Path, place: str) -> tuple[Run, Tokenized]:
@@ -144,7 +154,7 @@ def _reopen(folder: Path, config: Config, data: Path, place: str) -> tuple[Run, 
     return replace(run, manifest=replace(run.manifest, data_path=place)), pairs
 
 
-def _fit(run: Run, pairs: Tokenized, weights: Params) -> None:
+def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Params) -> None:
     config, vocabulary = run.config, run.codec.vocabulary
     stages, checkpoints = stages_of(config, vocabulary), Checkpoints(run.folder)
     progress = checkpoints.recover()
@@ -161,14 +171,16 @@ def _fit(run: Run, pairs: Tokenized, weights: Params) -> None:
     if config.model.precision != "float32" and is_older_gpu():
         console.print(f"this GPU has no {config.model.precision}; use model.precision=float32")
     console.print(f"vocabulary: {vocabulary.size:,} tokens")
-    for notice in filter(None, (stage.notice for stage in stages)):
+    for notice in filter(
+        None, [run.codec.advice(pairs.train), *(stage.notice for stage in stages)]
+    ):
         console.print(notice)
     with deferred_signals() as signals:
         with (
             open_monitor(run.folder, progress.step) as monitor,
             naming_keys_if_out_of_memory(_MEMORY_KEYS),
         ):
-            context = Context(run.codec, checkpoints, monitor, signals)
+            context = Context(run.codec, checkpoints, monitor, signals, backbone)
             progress = fit(context, progress, stages, pairs.train, pairs.valid, weights)
         if (gain := progress.best_figures.get(LATENT_GAIN, math.inf)) < _LEAST_LATENT_GAIN:
             console.print(

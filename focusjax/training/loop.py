@@ -53,6 +53,7 @@ class Context:
     checkpoints: Checkpoints
     monitor: Monitor
     signals: Sequence[int]  # those received so far
+    backbone: Params  # frozen weights, if the model has any
 
     def is_paused(self, progress: Progress) -> bool:
         """Hosts must ask each other about signals, and so do it only where they wait anyway."""
@@ -104,7 +105,7 @@ class StageTrainer:
         valid_buckets = min(buckets, 1 + len(valid) // (rows * _BATCHES_A_COMPILATION))
         self.valid = Batcher(valid, rows, valid_buckets, *whose)
         self.validate_every = config.train.validate_every or max(len(self.train), _SHORTEST_EPOCH)
-        self.programs = Programs(config, stage)
+        self.programs = Programs(config, stage, backbone=context.backbone)
 
     def run(self, progress: Progress, inherited: Params) -> Progress:
         """Train until the stage is over or the run is paused. Either ends with a checkpoint."""
@@ -159,10 +160,13 @@ class StageTrainer:
         return steps.State(**self.checkpoints.load(progress.step, shapes))
 
     def _announce(self, progress: Progress, params: Params) -> None:
-        size = parameter_count(params)
+        size, row = parameter_count(params), "example"
+        if self.pairs.marks:
+            row = "row"
+            console.print(f"train has {len(self.pairs.reply_lengths):,} replies, many to a row")
         console.print(
             f"stage {progress.stage + 1} ({self.stage.name}): {size:,} parameters, "
-            f"{counted(self.train.examples, 'example')}, padded to {self.train.shapes}"
+            f"{counted(self.train.examples, row)}, padded to {self.train.shapes}"
         )
         if not len(self.valid):
             console.print("valid has none of train's labels, so this stage runs unchecked")

@@ -12,7 +12,7 @@ from jaxtyping import Array, Key
 
 from focusjax.core import hosts
 from focusjax.core.config import Config
-from focusjax.core.devices import OnDevices, device_memory
+from focusjax.core.devices import OnDevices, device_memory, replicate
 from focusjax.core.errors import TrainingError, is_out_of_memory
 from focusjax.layers.kernels.forms import for_cpu
 from focusjax.models.base import Params, Stage, initial_params, parameter_count
@@ -26,12 +26,21 @@ _USABLE, _USABLE_ON_A_CPU = 0.85, 0.5
 
 
 class Programs:
-    def __init__(self, config: Config, stage: Stage, devices: int | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        stage: Stage,
+        devices: int | None = None,
+        backbone: Params | None = None,
+    ) -> None:
         self._model = stage.model
         self._optimizer = make_optimizer(config.optimizer, stage.learning_rate_scale)
         rows = config.train.micro_batch_size
         spread = partial(
-            OnDevices, micro_batch_size=None if rows == "auto" else rows, count=devices
+            OnDevices,
+            micro_batch_size=None if rows == "auto" else rows,
+            count=devices,
+            last=[replicate(backbone, devices)] if backbone else [],
         )
         update = partial(step.update, stage.model, self._optimizer)
         if for_cpu() and sparse.is_exact(stage.model, config.optimizer):

@@ -82,6 +82,7 @@ def update(
     micro_batches: Batch,
     stage_key: Key[Array, ""],
     step: Int[Array, ""],
+    backbone: Params | None = None,
     constants: Tree = None,
 ) -> tuple[State, Outcome]:
     """`micro_batches` has a leading axis, over which the gradients are accumulated.
@@ -98,7 +99,8 @@ def update(
     def objective(params: Params, number: Array | int) -> tuple[Array, Terms]:
         batch = jax.tree.map(lambda stacked: stacked[number], micro_batches)
         keys = {"latent": latent_key, "dropout": jax.random.fold_in(dropout_key, number)}
-        terms = _summed_terms(model, {"params": params, **(constants or {})}, batch, keys)
+        variables = {"params": params | (backbone or {}), **(constants or {})}
+        terms = _summed_terms(model, variables, batch, keys)
         means = Totals(terms, counts).means()
         return jnp.array([weight * means[name] for name, weight in weights.items()]).sum(), terms
 
@@ -123,18 +125,27 @@ def update_and_average(
     micro_batches: Batch,
     stage_key: Key[Array, ""],
     step: Int[Array, ""],
+    *rest: Params,
 ) -> tuple[State, Outcome]:
     """The average is short at first, so that it soon forgets the untrained weights."""
-    new, outcome = update(axis_name, state._replace(average=None), micro_batches, stage_key, step)
+    plain = state._replace(average=None)
+    new, outcome = update(axis_name, plain, micro_batches, stage_key, step, *rest)
     share = 1 - jnp.minimum(decay, (1 + step) / (10 + step))
     return new._replace(average=optax.incremental_update(new.params, state.average, share)), outcome
 
 
 def validate(
-    model: Model, axis_name: str | None, params: Params, micro_batches: Batch, key: Key[Array, ""]
+    model: Model,
+    axis_name: str | None,
+    params: Params,
+    micro_batches: Batch,
+    key: Key[Array, ""],
+    backbone: Params | None = None,
 ) -> Totals:
     """The terms without dropout."""
-    part = partial(_summed_terms, model, {"params": params}, keys={"latent": key})
+    part = partial(
+        _summed_terms, model, {"params": params | (backbone or {})}, keys={"latent": key}
+    )
     with precision(model.config.precision):
         parts = jax.lax.map(part, micro_batches)
     terms = jax.tree.map(lambda stacked: stacked.sum(0), parts)

@@ -76,7 +76,8 @@ class Workload:
             ends = np.arange(self.source_length - 2, 0, -_TURN_LENGTH)[: self.sizes.max_turns]
             source[:, ends] = FIRST_SPEAKER + np.arange(len(ends)) % _SPEAKERS
             source[:, ends[::_SPEAKERS] + 1] = BLOCK
-        return Batch._make((source, target, random.integers(_FOCUSES, size=rows, dtype=np.int32)))
+        focus = random.integers(_FOCUSES, size=rows, dtype=np.int32)
+        return Batch._make((source, target, focus, None))
 
     def params(self, stage: Stage) -> Params:
         return Programs(self.config, stage).begin(jax.random.key(0), {}).params

@@ -1,0 +1,1 @@
+"""FRG on a pretrained language model."""

@@ -1,0 +1,219 @@
+"""Conversations as a pretrained model reads them: a line of "speaker: text" for each turn.
+
+Training reads a conversation once. Its rows hold whole conversations, as many as fit, with marks
+on the tokens of their replies.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from focusjax.core.config import Config
+from focusjax.core.errors import InputError
+from focusjax.corpus.examples import Example
+from focusjax.corpus.records import Turn
+from focusjax.corpus.words import find_name
+from focusjax.focuses.labeller import NO_FOCUS
+from focusjax.models.lm.backbone import open_tokenizer, read_architecture, tokenizer_file
+from focusjax.tokens.batches import Pairs, Ragged
+from focusjax.tokens.codec import Codec, Source, Token
+from focusjax.tokens.vocabulary import END, START
+
+UNLABELLED = 1  # the mark of a reply without a focus; that of the first focus is the next
+
+_DROPPED_AT_ONCE = 5  # a long history loses a fifth at a time, so that its start seldom moves
+_PINNED = 4  # the pinned turns may take a quarter of the source
+_CARRIED_OVER = 4  # and so may the history with which a long conversation's later rows begin
+_SHORTEST_SOURCE = 64
+_LONGEST_NAME = 8  # tokens
+_POOR_FIT = 0.4  # tokens a byte; a language that the tokenizer was made for has about 0.25
+_MEASURED = 50_000  # tokens
+
+Encoded = Mapping[str, list[Any]]
+
+
+class _Window(NamedTuple):
+    tokens: list[int]
+    marks: list[int]  # on each token after which a reply's token is due
+    target: list[int]
+
+
+class BackboneCodec(Codec):
+    """A piece's id is the backbone's own, plus `first_piece`. END is its line break."""
+
+    @classmethod
+    def depends_on(cls, config: Any) -> Any:
+        return tokenizer_file(config.model.backbone), config.model.pinned_turns
+
+    @classmethod
+    def learn_pieces(
+        cls, texts: Iterable[str], config: Config, room: int
+    ) -> tuple[bytes | None, list[str]]:
+        if config.data.max_source_length < _SHORTEST_SOURCE:
+            raise InputError(f"raise data.max_source_length to {_SHORTEST_SOURCE} or more")
+        name = config.model.backbone  # type: ignore[attr-defined]
+        size, content = read_architecture(name).vocabulary, tokenizer_file(name)
+        try:
+            tokenizer = open_tokenizer(content)
+        except ValueError as error:
+            raise InputError(f"cannot read the tokenizer of {name}: {error}") from None
+        return content, [tokenizer.id_to_token(number) or "" for number in range(size)]
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return open_tokenizer(self.tokenizer or b"")
+
+    def check(self) -> None:
+        if self._tokenizer.id_to_token(0) != self.vocabulary.pieces[0]:
+            raise ValueError("it does not split text into the pieces of the vocabulary")
+
+    def mention_new_speakers(self, heard: Iterable[str]) -> None:
+        """None is new to a model that reads their names."""
+
+    def advice(self, train: Pairs) -> str | None:
+        ids = [number for number in train.target.tokens[:_MEASURED].tolist() if number != END]
+        rate = len(ids) / max(1, len(self.text(ids, Source([], {})).encode()))
+        if rate < _POOR_FIT:
+            return None
+        return (
+            f"the backbone fits this corpus's language badly: it needs {rate:.2f} tokens for a "
+            "byte of text, where its own languages need about 0.25. For Chinese and a hundred "
+            "other languages, try model.backbone=Qwen/Qwen3-0.6B-Base"
+        )
+
+    def encode(self, texts: Iterable[str]) -> dict[str, list[Token]]:
+        """As they follow a speaker's name, on one line."""
+        texts = list(texts)
+        name = len(self._split([":"])[0])
+        lines = self._split([": " + " ".join(text.split()) for text in texts])
+        return {text: list(ids[name:]) for text, ids in zip(texts, lines, strict=True)}
+
+    def _split(self, texts: list[str]) -> list[list[int]]:
+        found = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return [[number + self.vocabulary.first_piece for number in own.ids] for own in found]
+
+    def pieces(self, ids: Iterable[int], source: Source) -> list[str]:
+        """A character that takes several tokens goes to the last, and the others are empty."""
+        from tokenizers.decoders import DecodeStream
+
+        stream, first = DecodeStream(skip_special_tokens=False), self.vocabulary.first_piece
+        for number in self._split([":"])[0]:  # some tokenizers would drop a leading space
+            stream.step(self._tokenizer, number - first)
+        return [
+            (stream.step(self._tokenizer, number - first) or "")
+            if number >= first
+            else self.vocabulary.token(number)
+            for number in ids
+        ]
+
+    def spell(self, piece: str) -> str:
+        return piece
+
+    @cached_property
+    def _names(self) -> dict[str, list[int]]:
+        return {}
+
+    def _name(self, speaker: str) -> list[int]:
+        """As training spelt it, whatever its letter case."""
+        name = find_name(speaker, self.vocabulary.speakers) or " ".join(speaker.split()) or "post"
+        if (known := self._names.get(name)) is None:
+            known = self._split([f"{name}:"])[0][-_LONGEST_NAME:]
+            if name in self.vocabulary.speakers:
+                self._names[name] = known
+        return known
+
+    @cached_property
+    def _prompt(self) -> list[int]:
+        return self._name(self.config.data.lead or "reply")
+
+    def _lines(self, turns: Iterable[Turn], encoded: Encoded) -> list[list[int]]:
+        return [[*self._name(turn.speaker), *encoded[turn.text], END] for turn in turns]
+
+    def _pinned(self, example: Example) -> tuple[Turn, ...]:
+        count = self.config.model.pinned_turns  # type: ignore[attr-defined]
+        return example.conversation[: min(count, example.position)]
+
+    def _history(self, pinned: list[list[int]], lines: list[list[int]], room: int) -> list[int]:
+        """What fits of them in `room` tokens, and then the name of the one who replies."""
+        first, rest = [*chain(*pinned)], [*chain(*lines)]
+        room -= 1 + len(self._prompt)
+        if len(first) + len(rest) > room:
+            most = max(room // _PINNED, room - len(rest))
+            first = first if len(first) <= most else [*first[: most - 1], END]
+            excess, stride = len(first) + len(rest) - room, max(1, room // _DROPPED_AT_ONCE)
+            dropped = max(0, excess + -excess % stride)
+            # From a turn's start, if one is near.
+            near = rest[max(0, dropped - stride // 4) : dropped][::-1]
+            whole = dropped - near.index(END) if END in near else dropped
+            rest = rest[whole if whole >= excess else dropped :]
+        return [START, *first, *rest, *self._prompt]
+
+    def source(self, example: Example, encoded: Encoded | None = None) -> Source:
+        data, pinned = self.config.data, self._pinned(example)
+        recent = example.recent(min(data.max_turns, example.position - len(pinned)))
+        first = self._lines(pinned, self.encode(turn.text for turn in pinned))
+        lines = first, self._lines(recent, encoded or self.encode(turn.text for turn in recent))
+        return Source(self._history(*lines, data.max_source_length), {})
+
+    def rows(self, examples: Sequence[Example]) -> Pairs:
+        conversations = {id(example.conversation): example.conversation for example in examples}
+        said = {turn.text for turn in chain(*conversations.values())}
+        encoded = self.encode(said.union(*(example.replies for example in examples)))
+        replies = [(example, reply) for example in examples for reply in example.replies]
+        marks = np.asarray(self.focuses(examples)) - NO_FOCUS + UNLABELLED
+        marked = zip(replies, marks.tolist(), strict=True)
+        windows = [
+            window
+            for _, own in groupby(marked, lambda both: id(both[0][0].conversation))
+            for window in self._windows(own, encoded)
+        ]
+        rows = _packed(windows, self.config.data.max_source_length)
+        tokens, marks_of_rows, targets = map(Ragged.of, zip(*rows, strict=True))
+        return Pairs(tokens, targets, np.zeros(len(rows), np.int32), marks_of_rows)
+
+    def _windows(
+        self, replies: Iterable[tuple[tuple[Example, str], int]], encoded: Encoded
+    ) -> Iterator[_Window]:
+        """Of one conversation. It takes several if it is long, or has several replies to a turn."""
+        limit = self.config.data.max_source_length
+        longest = min(self.config.data.max_target_length, limit // 2)
+        window, done, lines = _Window([], [], []), 0, list[list[int]]()
+        for (example, reply), mark in replies:
+            lines = lines or self._lines(example.conversation, encoded)
+            target = [*encoded[reply], END][:longest]
+            unread = [*chain(*lines[done : example.position]), *self._prompt]
+            goes_on = window.tokens and done <= example.position < len(lines)
+            if not goes_on or len(window.tokens) + len(unread) + len(target) > limit:
+                room = limit - len(target)
+                if goes_on:
+                    room = min(room, limit // _CARRIED_OVER + len(unread))
+                if window.tokens:
+                    yield window
+                pinned = len(self._pinned(example))
+                recent = lines[max(pinned, example.position - room) : example.position]
+                window, unread = _Window([], [], []), self._history(lines[:pinned], recent, room)
+            # A reply that is cut is still read whole, as the history of the next.
+            spoken = [*encoded[reply], END][: limit - len(window.tokens) - len(unread)]
+            window.tokens.extend([*unread, *spoken])
+            window.marks.extend([0] * (len(unread) - 1) + [mark] * len(target))
+            window.marks.extend([0] * (len(window.tokens) - len(window.marks)))
+            window.target.extend(target)
+            done = example.position + 1
+        yield window
+
+
+def _packed(windows: list[_Window], limit: int) -> list[_Window]:
+    """Each into the first row that has room for it, the longest first."""
+    rows: list[_Window] = []
+    room = np.full(len(windows), limit)
+    for window in sorted(windows, key=lambda window: -len(window.tokens)):
+        place = int(np.argmax(room >= len(window.tokens)))
+        room[place] -= len(window.tokens)
+        if place == len(rows):
+            rows.append(_Window([], [], []))
+        for whole, part in zip(rows[place], window, strict=True):
+            whole.extend(part)
+    return rows

@@ -1,0 +1,77 @@
+"""Who sees whom in a row of conversations and their replies, and what the ranker sees at a fork."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from focusjax.models.lm.llama import Heads, Keys, Sight, attend, rms
+from focusjax.tokens.vocabulary import END, START
+
+_BLOCK = 256  # tokens that attend at once, and never to a later block
+_TURNS = 2, 3, 5, 8, 12, 17, 23, 30, 40  # the ranker is told which of these have been reached
+_STATE_SCALE = 0.25  # so that one update of so many inputs moves a score little
+
+
+def _starts(source: Int[Array, "batch source"]) -> Int[Array, "batch source"]:
+    """Where each token's conversation begins."""
+    return jax.lax.cummax(jnp.where(source == START, jnp.arange(source.shape[1]), 0), axis=1)
+
+
+class Tree(NamedTuple):
+    """The branches of a row lie end to end. Each token of one has its twin in the trunk."""
+
+    starts: Int[Array, "batch source"]
+    places: Int[Array, "batch target"]  # of the twins
+    forks: Int[Array, "batch target"]  # the place of each branch's first token
+
+    @classmethod
+    def of(
+        cls, source: Int[Array, "batch source"], marks: Int[Array, "batch source"], length: int
+    ) -> Self:
+        places = jax.vmap(lambda row: jnp.flatnonzero(row, size=length))(marks)
+        goes_on = jnp.diff(places, prepend=-2) == 1
+        return cls(_starts(source), places, jax.lax.cummax(jnp.where(goes_on, 0, places), axis=1))
+
+    @property
+    def positions(self) -> Int[Array, "batch 1 source"]:
+        return (jnp.arange(self.starts.shape[1]) - self.starts)[:, None]
+
+    @property
+    def branch_positions(self) -> Int[Array, "batch 1 target"]:
+        return jnp.take_along_axis(self.positions, self.places[:, None], 2)
+
+    def along_trunk(self, queries: Heads, keys: Keys) -> tuple[Heads, Keys]:
+        blocks = []
+        for first in range(0, self.starts.shape[1], _BLOCK):
+            own = slice(first, first + _BLOCK)
+            seen = jnp.arange(self.starts.shape[1])[: own.stop]
+            visible = (self.starts[:, None, own, None] <= seen) & (seen <= seen[own, None])
+            blocks.append(attend(queries[..., own, :], Sight(keys.first(own.stop), visible))[0])
+        return jnp.concatenate(blocks, axis=-2), keys
+
+    def along_branches(self, trunk: Keys, queries: Heads, keys: Keys) -> tuple[Heads, None]:
+        seen, forks = jnp.arange(self.starts.shape[1]), self.forks[..., None]
+        starts = jnp.take_along_axis(self.starts, self.forks, 1)[..., None]
+        history = (starts <= seen) & (seen < forks)
+        so_far = (forks == self.forks[:, None]) & jnp.tri(forks.shape[1], dtype=bool)
+        sights = Sight(trunk, history[:, None]), Sight(keys, so_far[:, None])
+        return attend(queries, *sights)[0], None
+
+
+def situations(
+    source: Int[Array, "batch source"],
+    states: Float[Array, "batch source hidden"],
+    forks: Int[Array, "batch fork"],
+) -> Float[Array, "batch fork features"]:
+    """The state at each fork, the mean state of the turn before it, and the count of turns."""
+    ends = source == END
+    turns = jnp.cumsum(ends, axis=1) - ends
+    now = jnp.take_along_axis(turns, forks, 1)
+    passed = now - jnp.take_along_axis(turns, jnp.take_along_axis(_starts(source), forks, 1), 1)
+    states = _STATE_SCALE * states / rms(states, 1e-6)
+    last = (turns[:, None] == now[..., None] - 1) & (source != START)[:, None]
+    pooled = jnp.einsum("bfs,bsh->bfh", last / last.sum(-1, keepdims=True).clip(1), states)
+    stage = jnp.tanh(passed[..., None] - jnp.array(_TURNS) + 0.5)
+    return jnp.concatenate([jnp.take_along_axis(states, forks[..., None], 1), pooled, stage], -1)
