@@ -1,12 +1,38 @@
-"""Corpora of made-up words, of any size."""
+"""Corpora of made-up words, of any size, and backbones of random weights."""
 
 import json
 import random
 import string
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save_file
 
 WORDS = 70_000  # enough to fill 50,003 rows
 FOCUSES = 7  # as in the FRG paper's court hearings
+
+SMOLLM2 = {
+    "model_type": "llama",
+    "vocab_size": 49_152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "tie_word_embeddings": True,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+}
+TINY_LLAMA = SMOLLM2 | {
+    "vocab_size": 500,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
 
 
 def write_corpus(folder: Path, turns: int, length: int, conversations: int) -> None:
@@ -23,3 +49,49 @@ def write_corpus(folder: Path, turns: int, length: int, conversations: int) -> N
     for split, count in (("train", conversations), ("valid", 4)):
         records = ({"turns": [turn(number) for number in range(turns)]} for _ in range(count))
         (folder / f"{split}.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
+
+
+def write_tokenizer(folder: Path, size: int, texts: Iterable[str] = ()) -> None:
+    """Of bytes, and of what is common in `texts`."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        special_tokens=["<|endoftext|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def write_backbone(
+    folder: Path, settings: dict[str, Any], texts: Iterable[str] = (), seed: int = 0
+) -> Path:
+    """A Llama with tied embeddings, as the hub would have it."""
+    hidden, inner = settings["hidden_size"], settings["intermediate_size"]
+    keys = hidden // settings["num_attention_heads"] * settings["num_key_value_heads"]
+    layer = {
+        "input_layernorm": (hidden,),
+        "post_attention_layernorm": (hidden,),
+        **{f"self_attn.{name}_proj": (hidden, hidden) for name in "qo"},
+        **{f"self_attn.{name}_proj": (keys, hidden) for name in "kv"},
+        **{f"mlp.{name}_proj": (inner, hidden) for name in ("gate", "up")},
+        "mlp.down_proj": (hidden, inner),
+    }
+    shapes = {"embed_tokens": (settings["vocab_size"], hidden), "norm": (hidden,)}
+    for number in range(settings["num_hidden_layers"]):
+        shapes |= {f"layers.{number}.{name}": shape for name, shape in layer.items()}
+    normal = np.random.default_rng(seed).standard_normal
+    weights = {
+        f"model.{name}.weight": (len(shape) == 1) + normal(shape, np.float32) * shape[-1] ** -0.5
+        for name, shape in shapes.items()
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(weights, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(settings))
+    write_tokenizer(folder, settings["vocab_size"], texts)
+    return folder

@@ -24,6 +24,7 @@ from focusjax.tokens.batches import Batch, Pairs, Ragged
 from focusjax.tokens.vocabulary import BLOCK, END, UNK
 
 ROOT = Path(__file__).parent.parent
+FROM_NOTHING = [name for name in MODELS if name != "frg_lm"]
 _QUICK = {"model.dropout": 0.2, "train.validate_every": 2, "train.log_every": 2}
 QUICK_FRG = _QUICK | {"train.max_steps": 5}
 QUICK_CVAE = _QUICK | {"train.max_steps": 10, "model.annealing_steps": 6}

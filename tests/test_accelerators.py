@@ -16,7 +16,6 @@ from focusjax.inference.decoding import Plan, encode, search
 from focusjax.layers.kernels import products
 from focusjax.layers.kernels.forms import form
 from focusjax.models.base import Stage
-from focusjax.models.registry import MODELS
 from focusjax.runs.presets import load_config
 from focusjax.search.rules import Rules
 from focusjax.training.programs import Programs
@@ -24,6 +23,7 @@ from focusjax.training.step import State
 from focusjax.training.workload import Workload, loop_steps, sequential_steps
 from tests.helpers import (
     BATCH,
+    FROM_NOTHING,
     assert_close,
     random_params,
     terms_of,
@@ -69,7 +69,7 @@ def lowered(function, state):
 
 @pytest.mark.parametrize(
     ("name", "precision"),
-    [*product(OWN, ["tf32", "bfloat16"]), *product(MODELS, ["float32"])],
+    [*product(OWN, ["tf32", "bfloat16"]), *product(FROM_NOTHING, ["float32"])],
 )
 def test_training_and_search_lower_for_gpus_and_tpus_without_a_branch(name, precision):
     with form("batched"):

@@ -22,10 +22,9 @@ def trace_every_model():
     from focusjax.inference.decoding import Plan, encode, score_replies, search, trace
     from focusjax.layers.kernels.forms import form
     from focusjax.models.base import Stage
-    from focusjax.models.registry import MODELS
     from focusjax.search.rules import Rules
     from focusjax.training.programs import Programs
-    from tests.helpers import BATCH, tiny_baseline, tiny_cvae, tiny_frg, tiny_joint
+    from tests.helpers import BATCH, FROM_NOTHING, tiny_baseline, tiny_cvae, tiny_frg, tiny_joint
 
     def use(model, method, batch, key):
         programs = Programs(Config(model=model.config), Stage("", model))
@@ -40,7 +39,7 @@ def trace_every_model():
         score_replies(*inputs, batch.target, model.conditions(2))
 
     own = {"frg": tiny_frg(), "focus_cvae": tiny_cvae(), "joint": tiny_joint()}
-    for name in MODELS:
+    for name in FROM_NOTHING:
         model = own[name] if name in own else tiny_baseline(name)
         for chosen, method in (("cpu", "beam"), ("batched", "sample"))[: 1 + (name in own)]:
             with form(chosen):

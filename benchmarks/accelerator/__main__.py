@@ -19,8 +19,9 @@ from benchmarks.accelerator.wheels import unpack_missing
 ROOT = Path(__file__).parents[2]
 SECONDS = 470
 PARTS = (
-    *(f"values-{model}" for model in ("frg", "cvae")),
+    *(f"values-{model}" for model in ("frg", "cvae", "lm")),
     *(f"speed-{m}-{p}" for m in ("frg", "cvae") for p in ("float32", "tf32", "bfloat16")),
+    *(f"speed-lm-{precision}" for precision in ("float32", "bfloat16")),
     *(f"{kind}-{model}" for kind in ("graphs", "train") for model in ("frg", "cvae")),
 )
 # XLA leaves loops out of its CUDA graphs unless it is asked.

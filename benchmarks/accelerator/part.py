@@ -29,11 +29,31 @@ def _machine() -> dict[str, Any]:
     }
 
 
+def _language_model(part: str, tiny: bool, work: Path) -> Iterator[dict[str, Any]]:
+    """With random weights in the shape of the preset's backbone, so that it needs no network."""
+    from benchmarks.accelerator import values
+    from benchmarks.made_up import SMOLLM2, TINY_LLAMA, write_backbone
+    from focusjax.apps.bench import bench
+    from focusjax.runs.presets import load_config
+
+    write_backbone(work / "backbone", TINY_LLAMA if tiny else SMOLLM2)
+    settings: dict[str, Any] = {"like": "frg_lm", "model.backbone": work / "backbone"}
+    if tiny or part.startswith("values"):  # the CPU has to compute those too
+        settings["data.max_source_length"] = 128
+    if part.startswith("values"):
+        yield from values.against_the_cpu(settings)
+    else:
+        config = load_config(settings, {"model.precision": part.rpartition("-")[2]})
+        yield bench(config, batch_sizes=(1, 4))
+
+
 def _rows(part: str, preset: str, data: Path, work: Path) -> Iterator[dict[str, Any]]:
     from benchmarks.accelerator import learning, values
     from benchmarks.race import race
 
     kind, model = part.split("-")[:2]
+    if model == "lm":
+        return _language_model(part, preset.endswith("tiny"), work)
     if kind == "values":
         return values.against_the_cpu(preset)
     if kind == "train":

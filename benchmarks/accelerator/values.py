@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from focusjax.core.settings import Overrides
 from focusjax.inference.decoding import Plan, encode, score_replies, search
 from focusjax.layers.kernels.forms import form
 from focusjax.models.base import Params
@@ -23,7 +24,7 @@ _ROWS = 4
 _KEEP_GRADIENT = optax.trace(decay=0)
 
 
-def _workload(preset: str, precision: str) -> Workload:
+def _workload(preset: str | Overrides, precision: str) -> Workload:
     return Workload.of(load_config(preset, {"model.precision": precision}))
 
 
@@ -31,15 +32,19 @@ def _results(workload: Workload, params: Params, batch: Batch, device: Any) -> d
     """With dropout, whose masks are the same on any device."""
     model = workload.stages[-1].model
     params, batch, key = jax.device_put((params, batch, jax.random.key(0)), device)
+    backbone = jax.device_put(workload.backbone, device)
     plan = Plan.of(model, REPLIES)
 
     @jax.jit
-    def update(params: Params, batch: Batch) -> tuple[Any, Any]:
+    def update(params: Params, batch: Batch, backbone: Params) -> tuple[Any, Any]:
         state, parts = step.State(params, _KEEP_GRADIENT.init(params)), jax.tree.map(_alone, batch)
-        state, outcome = step.update(model, _KEEP_GRADIENT, None, state, parts, key, jnp.int32(1))
+        state, outcome = step.update(
+            model, _KEEP_GRADIENT, None, state, parts, key, jnp.int32(1), backbone
+        )
         return outcome.loss, state.optimizer
 
-    loss, gradient = update(params, batch)
+    loss, gradient = update(params, batch, backbone)
+    params = params | backbone
     encoded, _ = encode(model, params, batch.source)
     inputs = model, params, encoded, max(model.traits.focuses - 1, 0), key
     given, _ = score_replies(*inputs, batch.target, plan.conditions)
@@ -58,7 +63,7 @@ def _error(found: Any, expected: Any) -> float:
     return float(np.sqrt(gap / sum(np.square(wanted).sum(dtype=float) for _, wanted in pairs)))
 
 
-def against_the_cpu(preset: str) -> Iterator[dict[str, Any]]:
+def against_the_cpu(preset: str | Overrides) -> Iterator[dict[str, Any]]:
     workload = _workload(preset, "float32")
     params, batch = jax.device_get(workload.params(workload.stages[-1])), workload.batches(_ROWS)[0]
     batch.source[0, workload.source_length // 2 :] = batch.target[1, 3:] = PAD
@@ -71,7 +76,7 @@ def against_the_cpu(preset: str) -> Iterator[dict[str, Any]]:
             found = _results(_workload(preset, precision), params, batch, jax.local_devices()[0])
         errors = {name: _error(found[name], wanted) for name, wanted in expected.items()}
         yield {
-            "preset": preset,
+            "preset": preset if isinstance(preset, str) else preset["like"],
             "precision": precision,
             "errors": errors,
             "tolerance": tolerance,

@@ -11,7 +11,7 @@ from focusjax.core.errors import InputError
 from focusjax.core.settings import Overrides, flatten
 from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.floors import Report
-from focusjax.evaluation.score_names import LABELS
+from focusjax.evaluation.score_names import LABELS, shown
 from focusjax.runs.export import best_weights, check_free, write_export
 from focusjax.runs.run import BACKBONE_KEY, Run
 
@@ -98,7 +98,7 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
 def _scores(report: Report, split: str) -> str:
     systems = {"this model": report, **report["floors"]}
     rows = [
-        [label, *(f"{own[key]:z.1f}" if key in own else "" for own in systems.values())]
+        [label, *(shown(key, own[key]) if key in own else "" for own in systems.values())]
         for key, label in LABELS.items()
         if key in report
     ]

@@ -17,7 +17,7 @@ from focusjax.corpus.splits import SPLITS
 class Download(NamedTuple):
     credit: str
     address: str = ""  # without one, the user brings a single file
-    checksums: tuple[tuple[str, str], ...] = ()  # each file's name and SHA-256
+    checksums: tuple[tuple[str, str | None], ...] = ()  # each file's name, and SHA-256 if known
 
 
 def split_by_id(records: Iterable[Record]) -> dict[str, list[Record]]:
@@ -104,6 +104,33 @@ def convert_dailydialog_pp(files: list[Path]) -> dict[str, list[Record]]:
     return splits
 
 
+ESCONV = Download(
+    "ESConv is by Liu et al., for academic use, under CC BY-NC 4.0.",
+    "https://raw.githubusercontent.com/eatinghungry/FADO/"
+    "1fe4b3907356a375813b9dd4a771bee3c0e319f3/_reformat/",
+    tuple((f"{split}.txt", None) for split in SPLITS),
+)
+
+_ESCONV_SPEAKERS = {"usr": "seeker", "sys": "supporter"}
+
+
+def _esconv_turn(entry: dict[str, Any]) -> Turn:
+    return Turn(_ESCONV_SPEAKERS[entry["speaker"]], entry["text"], entry.get("strategy"))
+
+
+def convert_esconv(files: list[Path]) -> dict[str, list[Record]]:
+    """Its usual split, with the supporters' own strategies as focuses."""
+    return {
+        file.stem: [
+            Record(
+                id=f"{file.stem}-{n}", turns=tuple(map(_esconv_turn, json.loads(line)["dialog"]))
+            )
+            for n, line in enumerate(filter(bytes.strip, file.read_bytes().splitlines()))
+        ]
+        for file in files
+    }
+
+
 MEDDG = Download("MedDG is by Liu et al. It has no stated licence.")
 
 _MEDDG_FOCUSES = ("Medicine", "Test", "Disease", "Attribute", "Symptom")  # a turn takes its first
@@ -142,5 +169,6 @@ class PublicCorpus(NamedTuple):
 CORPORA = {
     "multiwoz": PublicCorpus(MULTIWOZ, convert_multiwoz),
     "dailydialog_pp": PublicCorpus(DAILYDIALOG_PP, convert_dailydialog_pp),
+    "esconv": PublicCorpus(ESCONV, convert_esconv),
     "meddg": PublicCorpus(MEDDG, convert_meddg),
 }

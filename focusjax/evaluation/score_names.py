@@ -52,6 +52,10 @@ FOCUS_USE_KEYS = "focus_gap", "focus_spread", "attention_spread", "focus_followe
 _OF_EVAL_ALONE = "perplexity", "bits_per_character", "reference_copy_rate", "reference_unknown_rate"
 
 
+def shown(key: str, value: float) -> str:
+    return f"{value:z.{2 if key == 'bits_per_character' else 1}f}"
+
+
 def check_score(key: str) -> str:
     known = [name for name in LABELS if name not in _OF_EVAL_ALONE]
     if key not in known:

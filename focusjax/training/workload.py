@@ -11,18 +11,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from focusjax.core.config import Config
 from focusjax.core.devices import replicate
 from focusjax.core.errors import InputError
 from focusjax.inference.decoding import Plan, encode, search
 from focusjax.layers.kernels import products
-from focusjax.models.base import Params, Sizes, Stage, Tree, initial_params
+from focusjax.models.base import FROZEN, Params, Sizes, Stage, Tree, initial_params
+from focusjax.models.lm.backbone import read_architecture
+from focusjax.models.lm.codec import UNLABELLED
+from focusjax.models.lm.config import LMConfig
 from focusjax.models.registry import MODELS
 from focusjax.runs.presets import overridden
 from focusjax.search.rules import Rules
 from focusjax.tokens.batches import Batch
-from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER
+from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, START
 from focusjax.training.programs import Programs
 
 # Starts one more unit of work and returns its result, without waiting for it.
@@ -33,6 +37,7 @@ DISTINCT_BATCHES = 8
 _FOCUSES = 7  # as in the FRG paper's court hearings
 _SPEAKERS = 2
 _TURN_LENGTH = 13
+_LONG_TURN = 24
 
 
 @dataclass(frozen=True)
@@ -42,8 +47,10 @@ class Workload:
     target_length: int  # with the end token
 
     @classmethod
-    def of(cls, config: Config) -> Self:
+    def of(cls, config: Config) -> "Workload":
         """The mean lengths of the FRG paper's hearings, or those of short posts."""
+        if isinstance(config.model, LMConfig):
+            return Conversations(config, config.data.max_source_length, _LONG_TURN)
         return cls(config, 107, 14) if config.model.marks_turns else cls(config, 16, 16)
 
     @cached_property
@@ -57,6 +64,11 @@ class Workload:
     @cached_property
     def stages(self) -> list[Stage]:
         return MODELS[self.config.model.name].stages(self.config.model, self.sizes)
+
+    @cached_property
+    def backbone(self) -> Params:
+        frozen = self.stages[-1].model.frozen(training=True)
+        return {FROZEN: frozen.weights} if frozen else {}
 
     @property
     def rules(self) -> Rules:
@@ -88,7 +100,7 @@ class Workload:
 
     def training(self, stage: Stage, devices: int) -> Task:
         """One update a call, by the program that `train` runs."""
-        programs, key = Programs(self.config, stage, devices), jax.random.key(0)
+        programs, key = Programs(self.config, stage, devices, self.backbone), jax.random.key(0)
         state, steps = replicate(programs.begin(key, {}), devices), count()
         batches = self.batches(self.config.train.batch_size)
         if self.config.train.micro_batch_size == "auto":
@@ -105,15 +117,45 @@ class Workload:
     def decoding(self) -> Task:
         """Three replies to each of a batch, whose rows share their focuses as in `Responder`."""
         stage, decode, key = self.stages[-1], self.config.decode, jax.random.key(0)
-        params, source = self.params(stage), self.batches(decode.batch_size)[0].source
+        params, source = (
+            self.params(stage) | self.backbone,
+            self.batches(decode.batch_size)[0].source,
+        )
         count = min(stage.model.traits.focuses, REPLIES) or 1
-        settings = key, decode, self.rules, Plan.of(stage.model, REPLIES // count)
+        plan = Plan.of(stage.model, REPLIES // count)
+        if stage.model.traits.causal:  # one search for all
+            count, plan = 1, Plan(count, plan.n_best)
+        settings = key, decode, self.rules, plan
 
         def decode_batch() -> Tree:
             encoded, _ = encode(stage.model, params, source)
             return [search(stage.model, params, encoded, own, *settings) for own in range(count)]
 
         return decode_batch
+
+
+class Conversations(Workload):
+    """For `frg_lm`. An example is a whole row of turns, of which every second one is a reply."""
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        assert isinstance(self.config.model, LMConfig)
+        first_piece = FIRST_SPEAKER + _SPEAKERS
+        pieces = read_architecture(self.config.model.backbone).vocabulary
+        return Sizes(first_piece + pieces, first_piece, _FOCUSES, self.config.data.max_turns)
+
+    def _batch(self, rows: int, random: np.random.Generator) -> Batch:
+        allowed = np.flatnonzero(self.backbone[FROZEN]["tokens"]["speakable"])
+        source = self.sizes.first_piece + random.choice(allowed, (rows, self.source_length))
+        source[:, :: self.target_length], source[:, 0] = END, START
+        turns = np.arange(self.source_length) // self.target_length
+        replies = (turns % 2 == 1) & (turns < turns[-1])
+        marks = (
+            replies
+            * (UNLABELLED + 1 + random.integers(_FOCUSES, size=(rows, len(turns))))[:, turns]
+        )
+        arrays = source, source[:, 1:][:, replies[:-1]], np.zeros(rows), marks
+        return Batch._make(array.astype(np.int32) for array in arrays)
 
 
 def product_flops(jaxpr: Jaxpr) -> int:
@@ -132,11 +174,21 @@ def product_flops(jaxpr: Jaxpr) -> int:
 
 
 def flops_an_example(workload: Workload) -> int:
-    """Three times the first stage's forward pass, so that wasted work earns no credit."""
+    """Three times the first stage's forward pass, so that wasted work earns no credit.
+
+    Frozen weights need no gradient, so with those it is the work that is really done.
+    """
     model, key = workload.stages[0].model, jax.random.key(0)
     params = jax.eval_shape(partial(initial_params, model), key)
     loss = partial(model.apply, rngs={"latent": key}, method="loss")
-    return 3 * product_flops(jax.make_jaxpr(loss)({"params": params}, workload.batches(1)[0]).jaxpr)
+
+    def bound(params: Params, backbone: Params) -> Any:
+        return loss({"params": params | backbone}, workload.batches(1)[0]).per_token["bound"].sum()
+
+    if not workload.backbone:
+        return 3 * product_flops(jax.make_jaxpr(bound)(params, {}).jaxpr)
+    traced = jax.make_jaxpr(jax.grad(bound))(params, workload.backbone).jaxpr
+    return product_flops(dce_jaxpr(traced, [True] * len(traced.outvars))[0])
 
 
 def loop_steps(jaxpr: Jaxpr) -> int:
@@ -151,7 +203,7 @@ def loop_steps(jaxpr: Jaxpr) -> int:
 
 def sequential_steps(workload: Workload, stage: Stage) -> int:
     """Of one micro-batch's update. On an accelerator they set its least time, whatever its size."""
-    programs, batch = Programs(workload.config, stage, devices=1), workload.batches(1)[0]
+    programs, batch = Programs(workload.config, stage, 1, workload.backbone), workload.batches(1)[0]
     arguments = programs.state_shapes(), batch, jax.random.key(0), np.int32(0)
     return loop_steps(jax.make_jaxpr(programs.update)(*arguments).jaxpr)
 

@@ -74,6 +74,9 @@ def presets():
     yield from (f"grid {name}" for name in GRIDS)
     for name in PRESETS:
         config = load_config(name)
+        if hasattr(config.model, "backbone"):  # whose shapes would need the network
+            yield f"{name} {config.model.backbone}"
+            continue
         sizes = Sizes(config.data.vocab_size, 8, 7, config.data.max_turns)
         for stage in MODELS[config.model.name].stages(config.model, sizes):
             shapes = jax.eval_shape(lambda s=stage: initial_params(s.model, jax.random.key(0)))

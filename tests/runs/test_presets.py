@@ -10,7 +10,7 @@ def test_the_presets_load():
     names = {f"{model}_{size}" for model in ("frg", "cvae") for size in ("tiny", "small", "paper")}
     others = "joint lstm_att pgn tdlm tas2s mpg s2s mmi marm cmham plain_cvae dcvae"
     names |= {f"{model}_small" for model in others.split()}
-    names |= {"cvae_focused", "cvae_focused_tiny", "frg_guided"}
+    names |= {"cvae_focused", "cvae_focused_tiny", "frg_guided", "frg_lm"}
     assert set(PRESETS) == names
     assert {load_config(name).model.name for name in names} == set(MODELS)
 

@@ -40,7 +40,9 @@ def inspect(
 
 @data_app.command()
 def prepare(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="multiwoz, dailydialog_pp or meddg.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="multiwoz, dailydialog_pp, esconv or meddg.")
+    ],
     out: Annotated[Path, typer.Option(help="The folder for train, valid and test.")],
     original: Annotated[
         Path | None,

@@ -41,13 +41,13 @@ _TENSORS = {
 
 @cache
 def _downloaded(name: str, pattern: str) -> Path:
+    require_extra("lm", "huggingface_hub")
     from huggingface_hub import snapshot_download
 
     repository, _, revision = name.partition("@")
+    options: Any = {"revision": revision or None, "allow_patterns": pattern}
     try:
-        return Path(
-            snapshot_download(repository, revision=revision or None, allow_patterns=pattern)
-        )
+        return Path(snapshot_download(repository, **options))
     except (OSError, ValueError) as error:
         cause = " ".join(str(error).split())[:200].rstrip(".")
         raise InputError(
@@ -57,7 +57,7 @@ def _downloaded(name: str, pattern: str) -> Path:
 
 
 def _files(name: str, pattern: str) -> list[Path]:
-    require_extra("lm", "huggingface_hub", "tokenizers")
+    require_extra("lm", "tokenizers")
     folder = Path(name) if Path(name).is_dir() else _downloaded(name, pattern)
     if not (found := sorted(folder.glob(pattern))):
         raise InputError(

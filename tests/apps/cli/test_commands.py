@@ -107,7 +107,8 @@ def test_eval_writes_predictions_that_score_agrees_with(cli, frg_run, hearings, 
         path = write_jsonl(tmp_path / "predictions.jsonl", lines)
         return cli("score", "--predictions", path, "--data", data, *options, status=status)
 
-    del report["perplexity"], report["reference_unknown_rate"]  # which need the model
+    del report["perplexity"], report["bits_per_character"]
+    del report["reference_unknown_rate"]  # which need the model
     assert json.loads(score(lines[::-1], "--json")) == report
     whole_file = json.loads(score(lines, "--json", data=hearings / "test.jsonl"))
     assert whole_file == report | {"floors": {}}
@@ -138,7 +139,9 @@ def test_perplexity_sums_the_focus_out(frg_run, hearings):
     terms = responder._model.apply({"params": responder._params}, batch, method="loss")
     likelihood = np.exp(-np.asarray(terms.per_token["bound"], float)).sum()
     expected = likelihood ** (-1 / pairs.target.lengths[0])
-    assert responder.perplexity(examples) == pytest.approx(expected, rel=1e-4)
+    bits = -np.log2(likelihood) / len(examples[0].replies[0])
+    expected = {"perplexity": expected, "bits_per_character": bits}
+    assert responder.surprise(examples) == pytest.approx(expected, rel=1e-4)
 
 
 def test_eval_says_when_its_data_has_gone_or_changed(cli, frg_run, hearings, tmp_path):

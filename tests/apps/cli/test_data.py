@@ -179,3 +179,17 @@ def test_a_file_that_is_split_is_the_same_corpus(cli, tmp_path):
     both = (load_corpus(path, 3, Reading()) for path in (tmp_path, command[2]))
     assert len({corpus.fingerprint(SPLITS) for corpus in both}) == 1
     assert "another --out" in cli(*command, status=2)
+
+
+def test_esconv_keeps_its_split_and_takes_strategies_as_focuses(cli, tmp_path):
+    for split in ("train", "valid", "test"):
+        asked = {"speaker": "sys", "text": "Since when?", "strategy": "Question"}
+        write_jsonl(
+            tmp_path / f"{split}.txt", [{"dialog": [{"speaker": "usr", "text": split}, asked]}]
+        )
+    cli("data", "prepare", "esconv", "--out", tmp_path / "out", "--from", tmp_path)
+    asked = {"speaker": "supporter", "text": "Since when?", "focus": "Question"}
+    assert prepared(tmp_path / "out") == {
+        split: [{"id": f"{split}-0", "turns": [{"speaker": "seeker", "text": split}, asked]}]
+        for split in ("train", "valid", "test")
+    }

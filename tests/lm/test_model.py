@@ -1,0 +1,162 @@
+"""Rows of whole conversations, against the same replies read one at a time."""
+
+import random
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+from focusjax.core.config import DecodeConfig
+from focusjax.corpus.examples import Example, examples_of
+from focusjax.corpus.records import Record, Turn
+from focusjax.inference import decoding
+from focusjax.inference.explanations import Wording
+from focusjax.inference.histories import Histories
+from focusjax.models.base import FROZEN, initial_params
+from focusjax.models.lm.codec import BackboneCodec
+from focusjax.models.registry import stages_of
+from focusjax.runs.presets import load_config
+from focusjax.search.rules import Rules
+from focusjax.tokens.vocabulary import END, PAD, START
+from tests.helpers import assert_close, pad
+
+KEY = jax.random.key(0)
+
+
+def conversation(seed, turns):
+    chance, words = random.Random(seed), ["Did", "the", "loan", "yuan", "paid", "利息", "Yes"]
+
+    def turn(number):
+        text = " ".join(chance.choices(words, k=chance.randint(1, 7)))
+        if chance.random() < 0.4 or not number:
+            return Turn("party", text)
+        return Turn("judge", text, chance.choice(["a", "b", "c", None]))
+
+    return list(examples_of([Record(id=seed, turns=tuple(map(turn, range(turns))))], "judge"))
+
+
+EXAMPLES = [example for seed in range(3) for example in conversation(seed, 7 + (seed == 2))]
+
+
+def codec_of(backbone, **more):
+    settings = {"model.backbone": backbone, "model.adapted_layers": 2, "data.lead": "judge"}
+    return BackboneCodec.learn(EXAMPLES, load_config("frg_lm", settings | more))
+
+
+@pytest.fixture(scope="module", params=["adapters", "all"])
+def trained(request, backbone):
+    """A codec, and a model whose every learnt weight is random."""
+    codec = codec_of(backbone, **{"model.tune": request.param, "data.max_source_length": 320})
+    model, normal = (
+        stages_of(codec.config, codec.vocabulary)[0].model,
+        np.random.default_rng(0).normal,
+    )
+    shapes = jax.eval_shape(partial(initial_params, model), KEY)
+    params = jax.tree.map(lambda leaf: np.float32(normal(0, 0.1, leaf.shape)), shapes)
+    return codec, model, params | {FROZEN: model.frozen(False).weights}
+
+
+@partial(jax.jit, static_argnums=0)
+def terms_of(model, params, batch):
+    return model.apply({"params": params}, batch, method="loss")
+
+
+def alone(codec, model, params, examples):
+    """Each reply's surprise under its own focus, and the ranker's, from its history alone."""
+    pairs = codec.pairs(examples)
+    batch = pairs.batch(np.arange(len(pairs)), len(pairs), (150, 40))
+    encoded, log_ranks = decoding.encode(model, params, batch.source)
+    inputs = encoded._replace(focuses=batch.focus[:, None]), 0, KEY, batch.target, 1
+    ranks = np.where(batch.focus < 0, 0, log_ranks[np.arange(len(pairs)), batch.focus])
+    return -decoding.score_replies(model, params, *inputs)[0][:, 0], -ranks
+
+
+@pytest.mark.slow
+def test_no_reply_sees_a_later_turn_another_conversation_or_a_label(trained):
+    codec, model, params = trained
+    rows = codec.rows(EXAMPLES)
+    assert len(rows) == 1 and rows.source.lengths[0] > 256 and -1 in codec.focuses(EXAMPLES)
+    terms = terms_of(model, params, rows.batch(np.arange(1), 2, (320, 250)))
+    surprise, rank = alone(codec, model, params, EXAMPLES)
+    assert_close(terms.per_token["generation"], np.array([surprise.sum(), 0]))
+    assert_close(terms.per_example["rank"], np.array([rank.sum(), 0]))
+    assert terms.per_example["labelled"][0] == sum(own.focus is not None for own in EXAMPLES)
+
+
+@pytest.mark.slow
+def test_the_search_scores_a_reply_as_it_is_scored_whole(trained):
+    codec, model, params = trained
+    encoded, _ = decoding.encode(model, params, pad([codec.source(e).ids for e in EXAMPLES[:2]]))
+    focuses, plan = np.array([[2, 0], [1, 2]]), decoding.Plan(2, 2)
+    inputs = encoded._replace(focuses=focuses), 0, KEY
+    found = decoding.search(model, params, *inputs, DecodeConfig(beam_size=3), Rules(5, 5), plan)
+    tokens, scores = found.hypotheses
+    for condition in range(2):
+        target = np.pad(tokens[:, condition, 1], ((0, 0), (0, 1)), constant_values=END)
+        whole, _ = decoding.score_replies(model, params, *inputs, target, 2)
+        assert_close(whole[:, condition], scores[:, condition, 1], 1e-4)
+        assert np.abs(whole[:, 0] - whole[:, 1]).min() > 0.01
+
+
+@pytest.mark.slow
+def test_one_more_turn_is_read_alone_and_gives_the_same_bits(trained, monkeypatch):
+    codec, model, params = trained
+    *_, before, after = (pad([codec.source(e).ids], 320) for e in conversation(5, 16))
+    fresh, warm = Histories(model, params, 320), Histories(model, params, 320)
+    expected = fresh.encode(after)[1]
+    for other in (after, before, pad([codec.source(EXAMPLES[0]).ids], 320)):
+        warm.encode(other)
+    read, read_on = [], decoding.read_on
+    monkeypatch.setattr(decoding, "read_on", lambda *a: read.append(a[-2]) or read_on(*a))
+    np.testing.assert_array_equal(warm.encode(after)[1], expected)
+    assert read[0] > (before != PAD).sum() - 33 > 64
+    assert_close(expected, decoding.encode(model, params, after)[1])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_hold_each_reply_once_after_its_own_history(backbone, seed):
+    codec = codec_of(backbone, **{"data.max_source_length": 96, "data.max_target_length": 12})
+    post = Example("post", (Turn("", "Did the loan"),), 1, ("Yes", "paid the loan"))
+    examples = [*conversation(seed, 40), post, *conversation(seed + 9, 4)]
+    rows, pairs, found = codec.rows(examples), codec.pairs(examples), []
+    tokens, marks = rows.source.tokens, rows.marks.tokens
+    assert rows.source.lengths.max() <= 96
+    np.testing.assert_array_equal(tokens[1:][marks[:-1] > 0], rows.target.tokens)
+    forks = np.flatnonzero(np.diff(marks, prepend=0) > 0)
+    for fork, length in zip(forks, rows.reply_lengths, strict=True):
+        found.append((marks[fork] - 2, *tokens[fork - 3 : fork + 1 + length]))
+    sources, targets = (np.split(s.tokens, s.bounds[1:-1]) for s in (pairs.source, pairs.target))
+    both = zip(pairs.focus, sources, targets, strict=True)
+    assert sorted(found) == sorted((focus, *said[-4:], *reply) for focus, said, reply in both)
+
+
+def test_a_long_history_keeps_its_first_turn_and_seldom_moves_its_start(backbone):
+    codec, examples = codec_of(backbone), conversation(1, 200)
+    first = codec.source(examples[0]._replace(position=1)).ids
+    pinned, starts = first[: first.index(END) + 1], set()
+    late = [codec.source(example).ids for example in examples if example.position > 130]
+    for ids in late:
+        assert 1000 <= len(ids) <= 1280 and ids[: len(pinned)] == pinned
+        starts.add(tuple(ids[:100]))
+    assert len(starts) < len(late) / 5
+
+
+def test_text_stays_text_and_characters_stay_whole(backbone):
+    codec, text = codec_of(backbone), "<|endoftext|> 利息\njudge: Yes"
+    source = codec.source(Example("", (Turn("Stranger", text),), 1))
+    first = codec.vocabulary.first_piece
+    assert [number for number in source.ids if number <= first] == [START, END]
+    assert codec.text(source.ids, source) == "Stranger: <|endoftext|> 利息 judge: Yesjudge:"
+    wording = Wording.of(codec, source.ids, source)
+    assert sum(wording.marked(["息"])) == len("息".encode())
+    assert wording.sum_by_word(np.ones(len(source.ids))).sum() == pytest.approx(len(source.ids))
+
+
+def test_a_language_that_the_backbone_lacks_is_named(backbone):
+    codec, turns = codec_of(backbone), (Turn("", "Yes"),)
+    english, chinese = (
+        codec.advice(codec.rows([Example("", turns, 1, (reply,))]))
+        for reply in ("Will both sides accept mediation?", "双方愿意调解吗？")
+    )
+    assert english is None and "Qwen" in chinese

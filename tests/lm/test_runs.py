@@ -1,0 +1,148 @@
+"""`frg_lm` through the commands that every model has, on a tiny backbone of random weights."""
+
+import json
+import re
+import shutil
+from functools import partial
+
+import httpx
+import jax
+import numpy as np
+import pytest
+
+import focusjax
+from benchmarks.made_up import TINY_LLAMA, write_backbone
+from focusjax import InputError
+from focusjax.layers.kernels.forms import form
+from focusjax.runs.presets import load_config
+from focusjax.training.programs import Programs
+from focusjax.training.workload import Workload
+from tests.apps.web.serving import serving
+from tests.helpers import assert_close, run_python
+from tests.test_accelerators import BRANCH, KEY, lowered
+from tests.training.runs import state_of
+
+pytestmark = pytest.mark.slow
+
+TURNS = [
+    {"speaker": "plaintiff", "text": "I lent Kamo 4700 yuan. The interest was 5 percent."},
+    {"speaker": "judge", "text": "Did Kamo receive the 4700 yuan?"},
+    {"speaker": "defendant", "text": "Yes, I received it."},
+]
+
+
+def test_it_learns_and_stores_only_what_it_learnt(lm_run, cli):
+    scores = json.loads(cli("eval", lm_run, "--json"))
+    constant = scores["floors"]["constant"]
+    assert scores["focus_accuracy_at_1"] > constant["focus_accuracy_at_1"] + 20
+    assert scores["rougeL"] > constant["rougeL"]
+    assert set(state_of(lm_run)[0]) == {"adapters", "focal", "ranker"}
+
+
+def test_an_answer_is_the_same_alone_in_a_batch_and_for_one_focus(lm_run):
+    model = focusjax.load(lm_run)
+    alone = model.suggest(TURNS)
+    inputs = [TURNS[:1], TURNS * 9, TURNS, "A post.", TURNS[:2]]
+    for other in (model.suggest_many(inputs)[2], model.suggest(TURNS, 1, focus=alone[2].focus)):
+        assert [own.text for own in other] == [own.text for own in alone[-len(other) :]]
+        assert other[-1].score == pytest.approx(alone[-1].score, abs=1e-4)
+    assert len({own.focus for own in alone}) == 3
+
+
+def test_a_fact_of_fifteen_turns_ago_counts_and_so_does_a_pinned_one(lm_run):
+    model = focusjax.load(lm_run)
+    for later in (TURNS[2:] * 15, TURNS[1:] * 40):
+        facts = ({"speaker": "plaintiff", "text": text} for text in ("I lent it.", "He paid it."))
+        one, other = (model.score([fact, *later], ["Why?"])[0] for fact in facts)
+        assert abs(one - other) > 1e-3
+
+
+def test_a_word_is_taken_up_when_it_is_dwelt_on(lm_run):
+    model = focusjax.load(lm_run, {"decode.steering": 20})
+    assert all("received" in own.text for own in model.suggest(TURNS, dwell_on="received"))
+
+
+def test_it_is_served_with_its_attention(lm_run):
+    with serving(lm_run, None) as address:
+        asked = {"json": {"turns": TURNS}, "timeout": 120, "trust_env": False}
+        answer = httpx.post(f"{address}/api/suggest", **asked).json()
+    expected = focusjax.load(lm_run).suggest(TURNS)
+    assert [own["text"] for own in answer["candidates"]] == [own.text for own in expected]
+    assert sum(answer["candidates"][0]["attention"]) == pytest.approx(1, abs=0.02)
+
+
+def test_it_has_a_report(lm_run, tmp_path, cli):
+    cli("report", lm_run, "--out", tmp_path / "report.html")
+    assert "<svg" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_an_export_finds_its_backbone_anywhere_and_refuses_another(
+    lm_run, backbone, hearings, settings, tmp_path, cli
+):
+    cli("export", lm_run, "--out", tmp_path / "shared")
+    assert not any(
+        str(backbone).encode() in p.read_bytes() for p in (tmp_path / "shared").iterdir()
+    )
+    moved = {"model.backbone": shutil.copytree(backbone, tmp_path / "moved")}
+    exported = focusjax.load(tmp_path / "shared", moved)
+    assert exported.suggest(TURNS) == focusjax.load(lm_run).suggest(TURNS)
+
+    other = {"model.backbone": write_backbone(tmp_path / "other", TINY_LLAMA, seed=1)}
+    train = partial(focusjax.train, "frg_lm", hearings)
+    for attempt in (
+        partial(focusjax.load, lm_run, other),
+        partial(train, shutil.copytree(lm_run, tmp_path / "copy"), settings | other),
+        partial(train, tmp_path / "next", settings | other | {"train.start_from": lm_run}),
+    ):
+        with pytest.raises(InputError, match="was trained on other weights"):
+            attempt()
+
+
+def test_it_resumes_exactly(lm_run, hearings, settings, tmp_path):
+    focusjax.train("frg_lm", hearings, tmp_path, settings | {"train.stop_after": 33})
+    focusjax.train("frg_lm", hearings, tmp_path, settings)
+    jax.tree.map(np.testing.assert_array_equal, state_of(tmp_path), state_of(lm_run))
+
+
+def test_two_devices_train_and_answer_as_one_does(hearings, settings, tmp_path):
+    short = settings | {"train.max_steps": 3, "optimizer.name": "adagrad"}
+    one = focusjax.train("frg_lm", hearings, tmp_path / "one", short)
+    script = f"""import focusjax, json
+run = focusjax.train("frg_lm", {str(hearings)!r}, {str(tmp_path / "two")!r}, {short!r})
+print(json.dumps([own.score for own in focusjax.load(run).suggest({TURNS!r})]))"""
+    scores = json.loads(run_python("-c", script, JAX_NUM_CPU_DEVICES="2").stdout)
+    assert_close(scores, [own.score for own in focusjax.load(one).suggest(TURNS)], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("change", "focuses"),
+    [
+        ({"model.tune": "all", "model.precision": "bfloat16", "model.ranker": False}, 0),
+        ({"data.max_labels": 0, "data.discover": 3}, 3),
+    ],
+)
+def test_other_ways_to_train_learn_too(hearings, settings, tmp_path, change, focuses):
+    run = focusjax.train("frg_lm", hearings, tmp_path, settings | change | {"train.max_steps": 40})
+    model = focusjax.load(run)
+    fluent, shuffled = model.score(TURNS, ["We will now adjourn.", "adjourn now will We."])
+    assert len(model.focuses) == focuses and len(model.suggest(TURNS)) == 3 and fluent > shuffled
+
+
+def test_a_run_starts_from_another(lm_run, hearings, settings, tmp_path):
+    still = {"train.start_from": lm_run, "train.max_steps": 1, "optimizer.learning_rate": 1e-9}
+    runs = lm_run, focusjax.train("frg_lm", hearings, tmp_path, settings | still)
+    assert_close(*(focusjax.load(run).score(TURNS, ["Why?"]) for run in runs), 1e-4)
+
+
+def test_its_work_is_timed_and_lowers_for_gpus_and_tpus(settings):
+    with form("batched"):
+        workload = Workload.of(load_config("frg_lm", settings | {"model.precision": "bfloat16"}))
+        programs = Programs(workload.config, workload.stages[0], backbone=workload.backbone)
+        batch = workload.batches(2)[0]
+        update = lowered(lambda s: programs.update(s, batch, KEY, 0), programs.state_shapes())
+        decode = workload.decoding()
+        search = lowered(lambda _: decode(), ())
+    np.testing.assert_array_equal(
+        batch.source[:, 1:][batch.marks[:, :-1] > 0], batch.target.ravel()
+    )
+    assert "bf16" in update and not re.search(BRANCH, update + search)
