@@ -122,7 +122,7 @@ class PeerFRG(nn.Module):
         return self.ranker(states.sum(1) / mask.sum(1, keepdim=True)).log_softmax(-1)
 
     def loss(self, batch: Batch, weights: dict[str, float]) -> Tensor:
-        source, target, focus = (torch.tensor(array).long() for array in batch)
+        source, target, focus = (torch.tensor(array).long() for array in batch[:3])
         focus, order = (focus * self.model.focal).sort()
         counts, lengths = focus.bincount().tolist(), (source[order] != PAD).sum(-1)
         device = self.penalty.device

@@ -163,9 +163,10 @@ class Responder:
             width = min(widest, _padded(lengths[rows].max(), narrowest))
             source = sources.pad(np.array(rows), len(rows), widest if self._few_shapes else width)
             if self._histories:
-                yield _Group(rows, *self._histories.encode(source), height)
+                encoded, log_ranks = self._histories.encode(source)
             else:
-                yield _Group(rows, *_encoder(self._model)(self._params, source, height), height)
+                encoded, log_ranks = _encoder(self._model)(self._params, source, height)
+            yield _Group(rows, encoded, log_ranks, height)
 
     @naming_keys_if_out_of_memory(_SEARCH_KEYS)
     def _replies(self, requests: Sequence[Request], traced: bool) -> list[list[Reply]]:
@@ -215,10 +216,8 @@ class Responder:
             )
             each = 1 if count > 1 and name is None else top
             for sampled, wanted in enumerate(filter(None, [each, decode.mbr_samples])):
-                if self._histories:  # one search for all, whose conditions are the focuses
-                    needs[0, Plan(len(chosen[place]), wanted), bool(sampled)].append(place)
-                for focus in () if self._histories else chosen[place]:
-                    needs[focus, Plan.of(self._model, wanted), bool(sampled)].append(place)
+                for focus, plan in self._searches([*chosen[place]], wanted):
+                    needs[focus, plan, bool(sampled)].append(place)
 
         found = defaultdict[tuple[int, int, bool], list[Reply]](list)
         for (focus, plan, sampled), places in needs.items():
@@ -243,6 +242,12 @@ class Responder:
                 for sampled in (False, True)
             )
             yield _least_risk(best, samples, request.top) if samples else best[: request.top]
+
+    def _searches(self, focuses: list[int], wanted: int) -> list[tuple[int, Plan]]:
+        """A causal model needs only one, whose conditions are the focuses."""
+        if self._histories:
+            return [(0, Plan(len(focuses), wanted))]
+        return [(focus, Plan.of(self._model, wanted)) for focus in focuses]
 
     def _ranked(
         self,

@@ -197,7 +197,7 @@ class Joint(FRG):
         return super().summarize(means) | latent.usage(means["kl_by_unit"])
 
     def start(self, given: Given) -> Start:
-        source, encoding, focus, keys, emphasis = given
+        source, encoding, focus, keys, emphasis, _ = given
         z = self.prior(self.summary(encoding, focus)).sample(keys)
         variation = self.vary(source, encoding, z, emphasis)
         log_prior = jnp.full(keys.shape, -jnp.log(keys.shape[1]))

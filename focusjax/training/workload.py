@@ -180,7 +180,7 @@ def flops_an_example(workload: Workload) -> int:
     """
     model, key = workload.stages[0].model, jax.random.key(0)
     params = jax.eval_shape(partial(initial_params, model), key)
-    loss = partial(model.apply, rngs={"latent": key}, method="loss")
+    loss: Any = partial(model.apply, rngs={"latent": key}, method="loss")
 
     def bound(params: Params, backbone: Params) -> Any:
         return loss({"params": params | backbone}, workload.batches(1)[0]).per_token["bound"].sum()

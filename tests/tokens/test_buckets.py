@@ -32,7 +32,7 @@ def test_an_epoch_holds_every_pair_once_and_whole(lengths, buckets, size, shard)
         seen = [
             (focus, ((source == focus + 1).sum(), (target == focus + 1).sum()))
             for batch in epoch
-            for source, target, focus in zip(*batch, strict=True)
+            for source, target, focus in zip(*batch[:3], strict=True)
             if source.any()
         ]
         assert sorted(seen) == list(enumerate(lengths))

@@ -187,7 +187,7 @@ class FocusCVAE(GRUModel):
         return super().summarize(means) | latent.usage(means["kl_by_unit"])
 
     def start(self, given: Given) -> Start:
-        _, post, _, keys, emphasis = given
+        _, post, _, keys, emphasis, _ = given
         z = self.prior(post.mean).sample(keys)
         focus = self.focus(post, z, emphasis)
         memory = self.attention.prepare(post.states[:, None], focus, post.mask[:, None])

@@ -130,7 +130,7 @@ def read_architecture(name: str) -> Architecture:
             groups=settings.get("num_key_value_heads") or heads,
             head=head,
             epsilon=settings.get("rms_norm_eps", 1e-6),
-            frequencies=tuple(np.float32(_frequencies(name, settings, head)).tolist()),
+            frequencies=tuple(_frequencies(name, settings, head).astype(np.float32).tolist()),
             biased=(*biased, *["expand", "contract"] * settings.get("mlp_bias", 0)),
             normed_heads=kind == "qwen3",
             tied=settings.get("tie_word_embeddings", False),
@@ -153,7 +153,7 @@ def open_tokenizer(content: bytes) -> Any:
     return tokenizer
 
 
-def _tokens(name: str, size: int) -> dict[str, np.ndarray]:
+def _tokens(name: str, size: int) -> dict[str, Any]:
     """Those that begin a conversation and end a turn, and those that a reply may hold."""
     settings = _settings(name)
     with _reading(name, _TOKENIZER):
@@ -193,7 +193,7 @@ def read_backbone(name: str, architecture: Architecture, matrices: Any) -> Froze
             sizes[place] = np.float32(np.sqrt(np.square(array).mean()))
             weights[place] = jnp.asarray(array, matrices if array.ndim == 2 else jnp.float32)
     tree = {"weights": unflatten_dict(weights), "sizes": unflatten_dict(sizes)}
-    identity = repr([*map(digest, paths), np.float32(architecture.frequencies).tobytes()])
+    identity = repr([*map(digest, paths), architecture.frequencies])
     return Frozen(
         jax.device_put(tree | {"tokens": _tokens(name, architecture.vocabulary)}),
         hashlib.sha256(identity.encode()).hexdigest(),

@@ -137,8 +137,9 @@ class LanguageFRG(Model):
     def layer(self, weights: Params, number: int, *inputs: Any) -> tuple[States, Any]:
         states, positions, attention = inputs
         run = partial(llama.layer, self.architecture, positions=positions, attention=attention)
-        run = jax.checkpoint(run) if self.config.tune == "all" else run  # all layers' would not fit
-        return run(weights["layers"][str(number)], states)
+        # With every layer learning, what all of them would keep for the gradient is too much.
+        lean = jax.checkpoint(run) if self.config.tune == "all" else run
+        return lean(weights["layers"][str(number)], states)
 
     def under_focus(self, number: int, states: States, focus: Int[Array, "_ _ _"]) -> States:
         own = self.focal.get(str(number))
