@@ -28,7 +28,7 @@ pipeline_tag: text-generation
 ```python
 import focusjax
 
-model = focusjax.load("this/folder")
+model = focusjax.load("this/folder"{overrides})
 print(model.suggest({example!r}))
 ```
 
@@ -72,9 +72,7 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
     facts = {
         "model": run.config.model.name,
         "needs the package": run.package or "",
-        "needs the backbone": PurePath(backbone).name
-        if PurePath(backbone).is_absolute()
-        else backbone,
+        "needs the backbone": run.manifest.backbone_revision or PurePath(backbone).name,
         "parameters": f"{sum(leaf.size for leaf in jax.tree.leaves(params)):,}",
         "updates": f"{progress.step:,}",
         "speaks as": run.config.data.lead or "",
@@ -88,9 +86,9 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
     rows = [["fact", "value"], *([name, value] for name, value in facts.items() if value)]
     turns = [{"speaker": name, "text": "..."} for name in run.other_speakers[:1]]
     about = markdown(Table("All of its settings are in config.yaml.", rows))
-    write_export(
-        run, progress, params, _CARD.format(facts=about, example=turns or "...", scores=scores), out
-    )
+    where = f', {{"{BACKBONE_KEY}": "the/backbone"}}' * PurePath(backbone).is_absolute()
+    card = _CARD.format(facts=about, overrides=where, example=turns or "...", scores=scores)
+    write_export(run, progress, params, card, out)
     size = sum(path.stat().st_size for path in out.iterdir())
     console.print(f"wrote the weights of step {progress.step} to {out} ({size / 1e6:.1f} MB)")
 

@@ -45,6 +45,7 @@ class ModelConfig(Section):
 
     marks_turns: ClassVar[bool] = False  # the input holds speaker and block tokens
     learns_focuses: ClassVar[bool] = False  # batches hold the replies' labels
+    inherited: ClassVar[tuple[str, ...]] = ()  # keys that must equal those of `train.start_from`
     codec: ClassVar[Any] = None  # a subclass of `Codec`, in place of the one that learns its pieces
 
 

@@ -72,9 +72,13 @@ class Histories:
         known -= known % _PIECE
         if not known:
             encoding = jax.tree.map(jnp.zeros_like, self._blank)
-        else:  # it is taken over, and the conversation that it belonged to has most likely gone on
-            encoding = self._kept[place := int(np.argmax(shared))].encoding
-            del self._kept[place]
+        else:
+            nearest = self._kept[place := int(np.argmax(shared))]
+            encoding = nearest.encoding
+            if shared[place] >= (nearest.source != PAD).sum() - _PIECE:  # it has gone on
+                del self._kept[place]
+            else:  # another conversation, which only begins alike
+                encoding = jax.tree.map(jnp.copy, encoding)
         for first in range(known, length, _PIECE):
             encoding = decoding.read_on(self._model, self._params, encoding, source, first, _PIECE)
         self._kept.append(Encoded(source, encoding))

@@ -224,10 +224,11 @@ class Responder:
             program = _searcher(
                 self._model, traced, sampling if sampled else decode, self._rules, plan
             )
-            encoded = take(group.encoded, places)
-            if self._histories:
+            encoded, height = take(group.encoded, places), group.height
+            if self._histories:  # each of whose replies takes much memory
+                height = max(1, height * TOP // max(TOP, plan.conditions * plan.n_best))
                 encoded = encoded._replace(focuses=np.array([[*chosen[at]] for at in places]))
-            results = program((self._params, focus, self._key), encoded, group.height)
+            results = program((self._params, focus, self._key), encoded, height)
             for row, place in enumerate(places):
                 parts = {focus: take(results, row)}
                 if self._histories:

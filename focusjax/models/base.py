@@ -105,6 +105,7 @@ class Frozen(NamedTuple):
 
     weights: Params
     checksum: str
+    revision: str | None  # as NAME@COMMIT, if they came from the hub
 
 
 @dataclass(frozen=True)

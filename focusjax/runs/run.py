@@ -55,6 +55,7 @@ class Manifest:
     format_version: int = FORMAT_VERSION
     exported: bool = False
     backbone_checksum: str | None = None
+    backbone_revision: str | None = None
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ class Run:
             name = flatten(self.config.model_dump()).get(BACKBONE_KEY)
             raise InputError(
                 f"{self.folder} was trained on other weights than those of {name}; set "
-                f"{BACKBONE_KEY} to the model that it had, as a folder or as NAME@REVISION"
+                f"{BACKBONE_KEY} to {self.manifest.backbone_revision or 'the folder that it had'}"
             )
         return {FROZEN: frozen.weights} if frozen else {}
 

@@ -127,7 +127,11 @@ def _create(
     if origin:
         origin.run.with_config(config).backbone(frozen)
     weights, pairs = first_weights(codec, origin), tokenizing.pairs(codec)
-    manifest = Manifest(place, *pairs.facts, backbone_checksum=frozen.checksum if frozen else None)
+    manifest = Manifest(place, *pairs.facts)
+    if frozen:
+        manifest = replace(
+            manifest, backbone_checksum=frozen.checksum, backbone_revision=frozen.revision
+        )
     run = Run(folder, manifest, codec)
     clear_run(folder)
     if not data.resolve().is_relative_to((folder / RECORDS).resolve()):

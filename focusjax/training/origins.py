@@ -43,6 +43,9 @@ def open_origin(config: Config, out: Path) -> Origin | None:
         )
     if old.data.tokenizer != config.data.tokenizer:
         raise InputError(f"add data.tokenizer={old.data.tokenizer}, as {origin.folder} has it")
+    for key in config.model.inherited:
+        if (value := getattr(old.model, key)) != getattr(config.model, key):
+            raise InputError(f"add model.{key}={value}, as {origin.folder} has it")
     return Origin(origin, *best_weights(origin))
 
 

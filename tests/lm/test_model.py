@@ -1,11 +1,13 @@
 """Rows of whole conversations, against the same replies read one at a time."""
 
 import random
+import shutil
 from functools import partial
 
 import jax
 import numpy as np
 import pytest
+from tokenizers import Tokenizer, decoders, models, normalizers
 
 from focusjax.core.config import DecodeConfig
 from focusjax.corpus.examples import Example, examples_of
@@ -105,7 +107,8 @@ def test_one_more_turn_is_read_alone_and_gives_the_same_bits(trained, monkeypatc
     *_, before, after = (pad([codec.source(e).ids], 320) for e in conversation(5, 16))
     fresh, warm = Histories(model, params, 320), Histories(model, params, 320)
     expected = fresh.encode(after)[1]
-    for other in (after, before, pad([codec.source(EXAMPLES[0]).ids], 320)):
+    begins_alike = np.concatenate([before[:, :40], before[:, 41:], [[PAD]]], axis=1, dtype=np.int32)
+    for other in (after, before, begins_alike, pad([codec.source(EXAMPLES[0]).ids], 320)):
         warm.encode(other)
     read, read_on = [], decoding.read_on
     monkeypatch.setattr(decoding, "read_on", lambda *a: read.append(a[-2]) or read_on(*a))
@@ -140,6 +143,35 @@ def test_a_long_history_keeps_its_first_turn_and_seldom_moves_its_start(backbone
         assert 1000 <= len(ids) <= 1280 and ids[: len(pinned)] == pinned
         starts.add(tuple(ids[:100]))
     assert len(starts) < len(late) / 5
+
+
+def test_a_long_post_keeps_its_end(backbone):
+    codec = codec_of(backbone)
+    source = codec.source(Example("", (Turn("", "loan " * 2000 + "Why?"),), 1))
+    assert len(source.ids) <= 1280 and codec.text(source.ids, source).endswith("Why?judge:")
+
+
+def test_a_tokenizer_that_falls_back_on_bytes_can_write_anything(backbone, tmp_path):
+    """As Llama 2's does."""
+    pieces = ["<s>", "▁", "a", ":", *(f"<0x{byte:02X}>" for byte in range(256))]
+    tokenizer = Tokenizer(models.BPE({p: n for n, p in enumerate(pieces)}, [], byte_fallback=True))
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    steps = (
+        decoders.Replace("▁", " "),
+        decoders.ByteFallback(),
+        decoders.Fuse(),
+        decoders.Strip(" ", 1),
+    )
+    tokenizer.decoder = decoders.Sequence(list(steps))
+    tokenizer.save(str(shutil.copytree(backbone, tmp_path / "own") / "tokenizer.json"))
+    codec, text = codec_of(tmp_path / "own"), "a 😀😀 a"
+    model = stages_of(codec.config, codec.vocabulary)[0].model
+    ids, speakable = codec.encode([text])[text], model.frozen(False).weights["tokens"]["speakable"]
+    assert speakable[np.array(ids) - codec.vocabulary.first_piece].all()
+    assert codec.text(ids, None) == text
+    assert codec.text(ids[:-3] + ids[-2:], None).startswith("a 😀")
 
 
 def test_text_stays_text_and_characters_stay_whole(backbone):

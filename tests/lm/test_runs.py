@@ -129,6 +129,9 @@ def test_other_ways_to_train_learn_too(hearings, settings, tmp_path, change, foc
 
 
 def test_a_run_starts_from_another(lm_run, hearings, settings, tmp_path):
+    other = settings | {"train.start_from": lm_run, "model.tune": "all"}
+    with pytest.raises(InputError, match=r"add model\.tune=adapters"):
+        focusjax.train("frg_lm", hearings, tmp_path, other)
     still = {"train.start_from": lm_run, "train.max_steps": 1, "optimizer.learning_rate": 1e-9}
     runs = lm_run, focusjax.train("frg_lm", hearings, tmp_path, settings | still)
     assert_close(*(focusjax.load(run).score(TURNS, ["Why?"]) for run in runs), 1e-4)

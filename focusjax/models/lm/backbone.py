@@ -160,9 +160,13 @@ def _tokens(name: str, size: int) -> dict[str, Any]:
         tokenizer = open_tokenizer(tokenizer_file(name))
         start = settings.get("bos_token_id")
         start = np.ravel(settings["eos_token_id"])[0] if start is None else start
-        end = tokenizer.encode("\n", add_special_tokens=False).ids[-1]
-    texts = tokenizer.decode_batch([[end, number] for number in range(size)])  # special ones vanish
-    speakable = np.array([len(text) > 1 and text.count("\n") == 1 for text in texts])
+        end, word = (tokenizer.encode(text, add_special_tokens=False).ids[-1] for text in "\na")
+    # After a word, so that a space shows. Special tokens vanish.
+    texts, alone = (
+        tokenizer.decode_batch([[word, n] for n in range(size)]),
+        tokenizer.decode([word]),
+    )
+    speakable = np.array([text != alone and "\n" not in text for text in texts])
     return {"start": np.int32(start), "end": np.int32(end), "speakable": speakable}
 
 
@@ -193,8 +197,9 @@ def read_backbone(name: str, architecture: Architecture, matrices: Any) -> Froze
             sizes[place] = np.float32(np.sqrt(np.square(array).mean()))
             weights[place] = jnp.asarray(array, matrices if array.ndim == 2 else jnp.float32)
     tree = {"weights": unflatten_dict(weights), "sizes": unflatten_dict(sizes)}
-    identity = repr([*map(digest, paths), architecture.frequencies])
+    identity = repr([*map(digest, paths + _files(name, _TOKENIZER)), architecture.frequencies])
     return Frozen(
         jax.device_put(tree | {"tokens": _tokens(name, architecture.vocabulary)}),
         hashlib.sha256(identity.encode()).hexdigest(),
+        None if Path(name).is_dir() else f"{name.partition('@')[0]}@{paths[0].parent.name}",
     )

@@ -27,8 +27,8 @@ UNLABELLED = 1  # the mark of a reply without a focus; that of the first focus i
 _DROPPED_AT_ONCE = 5  # a long history loses a fifth at a time, so that its start seldom moves
 _PINNED = 4  # the pinned turns may take a quarter of the source
 _CARRIED_OVER = 4  # and so may the history with which a long conversation's later rows begin
-_SHORTEST_SOURCE = 64
-_LONGEST_NAME = 8  # tokens
+_SHORTEST_SOURCE = 96
+_LONGEST_NAME = 20  # tokens
 _POOR_FIT = 0.4  # tokens a byte; a language that the tokenizer was made for has about 0.25
 _MEASURED = 50_000  # tokens
 
@@ -97,17 +97,19 @@ class BackboneCodec(Codec):
 
     def pieces(self, ids: Iterable[int], source: Source) -> list[str]:
         """A character that takes several tokens goes to the last, and the others are empty."""
-        from tokenizers.decoders import DecodeStream
-
-        stream, first = DecodeStream(skip_special_tokens=False), self.vocabulary.first_piece
-        for number in self._split([":"])[0]:  # some tokenizers would drop a leading space
-            stream.step(self._tokenizer, number - first)
-        return [
-            (stream.step(self._tokenizer, number - first) or "")
-            if number >= first
-            else self.vocabulary.token(number)
-            for number in ids
-        ]
+        first, decode, pieces = self.vocabulary.first_piece, self._tokenizer.decode, []
+        waiting = word = [self._split(["a"])[0][-1] - first]  # or a leading space might be dropped
+        before = len(decode(word))
+        for number in ids:
+            if number < first:
+                text = self.vocabulary.token(number)
+            else:
+                waiting = [*waiting, number - first]
+                text = decode(waiting, skip_special_tokens=False)[before:]
+            unfinished = text.endswith("\N{REPLACEMENT CHARACTER}")
+            pieces.append("" if unfinished else text)
+            waiting = waiting if unfinished else word
+        return pieces
 
     def spell(self, piece: str) -> str:
         return piece
@@ -134,7 +136,7 @@ class BackboneCodec(Codec):
 
     def _pinned(self, example: Example) -> tuple[Turn, ...]:
         count = self.config.model.pinned_turns  # type: ignore[attr-defined]
-        return example.conversation[: min(count, example.position)]
+        return example.conversation[: min(count, example.position - 1)]  # the last keeps its end
 
     def _history(self, pinned: list[list[int]], lines: list[list[int]], room: int) -> list[int]:
         """What fits of them in `room` tokens, and then the name of the one who replies."""

@@ -15,6 +15,7 @@ def _found_from_anywhere(name: str) -> str:
 
 class LMConfig(ModelConfig):
     marks_turns = learns_focuses = True
+    inherited = "tune", "adapted_layers"
     codec = BackboneCodec
 
     name: str = "frg_lm"
