@@ -4,8 +4,8 @@ model:
   backbone: HuggingFaceTB/SmolLM2-135M   # a name on the hub, NAME@REVISION, or a folder
   tune: adapters               # or all
   adapted_layers: 10           # the top ones; they have the adapters and the focuses' weights
-  adapter_rank: 16
-  focal_rank: 8
+  adapter_rank: 16             # of the weights that all replies share
+  focal_rank: 8                # of each focus's own
   pinned_turns: 1              # a long history keeps its first turn, for the facts of a case
   ranker: true                 # false ignores the labels, and writes beams or samples
   rank_weight: 2.0             # a label counts for two of a reply's tokens

@@ -27,7 +27,7 @@ def test_products_are_counted_once_for_each_turn_of_a_loop():
 )
 def test_the_batches_are_full_and_span_the_vocabulary(preset, lengths, words):
     workload = Workload.of(load_config(preset))
-    source, target, focus = workload.batches(64)[0]
+    source, target, focus, _ = workload.batches(64)[0]
     assert (source.shape[1], target.shape[1]) == lengths
     assert workload.sizes.vocabulary == words > source.max() > 0.99 * words
     assert (source != PAD).all() and (target != PAD).all() and (target[:, -1] == END).all()

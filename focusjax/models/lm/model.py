@@ -48,13 +48,13 @@ from focusjax.tokens.vocabulary import END, PAD, START
 _BYTES_TO_TRAIN = 24  # a weight's change, their sum, its gradient, Adam's moments and the average
 
 
-class Encoding(NamedTuple):
+class Reading(NamedTuple):
     source: Int[Array, "batch source"]
     states: Float[Array, "batch source hidden"]
     keys: tuple[Keys, ...]  # of each layer
 
 
-class Memory(NamedTuple):
+class Fork(NamedTuple):
     weights: Params
     source: Int[Array, "batch source"]
     keys: tuple[Keys, ...]
@@ -212,15 +212,15 @@ class LanguageFRG(Model):
         own = self.architecture
         return (Keys(*jnp.zeros((2, *leading, own.groups, length, own.head))),) * own.layers
 
-    def encode(self, source: Int[Array, "batch source"]) -> Encoding:
+    def encode(self, source: Int[Array, "batch source"]) -> Reading:
         rows, width = source.shape
         states = jnp.zeros((rows, width, self.architecture.hidden))
-        blank = Encoding(source, states, self.blank_keys(rows, 1, length=width))
+        blank = Reading(source, states, self.blank_keys(rows, 1, length=width))
         return self.read_on(blank, source, 0, width)
 
     def read_on(
-        self, encoding: Encoding, source: Int[Array, "batch source"], first: Array | int, count: int
-    ) -> Encoding:
+        self, encoding: Reading, source: Int[Array, "batch source"], first: Array | int, count: int
+    ) -> Reading:
         positions, weights = first + jnp.arange(count)[None, None], self.weights()
         visible = jnp.arange(source.shape[1]) <= positions[..., None]
 
@@ -236,14 +236,14 @@ class LanguageFRG(Model):
             )
             keys.append(own)
         whole = jax.lax.dynamic_update_slice_in_dim(encoding.states, states[:, 0], first, axis=1)
-        return Encoding(source, whole, tuple(keys))
+        return Reading(source, whole, tuple(keys))
 
     @nn.nowrap
-    def narrowed(self, encoding: Encoding, width: int) -> Encoding:
+    def narrowed(self, encoding: Reading, width: int) -> Reading:
         source, states, keys = encoding
-        return Encoding(source[:, :width], states[:, :width], tuple(k.first(width) for k in keys))
+        return Reading(source[:, :width], states[:, :width], tuple(k.first(width) for k in keys))
 
-    def rank(self, encoding: Encoding) -> Float[Array, "batch focus"]:
+    def rank(self, encoding: Reading) -> Float[Array, "batch focus"]:
         source, states, _ = encoding
         return self.ranker.log_scores(trunks.situations(source, states, _fork(source)[:, None]))[
             :, 0
@@ -252,13 +252,13 @@ class LanguageFRG(Model):
     def start(self, given: Given) -> Start:
         shape = given.keys.shape
         focus = jnp.broadcast_to(given.focus, shape)
-        memory = Memory(self.weights(), given.source, given.encoding.keys, focus)
+        memory = Fork(self.weights(), given.source, given.encoding.keys, focus)
         branch = Branch(jnp.zeros(shape, int), self.blank_keys(*shape, length=given.steps))
         return Start(memory, branch, jnp.zeros(shape))
 
     def branch_out(
         self,
-        memory: Memory,
+        memory: Fork,
         tokens: Int[Array, "batch branch token"],
         written: Array | int,
         earlier: tuple[Keys, ...] | None = None,
@@ -285,7 +285,7 @@ class LanguageFRG(Model):
         keys, seen = zip(*kept, strict=True)
         return states, keys, jnp.stack(seen[self.adapted.start :]).mean(0)
 
-    def step(self, memory: Memory, state: Branch, tokens: Beams, emphasis: Emphasis) -> Step:
+    def step(self, memory: Fork, state: Branch, tokens: Beams, emphasis: Emphasis) -> Step:
         rows, _, beams = shape = tokens.shape
         earlier = jax.tree.map(lambda x: x.reshape(rows, -1, *x.shape[3:]), state.keys)
         memory = memory._replace(focus=jnp.repeat(memory.focus, beams, axis=1))

@@ -19,7 +19,7 @@ TURNS = [{"speaker": "plaintiff", "text": "I lent Kamo 4700 yuan."}]
     [
         ("train.max_step=5", "unknown key train.max_step; the nearest is train.max_steps"),
         ("train.batch_size=0", "train.batch_size=0: Input should be greater than 0"),
-        ("model.name=gpt", "model.name must be one of frg, guided_frg, focus_cvae"),
+        ("model.name=gpt", "model.name must be one of frg, guided_frg, frg_lm"),
         ("data.lead=clerk", "data.lead=clerk never speaks"),
         ("seed", "write KEY=VALUE"),
     ],
@@ -61,7 +61,7 @@ def test_speakers_and_focuses_are_known_in_any_case(cli, frg_run, tmp_path):
     table.write_text("Conversation,Speaker,Text\nc,PLAINTIFF,I lent Kamo 4700 yuan.\n")
     line = json.loads(cli("generate", frg_run, "--input", table, "--focus", "interest"))
     expected = focusjax.load(frg_run).suggest(TURNS, focus="Interest")
-    rounded = [pytest.approx(own.model_dump(), rel=1e-5) for own in expected]  # their widths differ
+    rounded = [pytest.approx(own.model_dump(), abs=1e-5) for own in expected]  # their widths differ
     assert line == {"id": "c", "candidates": rounded}
 
 
