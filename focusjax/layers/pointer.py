@@ -39,7 +39,7 @@ def mixture(
 def emphasised_gate(
     gate_logit: Float[Array, "... query"],
     scores: Float[Array, "... query source"],
-    emphasis: Float[Array, "... query source"],
+    emphasis: Float[Array, "... #query source"],
     copyable: Bool[Array, "... source"],
 ) -> Float[Array, "... query"]:
     """`scores` hold the emphasis. With this gate, it adds to the log-odds of copying its word."""

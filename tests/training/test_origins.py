@@ -63,7 +63,7 @@ def test_the_vocabulary_grows_by_new_characters(model, request, tmp_path):
     run = focusjax.train(f"{model}_tiny", data, tmp_path / "run", settings)
     old, new = (Run.open(folder).codec for folder in (origin, run))
     assert new.vocabulary.pieces[: -len(reply)] == old.vocabulary.pieces
-    ids = new.encoder.encode([reply])[reply]
+    ids = new.encode([reply])[reply]
     assert [new.vocabulary.token(number) for number in ids] == list(reply)
     before, after = (Checkpoints(folder).best()[1] for folder in (origin, run))
     assert_close(after["embed"]["table"][: -len(reply)], before["embed"]["table"], 1e-6)

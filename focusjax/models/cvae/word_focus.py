@@ -191,7 +191,7 @@ class WordCVAE(S2S):
     # The search
 
     def choose(self, given: Given) -> Drawn:
-        """The likeliest spans that share no word, over and over. Marked words take their place."""
+        """The likeliest spans that share no telling token, over and over; or the marked words."""
         source, lexicon = self.sizes.known(given.source), self.lexicon
         marks = jnp.broadcast_to(given.emphasis, source[:, None].shape)[:, 0] > 0
         source, marked = spans.marked(source, marks, lexicon)

@@ -48,7 +48,7 @@ from focusjax.tokens.vocabulary import END, PAD, START
 _BYTES_TO_TRAIN = 24  # a weight's change, their sum, its gradient, Adam's moments and the average
 
 
-class Reading(NamedTuple):
+class Trunk(NamedTuple):
     source: Int[Array, "batch source"]
     states: Float[Array, "batch source hidden"]
     keys: tuple[Keys, ...]  # of each layer
@@ -212,15 +212,15 @@ class LanguageFRG(Model):
         own = self.architecture
         return (Keys(*jnp.zeros((2, *leading, own.groups, length, own.head))),) * own.layers
 
-    def encode(self, source: Int[Array, "batch source"]) -> Reading:
+    def encode(self, source: Int[Array, "batch source"]) -> Trunk:
         rows, width = source.shape
         states = jnp.zeros((rows, width, self.architecture.hidden))
-        blank = Reading(source, states, self.blank_keys(rows, 1, length=width))
+        blank = Trunk(source, states, self.blank_keys(rows, 1, length=width))
         return self.read_on(blank, source, 0, width)
 
     def read_on(
-        self, encoding: Reading, source: Int[Array, "batch source"], first: Array | int, count: int
-    ) -> Reading:
+        self, encoding: Trunk, source: Int[Array, "batch source"], first: Array | int, count: int
+    ) -> Trunk:
         positions, weights = first + jnp.arange(count)[None, None], self.weights()
         visible = jnp.arange(source.shape[1]) <= positions[..., None]
 
@@ -236,14 +236,14 @@ class LanguageFRG(Model):
             )
             keys.append(own)
         whole = jax.lax.dynamic_update_slice_in_dim(encoding.states, states[:, 0], first, axis=1)
-        return Reading(source, whole, tuple(keys))
+        return Trunk(source, whole, tuple(keys))
 
     @nn.nowrap
-    def narrowed(self, encoding: Reading, width: int) -> Reading:
+    def narrowed(self, encoding: Trunk, width: int) -> Trunk:
         source, states, keys = encoding
-        return Reading(source[:, :width], states[:, :width], tuple(k.first(width) for k in keys))
+        return Trunk(source[:, :width], states[:, :width], tuple(k.first(width) for k in keys))
 
-    def rank(self, encoding: Reading) -> Float[Array, "batch focus"]:
+    def rank(self, encoding: Trunk) -> Float[Array, "batch focus"]:
         source, states, _ = encoding
         return self.ranker.log_scores(trunks.situations(source, states, _fork(source)[:, None]))[
             :, 0
