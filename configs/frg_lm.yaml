@@ -19,7 +19,7 @@ optimizer:
   learning_rate: 0.002
   schedule: cosine
   warmup_steps: 15
-  decay_steps: 600
+  decay_steps: 400
   clip_norm: 1.0
   beta2: 0.98
   averaging: 0.98
@@ -28,7 +28,7 @@ train:
   batch_size: 1                # in rows, each with as many conversations as fit
   micro_batch_size: auto
   buckets: 2
-  max_steps: 600
+  max_steps: 400
   patience: 2
   checkpoint_every: 100
   log_every: 10

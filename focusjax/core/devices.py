@@ -104,9 +104,11 @@ class OnDevices:
             )
 
     def __call__(self, state: Any, batch: Batch, *rest: Any) -> Any:
-        return self._compiled(
-            state, self._shares(batch, self.micro_batch_size), (*rest, *self._last)
-        )
+        shares = self._shares(batch, self.micro_batch_size)
+        result = self._compiled(state, shares, (*rest, *self._last))
+        # A call that waits its turn already holds its working memory: gigabytes, with a backbone.
+        waits = self._last and jax.default_backend() == "cpu"
+        return jax.block_until_ready(result) if waits else result
 
     def bytes_needed(self, rows: int, state: Any, batch: Batch, *rest: Any) -> int:
         """On one device, with micro-batches of `rows`, by the compiler's own count."""

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from focusjax.models.lm.llama import Heads, Keys, Sight, attend, rms
+from focusjax.models.lm.causal import attend_causally
+from focusjax.models.lm.llama import Heads, Keys, rms
 from focusjax.tokens.vocabulary import END, START
 
-_BLOCK = 256  # tokens that attend at once, and never to a later block
 _TURNS = 2, 3, 5, 8, 12, 17, 23, 30, 40  # the ranker is told which of these have been reached
 _STATE_SCALE = 0.25  # so that one update of so many inputs moves a score little
 
@@ -43,21 +43,17 @@ class Tree(NamedTuple):
         return jnp.take_along_axis(self.positions, self.places[:, None], 2)
 
     def along_trunk(self, queries: Heads, keys: Keys) -> tuple[Heads, Keys]:
-        blocks = []
-        for first in range(0, self.starts.shape[1], _BLOCK):
-            own = slice(first, first + _BLOCK)
-            seen = jnp.arange(self.starts.shape[1])[: own.stop]
-            visible = (self.starts[:, None, own, None] <= seen) & (seen <= seen[own, None])
-            blocks.append(attend(queries[..., own, :], Sight(keys.first(own.stop), visible))[0])
-        return jnp.concatenate(blocks, axis=-2), keys
+        seen = jnp.arange(self.starts.shape[1])
+        visible = (self.starts[..., None] <= seen) & (seen <= seen[:, None])
+        return attend_causally(queries, keys, visible), keys
 
     def along_branches(self, trunk: Keys, queries: Heads, keys: Keys) -> tuple[Heads, None]:
         seen, forks = jnp.arange(self.starts.shape[1]), self.forks[..., None]
         starts = jnp.take_along_axis(self.starts, self.forks, 1)[..., None]
         history = (starts <= seen) & (seen < forks)
         so_far = (forks == self.forks[:, None]) & jnp.tri(forks.shape[1], dtype=bool)
-        sights = Sight(trunk, history[:, None]), Sight(keys, so_far[:, None])
-        return attend(queries, *sights)[0], None
+        both = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-2), trunk, keys)
+        return attend_causally(queries, both, jnp.concatenate([history, so_far], axis=-1)), None
 
 
 def situations(
