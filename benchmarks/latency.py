@@ -1,6 +1,6 @@
 """How long a user waits: for `--help`, for `generate`, and for suggestions from a loaded run.
 
-Usage: python -m benchmarks.latency RUN RECORDS
+Usage: python -m benchmarks.latency RUN RECORDS [COUNT]
 """
 
 import statistics
@@ -34,8 +34,13 @@ def time_command(*arguments: object) -> None:
     print(f"{arguments[0]}: {first:.2f} s at first, then {statistics.median(later):.2f} s")
 
 
-def main(run: Path, path: Path) -> None:
-    records = [record for _, record in read_records(path, DataConfig())][:PROMPTS]
+def report(action: str, times: list[float]) -> None:
+    median, slowest = 1000 * statistics.median(times), 1000 * max(times)
+    print(f"{action}: median {median:.1f} ms, slowest {slowest:.1f} ms")
+
+
+def main(run: Path, path: Path, count: int = PROMPTS) -> None:
+    records = [record for _, record in read_records(path, DataConfig())][:count]
     time_command("--help")
     with tempfile.TemporaryDirectory() as folder:
         one = Path(folder) / "one.jsonl"
@@ -45,9 +50,15 @@ def main(run: Path, path: Path) -> None:
     model = focusjax.load(run)
     prompts = [r.post or list(map(vars, r.spoken[:-1])) for r in records]
     for _ in range(2):  # the first pass compiles
-        times = sorted(1000 * seconds(partial(model.suggest, prompt)) for prompt in prompts)
-    print(f"suggest: median {statistics.median(times):.1f} ms, slowest {times[-1]:.1f} ms")
+        times = [seconds(partial(model.suggest, prompt)) for prompt in prompts]
+    report("suggest", times)
+    if going_on := [turns for turns in prompts if isinstance(turns, list) and turns[1:]]:
+        times = []
+        for turns in going_on:
+            model.suggest(turns[:-1])
+            times.append(seconds(partial(model.suggest, turns)))
+        report("suggest after one more turn", times)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), *map(int, sys.argv[3:]))

@@ -34,6 +34,7 @@ train:
   log_every: 10
 
 decode:
-  batch_size: 8
+  batch_size: 4                # a batch waits for its longest reply
   beam_size: 1
+  end_above: 0.2               # on valid, replies ramble less and score the same
   block_ngrams: 3

@@ -326,4 +326,5 @@ def rules_of(run: Run) -> Rules:
         decode.block_ngrams,
         decode.ban_unknown,
         run.codec.space,
+        decode.end_above,
     )

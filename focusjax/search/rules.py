@@ -47,6 +47,7 @@ class Rules:
     block_ngrams: int = 0
     ban_unknown: bool = True
     space: int | None = None  # the piece that is only a space: a word must follow it
+    end_above: float = 1.0  # a reply ends once its end is likelier than this
 
     def score(
         self, log_probability: Float[Array, "..."], scored_tokens: Int[Array, "..."] | int
@@ -72,6 +73,8 @@ class Rules:
             after_space = last_tokens(tokens, length) == self.space
             banned |= after_space[..., None] & (words == self.space)
             may_end &= ~after_space
+        if self.end_above < 1:
+            banned |= (may_end & (jnp.exp(ending) > self.end_above))[..., None]
         values = jnp.where(banned | (values < LOG_ZERO / 2), -jnp.inf, values)
         # A reply with nowhere to go ends, even if it is short.
         may_end |= jnp.isneginf(values.max(-1))

@@ -111,6 +111,16 @@ def test_blocking_stops_a_loop_and_ends_cleanly_when_all_is_blocked(method):
     assert find(table, Rules(5, 6, block_ngrams=3))[0][0] == (A, B, A, B)
 
 
+@pytest.mark.parametrize("method", ["beam", "greedy"])
+def test_a_reply_ends_where_its_end_is_likely_enough_and_keeps_its_true_score(method):
+    table = table_of({A: 1.0}, a={B: 0.9, END: 0.1}, b={A: 0.7, END: 0.3})
+    find = partial(beam, width=1) if method == "beam" else partial(draw, choose=likeliest, count=1)
+    assert len(find(table, Rules(1, 6, end_above=0.4))[0][0]) == 6
+    assert find(table, Rules(3, 6, end_above=0.2))[0][0] == (A, B, A, B)
+    [(reply, score)] = find(table, Rules(1, 6, end_above=0.2))
+    assert reply == (A, B) and score == pytest.approx(np.log(0.9 * 0.3))
+
+
 def test_running_into_the_limit_is_no_advantage():
     table = table_of({A: 1.0}, a={END: 0.9, B: 0.1}, b={B: 0.999, END: 0.001})
     assert beam(table, Rules(0, 30, length_penalty=1.0))[0][0] == (A,)

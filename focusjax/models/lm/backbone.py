@@ -191,7 +191,6 @@ def read_backbone(name: str, architecture: Architecture, matrices: Any) -> Froze
             suffix = ".bias" if place[-1] == "bias" else ".weight"
             keys = [prefix + key + suffix for key in _TENSORS[place[2 if prefix else 0]]]
             array = np.concatenate([holder[key].get_tensor(key) for key in keys]).astype(np.float32)
-            array = array.T if place[-1] == "kernel" else array
             if array.shape != wanted.shape:
                 raise ValueError(f"{keys[0]} is not of the size that {_CONFIG} gives")
             sizes[place] = np.float32(np.sqrt(np.square(array).mean()))

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from focusjax.layers.kernels.forms import for_cpu
 from focusjax.layers.kernels.products import product
 from focusjax.layers.masking import LOG_ZERO
 from focusjax.models.base import Params
@@ -21,6 +22,8 @@ States = Float[Array, "batch _ _ hidden"]
 Heads = Float[Array, "batch _ group _ _ head"]  # [batch, branch, group, member, token, head]
 
 MATRICES = "qkv", "mix", "expand", "contract"
+
+_FEW_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Architecture:
         layer: Params = {"attention_norm": array(self.hidden), "mlp_norm": array(self.hidden)}
         for name, shape in self.matrices.items():
             bias = {"bias": array(shape[1])} if name in self.biased else {}
-            layer[name] = {"kernel": array(*shape), **bias}
+            layer[name] = {"kernel": array(*shape[::-1]), **bias}
         if self.normed_heads:
             layer |= {"query_norm": array(self.head), "key_norm": array(self.head)}
         tables = ["embedding"] if self.tied else ["embedding", "output"]
@@ -94,9 +97,20 @@ def rms(states: Float[Array, "... n"], epsilon: float) -> Float[Array, "... 1"]:
     return jnp.sqrt(jnp.square(states).mean(-1, keepdims=True) + epsilon)
 
 
+def _times(
+    inputs: Float[Array, "... input"], matrix: Float[Array, "output input"]
+) -> Float[Array, "... output"]:
+    """On a CPU, XLA repacks a product's second operand. For few rows, that is half the work."""
+    rows = inputs.reshape(-1, inputs.shape[-1])
+    if len(rows) > _FEW_ROWS or not for_cpu():
+        return product(inputs, matrix.T)
+    columns = product(matrix, jax.lax.optimization_barrier(rows.T))
+    return jax.lax.optimization_barrier(columns).T.reshape(*inputs.shape[:-1], -1)
+
+
 def project(inputs: Float[Array, "... input"], weights: Params) -> Float[Array, "... output"]:
     """With its low-rank adapter, if it has one (Hu et al. 2022)."""
-    outputs = product(inputs, weights["kernel"]) + weights.get("bias", 0.0)
+    outputs = _times(inputs, weights["kernel"]) + weights.get("bias", 0.0)
     if "down" in weights:
         outputs += product(product(inputs, weights["down"]), weights["up"])
     return outputs
@@ -105,21 +119,27 @@ def project(inputs: Float[Array, "... input"], weights: Params) -> Float[Array, 
 def attend(queries: Heads, *sights: Sight) -> tuple[Heads, Float[Array, "batch _ _ _"]]:
     """One softmax over all the sights. It also gives the heads' mean weights on the first."""
 
-    def apply(formula: str, heads: Array, kept: Array) -> Array:
-        if kept.shape[1] == 1:  # as one product, and not one for each branch
-            return jnp.einsum(formula.replace(",bn", ",b"), heads, kept[:, 0])
-        return jnp.einsum(formula, heads, kept)
+    def scored(keys: Array) -> Array:
+        if keys.shape[1] == 1:  # as one product, and not one for each branch
+            return jnp.einsum("bngmtd,bgsd->bngmts", queries, keys[:, 0])
+        return jnp.einsum("bngmtd,bngsd->bngmts", queries, keys)
+
+    def weighted(odds: Array, values: Array) -> Array:
+        """As an einsum, XLA would transpose the values."""
+        by_group = odds.swapaxes(1, 2)
+        rows = by_group.reshape(*by_group.shape[:2], values.shape[1], -1, odds.shape[-1])
+        return (rows @ values.swapaxes(1, 2)).reshape(*by_group.shape[:-1], -1).swapaxes(1, 2)
 
     queries *= queries.shape[-1] ** -0.5
     scores = [
-        jnp.where(visible[:, :, None, None], apply("bngmtd,bngsd->bngmts", queries, keys), LOG_ZERO)
+        jnp.where(visible[:, :, None, None], scored(keys), LOG_ZERO)
         for (keys, _), visible in sights
     ]
     peak = jnp.stack([own.max(-1, keepdims=True) for own in scores]).max(0)
     odds = [jnp.exp(own - jax.lax.stop_gradient(peak)) for own in scores]
     total = jnp.stack([own.sum(-1, keepdims=True) for own in odds]).sum(0)
     parts = zip(odds, (sight.keys.values for sight in sights), strict=True)
-    mixed = jnp.stack([apply("bngmts,bngsd->bngmtd", *part) for part in parts]).sum(0)
+    mixed = jnp.stack([weighted(*part) for part in parts]).sum(0)
     return mixed / total, (odds[0] / total).mean((2, 3))
 
 
@@ -164,4 +184,4 @@ def logits(
     architecture: Architecture, weights: Params, states: Float[Array, "... hidden"]
 ) -> Float[Array, "... vocab"]:
     table = weights["embedding" if architecture.tied else "output"]
-    return product(states / rms(states, architecture.epsilon) * weights["norm"], table.T)
+    return _times(states / rms(states, architecture.epsilon) * weights["norm"], table)

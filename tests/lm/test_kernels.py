@@ -1,0 +1,42 @@
+"""The fast forms, against the plain formulas."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from focusjax.layers.kernels.forms import form
+from focusjax.models.lm.causal import attend_causally
+from focusjax.models.lm.llama import Keys, project
+from tests.helpers import assert_close
+
+
+@pytest.mark.parametrize("earlier", [0, 70])
+def test_attention_in_blocks_has_the_plain_values_and_gradients(earlier):
+    chance, length = np.random.default_rng(0), 300
+    queries, cotangent = chance.normal(size=(2, 2, 1, 2, 3, length, 4)).astype("float32")
+    keys = Keys(*chance.normal(size=(2, 2, 1, 2, earlier + length, 4)).astype("float32"))
+    visible = np.tri(length, earlier + length, earlier, bool)
+    visible = visible & (chance.random((2, *visible.shape)) < 0.5)
+    visible |= np.eye(length, earlier + length, earlier, bool)
+
+    def plain(queries, keys, visible):
+        scores = jnp.einsum("bngmtd,bngsd->bngmts", queries, keys.keys) / 2
+        weights = jax.nn.softmax(scores, where=visible[:, None, None, None])
+        return jnp.einsum("bngmts,bngsd->bngmtd", weights, keys.values)
+
+    def with_gradients(attend):
+        mixed, pull = jax.vjp(lambda *inputs: attend(*inputs, visible), queries, keys)
+        return mixed, pull(cotangent)
+
+    both = (jax.jit(with_gradients, static_argnums=0)(own) for own in (attend_causally, plain))
+    assert_close(*both)
+
+
+@pytest.mark.parametrize("chosen", ["cpu", "batched"])
+@pytest.mark.parametrize("tokens", [1, 40])
+def test_a_projection_is_the_same_for_few_rows_and_many(chosen, tokens):
+    chance = np.random.default_rng(0)
+    inputs, kernel = (chance.normal(size=s).astype("float32") for s in [(3, tokens, 5), (7, 5)])
+    with form(chosen):
+        assert_close(project(inputs, {"kernel": kernel}), inputs @ kernel.T)
