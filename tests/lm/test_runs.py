@@ -13,6 +13,7 @@ import pytest
 import focusjax
 from benchmarks.made_up import TINY_LLAMA, write_backbone
 from focusjax import InputError
+from focusjax.corpus.synthetic import write_hearings
 from focusjax.layers.kernels.forms import form
 from focusjax.runs.presets import load_config
 from focusjax.training.programs import Programs
@@ -31,8 +32,9 @@ TURNS = [
 ]
 
 
-def test_it_learns_and_stores_only_what_it_learnt(lm_run, cli):
-    scores = json.loads(cli("eval", lm_run, "--json"))
+def test_it_learns_and_stores_only_what_it_learnt(lm_run, tmp_path, cli):
+    write_hearings(tmp_path, 1000)  # the run's own test split is too small to judge by
+    scores = json.loads(cli("eval", lm_run, "--data", tmp_path, "--json"))
     constant = scores["floors"]["constant"]
     assert scores["focus_accuracy_at_1"] > constant["focus_accuracy_at_1"] + 20
     assert scores["rougeL"] > constant["rougeL"]
