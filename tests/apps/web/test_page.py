@@ -91,6 +91,15 @@ def test_copied_words_are_those_that_the_api_names(page):
     expect(page.locator("#suggestions .copied")).to_have_text(["胃"])
 
 
+def test_a_reply_is_headed_by_the_words_that_it_takes_up(page):
+    own = {"text": "胃疼", "focus": None, "probability": None, "words": [], "attention": [1]}
+    own["focus_words"] = ["胃", "<i>疼"]
+    answer = {"input": [{"text": "胃", "is_mark": False}], "candidates": [own]}
+    page.route("**/api/suggest", lambda route: route.fulfill(json=answer))
+    say(page, "胃")
+    expect(page.locator("#suggestions b")).to_have_text(["胃, <i>疼"])
+
+
 def test_a_focus_is_picked_and_its_suggestion_edited(page, record):
     say(page, CLINIC[0]["text"])
     page.get_by_label("Suggest for one focus").select_option("<i>用药")
