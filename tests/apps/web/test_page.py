@@ -82,21 +82,20 @@ def test_a_word_steers_and_keeps_the_keyboard(page):
     expect(word).to_have_attribute("title", f"{before}% of the attention")
 
 
-def test_copied_words_are_those_that_the_api_names(page):
-    words = [{"text": "胃", "copied": 0.9}, {"text": "镜", "copied": 0.1}]
-    own = {"text": "胃镜", "focus": None, "probability": None, "words": words, "attention": [1]}
-    answer = {"input": [{"text": "胃", "is_mark": False}], "candidates": [own]}
+def be_answered_with(page, **fields):
+    own = {"text": "胃镜", "focus": None, "probability": None, "words": [], "attention": [1]}
+    answer = {"input": [{"text": "胃", "is_mark": False}], "candidates": [own | fields]}
     page.route("**/api/suggest", lambda route: route.fulfill(json=answer))
     say(page, "胃")
+
+
+def test_copied_words_are_those_that_the_api_names(page):
+    be_answered_with(page, words=[{"text": "胃", "copied": 0.9}, {"text": "镜", "copied": 0.1}])
     expect(page.locator("#suggestions .copied")).to_have_text(["胃"])
 
 
 def test_a_reply_is_headed_by_the_words_that_it_takes_up(page):
-    own = {"text": "胃疼", "focus": None, "probability": None, "words": [], "attention": [1]}
-    own["focus_words"] = ["胃", "<i>疼"]
-    answer = {"input": [{"text": "胃", "is_mark": False}], "candidates": [own]}
-    page.route("**/api/suggest", lambda route: route.fulfill(json=answer))
-    say(page, "胃")
+    be_answered_with(page, focus_words=["胃", "<i>疼"])
     expect(page.locator("#suggestions b")).to_have_text(["胃, <i>疼"])
 
 
