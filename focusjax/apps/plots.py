@@ -4,7 +4,8 @@ import io
 import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import matplotlib
@@ -24,7 +25,6 @@ _STYLE: Any = {
     "axes.spines.right": False,
 }
 _TITLE_WIDTH = 40  # characters
-_PANELS_A_ROW = 3
 
 styled = matplotlib.rc_context(_STYLE)
 
@@ -40,31 +40,34 @@ def svg(figure: Figure) -> str:
 
 
 @styled
-def learning_curves(lines: Sequence[Mapping[str, Any]], names: Sequence[str]) -> str:
-    """From the lines of metrics.jsonl. A dotted line marks the start of a stage."""
-    rows = -(-len(names) // _PANELS_A_ROW)
-    figure = Figure((3.2 * min(len(names), _PANELS_A_ROW), 2.3 * rows), layout="constrained")
-    starts = [last["step"] for last, line in pairwise(lines) if line["stage"] != last["stage"]]
-    for place, name in enumerate(names, start=1):
-        panel = figure.add_subplot(rows, min(len(names), _PANELS_A_ROW), place)
-        panel.set(title=name.replace("_", " "), xlabel="updates")
-        for split, style in (("train", "C0-"), ("valid", "C1o")):
-            own = [line for line in lines if line["split"] == split and line.get(name) is not None]
-            points = [line["step"] for line in own], [line[name] for line in own]
-            panel.plot(*points, style, markersize=3, label=split)
-        for step in starts:
-            panel.axvline(step, color="grey", linestyle=":")
-    figure.axes[0].legend(frameon=False)
+def learning_curve(lines: Sequence[Mapping[str, Any]], name: str, used_step: int) -> str:
+    """From the lines of metrics.jsonl. It is narrow enough for a phone."""
+    figure, is_share = Figure((3.3, 2.4), layout="constrained"), name.endswith("accuracy")
+    panel = figure.add_subplot(title=name.replace("_", " ") + ", %" * is_share, xlabel="updates")
+    stages = [(stage, list(own)) for stage, own in groupby(lines, itemgetter("stage"))]
+    for number, (stage, own) in enumerate(stages):
+        for split, style in (("train", "C0.-"), ("valid", "C1o")):
+            known = [line for line in own if line["split"] == split and line.get(name) is not None]
+            values = [line[name] * (100 if is_share else 1) for line in known]
+            steps, label = [line["step"] for line in known], None if number else split
+            panel.plot(steps, values, style, markersize=2 if split == "train" else 4, label=label)
+        if stages[1:]:
+            start = stages[number - 1][1][-1]["step"] if number else 0
+            panel.axvline(start, color="grey", linestyle=":")
+            top = panel.get_xaxis_transform()
+            panel.text(start, 1, f" {stage}", color="dimgrey", va="top", transform=top)
+    panel.axvline(used_step, color="C2", linewidth=1, label="scored")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, borderpad=0)
     return svg(figure)
 
 
 @styled
 def calibration(counts: Float[np.ndarray, "3 bin"]) -> str:
     """From each bin's examples, summed probability and hits."""
-    examples, probability, hits = counts[:, counts[0] > 0]
-    figure = Figure((3.6, 3.4), layout="constrained")
-    panel = figure.add_subplot(xlabel="probability of the first focus", ylabel="share right")
-    panel.plot([0, 1], [0, 1], ":", color="grey")
+    examples, probability, hits = counts[:, counts[0] > 0] * [[1], [100], [100]]
+    figure = Figure((3.3, 3.2), layout="constrained")
+    panel = figure.add_subplot(xlabel="probability of the first focus, %", ylabel="right, %")
+    panel.plot([0, 100], [0, 100], ":", color="grey")
     panel.plot(probability / examples, hits / examples, "o-", clip_on=False)
     for count, *point in zip(examples, probability / examples, hits / examples, strict=True):
         panel.annotate(f"{count:.0f}", (point[0], point[1]), (4, -10), textcoords="offset points")

@@ -8,7 +8,8 @@ from focusjax.core.config import Reading
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.streams import Stream
-from focusjax.corpus.readers import read_records
+from focusjax.corpus.folders import layout_of
+from focusjax.corpus.readers import read_files
 from focusjax.corpus.records import Record, Turn, checked_prefix
 from focusjax.corpus.splits import Corpus, Records
 from focusjax.corpus.words import count_names, find_name, fold
@@ -51,15 +52,16 @@ def prompt(record: Record) -> Example:
 
 def read_prompts(path: Path, config: Reading) -> list[tuple[Record, Example]]:
     prompts = []
-    for number, record in read_records(path, config, responses=False):
+    files = layout_of(path).whole if path.is_dir() else [path]
+    if not files:
+        raise InputError(f"{path} is a folder, but not of transcripts; name one file")
+    for place, record in read_files(path if path.is_dir() else path.parent, files, config, False):
         if not record.spoken:
-            raise InputError(
-                f"{path}, line {number}: there is no text to reply to; remove the line"
-            )
+            raise InputError(f"{place}: there is no text to reply to; remove it")
         try:
             record.prefix = checked_prefix(record.prefix)
         except InputError as error:
-            raise InputError(f"{path}, line {number}: {error}") from None
+            raise InputError(f"{place}: {error}") from None
         prompts.append((record, prompt(record)))
     return prompts
 

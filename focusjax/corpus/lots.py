@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from jaxtyping import Int, UInt64
 
+from focusjax.core.console import counted
+from focusjax.core.streams import Spool
 from focusjax.corpus.records import Record
 
 _SPLITS = 3
@@ -31,6 +33,19 @@ def content_hashes(records: Iterable[Record]) -> UInt64[np.ndarray, " record"]:
 def learnt_hashes(train: Iterable[Record]) -> UInt64[np.ndarray, " record"]:
     """A lone turn teaches nothing, and many conversations may open with it."""
     return content_hashes(record for record in train if record.post or record.spoken[1:])
+
+
+def overlap_notice(
+    split: str, records: Spool[Record], learnt: UInt64[np.ndarray, " _"], trained: str
+) -> str | None:
+    """By their openings, since a conversation may have gone on."""
+    seen, count = set(learnt.tolist()), len(records)
+    if not (again := [str(own.id) for own in records if not seen.isdisjoint(opening_hashes(own))]):
+        return None
+    return (
+        f"{split} overlaps with {trained}, so its scores are too good: {len(again):,} of its "
+        f"{counted(count, 'conversation')} ({', '.join(again[:5])}{', ...' * (len(again) > 5)})"
+    )
 
 
 def first_places(values: Int[np.ndarray, " n"] | UInt64[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:

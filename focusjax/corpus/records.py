@@ -1,5 +1,6 @@
 """A record: a conversation, or a post with its responses. Every reader gives these."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -20,13 +21,25 @@ from focusjax.corpus.words import fold
 
 # As spreadsheets and data frames write a missing value. "NA" and "None" can be real labels.
 _NO_LABEL = {None, "", "-", "n/a", "#n/a", "nan", "null"}
+_NOT_SPEECH = re.compile("image|audio|video|file|document|tool|function|thinking|reasoning")
+_PARTS_TEXT = "text", "parts", "value", "content"
 
 
 def _text_of_parts(content: Any) -> Any:
-    """A chat message's content may be null, or a list of parts of which some are text."""
-    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
-        return " ".join(str(part["text"]) for part in content if part.get("text") is not None)
-    return "" if content is None else content
+    """A chat message's content may be null, or parts of which some are text."""
+    if isinstance(content, list):
+        # Bare strings among parts are the stretches between marked ones, and have their spaces.
+        is_marked_up = {str, dict} <= set(map(type, content))
+        texts = (_text_of_parts(part) for part in content)
+        return ("" if is_marked_up else " ").join(
+            str(own) for own in texts if type(own) in (str, int, float)
+        )
+    if isinstance(content, dict):
+        if content.get("thought") or _NOT_SPEECH.search(str(content.get("type"))):
+            return ""
+        inner = (content[key] for key in _PARTS_TEXT if content.get(key) is not None)
+        return _text_of_parts(next(inner, None))
+    return "" if content is None or content != content else content  # or NaN
 
 
 def label_in(cell: str | None) -> str | None:

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from focusjax.corpus.folders import SPLITS
 from focusjax.corpus.records import RECORD, Record, Turn
-from focusjax.corpus.splits import SPLITS
 
 
 class Download(NamedTuple):

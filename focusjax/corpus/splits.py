@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import compress, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,19 +14,21 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from focusjax.core.config import Reading
-from focusjax.core.console import track
+from focusjax.core.console import console, counted, track
 from focusjax.core.errors import InputError
 from focusjax.core.files import refuse_buckets, write_whole
 from focusjax.core.streams import Spool, chunks
+from focusjax.corpus.folders import SPLITS, Layout, layout_of
 from focusjax.corpus.lots import first_places, shuffled_lots, stable_lots
-from focusjax.corpus.readers import SUFFIXES, read_records
-from focusjax.corpus.readers.memory import IN_MEMORY, naming_items, read_items
+from focusjax.corpus.readers import read_files, read_records
+from focusjax.corpus.readers.fields import Placed, listed, seen_from
+from focusjax.corpus.readers.formats import READ
+from focusjax.corpus.readers.memory import IN_MEMORY, read_items
 from focusjax.corpus.records import Record, json_line
 
 # A path; or in memory, records or rows, or a mapping of them by split.
 Data = str | PathLike[str] | Iterable[Any]
 
-SPLITS = ("train", "valid", "test")
 _RECORDS = TypeAdapter(list[Record])
 # Named, so that a new field of a record changes no run's fingerprint.
 _HASHED = {"__all__": {"turns", "post", "responses"}}
@@ -67,9 +70,9 @@ class Corpus:
         if name not in self.splits:
             if self.path is IN_MEMORY:
                 raise InputError(f"{self.path} has no {name} split; add one, or give one list")
-            kinds = ", ".join(SUFFIXES[1:])
             raise InputError(
-                f"{self.path} has no {name} file; add {name}.jsonl, or another kind: {kinds}"
+                f"{self.path} has no {name} file; add one, such as {name}.jsonl, or name a single "
+                f"file. {READ}"
             )
         return self.splits[name]
 
@@ -88,22 +91,39 @@ class Corpus:
 
 
 def load_corpus(data: Data, seed: int, config: Reading) -> Corpus:
-    """A folder of split files, or a mapping of splits; or one file or iterable, split here."""
+    """A folder or a mapping that has splits; or any other folder, file or iterable, split here."""
     path = Path(data) if isinstance(data, str | PathLike) else IN_MEMORY
     refuse_buckets(path)
 
-    def read(part: Any) -> Records:
-        if path is IN_MEMORY:
-            with naming_items():
-                return _checked(path, read_items(part, config))
-        return _checked(Path(part), read_records(Path(part), config))
-
     if isinstance(data, Mapping):
-        return Corpus(path, {name: read(part) for name, part in _named_splits(data).items()})
-    if path is not IN_MEMORY and path.is_dir():
-        return Corpus(path, {name: read(file) for name, file in split_files(path).items()})
-    whole = read(data)
+        parts = _named_splits(data).items()
+        return Corpus(path, {name: _checked(path, read_items(own, config)) for name, own in parts})
+    if path is IN_MEMORY:
+        whole = _checked(path, read_items(data, config))
+    elif not path.is_dir():
+        whole = _checked(path, read_records(path, config))
+    else:
+        layout = layout_of(path)
+        if unread := [file.name for file in layout.unread]:
+            console.print(f"{path}: skipped {counted(len(unread), 'other file')}: {listed(unread)}")
+        if not layout.whole:
+            return Corpus(path, _read_splits(path, layout, seed, config))
+        whole = _checked(path, read_files(path, layout.whole, config))
     return Corpus(path, split_records(whole, seed, config.split), whole)
+
+
+def _read_splits(folder: Path, layout: Layout, seed: int, config: Reading) -> dict[str, Records]:
+    splits = {
+        name: _checked(files[0], read_files(folder, files, config))
+        for name, files in layout.splits.items()
+    }
+    if layout.is_dataset and splits.keys() == {"train", "test"}:
+        console.print(f"{folder} has no validation split, so a tenth of train serves as one")
+        both = splits["train"]
+        is_valid = stable_lots(both, seed) == SPLITS.index("valid")
+        train, valid = (Records(compress(both, own)) for own in (~is_valid, is_valid))
+        return {"train": train, "valid": valid, "test": splits["test"]}
+    return splits
 
 
 def _named_splits(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,34 +136,22 @@ def _named_splits(data: Mapping[str, Any]) -> dict[str, Any]:
     return splits
 
 
-def split_files(folder: Path) -> dict[str, Path]:
-    found = {}
-    for name in SPLITS:
-        names = {name + suffix + end for suffix in SUFFIXES for end in ("", ".gz")}
-        files = sorted(file for file in folder.iterdir() if file.name.lower() in names)
-        if len(files) > 1:
-            raise InputError(f"{folder} has both {files[0].name} and {files[1].name}; keep one")
-        if files:
-            found[name] = files[0]
-    return found
-
-
-def _checked(path: Path, numbered: Iterable[tuple[int, Record]]) -> Records:
-    records = Records()
-    lines, hashed_ids = array("q"), array("q")
-    for line, record in track(numbered, f"reading {path.name}"):
+def _checked(path: Path, placed: Placed) -> Records:
+    records, places, hashed_ids = Records(), Spool[str](), array("q")
+    for place, record in track(placed, f"reading {path.name}"):
         if record.post is not None and record.responses is None:
-            raise InputError(f'{path}, line {line}: a post needs a list of "responses"')
+            raise InputError(
+                f'{place}: a post needs a list of "responses"; '
+                "name yours with data.columns.response=NAME"
+            )
         records.append(record)
-        lines.append(line)
+        places.append(place)
         hashed_ids.append(hash(str(record.id)))
     first = first_places(np.fromiter(hashed_ids, np.int64))
     for again in np.flatnonzero(first != np.arange(len(first)))[:1]:
-        name = next(record.id for place, record in enumerate(records) if place == again)
-        raise InputError(
-            f"{path}, line {lines[again]}: line {lines[first[again]]} has the id {name} too; "
-            "make ids unique"
-        )
+        here, there = (next(islice(places, at, None)) for at in (again, first[again]))
+        name = next(islice(records, again, None)).id
+        raise InputError(f"{here}: {seen_from(here, there)} has the id {name} too; make ids unique")
     return records
 
 

@@ -2,23 +2,27 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from focusjax.core.errors import advising
-from focusjax.corpus.readers.cells import find_header, read_rows
+from focusjax.corpus.readers.cells import Wanted
+from focusjax.corpus.readers.fields import Naming
+from focusjax.corpus.readers.formats import read_tables
 
 _LONGEST_CELL = 10_000  # characters
-_FORMULA_STARTS = ("=", "+", "-", "@", "'")
+# Where a spreadsheet expects another separator than ours, it begins cells within our texts.
+_CELL_START = r"""((?:^|[;\t\r\n|])[ "]*)"""
+_FORMULA = "(?=[-=+@'＝＋－＠])"
 
 
 def _as_text(cell: str) -> str:
-    cell = cell[-_LONGEST_CELL:].lstrip()
-    return "'" + cell if cell.startswith(_FORMULA_STARTS) else cell
+    return re.sub(_CELL_START + _FORMULA, r"\1'", cell[-_LONGEST_CELL:].lstrip())
 
 
 def _as_written(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+    return re.sub(f"{_CELL_START}'{_FORMULA}", r"\1", cell)
 
 
 def sheet_bytes(rows: Iterable[Sequence[str]]) -> bytes:
@@ -32,11 +36,12 @@ def read_filled(
     path: Path, columns: Sequence[str], optional: Sequence[str] = ()
 ) -> list[tuple[int, dict[str, str]]]:
     """Each row's line, and its cells of `columns` and of any optional ones."""
+    wanted = Wanted({name: name for name in (*columns, *optional)}, [columns])
+    naming = Naming({name: [name] for name in wanted.columns})
     with advising(f"save the sheet as CSV in UTF-8, with its columns {', '.join(columns)}"):
-        header = find_header(
-            path, "utf-8", {name: name for name in (*columns, *optional)}, [columns]
-        )
         return [
-            (line, {name: _as_written(cell) for name, cell in cells.items()})
-            for line, cells in read_rows(path, "utf-8", header)
+            (line, {name: _as_written(cell) for name, cell in naming(cells).items()})
+            for table in read_tables(path, "utf-8", wanted)
+            for line, cells in table.rows
+            if any(cells.values())
         ]

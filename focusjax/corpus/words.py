@@ -34,19 +34,36 @@ def find_name(name: str, names: Iterable[str]) -> str | None:
     return next((known for known in names if fold(known) == fold(name)), None)
 
 
-WORD = regex.compile(r"\p{Han}|[[\p{L}\p{M}\p{N}]--\p{Han}]+|\S", regex.VERSION1)
+# Scripts that put no space between words. Line_Break=SA has Thai, Lao, Khmer and Burmese.
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Bopomofo}\p{Yi}\p{Line_Break=SA}]"
+WORD = regex.compile(rf"[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]+|(?=\S)\X", regex.VERSION1)
+# Such as soft hyphens and an emoji's style. A joiner stays where it makes one emoji of several.
+_INVISIBLE = regex.compile(r"(?!\u200d\p{ExtPict}|[\U000e0020-\U000e007f])\p{DI}")
 
 
 @lru_cache(maxsize=2**16)
 def tokenize(text: str) -> tuple[str, ...]:
-    """In lower case: each Han character, each run of other letters or digits, each other mark."""
+    """Each run of letters or digits, each character of an unspaced script, and each other mark.
+
+    They are alike in any letter case, width or Unicode form.
+    """
+    if not text.isascii():
+        folded = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold()
+        text = unicodedata.normalize("NFKC", folded)
     return tuple(WORD.findall(text.lower()))
 
 
 def bare_words(text: str) -> tuple[str, ...]:
-    """Without punctuation, unless that is all, and alike in any letter case or width."""
-    tokens = tokenize(unicodedata.normalize("NFKC", text))
+    """Without punctuation, unless that is all."""
+    tokens = tokenize(text)
     return tuple(token for token in tokens if token[0].isalnum()) or tokens
+
+
+def language_of(text: str) -> str:
+    """Its tag, if a browser needs that to choose the glyphs, and else "", which is "unknown"."""
+    scripts = {"ja": r"[\p{Hiragana}\p{Katakana}]", "ko": r"\p{Hangul}", "zh": r"\p{Han}"}
+    common = (tag for tag, own in scripts.items() if 10 * len(regex.findall(own, text)) > len(text))
+    return next(common, "")
 
 
 def near_copies(
@@ -58,8 +75,9 @@ def near_copies(
 
 def spans(text: str, phrase: str) -> list[range]:
     """The characters of each place where `text` has the words of `phrase`, in any case."""
-    wanted, found = tokenize(phrase), list(WORD.finditer(text))
-    words = tuple(match.group().lower() for match in found)
+    wanted = tokenize(phrase)
+    found = [match for match in WORD.finditer(text) for _ in tokenize(match.group())]
+    words = tuple(word for match in WORD.finditer(text) for word in tokenize(match.group()))
     return [
         range(found[at].start(), found[at + len(wanted) - 1].end())
         for at in range(len(words))

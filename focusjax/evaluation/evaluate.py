@@ -7,8 +7,10 @@ from focusjax.core.candidates import write_predictions
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.settings import Overrides
-from focusjax.corpus.examples import find_lead, split_examples
-from focusjax.corpus.splits import SPLITS, Data, load_corpus
+from focusjax.corpus.examples import Example, find_lead, split_examples
+from focusjax.corpus.folders import SPLITS
+from focusjax.corpus.lots import overlap_notice
+from focusjax.corpus.splits import Data, load_corpus
 from focusjax.evaluation.assisting import quality_by_confidence, some_conversations, typing_scores
 from focusjax.evaluation.floors import Report, floor_examples, make_report, mention_if_no_better
 from focusjax.evaluation.scores import Candidates, Scores
@@ -53,7 +55,9 @@ class Evaluation:
         self.run, self._split = trained.for_decoding({**trained.reading(data), **overrides}), split
         # Split with the run's own seed, whatever the overrides.
         corpus = load_corpus(trained.data(data), trained.config.seed, self.run.config.data)
+        self.is_whole = False  # rather than a split of it
         if corpus.fingerprint() != trained.manifest.data_fingerprint:
+            self.is_whole = corpus.whole is not None
             if data is None:
                 raise InputError(
                     f"{corpus.path} has changed since training; "
@@ -64,9 +68,15 @@ class Evaluation:
                     f"{corpus.path} is not what the run was trained on, so all of it is scored"
                 )
             corpus = corpus.unsplit(split)
-        self._corpus, self._lead = corpus, find_lead(corpus.split(split), trained.config.data.lead)
+        self.corpus, self._lead = corpus, find_lead(corpus.split(split), trained.config.data.lead)
         self.examples = list(split_examples(corpus, split, self._lead))
         self.responder = Responder(self.run)
+        learnt = trained.trained_on() if split != "train" else None
+        self.overlap = None
+        if learnt is not None:
+            self.overlap = overlap_notice(split, corpus.split(split), learnt, "what the run learnt")
+        if self.overlap:
+            console.print(self.overlap)
 
     @cached_property
     def candidates(self) -> Candidates:
@@ -83,26 +93,32 @@ class Evaluation:
             cause = f"cannot write to {path.parent}: {error.strerror}"
             console.print(f"the predictions were not kept: {cause}")
 
+    @cached_property
+    def train_sample(self) -> list[Example]:
+        """For the floors. It is empty if the data has no train split."""
+        return floor_examples(self.corpus, self._lead, True)
+
     def report(self, floors: bool = True) -> Report:
         """The scores of the candidates' text."""
-        train = floor_examples(self._corpus, self._lead, floors)
-        return make_report(self.examples, self.candidates, train)
+        return make_report(self.examples, self.candidates, self.train_sample if floors else [])
 
     def full_report(self, floors: bool = True) -> Report:
         """With the model's scores of the references."""
-        report, unknown = self.report(floors), self.responder.unknown_rate(self.examples)
-        if unknown > _MUCH_UNKNOWN:
+        report = self.report(floors)
+        if report["floors"]:
+            rouges = report["rougeL"], report["floors"]["constant"]["rougeL"]
+            mention_if_no_better(*rouges, self._split, self.run.config)
+        curve = quality_by_confidence(self.examples, self.candidates)
+        return report | self.surprise() | self.typing() | {"by_confidence": curve}
+
+    def surprise(self) -> Scores:
+        if (unknown := self.responder.unknown_rate(self.examples)) > _MUCH_UNKNOWN:
             console.print(
                 f"the model cannot write {unknown:.0f}% of the references' characters, and its "
                 "perplexity counts them as <unk>; "
                 "train on text like theirs, or raise data.vocab_size"
             )
-        if report["floors"]:
-            rouges = report["rougeL"], report["floors"]["constant"]["rougeL"]
-            mention_if_no_better(*rouges, self._split, self.run.config)
-        report |= {"reference_unknown_rate": unknown} | self.responder.surprise(self.examples)
-        curve = quality_by_confidence(self.examples, self.candidates)
-        return report | self.typing() | {"by_confidence": curve}
+        return {"reference_unknown_rate": unknown} | self.responder.surprise(self.examples)
 
     def typing(self) -> Scores:
         """Not with approved replies, where each key takes a search."""

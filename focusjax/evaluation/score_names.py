@@ -51,6 +51,9 @@ LABELS = {
     "offers_taken": "completions taken",
 }
 FOCUS_USE_KEYS = "focus_gap", "focus_spread", "attention_spread", "focus_followed"
+LOWER_IS_BETTER = {"calibration_error", "duplicate_rate", "focus_gap", "perplexity"}
+LOWER_IS_BETTER |= {"bits_per_character", "reference_unknown_rate"}
+NEITHER_IS_BETTER = {"copy_rate", "reference_copy_rate"}  # they should be alike
 _OF_EVAL_ALONE = (
     "perplexity",
     "bits_per_character",

@@ -1,22 +1,17 @@
-"""The scores that are taken only when asked for: set ROUGE, BERTScore and the use of a focus."""
+"""The scores that are taken only when asked for: set ROUGE and BERTScore."""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from itertools import combinations
 from typing import Any
 
-import numpy as np
 import regex
-from jaxtyping import Float
 
 from focusjax.core.candidates import TOP
 from focusjax.core.errors import InputError
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import tokenize
 from focusjax.evaluation import metrics
-from focusjax.evaluation.score_names import FOCUS_USE_KEYS
 from focusjax.evaluation.scores import Candidates, Tallies, best_of, each_reply, replies_of
-from focusjax.inference.explanations import Explanation
 
 OpenBert = Callable[[str, int], Any]  # from a model and a layer. Only the apps import PyTorch
 
@@ -78,27 +73,3 @@ class SlowScores:
             return dict(zip(BERT_KEYS, map(max, zip(*each, strict=True)), strict=True))
 
         return best_of(each_reply(nearest, replies, self._references))
-
-
-def tally_focus_use(explained: Sequence[Sequence[Explanation]]) -> Tallies:
-    if explained[0][0].focus is None:
-        raise InputError(f"only a model with a word-level focus has {', '.join(FOCUS_USE_KEYS)}")
-    rows = [
-        _counts(np.array([e.focus for e in own]), np.array([e.coverage for e in own]))
-        for own in explained
-    ]
-    return dict(zip(FOCUS_USE_KEYS, np.array(rows).swapaxes(0, 1) * (100, 1), strict=True))
-
-
-def _counts(
-    focus: Float[np.ndarray, "sample source"], coverage: Float[np.ndarray, "sample source"]
-) -> list[tuple[float, int]]:
-    pairs = list(combinations(range(len(focus)), 2))
-    return [
-        (np.linalg.norm(coverage - focus, axis=1).sum(), len(focus)),  # Eq. 8
-        *(
-            (sum(np.abs(own[a] - own[b]).sum() / 2 for a, b in pairs), len(pairs))
-            for own in (focus, coverage)
-        ),
-        ((focus.argmax(1) == coverage.argmax(1)).sum(), len(focus)),
-    ]

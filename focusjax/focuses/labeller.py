@@ -12,19 +12,22 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import regex
 from jaxtyping import Float, Int, Shaped
 
 from focusjax.corpus.examples import Example
-from focusjax.corpus.words import fold, tokenize
+from focusjax.corpus.words import fold
 
 Vectors = Any  # a SciPy sparse matrix of [texts, terms], whose rows have unit length
 
 _MOST_TERMS = 20_000
 _LONGEST_WORD = 30  # characters
+# Stored labellers have weights for these words, so they must not follow the scores' own.
+_WORD = regex.compile(r"\p{Han}|[[\p{L}\p{M}\p{N}]--\p{Han}]+|\S", regex.VERSION1)
 
 
 def _terms(text: str) -> list[str]:
-    words = [word[:_LONGEST_WORD] for word in tokenize(text)]
+    words = [word[:_LONGEST_WORD] for word in _WORD.findall(text.lower())]
     return [*words, *map(" ".join, pairwise(words))]
 
 

@@ -10,7 +10,7 @@ import regex
 from jaxtyping import Bool, Int
 
 from focusjax.core.candidates import Candidate
-from focusjax.corpus.words import WORD, tokenize
+from focusjax.corpus.words import UNSPACED, WORD, tokenize
 from focusjax.inference.continuations import MOST_TYPED, Continuations, Tokens
 from focusjax.tokens.codec import Codec, Source
 from focusjax.tokens.vocabulary import UNK
@@ -19,7 +19,7 @@ LEAST_SURE = 0.1  # no less likely a completion is looked for
 _NEARLY_AS_SURE = 0.8  # a longer offer risks the whole, to save one more key
 _BACK = 3  # so many of the last tokens might be other ones, once the word is finished
 _MOST_CUTS, _NEGLIGIBLE = 12, 0.02
-_IN_A_WORD = regex.compile(r"[[\p{L}\p{M}\p{N}'’]--\p{Han}]", regex.VERSION1)
+_IN_A_WORD = regex.compile(rf"[[\p{{L}}\p{{M}}\p{{N}}'’]--{UNSPACED}]", regex.VERSION1)
 _LAST = "\U0010ffff"
 
 

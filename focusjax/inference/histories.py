@@ -23,6 +23,8 @@ from focusjax.tokens.vocabulary import PAD
 _PIECE = 32  # tokens
 _KEPT = 4  # inputs
 
+ByFocus = Float[np.ndarray, "replies focus"]
+
 
 class Histories:
     def __init__(self, model: Model, params: Params, longest: int) -> None:
@@ -49,9 +51,9 @@ class Histories:
             )
         return jax.tree.map(lambda *parts: np.concatenate(parts), *rows) if rows[1:] else rows[0]
 
-    def score(self, pairs: Pairs, key: Key[Array, ""]) -> Float[np.ndarray, " replies"]:
-        """log p(reply | history), summed over the focuses."""
-        scores = np.zeros(len(pairs))
+    def score(self, pairs: Pairs, key: Key[Array, ""]) -> tuple[ByFocus, ByFocus]:
+        """log p(reply | history, focus) and log p(focus | history)."""
+        given, ranks = np.zeros((2, len(pairs), self._model.traits.focuses or 1))
         for row in track(range(len(pairs)), "scoring"):
             length = int(pairs.target.lengths_at(np.array([row]))[0])
             width = max(_PIECE // 2, 1 << (length - 1).bit_length())
@@ -61,8 +63,8 @@ class Histories:
             focuses = jnp.arange(log_ranks.shape[1])[None]
             inputs = encoded._replace(focuses=focuses), 0, key, target, focuses.size
             given_focus, _ = decoding.score_replies(self._model, self._params, *inputs)
-            scores[row] = np.logaddexp.reduce(np.ravel(given_focus) + np.ravel(log_ranks))
-        return scores
+            given[row], ranks[row] = np.ravel(given_focus), np.ravel(log_ranks)
+        return given, ranks
 
     def _read(self, tokens: Int[np.ndarray, " source"]) -> Encoded:
         source: Any = np.pad(tokens, (0, self._width - len(tokens)))[None]

@@ -26,7 +26,7 @@ from focusjax.inference.confidence import Gauge
 from focusjax.inference.continuations import MOST_TYPED, Continuations
 from focusjax.inference.decoding import Encoded, Level
 from focusjax.inference.explanations import Explanation, Reply, Wording
-from focusjax.inference.histories import Histories
+from focusjax.inference.histories import ByFocus, Histories
 from focusjax.inference.searching import Searcher
 from focusjax.inference.selection import Picking, Request, Selection, Writing
 from focusjax.inference.sheet import Sheet
@@ -143,26 +143,26 @@ class Responder:
             )
         return self.focuses.index(known)
 
-    @naming_keys_if_out_of_memory("decode.batch_size")
     def score(self, examples: Sequence[Example], samples: int) -> Float[np.ndarray, " replies"]:
         """log p(reply | history), summed over the focuses and averaged over `samples` latents."""
+        return np.logaddexp.reduce(np.add(*self.score_by_focus(examples, samples)), axis=1)
+
+    @naming_keys_if_out_of_memory("decode.batch_size")
+    def score_by_focus(self, examples: Sequence[Example], samples: int) -> tuple[ByFocus, ByFocus]:
+        """log p(reply | history, focus) and log p(focus | history)."""
         pairs = self.run.codec.pairs(examples, cut=False)
         if self._histories:
             return self._histories.score(pairs, self._searcher.key)
-        program, scores = (
-            _scorer(self._model, self._model.conditions(samples)),
-            np.zeros(len(pairs)),
-        )
+        program = _scorer(self._model, self._model.conditions(samples))
+        given, ranks = np.zeros((2, len(pairs), len(self.focuses) or 1))
         width = _padded(pairs.target.lengths.max(initial=1), _NARROWEST_REPLY)
         for rows, encoded, log_ranks, height in self._groups(pairs.source, "scoring"):
             inputs = encoded, pairs.target.pad(np.array(rows), len(rows), width)
-            by_focus = [
-                np.add(*program((self._params, focus, self._searcher.key), inputs, height))
-                + log_rank[:, None]
-                for focus, log_rank in enumerate(log_ranks.T)
-            ]
-            scores[rows] = np.logaddexp.reduce(np.hstack(by_focus), axis=1)
-        return scores
+            for focus in range(given.shape[1]):
+                joint = np.add(*program((self._params, focus, self._searcher.key), inputs, height))
+                given[rows, focus] = np.logaddexp.reduce(joint, axis=1)
+            ranks[rows] = log_ranks
+        return given, ranks
 
     def surprise(self, examples: Sequence[Example]) -> dict[str, float]:
         """At the references: as perplexity, and in bits a character, which any tokens can share."""

@@ -136,7 +136,7 @@ class Checkpoints:
         self._run = run_folder.resolve()  # Orbax fails late on a relative path
         self._folder = self._run / files.CHECKPOINTS
         self._latest = Progress()
-        self._damaged: set[int] = set()
+        self.damaged: set[int] = set()
         self._has_saved = False
 
     @contextmanager
@@ -164,7 +164,7 @@ class Checkpoints:
                 return found
             if step in files.steps_in(self._folder):
                 console.print(f"the checkpoint of step {step} is damaged, and is not used: {found}")
-                self._damaged.add(step)
+                self.damaged.add(step)
             return None
 
     def _check_vocabulary(self, checkpoint: Path) -> None:
@@ -180,7 +180,7 @@ class Checkpoints:
 
     def _first_sound(self, choose: Choose, preferred: int | None = None) -> Saved:
         """Listed anew after each failure, as a trainer may be saving and dropping them."""
-        while steps := [step for step in files.steps_in(self._folder) if step not in self._damaged]:
+        while steps := [step for step in files.steps_in(self._folder) if step not in self.damaged]:
             if found := self._read(preferred if preferred in steps else steps[0], choose):
                 return found
         if not files.steps_in(self._folder):
@@ -195,16 +195,18 @@ class Checkpoints:
         with hosts.together():
             if files.steps_in(self._folder):
                 self._latest, _ = self._first_sound(list)
-        for step in self._damaged if hosts.is_first() else ():
+        for step in self.damaged if hosts.is_first() else ():
             files.set_aside(self._folder / str(step), "damaged")
-        self._damaged.clear()
+        self.damaged.clear()
         return self._latest
+
+    def latest(self) -> Progress:
+        return self._first_sound(lambda _: [])[0]
 
     def best(self) -> tuple[Progress, Params]:
         """The current stage's best parameters, or else the latest. Averaged ones, if kept."""
-        latest, _ = self._first_sound(lambda _: [])
         progress, trees = self._first_sound(
-            lambda items: ["average" if "average" in items else "params"], latest.best_step
+            lambda items: ["average" if "average" in items else "params"], self.latest().best_step
         )
         return progress, trees.popitem()[1]
 

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from focusjax.core.errors import InputError, TrainingError
 from focusjax.core.files import write_whole
-from focusjax.corpus.splits import SPLITS
+from focusjax.corpus.folders import SPLITS
 from focusjax.runs import checkpoint_files
 from focusjax.runs.checkpoint_files import CHECKPOINTS, steps_in
 from focusjax.tokens.codec import LABELLER, TOKENIZER, VOCABULARY

@@ -2,23 +2,27 @@
 
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import yaml
+from jaxtyping import UInt64
 from pydantic import TypeAdapter
 
 from focusjax.core.config import Config
 from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.core.files import refuse_buckets, write_whole
 from focusjax.core.settings import Overrides, flatten, read_yaml
+from focusjax.corpus.lots import learnt_hashes
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.corpus.words import fold
 from focusjax.models.base import FROZEN, Frozen, Params
 from focusjax.models.registry import model_class, package_of
-from focusjax.runs.folder import CONFIG, MANIFEST, NAMES, has_checkpoint, is_export
+from focusjax.runs.folder import CONFIG, MANIFEST, NAMES, TRAINED_ON, has_checkpoint, is_export
 from focusjax.runs.presets import load_config, overridden
 from focusjax.tokens.codec import Codec
 from focusjax.tokens.pieces import codec_class
@@ -161,6 +165,17 @@ class Run:
         if not (path := self.folder / self.manifest.data_path).exists():
             raise InputError(f"the run's data is no longer at {path}; name its place with --data")
         return path
+
+    def trained_on(self) -> UInt64[np.ndarray, " _"] | None:
+        """A hash of each conversation. Format 1 has no note of them, but may have the data."""
+        if (self.folder / TRAINED_ON).exists():
+            with naming_if_damaged(self.folder / TRAINED_ON) as path:
+                return np.load(path)
+        with suppress(InputError):
+            corpus = load_corpus(self.data(None), self.config.seed, self.config.data)
+            if corpus.fingerprint() == self.manifest.data_fingerprint:
+                return learnt_hashes(corpus.split("train"))
+        return None
 
     def reading(self, data: Data | None) -> Overrides:
         """The run's encoding is that of its own data, and would misread other files in silence."""

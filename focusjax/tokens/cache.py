@@ -6,6 +6,7 @@ An entry of the cache is a folder, which is whole and sound or else made anew.
 import hashlib
 import inspect
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -25,9 +26,8 @@ from focusjax.core.console import console, track
 from focusjax.core.errors import InputError
 from focusjax.core.streams import chunks
 from focusjax.corpus.examples import Example
-from focusjax.corpus.lots import learnt_hashes
-from focusjax.corpus.readers import files_behind
-from focusjax.corpus.splits import split_files
+from focusjax.corpus.folders import files_behind
+from focusjax.corpus.lots import learnt_hashes, overlap_notice
 from focusjax.focuses.labels import TrainingExamples, fingerprint_of_sheet, read_training_examples
 from focusjax.tokens.batches import Pairs, map_pairs, write_pairs
 from focusjax.tokens.codec import Codec
@@ -90,6 +90,7 @@ def _make_room(root: Path, newest: Path) -> None:
 
 _NOTES = "notes.json"
 _CONVERSATIONS = "conversations.npy"
+_OVERLAPS = "overlaps.json"
 _EXAMPLES_A_PART = 4096
 _REPLY_LENGTH_PERCENTILES = (1, 99)
 
@@ -106,6 +107,7 @@ class Tokenized(NamedTuple):
     valid: Pairs
     facts: Facts
     conversations: UInt64[np.ndarray, " record"]  # a hash of each of train
+    overlaps: list[str]  # a notice for each other split that has some of those
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,8 @@ class Tokenizing:
         with cached(self._key("pairs", codec.config, codec), partial(self._encode, codec)) as entry:
             facts = Facts(*json.loads((entry / _NOTES).read_bytes()))
             train, valid = map_pairs(entry / "train"), map_pairs(entry / "valid")
-            return Tokenized(train, valid, facts, np.load(entry / _CONVERSATIONS))
+            overlaps = json.loads((entry / _OVERLAPS).read_bytes())
+            return Tokenized(train, valid, facts, np.load(entry / _CONVERSATIONS), overlaps)
 
     def _key(self, kind: str, config: Config, codec: Codec | None) -> str:
         reads = config.model.marks_turns, config.model.learns_focuses, codec_class(config)
@@ -141,8 +144,8 @@ class Tokenizing:
     @cached_property
     def _digests(self) -> list[tuple[str, str]]:
         """Of the data's files, whose names say how they are read, and of all our code."""
-        named = split_files(self.path).values() if self.path.is_dir() else [self.path]
-        data = [file for path in named for file in files_behind(path)]
+        data = files_behind(self.path)
+        names = [os.path.relpath(file, self.path) for file in data]
         data += map(Path, filter(None, [self.config.data.labels]))
         if odd := [file for file in data if file.exists() and not file.is_file()]:
             raise InputError(f"{odd[0]} is not a plain file; save the data as one")
@@ -152,7 +155,7 @@ class Tokenizing:
             digests = [(file.name, digest(file)) for file in (*data, *code)]
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-        return [("folder", str(self.path.is_dir())), *digests]
+        return [("names", repr(names)), *digests]
 
     @cached_property
     def _read(self) -> TrainingExamples:
@@ -173,7 +176,10 @@ class Tokenizing:
     def _encode(self, codec: Codec, entry: Path) -> None:
         _write(entry / "train", codec, self._read.train)
         _write(entry / "valid", codec, self._read.valid)
-        np.save(entry / _CONVERSATIONS, learnt_hashes(self._read.corpus.split("train")))
+        np.save(entry / _CONVERSATIONS, learnt := learnt_hashes(self._read.corpus.split("train")))
+        held_out = (own for own in self._read.corpus.splits.items() if own[0] != "train")
+        overlaps = filter(None, (overlap_notice(*own, learnt, "train") for own in held_out))
+        (entry / _OVERLAPS).write_bytes(json.dumps(list(overlaps)).encode())
         lengths = map_pairs(entry / "train").reply_lengths
         shortest, longest = np.percentile(lengths, _REPLY_LENGTH_PERCENTILES)
         # The lengths include the end token, which the limits of the search do not count.

@@ -195,9 +195,8 @@ def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Params) -> Progr
     if config.model.precision != "float32" and is_older_gpu():
         console.print(f"this GPU has no {config.model.precision}; use model.precision=float32")
     console.print(f"vocabulary: {vocabulary.size:,} tokens")
-    for notice in filter(
-        None, [run.codec.advice(pairs.train), *(stage.notice for stage in stages)]
-    ):
+    notices = *pairs.overlaps, run.codec.advice(pairs.train), *(stage.notice for stage in stages)
+    for notice in filter(None, notices):
         console.print(notice)
     with deferred_signals() as signals:
         with (

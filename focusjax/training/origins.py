@@ -1,6 +1,5 @@
 """Where a run's first weights come from, if not from chance: another run, or word vectors."""
 
-from contextlib import suppress
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,15 +11,14 @@ from jaxtyping import Bool, UInt64
 
 from focusjax.core.config import Config
 from focusjax.core.console import console, counted
-from focusjax.core.errors import InputError, naming_if_damaged
-from focusjax.corpus.lots import learnt_hashes, opening_hashes
+from focusjax.core.errors import InputError
+from focusjax.corpus.lots import overlap_notice
 from focusjax.corpus.splits import load_corpus
 from focusjax.corpus.words import fold
 from focusjax.models.base import COUNTED, Model, Params, initial_params
 from focusjax.models.registry import model_class, stages_of
 from focusjax.runs.checkpoints import Progress
 from focusjax.runs.export import best_weights
-from focusjax.runs.folder import TRAINED_ON
 from focusjax.runs.run import Run
 from focusjax.tokens.codec import Codec
 from focusjax.tokens.word_vectors import read_word_vectors
@@ -55,35 +53,17 @@ def open_origin(config: Config, out: Path) -> Origin | None:
 
 def inherited_conversations(origin: Run, data: Path, config: Config) -> UInt64[np.ndarray, " _"]:
     """The hashes of those that it was trained on. It names any that are now held out."""
-    if (known := _trained_on(origin)) is None:
+    if (known := origin.trained_on()) is None:
         console.print(
             f"{origin.folder} does not say what it was trained on; "
             "if valid or test has any of that, their scores are too good"
         )
         return np.zeros(0, np.uint64)
-    seen = set(known.tolist())
+    trained = f"what {origin.folder} was trained on"
     for name, records in load_corpus(data, config.seed, config.data).splits.items():
-        # By its openings, since a conversation may have gone on.
-        again = (str(own.id) for own in records if not seen.isdisjoint(opening_hashes(own)))
-        if name != "train" and (ids := list(again)):
-            console.print(
-                f"{name} overlaps with what {origin.folder} was trained on, so its scores are too "
-                f"good: {len(ids):,} of its {counted(len(records), 'conversation')} "
-                f"({', '.join(ids[:5])}{', ...' * (len(ids) > 5)})"
-            )
+        if name != "train" and (notice := overlap_notice(name, records, known, trained)):
+            console.print(notice)
     return known
-
-
-def _trained_on(run: Run) -> UInt64[np.ndarray, " _"] | None:
-    """A run of format 1 has no note of it, but its data may be unchanged."""
-    if (run.folder / TRAINED_ON).exists():
-        with naming_if_damaged(run.folder / TRAINED_ON) as path:
-            return np.load(path)
-    with suppress(InputError):
-        corpus = load_corpus(run.data(None), run.config.seed, run.config.data)
-        if corpus.fingerprint() == run.manifest.data_fingerprint:
-            return learnt_hashes(corpus.split("train"))
-    return None
 
 
 def first_weights(codec: Codec, origin: Origin | None) -> Params:

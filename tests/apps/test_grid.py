@@ -12,7 +12,7 @@ from focusjax.apps.grid.estimates import Estimates, verdict
 from focusjax.apps.grid.plan import GRIDS, load_grid
 from focusjax.apps.grid.records import CellScores
 from focusjax.apps.grid.runner import open_cells
-from focusjax.corpus.splits import SPLITS
+from focusjax.corpus.folders import SPLITS
 from focusjax.evaluation.intervals import RESAMPLES, Estimate
 from tests.helpers import QUICK_CVAE, QUICK_FRG, read_jsonl, write_jsonl
 

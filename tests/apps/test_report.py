@@ -1,12 +1,19 @@
 import re
+import shutil
 
 import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
 
-from focusjax.apps.report import heat_maps
+from focusjax.apps.report import answers, failures, heat_maps
+from focusjax.core.candidates import Candidate
 from focusjax.corpus.examples import Example
 from focusjax.corpus.records import Turn
 from focusjax.evaluation.metrics import reliability
-from tests.helpers import assert_close
+from focusjax.runs.checkpoints import Progress
+from focusjax.runs.presets import load_config
+from focusjax.training.standing import Standing
+from tests.helpers import CLINIC, assert_close, write_jsonl
 
 
 def test_a_report_is_one_file_in_which_text_stays_text(cli, clinic_run, tmp_path):
@@ -16,16 +23,82 @@ def test_a_report_is_one_file_in_which_text_stays_text(cli, clinic_run, tmp_path
     assert sorted(clinic_run.iterdir()) == before
     assert "<i>" not in page and "&lt;i&gt;用药" in page and "先吃药&lt;i&gt;$x$" in page
     assert not re.search(r'<script|src=|href="[^#]|url\([^#]', page)
-    assert page.count("<svg") == 2 and "Speaker attention" in page and "Block attention" in page
-    assert re.search(r"ROUGE-L</th><td>100\.0</td>", page)
+    assert page.count("<svg") > 5 and "Speaker attention" in page and "Block attention" in page
+    assert re.search(r">ROUGE-L&nbsp;↑</th><td>100\.0</td>", page)
     confusion = page[page.index("A row is a label") : page.index("A calibrated")]
     assert re.findall(r">(\d+)</td>", confusion) == ["2", "0", "0", "2"]
+    assert '<span lang="zh">做过胃镜' in page and "perplexity&nbsp;↓" in page
+    assert "Beware: test overlaps with what the run learnt" in page  # its records are all equal
+
+
+def test_a_report_says_what_was_scored_and_counts_labels_that_the_run_never_saw(
+    cli, clinic_run, tmp_path
+):
+    long = {"speaker": CLINIC[0]["speaker"], "text": CLINIC[0]["text"] * 100}
+    turns = [{**long, "text": "最早的话"}, long, CLINIC[0], CLINIC[1] | {"focus": "New"}]
+    data = write_jsonl(tmp_path / "june.jsonl", [{"id": "a", "turns": turns}, {"turns": CLINIC}])
+    cli("report", clinic_run, "seed=7", "--data", data, "--out", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "on all of <b>june.jsonl</b>" in page and "<code>seed=7</code>" in page
+    assert '<th scope="row">seed</th><td>0</td>' in page
+    assert "right focus first in 66.7%" in page and "never saw the label New" in page
+    assert re.search(r"focus accuracy at 1&nbsp;↑</th><td>66\.7<", page)
+    confusion = page[page.index("A row is a label") : page.index("A calibrated")]
+    assert sum(map(int, re.findall(r">(\d+)</td>", confusion))) == 3
+    assert "<code>a#3</code>" in page[page.index("surest mistakes") :]
+    assert "最早的话" not in page and "(not read, or only its end" in page
+
+
+def test_a_report_tells_a_paused_run_and_a_fallback_from_a_finished_run(cli, frg_run, tmp_path):
+    def opening():
+        cli("report", run, "--out", tmp_path / "report.html")
+        return (tmp_path / "report.html").read_text(encoding="utf-8").partition("</dl>")[0]
+
+    run = shutil.copytree(frg_run, tmp_path / "run")
+    page = opening()
+    assert "Training finished at step 10" in page and "of step 10, in stage 2 of 2 (focal)" in page
+    (run / "checkpoints/10/_CHECKPOINT_METADATA").write_text("{")
+    page = opening()
+    assert "has not finished" in page and re.search(r"scores are of step \d, in stage", page)
+    assert "the checkpoint of step 10 is damaged" in page
+
+
+@pytest.mark.parametrize(
+    ("losses", "verdict"),
+    [
+        ([4, 3, 2], "still falling"),
+        ([4, 2, 3], "rose to 3.00, which is overfitting"),
+        ([2, 3], "never fell"),
+        ([2, None], "not always finite"),
+    ],
+)
+def test_the_trend_on_valid_is_put_in_words(losses, verdict):
+    lines = [{"split": "valid", "stage": "only", "bound": loss} for loss in losses]
+    standing = Standing(["only"], Progress(3), Progress(3), True, [])
+    assert verdict in " ".join(answers.training(standing, lines, load_config("frg_tiny")))
+
+
+def test_a_report_fits_a_phone(cli, clinic_run, tmp_path):
+    if not (path := shutil.which("chromium")):
+        pytest.skip("this needs chromium on the PATH")
+    cli("report", clinic_run, "--out", tmp_path / "report.html")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=path).new_page(
+            viewport={"width": 360, "height": 740}
+        )
+        page.goto((tmp_path / "report.html").as_uri())
+        right = "all => Math.max(...all.map(own => own.getBoundingClientRect().right))"
+        assert page.locator("html, .scores, svg").evaluate_all(right) <= 360
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        heights = "all => all.map(own => own.getBoundingClientRect()).map(r => r.height)"
+        assert min(page.locator("svg text:not([transform*='-90'])").evaluate_all(heights)) >= 11
 
 
 def test_a_cvaes_report_sets_its_focus_against_its_coverage(cli, cvae_run, tmp_path):
     cli("report", cvae_run, "--out", tmp_path / "report.html", "--split", "valid")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "3. focus" in page and "3. coverage" in page and "confusion" not in page
+    assert "No, the samples have nearly the same focus" in page and "spread of attention" in page
 
 
 def test_a_report_writes_over_no_corpus(cli, cvae_run, hearings):
@@ -34,11 +107,12 @@ def test_a_report_writes_over_no_corpus(cli, cvae_run, hearings):
 
 def test_transitions_stay_within_a_conversation_and_skip_the_unlabelled():
     turns = (Turn("a", "b"),) * 9
-    examples = [Example(name, turns, 1) for name in ("x#1", "x#3", "x#5", "y#1", "y#3")]
-    labels, guesses = np.array([0, 1, -1, 1, 0]), np.array([1, 0, 1, 1, 0])
-    data, ranker = heat_maps.transitions("AB", examples, labels, guesses)
+    examples = [Example(name, turns, 1, ("b",)) for name in ("x#1", "x#3", "x#5", "y#1", "y#3")]
+    guesses = [[Candidate(text="b", focus=focus)] for focus in "BABBA"]
+    cases = failures.cases_of(examples, guesses, ["A", "B", None, "B", "A"])
+    data, ranker = heat_maps.transitions("AB", cases)
     assert data.values.tolist() == [[0, 1], [1, 0]] and ranker.values.tolist() == [[1, 0], [1, 1]]
-    assert heat_maps.confusion("AB", labels, guesses).values.tolist() == [[1, 1], [1, 1]]
+    assert heat_maps.confusion("AB", cases).values.tolist() == [[1, 1], [1, 1]]
 
 
 def test_calibration_is_counted_by_tenths():

@@ -56,7 +56,23 @@ def test_corpus_bleu(language, expected):
 
 def test_tokens_are_han_characters_runs_and_marks():
     tokens = metrics.tokenize("借了500元，iPhone15 Café isn't 𠮷_")
-    assert " ".join(tokens) == "借 了 500 元 ， iphone15 café isn ' t 𠮷 _"
+    assert " ".join(tokens) == "借 了 500 元 , iphone15 café isn ' t 𠮷 _"
+
+
+@pytest.mark.parametrize(
+    ("reply", "reference", "expected"),
+    [
+        ("借了５００元？", "借了500元?", 100),
+        ("cafe\u0301 STRAßE co\xadop ﬁne", "Café strasse coop fine", 100),
+        ("ｶﾞｲﾄﾞ ❤", "ガイド ❤️", 100),
+        ("❤️", "☠️", 0),
+        ("👍🏽🇩🇪👩\u200d⚕️", "👎🏽🇩🇰👩\u200d⚖️", 0),
+        ("ありがとう", "ありがとね", 80),
+        ("ไปตลาด", "ไปตลาดนะ", 100 * 12 / 14),
+    ],
+)
+def test_rouge_sees_the_same_text_in_any_unicode_form(reply, reference, expected):
+    assert metrics.rouge(reply, [reference])["rougeL"] == pytest.approx(expected)
 
 
 def test_rouge_reads_chinese_and_not_only_its_digits():

@@ -8,7 +8,7 @@ import typer
 from focusjax import __version__
 from focusjax.apps.cli.comparing_commands import compare, grid, ratings_app, retrieve, score
 from focusjax.apps.cli.data_commands import data_app, focuses_app, replies_app
-from focusjax.apps.cli.process import collect_garbage_seldom, keep_freed_memory
+from focusjax.apps.cli.process import collect_garbage_seldom, keep_freed_memory, print_any_text
 from focusjax.apps.cli.training_commands import bench, demo, finetune, train
 from focusjax.apps.cli.using_commands import chat, evaluate, export, generate, report, serve
 from focusjax.core.errors import InputError, TrainingError
@@ -53,6 +53,7 @@ for command in (*_FOR_A_RUN, *_FOR_COMPARING):
 def main(arguments: list[str] | None = None) -> None:
     keep_freed_memory()
     collect_garbage_seldom()
+    print_any_text()
     try:
         given = sys.argv[1:] if arguments is None else arguments
         refuse_buckets(*given, *(argument.partition("=")[2] for argument in given))

@@ -66,10 +66,11 @@ def split(
     """Write a corpus as JSON Lines, split as `train` splits it."""
     from focusjax.core.config import ReadingConfig
     from focusjax.core.settings import checked
-    from focusjax.corpus.splits import load_corpus, split_files
+    from focusjax.corpus.folders import files_behind
+    from focusjax.corpus.splits import load_corpus
 
     config = checked(ReadingConfig, overrides_of(settings))
-    if out.is_file() or (out.is_dir() and split_files(out)):
+    if out.is_file() or (out.is_dir() and files_behind(out)):
         raise InputError(f"{out} is a file, or has a corpus already; choose another --out")
     load_corpus(path, config.seed, config.data).write(out)
 

@@ -1,11 +1,13 @@
-"""Settings of the whole process, which a library must leave alone: memory, and the cache of
-compiled programs."""
+"""Settings of the whole process, which a library must leave alone: memory, the standard streams,
+and the cache of compiled programs."""
 
 import atexit
 import ctypes
 import gc
+import io
 import os
 import platform
+import sys
 from contextlib import suppress
 from importlib.util import find_spec
 
@@ -38,6 +40,15 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         for option, value in ((_MMAP_MAX, 0), (_ARENA_MAX, 1), (_TRIM_THRESHOLD, _NEVER)):
             libc.mallopt(option, value)
+
+
+def print_any_text() -> None:
+    """Files and pipes are in UTF-8, whatever the locale. A terminal shows what it can."""
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            with suppress(io.UnsupportedOperation):  # it has been read from
+                encoding = None if stream.isatty() else "utf-8"
+                stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def collect_garbage_seldom() -> None:

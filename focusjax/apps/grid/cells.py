@@ -20,12 +20,13 @@ from focusjax.core.errors import InputError
 from focusjax.core.files import write_whole
 from focusjax.core.settings import Overrides, checked, flatten
 from focusjax.corpus.examples import Example, find_lead, split_examples
-from focusjax.corpus.splits import SPLITS, Corpus, load_corpus
+from focusjax.corpus.folders import SPLITS
+from focusjax.corpus.splits import Corpus, load_corpus
 from focusjax.evaluation.floors import floor_candidates, floor_examples, signature
+from focusjax.evaluation.focus_use import tally_focus_use
 from focusjax.evaluation.retrieval import retrieve
 from focusjax.evaluation.score_names import FOCUS_USE_KEYS
 from focusjax.evaluation.scores import Candidates, Tallies
-from focusjax.evaluation.slow_scores import tally_focus_use
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.folder import PREDICTIONS
 from focusjax.runs.presets import load_config

@@ -1,5 +1,6 @@
 """The report's matrices. They are set as HTML tables, so that any script is legible."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import dropwhile, pairwise
 from typing import NamedTuple
@@ -7,11 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from focusjax.corpus.examples import Example
-from focusjax.focuses.labeller import NO_FOCUS
+from focusjax.apps.report.failures import Case
 from focusjax.inference.decoding import Level
 from focusjax.inference.explanations import Explanation, Wording
-from focusjax.tokens.batches import Rows
 
 _LONGEST_LABEL = 48  # characters
 
@@ -27,25 +26,28 @@ class HeatMap(NamedTuple):
         return self.values / np.maximum(self.values.max(1, keepdims=True), 1e-9)
 
 
-def _counted(title: str, names: Sequence[str], rows: Rows, columns: Rows) -> HeatMap:
-    known, counts = (rows != NO_FOCUS) & (columns != NO_FOCUS), np.zeros((len(names),) * 2)
-    np.add.at(counts, (rows[known], columns[known]), 1)
-    return HeatMap(title, names, names, counts)
+def _counted(
+    title: str, known: Sequence[str], pairs: Sequence[tuple[str | None, str | None]]
+) -> HeatMap:
+    """Names that the run does not know come after its own."""
+    counts = Counter((row, column) for row, column in pairs if row and column)
+    rows, columns = (list(dict.fromkeys([*known, *(own[at] for own in counts)])) for at in (0, 1))
+    values = np.array([[counts[row, column] for column in columns] for row in rows], float)
+    return HeatMap(title, rows, columns, values)
 
 
-def confusion(names: Sequence[str], labels: Rows, guesses: Rows) -> HeatMap:
-    return _counted("A row is a label, and a column the first choice", names, labels, guesses)
+def confusion(known: Sequence[str], cases: Sequence[Case]) -> HeatMap:
+    pairs = [(case.label, case.guess or "(none)") for case in cases]
+    return _counted("A row is a label, and a column the first choice", known, pairs)
 
 
-def transitions(
-    names: Sequence[str], examples: Sequence[Example], labels: Rows, guesses: Rows
-) -> list[HeatMap]:
-    follows = np.array(
-        [a.conversation_id == b.conversation_id for a, b in pairwise(examples)], bool
-    )
+def transitions(known: Sequence[str], cases: Sequence[Case]) -> list[HeatMap]:
+    steps = [
+        (a, b) for a, b in pairwise(cases) if a.example.conversation_id == b.example.conversation_id
+    ]
     return [
-        _counted(title, names, labels[:-1][follows], following[1:][follows])
-        for title, following in (("In the data", labels), ("By the ranker", guesses))
+        _counted("In the data", known, [(a.label, b.label) for a, b in steps]),
+        _counted("By the ranker", known, [(a.label, b.guess) for a, b in steps]),
     ]
 
 

@@ -1,32 +1,48 @@
 """Gathers what the report shows, and fills in its template."""
 
+import os
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 
 from focusjax.apps import plots
-from focusjax.apps.report import heat_maps
+from focusjax.apps.report import answers, failures, heat_maps
+from focusjax.apps.report.failures import Case
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.files import write_whole
 from focusjax.core.settings import Overrides, flatten
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
+from focusjax.corpus.words import language_of
+from focusjax.evaluation import score_names
+from focusjax.evaluation.assisting import overlap, some_conversations
 from focusjax.evaluation.evaluate import Evaluation
+from focusjax.evaluation.floors import Report, floor_candidates
+from focusjax.evaluation.focus_use import gains_from_own_focus, tally_focus_use
+from focusjax.evaluation.intervals import Bootstrap, Estimate, by_conversation
 from focusjax.evaluation.metrics import reliability
-from focusjax.evaluation.score_names import LABELS
-from focusjax.evaluation.scores import Candidates
-from focusjax.focuses.labeller import NO_FOCUS
-from focusjax.inference.responder import Request, Responder
+from focusjax.evaluation.scores import score_of
+from focusjax.inference.explanations import Explanation, Wording
+from focusjax.inference.responder import Request
 from focusjax.runs.folder import logged
 from focusjax.runs.run import Run
+from focusjax.training.standing import Standing
 
-_SAMPLES = 8
+_SAMPLES, _TURNS_SHOWN = 8, 6
+_PROBED, _PROBED_IF_SLOW = 300, 100  # examples, for the use of the focus
 _TITLE_END = b" focusjax</title>"
 _NOT_CURVES = "step", "stage", "split", "kl_penalty", "temperature"
+
+
+class ScoreRow(NamedTuple):
+    label: str
+    better: str  # an arrow, or nothing
+    cells: list[tuple[str, bool]]  # each with whether it is a floor that beats the run
 
 
 def write_report(
@@ -36,9 +52,11 @@ def write_report(
         raise InputError(f"--out {out}: name a file that ends in .html")
     if out.exists() and (old := out.read_bytes()) and _TITLE_END not in old:
         raise InputError(f"{out} exists, and is no report; delete it, or choose another --out")
+    nearest = next(own for own in out.resolve().parents if own.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"cannot write to {nearest}; choose another --out")
     evaluation = Evaluation(folder, data, split, overrides)
-    run, responder, examples = evaluation.run, evaluation.responder, evaluation.examples
-    console.print(f"predicting {counted(len(examples), f'{split} example')}")
+    console.print(f"predicting {counted(len(evaluation.examples), f'{split} example')}")
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("focusjax.apps.report", "."),
         autoescape=True,
@@ -47,56 +65,133 @@ def write_report(
     page = templates.get_template("report.html").render(
         name=folder.resolve().name,
         split=split,
-        settings=flatten(run.config.model_dump()),
-        curves=_curves(folder),
-        scores=evaluation.report(),
-        labels=LABELS,
-        ranker=_ranker(run, examples, evaluation.candidates) if responder.focuses else None,
-        **_samples(responder, sample(examples, _SAMPLES, run.config.seed)),
+        overrides=flatten(overrides),
+        page=Page(evaluation, Run.open(folder)),
     )
     write_whole(out, page.encode())
     console.print(f"wrote {out}")
 
 
-def _curves(folder: Path) -> str | None:
-    lines = logged(folder)
-    names = dict.fromkeys(name for line in lines for name in line if name not in _NOT_CURVES)
-    validated = {name for line in lines if line["split"] == "valid" for name in line}
-    in_order = sorted(names, key=lambda name: name not in validated)
-    return plots.learning_curves(lines, in_order) if lines else None
+class Page:
+    def __init__(self, evaluation: Evaluation, trained: Run) -> None:
+        self.evaluation, self.settings = evaluation, flatten(trained.config.model_dump())
+        self._run, self._responder = evaluation.run, evaluation.responder
+        self._standing, self._lines = Standing.of(trained), logged(trained.folder)
+        examples, known = evaluation.examples, self._responder.focuses
+        probed = _PROBED_IF_SLOW if self._responder.is_slow else _PROBED
+        self._probed = some_conversations(examples, probed)
+        self._explained = self._responder.explain(map(Request, sample(examples, _SAMPLES, seed=0)))
+        self.scores: Report = evaluation.report()
+        self.scores |= evaluation.surprise() | self._word_focus_scores()
 
+        labels = failures.given_labels(examples, known)
+        is_scored = "focus_accuracy_at_1" in self.scores
+        self.is_model_labelled = bool(known and self._run.codec.labeller and not is_scored)
+        if self.is_model_labelled:
+            labels = failures.model_labels(examples, self._run)
+        self._cases = failures.cases_of(examples, evaluation.candidates, labels)
+        self._ranked = [case for case in self._cases if case.label and known]
+        self.focuses, self.worst = failures.by_focus(self._cases), failures.worst(self._cases)
+        self.samples = sample(self._cases, _SAMPLES, seed=0)
+        self.language = language_of(" ".join(own.replies[0] for own in self._probed))
+        self.has_ranker = bool(self._ranked)
 
-def _ranker(run: Run, examples: Sequence[Example], candidates: Candidates) -> dict[str, Any] | None:
-    """Over the inputs whose first suggestion has a focus."""
-    ranked = [row for row, own in enumerate(candidates) if own and own[0].focus]
-    if not ranked:
-        return None
-    examples, candidates = [examples[row] for row in ranked], [candidates[row] for row in ranked]
-    labels = run.codec.focuses([e._replace(replies=e.replies[:1]) for e in examples])
-    guesses = np.array([run.focuses.index(str(own[0].focus)) for own in candidates])
-    if not (labelled := labels != NO_FOCUS).any():
-        return None
-    probabilities = np.array([own[0].probability for own in candidates])
-    bins = reliability(probabilities[labelled], (labels == guesses)[labelled])
-    transitions = heat_maps.transitions(run.focuses, examples, labels, guesses)
-    return {
-        "has_labeller": run.codec.labeller is not None,
-        "confusion": heat_maps.confusion(run.focuses, labels, guesses),
-        "calibration": plots.calibration(bins),
-        "transitions": [own for own in transitions if own.values.any()],
-    }
+    def answers(self) -> dict[str, list[str]]:
+        config, known = self._run.config, self._responder.focuses
+        return {
+            "Did training go well?": answers.training(self._standing, self._lines, config),
+            "Which checkpoint is this?": answers.checkpoint(self._standing, config),
+            "Does it beat the floors?": answers.floors(self.scores, self._lead_over_floors()),
+            "Is the focus used?": self._focus_use(),
+            "Where does it fail?": answers.failures(self._cases, self.focuses, known),
+        }
 
+    def _lead_over_floors(self) -> tuple[str, Estimate] | None:
+        if not (floors := self.scores["floors"]):
+            return None
+        name, examples = (
+            max(floors, key=lambda own: floors[own]["rougeL"]),
+            self.evaluation.examples,
+        )
+        theirs = floor_candidates(self.evaluation.train_sample, examples)[name]
+        gaps = [
+            (case.first - overlap(own[0].text, case.example), 1)
+            for case, own in zip(self._cases, theirs, strict=True)
+        ]
+        counts = by_conversation(examples, np.array(gaps))
+        return name, Bootstrap(len(counts)).estimate("rougeL", counts)
 
-def _samples(responder: Responder, examples: Sequence[Example]) -> dict[str, Any]:
-    """The attention is that of the sample with the most turns."""
-    samples = list(zip(examples, responder.explain(map(Request, examples)), strict=True))
-    example, replies = max(samples, key=lambda pair: (bool(pair[1]), pair[0].position))
-    if not replies:
-        return {"samples": samples, "inspected": None}
-    levels = reversed(responder.levels(example).items())
-    return {
-        "samples": samples,
-        "inspected": (example, replies),
-        "levels": [heat_maps.level(name, own, replies[0].source) for name, own in levels],
-        "coverage": heat_maps.coverage(replies),
-    }
+    def _word_focus_scores(self) -> Report:
+        if not any(own.focus is not None for replies in self._explained for own in replies):
+            return {}
+        explained = [own for own in self._responder.explain(map(Request, self._probed)) if own]
+        tallies = tally_focus_use(explained) if explained else {}
+        return {key: float(score_of(key, counts.sum(0))) for key, counts in tallies.items()}
+
+    def _focus_use(self) -> list[str]:
+        said, known = [], self._responder.focuses
+        if self._ranked:
+            labels = {own.example.id: str(own.label) for own in self._ranked if own.label in known}
+            probed = [own for own in self._probed if own.id in labels and known[1:]]
+            inputs = self._responder, probed, [labels[own.id] for own in probed]
+            gains = gains_from_own_focus(*inputs) if probed else np.zeros(0)
+            said += answers.labelled_focus(gains, self._ranked)
+        elif known:
+            said.append("This data has no labels, so the focuses cannot be checked on it.")
+        if "focus_spread" in self.scores:
+            said += answers.word_focus(self.scores, self._standing.used.best_figures)
+        return said or ["This checkpoint has no focus."]
+
+    def curves(self) -> list[str]:
+        lines = self._lines
+        names = dict.fromkeys(name for line in lines for name in line if name not in _NOT_CURVES)
+        validated = {name for line in lines if line["split"] == "valid" for name in line}
+        in_order = sorted(names, key=lambda name: (name != "bound", name not in validated))
+        return [plots.learning_curve(lines, name, self._standing.used.step) for name in in_order]
+
+    def score_rows(self) -> list[ScoreRow]:
+        rows = []
+        for key, label in score_names.LABELS.items():
+            if (ours := self.scores.get(key)) is None:
+                continue
+            sign = -1 if key in score_names.LOWER_IS_BETTER else 1
+            sign *= key not in score_names.NEITHER_IS_BETTER
+            cells = [
+                (score_names.shown(key, own[key]), sign * round(own[key] - ours, 1) > 0)
+                if key in own
+                else ("", False)
+                for own in (self.scores, *self.scores["floors"].values())
+            ]
+            rows.append(ScoreRow(label, {1: "↑", 0: "", -1: "↓"}[sign], cells))
+        return rows
+
+    def ranker(self) -> dict[str, Any]:
+        labelled, names = self._ranked, self._responder.focuses
+        right = [case.guess == case.label for case in labelled]
+        return {
+            "confusion": heat_maps.confusion(names, labelled),
+            "calibration": plots.calibration(reliability([c.probability for c in labelled], right)),
+            "transitions": [m for m in heat_maps.transitions(names, self._cases) if m.values.any()],
+        }
+
+    def history(self, example: Example) -> tuple[int, list[tuple[str, str, bool]]]:
+        """How many turns are not shown; and the rest, each with whether it was read whole."""
+        codec, turns = self._run.codec, example.recent(self._run.config.data.max_turns)
+        source = codec.source(example)
+        cut = Wording.of(codec, source.ids, source).lacking([turn.text for turn in turns])
+        first = max(len(turns) - _TURNS_SHOWN, *cut, 0)
+        shown = [(t.speaker, t.text, n not in cut) for n, t in enumerate(turns) if n >= first]
+        return example.position - len(shown), shown
+
+    @cached_property
+    def inspected(self) -> tuple[Case, Sequence[Explanation]] | None:
+        """The sample with the most turns."""
+        answered = [own for own in zip(self.samples, self._explained, strict=True) if own[1]]
+        return max(answered, key=lambda own: own[0].example.position, default=None)
+
+    def attention(self, example: Example, replies: Sequence[Explanation]) -> dict[str, Any]:
+        levels = reversed(self._responder.levels(example).items())
+        return {
+            "levels": [heat_maps.level(name, own, replies[0].source) for name, own in levels],
+            "coverage": heat_maps.coverage(replies),
+        }

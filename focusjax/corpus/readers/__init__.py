@@ -1,51 +1,71 @@
-"""Files to records. The suffix chooses the reader, and any other is read as JSON."""
+"""Files to records. Each format gives items, which are fields by name, and those give records."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
-from focusjax.core.config import Reading
-from focusjax.core.console import console
+from focusjax.core.config import Columns, Reading
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers.json_values import read_json
-from focusjax.corpus.readers.leaving_out import NO_COLUMNS
-from focusjax.corpus.readers.lines import kind_of
-from focusjax.corpus.readers.pairs import read_parallel, sides
-from focusjax.corpus.readers.tables import read_table
-from focusjax.corpus.records import RECORD, Record
-
-SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".src")
-_PARALLEL = (".src", ".tgt")
+from focusjax.corpus.readers import arrow, shapes, tables, transcripts
+from focusjax.corpus.readers.cells import Wanted
+from focusjax.corpus.readers.fields import Placed
+from focusjax.corpus.readers.formats import Format, format_of, read_tables
+from focusjax.corpus.readers.json_values import read_objects
+from focusjax.corpus.readers.leaving_out import kept
+from focusjax.corpus.readers.pairs import read_parallel
 
 
-def files_behind(path: Path) -> tuple[Path, ...]:
-    """Those that are read for the records of `path`."""
-    return sides(path) if kind_of(path) in _PARALLEL else (path,)
+def read_records(path: Path, config: Reading, responses: bool = True) -> Placed:
+    """Without `responses`, pairs need none, and each stays a record of its own."""
+    return read_files(path.parent, [path], config, responses)
 
 
-def read_records(
-    path: Path, config: Reading, responses: bool = True
-) -> Iterator[tuple[int, Record]]:
-    """Each record with its first line. One without an id takes its number, from 1.
-
-    Without `responses`, pairs need none, and each stays a record of its own.
-    """
-    is_table = kind_of(path) in (".csv", ".tsv")
-    if config.leave_out and not is_table:
-        console.print(f"{path} {NO_COLUMNS}")
-    if is_table:
-        records = read_table(path, config, responses)
-    elif kind_of(path) in _PARALLEL:
-        records = read_parallel(path, config.encoding, responses)
-    else:
-        records = read_json(path, RECORD, config.encoding)
-    return with_ids(path, records)
+def read_files(
+    folder: Path, paths: Sequence[Path], config: Reading, responses: bool = True
+) -> Placed:
+    """As one. A transcript is named by its path within `folder`."""
+    name = str(paths[0] if len(paths) == 1 else folder)
+    return with_ids(name, _records(name, folder, paths, config, responses))
 
 
-def with_ids(path: Path, records: Iterable[tuple[int, Record]]) -> Iterator[tuple[int, Record]]:
+def with_ids(name: str, records: Placed) -> Placed:
+    """One without an id takes its number, from 1."""
     count = 0
-    for count, (line, record) in enumerate(records, start=1):
+    for count, (place, record) in enumerate(records, start=1):
         if record.id is None:
             record.id = str(count)
-        yield line, record
+        yield place, record
     if not count:
-        raise InputError(f"{path} is empty; it needs at least one conversation or post")
+        raise InputError(f"{name} is empty; it needs at least one conversation or post")
+
+
+def _records(
+    name: str, folder: Path, paths: Sequence[Path], config: Reading, responses: bool
+) -> Placed:
+    encoding, columns = config.encoding, config.columns
+    wanted = Wanted(columns.model_dump(exclude_none=True), tables.layouts(responses))
+    formats = [format_of(path, encoding, wanted) for path in paths]
+    for path, own in zip(paths, formats, strict=True):
+        if own != formats[0]:
+            raise InputError(f"{path} is {own}, but {paths[0]} is {formats[0]}; keep them apart")
+
+    match formats[0]:
+        case Format.DELIMITED | Format.WORKBOOK:
+            for path in paths:
+                for table in read_tables(path, encoding, wanted):
+                    rows = kept(table.name, table.items(), config.leave_out)
+                    yield from tables.records(table.name, rows, columns, responses)
+            return
+        case Format.PARALLEL:
+            pairs = chain.from_iterable(read_parallel(path, encoding, responses) for path in paths)
+            yield from tables.records(
+                name, kept(name, pairs, config.leave_out), Columns(), responses
+            )
+            return
+        case Format.TRANSCRIPT:
+            items, columns = transcripts.read_all(folder, paths, encoding), Columns()
+        case Format.ARROW:
+            items = chain.from_iterable(map(arrow.read_rows, paths))
+        case Format.JSON:
+            items = chain.from_iterable(read_objects(path, encoding) for path in paths)
+    yield from shapes.records(name, kept(name, items, config.leave_out), columns, responses)

@@ -1,42 +1,36 @@
-"""`data.leave_out`: rows that are dropped for the value of a column."""
+"""`data.leave_out`: rows, records and turns that are dropped for the value of a field."""
 
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from typing import Any
 
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
+from focusjax.corpus.readers.fields import Fields, Items, Naming, as_cell
 from focusjax.corpus.words import fold
 
-NO_COLUMNS = "is not a table, so data.leave_out leaves out nothing of it"
 
-Rows = Iterable[tuple[int, dict[str, str]]]
-
-
-def _rules(setting: str | None) -> dict[str, tuple[str, set[str | None]]]:
-    """Each column's name and values, under a key that no column of ours has."""
-    parts = (rule.partition("=") for rule in (setting.split(";") if setting else ()))
-    return {
-        f"leave out {number}": (column.strip(), set(map(fold, values.split("|"))))
-        for number, (column, _, values) in enumerate(parts)
-    }
+def kept(name: str, items: Items, setting: str | None) -> Items:
+    return _kept(name, items, setting) if setting else items
 
 
-def columns_to_test(setting: str | None) -> dict[str, str]:
-    return {key: column for key, (column, _) in _rules(setting).items()}
+def _kept(name: str, items: Items, setting: str) -> Items:
+    rules: dict[str, set[str | None]] = {}
+    for column, _, values in (rule.partition("=") for rule in setting.split(";")):
+        rules.setdefault(column.strip(), set()).update(map(fold, values.split("|")))
+    naming, unseen, dropped = Naming({column: [column] for column in rules}), set(rules), 0
 
+    def stays(fields: Any) -> bool:
+        nonlocal dropped
+        found = naming(fields) if isinstance(fields, dict) else {}
+        unseen.difference_update(found)
+        goes = any(fold(as_cell(value)) in rules[column] for column, value in found.items())
+        dropped += goes
+        return not goes
 
-def kept_rows(path: Path, rows: Rows, setting: str | None) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows must hold the cells of `columns_to_test`."""
-    rules, unseen, dropped = _rules(setting), columns_to_test(setting), 0
-    for line, cells in rows:
-        unseen = {key: column for key, column in unseen.items() if key not in cells}
-        if any(fold(cells.get(key, "")) in values for key, (_, values) in rules.items()):
-            dropped += 1
-        else:
-            yield line, cells
+    def thinned(fields: Fields) -> Fields:
+        lists = {key: own for key, own in fields.items() if isinstance(own, list)}
+        return fields | {key: list(filter(stays, own)) for key, own in lists.items()}
+
+    yield from ((place, thinned(fields)) for place, fields in items if stays(fields))
     if unseen:
-        raise InputError(
-            f"{path} has no column {min(unseen.values())}; correct or drop data.leave_out"
-        )
-    if rules:
-        console.print(f"{path}: left out {counted(dropped, 'row')}, for {setting}")
+        raise InputError(f"{name} has no column {min(unseen)}; correct or drop data.leave_out")
+    console.print(f"{name}: left out {counted(dropped, 'row')}, for {setting}")

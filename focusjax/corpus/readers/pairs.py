@@ -1,4 +1,4 @@
-"""Pairs of a post and a response, from .src and .tgt files or from rows, grouped by post."""
+"""Posts and responses in .src and .tgt files, and the grouping of rows on disk."""
 
 import pickle
 import sqlite3
@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from focusjax.core.errors import InputError
+from focusjax.corpus.readers.fields import Items
 from focusjax.corpus.readers.lines import kind_of, read_lines
-from focusjax.corpus.records import Record
 
 Row = TypeVar("Row")
 
@@ -32,18 +32,11 @@ def grouped(keyed: Iterable[tuple[str, Row]]) -> Iterator[tuple[str, list[Row]]]
             yield key, [pickle.loads(row) for _, row in rows]
 
 
-def group_pairs(pairs: Iterable[tuple[int, str, str]]) -> Iterator[tuple[int, Record]]:
-    """One record for each post, so that a reply is scored against all of its responses."""
-    keyed = ((" ".join(post.split()), (line, response)) for line, post, response in pairs)
-    for post, rows in grouped(keyed):
-        yield rows[0][0], Record(post=post, responses=tuple(response for _, response in rows))
-
-
-def read_parallel(path: Path, encoding: str, responses: bool) -> Iterator[tuple[int, Record]]:
-    if not responses:
-        posts = enumerate(read_lines(path, encoding), start=1)
-        return ((line, Record(post=post)) for line, post in posts)
-    return group_pairs(_aligned(*sides(path), encoding))
+def read_parallel(path: Path, encoding: str, responses: bool) -> Items:
+    if responses:
+        return _aligned(*sides(path), encoding)
+    posts = enumerate(read_lines(path, encoding), start=1)
+    return ((f"{path}, line {line}", {"post": post}) for line, post in posts)
 
 
 def sides(path: Path) -> tuple[Path, Path]:
@@ -58,7 +51,7 @@ def _side(path: Path, suffix: str) -> Path:
     return next(filter(Path.exists, names), names[0])
 
 
-def _aligned(source: Path, target: Path, encoding: str) -> Iterator[tuple[int, str, str]]:
+def _aligned(source: Path, target: Path, encoding: str) -> Items:
     lines = zip_longest(read_lines(source, encoding), read_lines(target, encoding))
     for line, (post, response) in enumerate(lines, start=1):
         if not ((post or "") + (response or "")).strip():
@@ -68,4 +61,4 @@ def _aligned(source: Path, target: Path, encoding: str) -> Iterator[tuple[int, s
             raise InputError(
                 f"{short} ends before line {line} of {long}; give each post one response"
             )
-        yield line, post, response
+        yield f"{source}, line {line}", {"post": post, "response": response}

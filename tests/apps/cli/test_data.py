@@ -13,8 +13,9 @@ from threading import Thread
 import pytest
 
 from focusjax.core.config import Reading
+from focusjax.corpus.folders import SPLITS
 from focusjax.corpus.public import CORPORA
-from focusjax.corpus.splits import SPLITS, load_corpus
+from focusjax.corpus.splits import load_corpus
 from tests.helpers import ROOT, write_jsonl
 
 

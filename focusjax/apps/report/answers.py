@@ -1,0 +1,153 @@
+"""The sentences that open a report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from focusjax.apps.report.failures import Case, OfAFocus
+from focusjax.core.config import Config
+from focusjax.core.console import counted
+from focusjax.evaluation.floors import Report
+from focusjax.evaluation.intervals import Estimate
+from focusjax.training.standing import Standing
+
+Lines = Sequence[Mapping[str, Any]]  # of metrics.jsonl
+
+_NOTABLE = 0.01  # of the loss
+_LEAST_GAIN = 0.5  # nats a reply, or points of ROUGE-L
+# Per cent. A focus that steers is far above these, and the paper's at a small size far below.
+_LEAST_SPREAD, _LEAST_HELD = 20, 50
+_FEWEST_CASES = 10
+_LOW_ROUGE = 10
+
+
+def training(standing: Standing, lines: Lines, config: Config) -> list[str]:
+    stages, used, latest, is_finished, _ = standing
+    if latest is None:
+        said = ["This is an export, which does not say whether training had finished."]
+    elif not is_finished:
+        said = [
+            f"Training has not finished. It stands at step {latest.step:,}, in "
+            f"{_stage(stages, latest.stage)}, and its command resumes it."
+        ]
+    elif latest.stage_step < config.train.max_steps:
+        said = [f"Training finished at step {latest.step:,}, when valid no longer improved."]
+    else:
+        said = [f"Training finished at step {latest.step:,}, by reaching train.max_steps."]
+    valid = [own for own in lines if (own["split"], own["stage"]) == ("valid", stages[used.stage])]
+    if any(own.get("bound") is None for own in valid):
+        return [*said, "The loss on valid was not always finite; lower optimizer.learning_rate."]
+    if len(losses := [own["bound"] for own in valid]) < 2:
+        return [*said, "There were too few validations to show a trend."]
+    first, best, last = losses[0], min(losses), losses[-1]
+    if best == first:
+        return [*said, f"The loss on valid never fell below its first value, {first:.2f}."]
+    said.append(f"The loss on valid fell from {first:.2f} to {best:.2f}.")
+    if last > best * (1 + _NOTABLE):
+        said.append(f"It then rose to {last:.2f}, which is overfitting; more data would help.")
+    elif last < losses[-2] * (1 - _NOTABLE):
+        said.append("It was still falling, so longer training would probably help.")
+    return said
+
+
+def checkpoint(standing: Standing, config: Config) -> list[str]:
+    stages, used, latest, _, damaged = standing
+    is_best = (latest or used).best_step == used.step
+    said = [
+        f"The scores are of step {used.step:,}, in {_stage(stages, used.stage)}: "
+        + ("the stage's best on valid." if is_best else "the latest that can be read.")
+    ]
+    if config.optimizer.averaging:
+        said.append("Its weights are a moving average.")
+    if used.step == 0:
+        said.append("They are the starting weights, which training has not beaten.")
+    if damaged:
+        steps = " and ".join(f"{step:,}" for step in damaged)
+        said.append(f"This is a fallback, as the checkpoint of step {steps} is damaged.")
+    return said
+
+
+def _stage(names: Sequence[str], number: int) -> str:
+    return f"stage {number + 1} of {len(names)} ({names[number]})"
+
+
+def floors(scores: Report, lead: tuple[str, Estimate] | None) -> list[str]:
+    """`lead` is over the strongest floor, by ROUGE-L."""
+    ours = f"Its ROUGE-L is {scores['rougeL']:.1f}"
+    if lead is None:
+        said = [f"{ours}. There are no floors, as this data has no train split to make them from."]
+    else:
+        (name, gap), (low, high) = lead, lead[1].interval
+        verdict = "Yes." if low > 0 else "Not clearly." if gap.value > 0 else "No."
+        said = [
+            f"{verdict} {ours}, and that of the best floor, {name}, is "
+            f"{scores['floors'][name]['rougeL']:.1f}. The difference lies between {low:z.1f} and "
+            f"{high:z.1f}, with 95% confidence."
+        ]
+    if (gain := scores.get("context_gain_rougeL")) is not None:
+        lost = f"Dealt to the wrong inputs, its replies lose {gain:z.1f}"
+        said.append(f"{lost}, so it {'hardly heeds' if gain < _LEAST_GAIN else 'heeds'} its input.")
+    return said
+
+
+def labelled_focus(gains: Float[np.ndarray, " examples"], cases: Sequence[Case]) -> list[str]:
+    labels = [case.label for case in cases]
+    right = 100 * np.mean([case.guess == case.label for case in cases])
+    commonest = 100 * max(map(labels.count, set(labels))) / len(labels)
+    said = [
+        f"The ranker puts the right focus first in {right:.1f}% of turns, and always naming the "
+        f"commonest would give {commonest:.1f}%."
+    ]
+    if not len(gains):
+        return said
+    verdict = "Yes." if gains.mean() >= _LEAST_GAIN else "Hardly."
+    return [
+        f"{verdict} A true reply is {gains.mean():z.1f} nats likelier under its own focus than "
+        f"under another, over {counted(len(gains), 'example')}.",
+        *said,
+    ]
+
+
+def word_focus(scores: Report, figures: Mapping[str, float]) -> list[str]:
+    """`figures` are the checkpoint's on valid."""
+    focus, attention = scores["focus_spread"], scores["attention_spread"]
+    held, gain = scores.get("focus_word_held", 0.0), figures.get("latent_gain")
+    if focus < _LEAST_SPREAD:
+        verdict = "No, the samples have nearly the same focus."
+    elif held < _LEAST_HELD and attention < _LEAST_SPREAD:
+        verdict = "No, the focus varies but the replies do not follow it."
+    else:
+        verdict = "Yes."
+    said = [
+        f"{verdict} Between two samples, {focus:.0f}% of the focus moves, and {attention:.0f}% of "
+        f"the attention. Of the replies, {held:.0f}% hold a word that they focused on."
+    ]
+    if gain is not None:
+        said.append(f"A true reply loses {gain:z.2f} nats if its latent is drawn from the prior.")
+    return said
+
+
+def failures(cases: Sequence[Case], focuses: Sequence[OfAFocus], known: Sequence[str]) -> list[str]:
+    poor = np.mean([max(case.rouges, default=0) < _LOW_ROUGE for case in cases])
+    said = [f"For {poor:.0%} of the inputs, no suggestion reaches a ROUGE-L of {_LOW_ROUGE}."]
+    common = [own for own in focuses if own.cases >= _FEWEST_CASES] or focuses
+    if common[1:] and common[0].rouge < common[-1].rouge:
+        low, high = common[0], common[-1]
+        said.append(
+            f"Replies are worst for {low.name}, at {low.rouge:.1f}, and best for {high.name}, at "
+            f"{high.rouge:.1f}."
+        )
+    if missed := [own for own in common if own.taken_for and own.name in known]:
+        own = min(missed, key=lambda own: own.found)
+        said.append(
+            f"The ranker finds {own.name} least, in {own.found:.0f}% of its turns, and most often "
+            f"takes it for {own.taken_for}."
+        )
+    if unseen := [own for own in focuses if known and own.name not in known]:
+        said.append(
+            f"The run never saw the label {' or '.join(own.name for own in unseen)}, which counts "
+            f"as a mistake in {counted(sum(own.cases for own in unseen), 'example')}."
+        )
+    return said

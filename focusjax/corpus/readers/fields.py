@@ -1,0 +1,83 @@
+"""Items: what a row, a JSON object or a transcript holds, by the user's own names."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from focusjax.core.errors import InputError
+from focusjax.corpus.records import Record
+from focusjax.corpus.words import fold
+
+Fields = dict[str, Any]
+# Each comes with its place, such as "talks.csv, line 7".
+Items = Iterator[tuple[str, Fields]]
+Placed = Iterator[tuple[str, Record]]
+
+_MISSING = {"None", "nan", "NaT", "<NA>"}  # how Python, NumPy and pandas print a missing value
+_EXACT = 1e15  # a spreadsheet keeps 15 digits of a number
+
+
+def seen_from(place: str, other: str) -> str:
+    """`other`, without its file if that is the same."""
+    file, _, rest = other.rpartition(", ")
+    return rest if place.startswith(f"{file}, ") else other
+
+
+def plain(value: Any) -> Any:
+    """As JSON would hold it."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): plain(inner) for key, inner in value.items()}
+    if isinstance(value := value.tolist() if hasattr(value, "tolist") else value, list | tuple):
+        return list(map(plain, value))
+    if isinstance(value, float) and value.is_integer():  # a column of integers that has gaps
+        return int(value) if abs(value) < _EXACT else f"{value:.15E}"
+    return value if isinstance(value, str) or str(value) not in _MISSING else None
+
+
+def as_cell(value: Any) -> str:
+    return "" if (value := plain(value)) is None else str(value).strip()
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(name[:40] for name in names[:20]).strip()
+
+
+def no_such_column(
+    place: str, found: Sequence[str], columns: Mapping[str, str], keys: Sequence[str]
+) -> InputError:
+    missing = " or ".join(columns[key] for key in keys)
+    remedy = " ".join(f"data.columns.{key}=NAME" for key in keys)
+    return InputError(
+        f"{place}: no column {missing} among {listed(found)}; name yours with {remedy}"
+    )
+
+
+class Naming:
+    """Finds an item's fields, in any letter case. `author.name` is a field within a field."""
+
+    def __init__(self, names: Mapping[str, Sequence[str | None]]) -> None:
+        """For each of our keys, the names to try in turn."""
+        self._names = [(key, name) for key, own in names.items() for name in filter(None, own)]
+        self._paths = lru_cache(maxsize=256)(self._find)
+
+    def __call__(self, fields: Fields) -> Fields:
+        """A dataset gives each item every field that any has, so a null yields to the next name."""
+        found: Fields = {}
+        for key, field, inner in self._paths(tuple(fields)):
+            if found.get(key) is None:
+                value = fields[field]
+                for step in inner:
+                    value = value.get(step) if isinstance(value, dict) else None
+                found[key] = value
+        return found
+
+    def _find(self, fields: tuple[str, ...]) -> list[tuple[str, str, list[str]]]:
+        known = {fold(field): field for field in reversed(fields)}
+        paths = []
+        for key, name in self._names:
+            outer, *inner = [name] if fold(name) in known else name.split(".")
+            if fold(outer) in known:
+                paths.append((key, outer if outer in fields else known[fold(outer)], inner))
+        return paths

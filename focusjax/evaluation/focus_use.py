@@ -1,0 +1,48 @@
+"""Whether a model's focus makes any difference to what it writes."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+from jaxtyping import Float
+
+from focusjax.core.errors import InputError
+from focusjax.corpus.examples import Example
+from focusjax.evaluation.score_names import FOCUS_USE_KEYS
+from focusjax.evaluation.scores import Tallies
+from focusjax.inference.explanations import Explanation
+from focusjax.inference.responder import Responder
+
+
+def gains_from_own_focus(
+    responder: Responder, examples: Sequence[Example], labels: Sequence[str]
+) -> Float[np.ndarray, " examples"]:
+    """In nats: how much likelier each true reply is under its label than under another focus."""
+    firsts = [example._replace(replies=example.replies[:1]) for example in examples]
+    given, _ = responder.score_by_focus(firsts, 1)
+    own = given[np.arange(len(given)), [responder.focuses.index(label) for label in labels]]
+    return own - (given.sum(1) - own) / (given.shape[1] - 1)
+
+
+def tally_focus_use(explained: Sequence[Sequence[Explanation]]) -> Tallies:
+    if explained[0][0].focus is None:
+        raise InputError(f"only a model with a word-level focus has {', '.join(FOCUS_USE_KEYS)}")
+    rows = [
+        _counts(np.array([e.focus for e in own]), np.array([e.coverage for e in own]))
+        for own in explained
+    ]
+    return dict(zip(FOCUS_USE_KEYS, np.array(rows).swapaxes(0, 1) * (100, 1), strict=True))
+
+
+def _counts(
+    focus: Float[np.ndarray, "sample source"], coverage: Float[np.ndarray, "sample source"]
+) -> list[tuple[float, int]]:
+    pairs = list(combinations(range(len(focus)), 2))
+    return [
+        (np.linalg.norm(coverage - focus, axis=1).sum(), len(focus)),  # Eq. 8
+        *(
+            (sum(np.abs(own[a] - own[b]).sum() / 2 for a, b in pairs), len(pairs))
+            for own in (focus, coverage)
+        ),
+        ((focus.argmax(1) == coverage.argmax(1)).sum(), len(focus)),
+    ]

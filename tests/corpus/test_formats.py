@@ -1,0 +1,446 @@
+"""One corpus in every format that is read, and the true cause for what is not."""
+
+import gzip
+import io
+import json
+import zipfile
+from datetime import datetime, timedelta
+
+import openpyxl
+import pyarrow
+import pytest
+from pyarrow import ipc, parquet
+
+from focusjax import InputError
+from focusjax.core.config import Reading
+from focusjax.corpus.examples import examples_of, read_prompts
+from focusjax.corpus.folders import files_behind
+from focusjax.corpus.splits import load_corpus
+from focusjax.corpus.spreadsheets import read_filled, sheet_bytes
+
+TALKS = {
+    "ann": [("Guest", "Is it open at 10:30, today?"), ("Desk", "Yes: till 5 < 6 & later.")],
+    "bo": [("Guest", "游泳池开吗？"), ("Guest", "Hello?"), ("Desk", "007"), ("Desk", "Come in.")],
+    "cy": [("Guest", 'A 10" tablet.'), ("Desk", "It fits.")],
+}
+HEADER = ["conversation", "speaker", "text"]
+ROWS = [[name, *turn] for name, turns in TALKS.items() for turn in turns]
+
+
+def lines(items):
+    return "".join(json.dumps(item, ensure_ascii=False) + "\n" for item in items)
+
+
+def chats(turns="turns", speaker="speaker", text="text", name="id"):
+    return [
+        {name: key, turns: [{speaker: who, text: said} for who, said in own]}
+        for key, own in TALKS.items()
+    ]
+
+
+def flat(rows=ROWS, header=HEADER):
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def workbook(change=lambda book: None, **sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    change(book)
+    book.save(file)
+    return file.getvalue()
+
+
+def columnar(items, features=None, stream=False):
+    table, file = pyarrow.Table.from_pylist(items), io.BytesIO()
+    if features:
+        notes = {"huggingface": json.dumps({"info": {"features": features}})}
+        table = table.replace_schema_metadata(notes)
+    if stream:
+        with ipc.new_stream(file, table.schema) as writer:
+            writer.write_table(table)
+    else:
+        parquet.write_table(table, file, compression="zstd")
+    return file.getvalue()
+
+
+def zipped(name, content):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(name, content)
+    return file.getvalue()
+
+
+def transcripts(suffix, turn, top=""):
+    return {
+        f"{name}{suffix}": top + "".join(turn(n, *said) for n, said in enumerate(own, start=1))
+        for name, own in TALKS.items()
+    }
+
+
+def cue(number, text, point="."):
+    return f"\n{number}\n00:00:0{number}{point}000 --> 00:00:0{number}{point}900\n{text}\n"
+
+
+def merge_names(book):
+    for cells in ("B4:B5", "B6:B9", "B10:B11", "C6:C7"):
+        book["talks"].merge_cells(cells)
+
+
+def hide_a_copy(book):
+    book.copy_worksheet(book["a"]).sheet_state = "hidden"
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(files):
+        for name, content in files.items():
+            (path := tmp_path / "corpus" / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path if len(files) == 1 and "/" not in name else tmp_path / "corpus"
+
+    return save
+
+
+@pytest.fixture
+def read(save):
+    def read(files, **settings):
+        records = load_corpus(save(files), 0, Reading(**settings)).whole
+        return {own.id: [(turn.speaker, turn.text) for turn in own.spoken] for own in records}
+
+    return read
+
+
+NUMBERED = [[*row[:1], ["Desk", "Guest"].index(row[1]), row[2]] for row in ROWS]
+BY_FIELD = [
+    {"id": name, "turns": {"speaker": [t[0] for t in own], "text": [t[1] for t in own]}}
+    for name, own in TALKS.items()
+]
+SAME = {
+    "sharegpt": {"c.json": json.dumps(chats("conversations", "from", "value"))},
+    "lmsys": {"c.jsonl": lines(chats("conversation", "role", "content"))},
+    "indented objects": {"c.json": "\n".join(json.dumps(own, indent=1) for own in chats())},
+    "json named txt": {"c.txt": lines(chats())},
+    "json rows": {"c.jsonl": lines(flat())},
+    "tabs named txt": {"c.txt": "".join("\t".join(row) + "\r\n" for row in [HEADER, *ROWS])},
+    "workbook": {"c.xlsx": workbook(notes=[["Read me"]], talks=[HEADER, *ROWS, [], [None]])},
+    "workbook named csv": {"c.csv": workbook(talks=[HEADER, *ROWS])},
+    "merged cells": {
+        "c.xlsx": workbook(
+            merge_names, talks=[[], [None, "May"], *([None, *r] for r in [HEADER, *ROWS])]
+        )
+    },
+    "sheets": {"c.xlsx": workbook(hide_a_copy, a=[HEADER, *ROWS[:2]], b=[HEADER, *ROWS[2:]])},
+    "parquet rows": {"c.parquet": columnar(flat())},
+    "parquet chats": {"c.parquet": columnar(chats("messages", "role", "content"))},
+    "a list for each field": {"c.parquet": columnar(BY_FIELD)},
+    "classes": {
+        "c.parquet": columnar(
+            flat(NUMBERED), {"speaker": {"_type": "ClassLabel", "names": ["Desk", "Guest"]}}
+        )
+    },
+    "shards": {
+        "README.md": "A card",
+        "data/train-00000-of-00002.parquet": columnar(flat(ROWS[:3])),
+        "data/train-00001-of-00002.parquet": columnar(flat(ROWS[3:])),
+    },
+    "saved to disk": {
+        "data-00000-of-00001.arrow": columnar(chats(), stream=True),
+        "cache-12ab.arrow": columnar(chats(), stream=True),
+        "state.json": "{}",
+    },
+    "transcripts": transcripts(".txt", lambda _, who, said: f"{who}: {said}\r\n")
+    | {"README.txt": "Of May", ".DS_Store": b"\0"},
+    "titled, timed and wrapped": transcripts(
+        ".txt",
+        lambda n, who, said: f"[10:0{n}] {who}：\n" + said.replace(" ", "\n  ") + "\n\n",
+        "\ufeffAt the desk\n",
+    ),
+    "chat export": transcripts(".txt", lambda n, who, said: f"3/5/24, 9:0{n} - {who}: {said}\n"),
+    "voices": transcripts(
+        ".vtt",
+        lambda n, who, said: cue(
+            n, f"<v {who}>{said.replace('&', '&amp;').replace('<', '&lt;')}</v>"
+        ),
+        "WEBVTT\n\nNOTE by: hand\n",
+    ),
+    "named cues": transcripts(".vtt", lambda n, who, said: cue(n, f"{who}: {said}"), "WEBVTT\n"),
+    "subrip": transcripts(".srt", lambda n, who, said: cue(n, f"{who}: <i>{said}</i>", ",")),
+}
+
+
+@pytest.mark.parametrize("files", SAME.values(), ids=SAME)
+def test_every_format_gives_the_same_conversations(read, files):
+    assert read(files) == TALKS
+
+
+def test_columns_name_the_fields_of_json_and_the_usual_ones_still_serve(read):
+    columns = {"conversation": "log", "speaker": "by.name", "text": "Said"}
+    nested = [
+        {"id": name, "log": [{"by": {"name": who}, "said": text} for who, text in own]}
+        for name, own in TALKS.items()
+    ]
+    for records in (nested, chats(), chats(name="log")):
+        assert read({"c.jsonl": lines(records)}, columns=columns) == TALKS
+
+
+PAIRS = [("Open?", "Yes."), ("Say it. Hello", "Hi."), ("Open?", "Till five.")]
+ALPACA = [
+    {"instruction": "Open?", "input": "", "output": "Yes."},
+    {"instruction": "Say it.", "input": "Hello", "output": "Hi."},
+    {"instruction": "Open?", "output": "Till five."},
+]
+
+
+@pytest.mark.parametrize(
+    ("files", "columns"),
+    [
+        ({"c.json": json.dumps(ALPACA)}, {}),
+        ({"c.parquet": columnar(ALPACA)}, {}),
+        ({"c.jsonl": lines(flat(PAIRS, "qa"))}, {"post": "q", "response": "a"}),
+        ({"c.xlsx": workbook(a=[["Post", "Response"], *PAIRS])}, {}),
+    ],
+)
+def test_pairs_are_grouped_in_every_format(save, files, columns):
+    records = load_corpus(save(files), 0, Reading(columns=columns)).whole
+    expected = [("Open?", ("Yes.", "Till five.")), ("Say it. Hello", ("Hi.",))]
+    assert [(own.post, own.responses) for own in records] == expected
+
+
+def test_alpacas_history_is_a_conversation(read):
+    record = {
+        "system": "Be kind.",
+        "history": [["Hi", "Hello"]],
+        "instruction": "Open?",
+        "output": "No.",
+    }
+    (turns,) = read({"c.jsonl": lines([record])}).values()
+    assert [text for _, text in turns] == ["Be kind.", "Hi", "Hello", "Open?", "No."]
+    assert [who for who, _ in turns] == ["system", "user", "assistant", "user", "assistant"]
+
+
+def test_only_speech_is_text_and_only_wanted_replies_are_learnt(save):
+    picture = [{"type": "image", "text": None}, {"type": "text", "text": {"value": "Is it open?"}}]
+    marked = ["Til", {"type": "bold", "text": "l"}, " nine.", {"type": "thinking", "text": "Hm"}]
+    messages = [
+        {"role": "user", "content": picture},
+        {"role": "assistant", "tool_calls": [{"id": "a"}]},
+        {"role": "assistant", "content": "Look yourself.", "weight": 0.0},
+        {"role": "assistant", "content": "Or ask.", "train": False},
+        {"role": "user", "content": float("nan")},
+        {"role": "assistant", "content": marked, "weight": 1},
+    ]
+    records = load_corpus(save({"c.jsonl": lines([{"messages": messages}])}), 0, Reading()).whole
+    (example,) = examples_of(records, "assistant")
+    assert [turn.text for turn in example.history] == ["Is it open?", "Look yourself.", "Or ask."]
+    assert (example.id, example.replies) == ("1#5", ("Till nine.",))
+
+
+def test_records_and_turns_can_be_left_out(read):
+    found = read({"c.jsonl": lines(chats())}, leave_out="id=ann|BO;speaker=guest")
+    assert found == {"cy": [("Desk", "It fits.")]}
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda time: time,
+        lambda time: time.isoformat() + "Z",
+        lambda time: f"{time:%d/%m/%Y %H:%M}",
+        lambda time: f"{time:%m/%d/%y %I:%M %p}",
+        lambda time: f"{time.year}年{time.month}月{time.day}日 {time:%H:%M}",
+        lambda time: int(time.timestamp()),
+    ],
+)
+def test_a_time_orders_turns_and_one_that_runs_backwards_is_named(read, written, capsys):
+    start = datetime(2024, 5, 31, 23, 57)  # the second talk has a tie, and runs into June
+    minutes = 0, 1, 2, 2, 3, 4, 5, 6
+    rows = [[*r, written(start + timedelta(minutes=m))] for r, m in zip(ROWS, minutes, strict=True)]
+    files = {"c.xlsx": workbook(a=[[*HEADER, "Sent"], *rows[::-1]])}
+    assert read(files, columns={"turn": "sent"}) == TALKS and not capsys.readouterr().err
+    assert read(files)["ann"] == TALKS["ann"][::-1]
+    assert "add data.columns.turn=Sent" in capsys.readouterr().err
+
+
+def test_a_time_orders_the_turns_of_json_too(read, capsys):
+    turns = [
+        {"from": "b", "text": "Yes.", "at": "10:01"},
+        {"from": "a", "text": "Open?", "at": "9:59"},
+    ]
+    files = {"c.json": json.dumps({"id": 7, "messages": turns}, indent=1)}
+    assert read(files) == {7: [("b", "Yes."), ("a", "Open?")]}
+    assert "add data.columns.turn=at" in capsys.readouterr().err
+    assert read(files, columns={"turn": "at"}) == {7: [("a", "Open?"), ("b", "Yes.")]}
+
+
+def test_a_transcripts_lines_that_only_hold_a_colon_name_nobody(read, capsys):
+    text = "Date: 3 May\nA: Listen.\nhere is the plan: rest.\n10:30 is fine\nhttp://x.example\n"
+    turns = read({"t.txt": text + "B: Yes.\nA: Good.\nB: Bye."})["t"]
+    assert turns[1] == ("A", "Listen. here is the plan: rest. 10:30 is fine http://x.example")
+    assert "1 name in the transcripts never spoke twice: Date" in capsys.readouterr().err
+
+
+def test_a_sentence_may_run_over_several_cues(read):
+    texts = "<v A>Is it", "<v A>open today,", "<v A>Sir?", "<v A>Hello? <v B>Yes,", "it is."
+    captions = "WEBVTT\n" + "".join(cue(n, text) for n, text in enumerate(texts))
+    expected = [("A", "Is it open today, Sir?"), ("A", "Hello?"), ("B", "Yes, it is.")]
+    assert read({"t.vtt": captions}) == {"t": expected}
+
+
+def test_a_datasets_splits_are_kept_and_a_missing_valid_is_drawn_from_train(save):
+    many = [{"post": f"p{n}", "responses": ["r"]} for n in range(50)]
+    files = {"d/train/0000.parquet": columnar(many), "d/test/0000.parquet": columnar(many[:2])}
+
+    def sizes():
+        splits = load_corpus(save(files), 0, Reading()).splits
+        return [len(splits[name]) for name in ("train", "valid", "test")]
+
+    train, valid, test = sizes()
+    assert (train + valid, test) == (50, 2) and 0 < valid < 12
+    files["d/validation/0000.parquet"] = columnar(many[:3])
+    assert sizes() == [50, 3, 2] and len(files_behind(save(files))) == 3
+
+
+def test_only_a_folder_puts_a_transcript_in_a_split(save, capsys):
+    talk = "A: Hi.\nB: Yes."
+    files = {"train/blood test.txt": talk, "train/b.txt": talk, "dev/c.txt": talk, "d.docx": "x"}
+    splits = load_corpus(save(files), 0, Reading()).splits
+    ids = {name: [own.id for own in records] for name, records in splits.items()}
+    assert ids == {"train": ["train/b", "train/blood test"], "valid": ["dev/c"]}
+    assert "skipped 1 other file: d.docx" in capsys.readouterr().err
+
+
+def far_cell(book):
+    book["a"]["XFD1048576"] = "x"
+
+
+def timed(*times):
+    return "conversation,speaker,text,turn\n" + "".join(f"1,a,Hi,{own}\n" for own in times)
+
+
+TOP = "conversation,speaker,text\n"
+REFUSED = {
+    "pdf": ({"c.txt": b"%PDF-1.7"}, "is a PDF; focusjax reads JSON"),
+    "word": ({"c.docx": zipped("word/document.xml", "")}, "is a Word document"),
+    "zip": ({"c.zip": zipped("c.csv", TOP)}, "is a zip archive"),
+    "web page": ({"c.xls": "<html><table>"}, "is HTML or XML"),
+    "pointer": ({"c.parquet": "version https://git-lfs.github.com/spec/v1"}, "git lfs pull"),
+    "prose": ({"c.txt": "It was a quiet day.\nNobody came.\n"}, "neither a header nor speakers"),
+    "utf-16": ({"c.txt": TOP.encode("utf-16")}, "data.encoding=utf-16"),
+    "cp1252": ({"c.csv": (TOP + "1,a,It’s").encode("cp1252")}, r"line 2: .*cp1252 \(Excel in West"),
+    "cut workbook": ({"c.xlsx": workbook(a=[HEADER])[:900]}, "cut short"),
+    "cut parquet": ({"c.parquet": columnar(flat())[:-9]}, "damaged or cut short"),
+    "other header": ({"c.txt": "who\tsaid\na\tHi\n"}, "line 1: no column .* among who, said"),
+    "sheet": ({"c.xlsx": workbook(a=[[], HEADER, [1, None, "Hi"]])}, "sheet a, row 3: no speaker"),
+    "one id on two sheets": (
+        {"c.xlsx": workbook(a=[HEADER, ROWS[0]], b=[HEADER, ROWS[1]])},
+        "sheet b, row 2: .*sheet a, row 2 has the id ann too",
+    ),
+    "rounded": ({"c.csv": TOP + "1.23457E+17,a,Hi"}, "line 2: .* was rounded"),
+    "rounded cell": (
+        {"c.xlsx": workbook(a=[HEADER, [10**17, "a", "Hi"]])},
+        "row 2: .* was rounded",
+    ),
+    "unnamed": ({"c.csv": TOP[:-1] + ",,\n1,a,Yes, do"}, "line 2: 'do' is under a column without"),
+    "stray quotes": ({"c.csv": TOP + '1,a,"So\n1,b,Ok\n2,a,It is 9"\n'}, "line 2: .* on line 4"),
+    "day or month": ({"c.csv": timed("1/2/2024", "2/1/2024")}, "begin with the day or the month"),
+    "fields": ({"c.json": '{"data": []}'}, "this has data; .*data.columns.conversation=NAME"),
+    "turn's fields": (
+        {"c.jsonl": lines(chats(text="said"))},
+        "turn 0 has no text among speaker, said",
+    ),
+    "nameless cues": ({"c.vtt": "WEBVTT\n" + cue(1, "Hello.")}, "names no speaker"),
+    "broken cue": (
+        {"c.vtt": "WEBVTT\n" + cue(1, "A: Hi") + cue(2, "B: Yo", ",")},
+        "line 8: this cue",
+    ),
+    "two datasets": (
+        {f"{name}/train.parquet": columnar(flat()) for name in ("en", "zh")},
+        "more than one dataset",
+    ),
+    "far cell": ({"c.xlsx": workbook(far_cell, a=[HEADER])}, "unpacks to over 100 MB"),
+}
+
+
+@pytest.mark.parametrize(("files", "message"), REFUSED.values(), ids=REFUSED)
+def test_the_true_cause_is_named(read, files, message):
+    with pytest.raises(InputError, match=message):
+        read(files)
+
+
+def repeated_in_a_workbook():
+    sheet = '<c r="A1" t="s"><v>0</v></c>' * 4000
+    parts = {
+        "workbook": "",
+        "sharedStrings": f"<si>{'x' * 30_000}</si>",
+        "worksheets/sheet1": sheet,
+    }
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in parts.items():
+            archive.writestr(f"xl/{name}.xml", content)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("c.jsonl.gz", lambda: gzip.compress(b"\n" * 10**6) * 101),
+        ("c.xlsx", lambda: zipped("xl/workbook.xml", b" " * (10**8 + 1))),
+        ("c.xlsx", repeated_in_a_workbook),
+        ("c.parquet", lambda: columnar([{"post": "x" * 10**5, "response": "y"}] * 1100)),
+    ],
+)
+def test_a_small_file_may_not_unpack_past_the_limit(read, name, make):
+    with pytest.raises(InputError, match="unpacks to over 100 MB"):
+        read({name: make()})
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "text"),
+    [
+        (
+            "c.tsv",
+            'conversation\tspeaker\ttext\n1\ta\t"two\nlines\twith tab"\n',
+            "two lines with tab",
+        ),
+        ("c.tsv", 'conversation\tspeaker\ttext\n1\ta\t"So\n2\tb\t9"\n', '"So'),
+        ("c.csv", TOP + '1,a,"Well,\nyes, no, maybe"\n', "Well, yes, no, maybe"),
+        ("c.csv", 'speaker,conversation,text\na,1,"Hi\nA, B, C"\n', "Hi A, B, C"),
+        ("c.csv", TOP + "Text,SPEAKER,Conversation\nHi\rthere,a,1\n", "Hi there"),
+    ],
+)
+def test_quotes_line_ends_and_a_second_header_are_read_as_meant(read, name, content, text):
+    assert read({name: content})["1"] == [("a", text)]
+
+
+def test_a_text_that_runs_into_the_next_column_is_named(read, capsys):
+    read({"c.csv": "conversation,speaker,text,note\n1,a,Hello, my tyre is flat\n"})
+    assert "line 2: the text seems to be cut before 'my tyre is flat'" in capsys.readouterr().err
+
+
+def test_each_input_gets_one_answer_or_an_error(save):
+    def posts(name, content):
+        return [record.post for record, _ in read_prompts(save({name: content}), Reading())]
+
+    assert posts("a.src", "One.\rTwo.\nThree.\n") == ["One. Two.", "Three."]
+    assert (
+        posts("a.src", "One.\rTwo.\r") == posts("a.csv", "post\nOne.\nTwo.\n\n") == ["One.", "Two."]
+    )
+    for blank in ('""\nTwo.', "\nTwo.", '""'):
+        with pytest.raises(InputError, match="line 3: there is no text"):
+            posts("a.csv", f"post\nOne.\n{blank}\n")
+
+
+def test_a_sheets_text_begins_no_formula_whatever_separates_the_cells(save):
+    texts = ["=1+1", "So;=3+3", 'a; "@b', "x\n-y\t+z", "'tis;'=", "5-3"]
+    content = sheet_bytes([["text"], *zip(texts)])
+    for separator in ";\t\n":
+        cells = content.decode("utf-8-sig").replace("\r\n", separator).split(separator)
+        assert not any(cell.lstrip(' "').startswith(tuple("=+-@")) for cell in cells)
+    for files in (
+        {"s.csv": content},
+        {"s.xlsx": workbook(a=[["Text"], ["'=1+1"], *zip(texts[1:4])])},
+    ):
+        found = [cells["text"] for _, cells in read_filled(save(files), ["text"])]
+        assert found == texts[: len(found)] and len(found) > 3
