@@ -338,6 +338,7 @@ REFUSED = {
         "sheet b, row 2: .*sheet a, row 2 has the id ann too",
     ),
     "rounded": ({"c.csv": TOP + "1.23457E+17,a,Hi"}, "line 2: .* was rounded"),
+    "formula's error": ({"c.csv": TOP + "#REF!,a,Hi"}, "line 2: no conversation"),
     "rounded cell": (
         {"c.xlsx": workbook(a=[HEADER, [10**17, "a", "Hi"]])},
         "row 2: .* was rounded",
@@ -407,6 +408,7 @@ def test_a_small_file_may_not_unpack_past_the_limit(read, name, make):
         ("c.tsv", 'conversation\tspeaker\ttext\n1\ta\t"So\n2\tb\t9"\n', '"So'),
         ("c.csv", TOP + '1,a,"Well,\nyes, no, maybe"\n', "Well, yes, no, maybe"),
         ("c.csv", 'speaker,conversation,text\na,1,"Hi\nA, B, C"\n', "Hi A, B, C"),
+        ("c.csv", TOP + "１,a,Hi\n", "Hi"),
         ("c.csv", TOP + "Text,SPEAKER,Conversation\nHi\rthere,a,1\n", "Hi there"),
     ],
 )

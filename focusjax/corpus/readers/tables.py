@@ -27,7 +27,9 @@ from focusjax.corpus.words import count_names, fold
 
 UTTERANCES = ("conversation", "speaker", "text")
 _OPTIONAL = ("focus", "turn", "history_only")
-_ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+\d\d")
+_NARROW_DIGITS = str.maketrans("０１２３４５６７８９", "0123456789")
+_ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+[1-9]\d")
+_NO_NAME = re.compile(r"|#[A-Z/0]+[!?]|#?N/A|NaN|NULL", re.IGNORECASE)  # or a formula's error
 
 Rows = Iterator[tuple[str, dict[str, str], Fields]]  # the cells by our keys, and all the fields
 
@@ -88,7 +90,7 @@ def _conversations(name: str, rows: Rows, order: str | None) -> Placed:
     def keyed() -> Iterator[tuple[str, _Row]]:
         for place, cells, fields in rows:
             directions.watch(cells["conversation"], fields, (cells["text"], cells.get("focus")))
-            yield cells["conversation"], _row(place, cells)
+            yield cells["conversation"].translate(_NARROW_DIGITS), _row(place, cells)
 
     for conversation, own in grouped(keyed()):
         place, turns = own[0].place, [row.turn for row in own]
@@ -112,7 +114,7 @@ def _number(row: _Row) -> object:
 
 def _row(place: str, cells: dict[str, str]) -> _Row:
     for key in ("conversation", "speaker"):
-        if not cells[key]:
+        if _NO_NAME.fullmatch(cells[key]) and (key == "conversation" or not cells[key].isalpha()):
             raise InputError(f"{place}: no {key}; fill it in on every row")
         if _ROUNDED.fullmatch(cells[key]):
             raise InputError(

@@ -29,6 +29,7 @@ _ONLY_A_STAMP = regex.compile(rf"\s*{_STAMP}\s*")
 _VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^>]+)>")
 _TAG = re.compile(r"</?(?:[bciuv]|lang|ruby|rt|font|\d[\d:.]+)(?:[\s.][^<>]*)?>")
 _ARROW = "-->"
+_TITLE_LINES = 3
 _LONGEST_PAUSE = 2  # seconds, within a sentence
 
 
@@ -108,16 +109,16 @@ def _speakers(lines: Sequence[str]) -> list[tuple[str | None, str]]:
 
 
 def _of_lines(path: Path, lines: list[str]) -> list[_Turn]:
-    turns, titles = list[_Turn](), 0
+    turns, titles = list[_Turn](), list[str]()
     for speaker, text in _speakers([own for own in lines if not _ONLY_A_STAMP.fullmatch(own)]):
         if speaker:
             turns.append(_Turn(speaker, [text]))
         elif turns:
             turns[-1].parts.append(text)
-        else:
-            titles += bool(text)
-    if turns and titles > 3:
-        console.print(f"{path}: skipped {counted(titles, 'line')} before the first speaker")
+        elif text:
+            titles.append(text)
+    if turns and (titles[_TITLE_LINES:] or re.search("[:：] ", " ".join(titles))):
+        console.print(f"{path}: skipped {counted(len(titles), 'line')} before the first speaker")
     return turns
 
 
