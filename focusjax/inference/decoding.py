@@ -216,18 +216,19 @@ def trace(
     given = given_of(encoded, focus, key, replies.shape[1], replies.shape[3])
     start, (state, step) = _begin(model, params, given, encoded)
 
-    def advance(state: Tree, tokens: Tree) -> tuple[Tree, Tree]:
-        previous, word = tokens
-        next_token, state, attention = step(state, previous)
-        if attention is None:
-            attention = jnp.zeros((*word.shape, encoded.source.shape[1]))
-        generated = next_token.generated(word[..., None]) - next_token.at(word[..., None])
-        return state, (attention, -jnp.expm1(generated[..., 0]))
+    def advance(at: Array, so_far: Tree) -> Tree:
+        state, attention, copied = so_far
+        next_token, state, weights = step(state, previous[..., at])
+        word = replies[..., at, None]
+        share = -jnp.expm1(next_token.generated(word) - next_token.at(word))[..., 0]
+        if weights is not None:
+            attention = attention.at[..., at, :].set(weights)
+        return state, attention, copied.at[..., at].set(share)
 
-    by_step = jnp.moveaxis(previous_tokens(replies), -1, 0), jnp.moveaxis(replies, -1, 0)
-    first = add_beams(state, 2, replies.shape[2])
-    _, (attention, copied) = jax.lax.scan(advance, first, by_step)
-    return Trace(jnp.moveaxis(attention, 0, -2), jnp.moveaxis(copied, 0, -1), start.focus)
+    previous, blank = previous_tokens(replies), jnp.zeros((*replies.shape, encoded.source.shape[1]))
+    first = add_beams(state, 2, replies.shape[2]), blank, blank[..., 0]
+    _, attention, copied = jax.lax.fori_loop(0, (replies != PAD).sum(-1).max() + 1, advance, first)
+    return Trace(attention, copied, start.focus)
 
 
 @partial(jax.jit, static_argnames="model")

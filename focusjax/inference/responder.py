@@ -28,7 +28,7 @@ from focusjax.inference.decoding import Encoded, Level
 from focusjax.inference.explanations import Explanation, Reply, Wording
 from focusjax.inference.histories import ByFocus, Histories
 from focusjax.inference.searching import Searcher
-from focusjax.inference.selection import Picking, Request, Selection, Writing
+from focusjax.inference.selection import Order, Picking, Request, Selection, Writing
 from focusjax.inference.sheet import Sheet
 from focusjax.models import ranker
 from focusjax.models.base import Model
@@ -60,14 +60,19 @@ class _Group(NamedTuple):
 
 
 class Responder:
-    def __init__(self, run: Run, few_shapes: bool = False) -> None:
-        """With `few_shapes`, neither an input's length nor steering compiles another program."""
+    def __init__(self, run: Run, few_shapes: bool = False, height: int | None = None) -> None:
+        """With `few_shapes`, neither an input's length nor steering compiles another program.
+
+        With `height` too, every batch has that many rows. An answer then has the same bits alone
+        as among others.
+        """
         self.run, self._few_shapes, self._decode = run, few_shapes, run.config.decode
         progress, params = best_weights(run)
         self._model = stages_of(run.config, run.codec.vocabulary)[progress.stage].model
         self._params = replicate(params | run.backbone(self._model.frozen(training=False)))
         widest = run.config.data.max_source_length
         causal = self._model.traits.causal
+        self._height = None if causal else height  # for which a row of padding is too slow
         self._histories = Histories(self._model, self._params, widest) if causal else None
         calibrated = progress.best_figures if run.config.decode.calibrate else {}
         self._temperature = calibrated.get("temperature", 1.0)
@@ -192,6 +197,8 @@ class Responder:
         height, widest = config.decode.batch_size, config.data.max_source_length
         if not self._few_shapes:
             height = min(height, _padded(len(lengths), 1))
+        elif self._height:
+            height = self._height
         elif len(lengths) <= _ONE_BY_ONE:
             height = 1
         if self._histories:  # in their own order, in which one often continues another
@@ -272,10 +279,10 @@ class Responder:
             typed = typing, max(cuts, key=typing.odds)
             log_ranks = typing.after(typed[1].stem).log_focuses
         one_each = len(self.focuses) > 1 and named is None
-        asked = request, source, ranker.choose(log_ranks, named), one_each, self._decode.raw
+        order = Order(request, source, ranker.choose(log_ranks, named), one_each, self._decode.raw)
         if self._sheet:
-            return Picking(*asked).of(self._sheet, self.focuses)
-        return Writing(*asked).of(self.run.codec, typed)
+            return Picking(order, self._sheet, self.focuses)
+        return Writing(order, self.run.codec, typed)
 
     def _trusted(self, request: Request, replies: list[Reply]) -> list[Reply]:
         """With their confidence, and without those that have too little."""

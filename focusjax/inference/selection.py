@@ -5,7 +5,7 @@ first word. Beams would not do, since they differ too little.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -32,20 +32,19 @@ class Request(NamedTuple):
     shown: Sequence[str] = ()  # replies that the user has, and wants others than
 
 
+class Order(NamedTuple):
+    request: Request
+    source: Source
+    focuses: dict[int, float]  # all that may be used, with their probabilities, likeliest first
+    one_each: bool
+    raw: bool
+
+
 class Selection:
-    def __init__(
-        self,
-        request: Request,
-        source: Source,
-        focuses: dict[int, float],
-        one_each: bool,
-        raw: bool,
-    ) -> None:
-        """`focuses` are all that may be used, with their probabilities, the likeliest first."""
-        self.request, self.source, self.focuses = request, source, focuses
-        self._one_each, self._raw = one_each, raw
+    def __init__(self, order: Order) -> None:
+        self.request, self.source, self.focuses, self._one_each, self._raw = order
         # The shape of every search, so that a later one compiles nothing.
-        self.conditions, self.each = len(self.chosen), 1 if one_each else request.top
+        self.conditions, self.each = len(self.chosen), 1 if self._one_each else self.request.top
         self._first: list[Reply] = []
         self._kept: list[tuple[int, Reply]] = []
         self._fruitless, self._is_over = 0, False
@@ -99,12 +98,12 @@ class Selection:
 class Writing(Selection):
     """Of replies in the model's own words."""
 
-    def of(self, codec: Codec, typed: tuple[Typing, Cut] | None) -> Self:
+    def __init__(self, order: Order, codec: Codec, typed: tuple[Typing, Cut] | None) -> None:
+        super().__init__(order)
         self._typed, self._seen = typed, list[list[int]]()
         self.stem = typed[1].stem if typed else ()
         for text in self.request.shown:
             self._seen.append(codec.target(text, self.source)[len(self.stem) : -1])
-        return self
 
     def _wording(self, focus: int, reply: Reply) -> str | None:
         tokens, text = tuple(reply.tokens[reply.tokens != PAD].tolist()), reply.candidate.text
@@ -135,7 +134,8 @@ class Writing(Selection):
 class Picking(Selection):
     """Of the rows of a sheet."""
 
-    def of(self, sheet: Sheet, names: Sequence[str]) -> Self:
+    def __init__(self, order: Order, sheet: Sheet, names: Sequence[str]) -> None:
+        super().__init__(order)
         request, self._sheet = self.request, sheet
         self._rows = sheet.beginning_with(request.prefix)
         for row in sheet.triggered(request.example.recent(1)[0].text):
@@ -149,7 +149,6 @@ class Picking(Selection):
                 )
                 self._first.append(Reply(candidate, self.source, np.array(sheet.ids[row]), None))
         self._narrow()
-        return self
 
     def take(self, found: Iterable[tuple[int, Reply]]) -> None:
         super().take(found)

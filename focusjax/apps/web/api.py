@@ -3,8 +3,8 @@
 import asyncio
 import re
 import socket
-from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from http import HTTPStatus
 from ipaddress import ip_address
@@ -21,6 +21,7 @@ from fastapi.staticfiles import StaticFiles
 
 from focusjax import __version__
 from focusjax.apps.web.guard import Guard, problem
+from focusjax.apps.web.queueing import Queue
 from focusjax.apps.web.schema import (
     CHOICE_ID,
     About,
@@ -41,6 +42,9 @@ from focusjax.runs.run import Run
 Result = TypeVar("Result")
 
 _STATIC = Path(__file__).parent / "static"
+_MOST_TOGETHER = 32  # questions
+_THREADS = 2  # a small model's search keeps only one core busy
+_ROWS_A_SEARCH = 4  # more would slow a lone question, which is padded to as many
 
 
 def make_app(
@@ -51,20 +55,30 @@ def make_app(
     token: str | None = None,
 ) -> FastAPI:
     """Compiles all that the page asks for, so that it never waits for that."""
-    responder = Responder(run, few_shapes=True)
+    rows = min(run.config.decode.batch_size, _ROWS_A_SEARCH)
+    responder = Responder(run, few_shapes=True, height=rows)
     weak_below = responder.weak_below
-    worker = ThreadPoolExecutor(1)  # requests take their turn, and /health does not wait for them
 
-    def answer(question: Question) -> Answer:
-        if (question.top or top) > top:
+    def answer(questions: Sequence[Question]) -> list[Answer]:
+        if any((own.top or top) > top for own in questions):
             raise InputError(f"top may be at most {top}; restart the server with a higher --top")
-        asked = question.focus, question.dwell_on, question.prefix or "", question.shown
-        (own,) = responder.explain([Request(question.example(), top, *asked)])
-        return Answer.of(own[: question.top], question)
+        explained = responder.explain(
+            Request(own.example(), top, own.focus, own.dwell_on, own.prefix or "", own.shown)
+            for own in questions
+        )
+        both = zip(explained, questions, strict=True)
+        return [Answer.of(replies[: own.top], own) for replies, own in both]
 
-    async def in_turn(client: Client, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Unless the client hangs up before its turn."""
-        job: asyncio.Future[Any] = asyncio.wrap_future(worker.submit(work, *arguments))
+    # What keeps a history or a typed text for the next request must take turns.
+    in_turn, queue = ThreadPoolExecutor(1), Queue(answer, _MOST_TOGETHER, _THREADS)
+
+    def ask(question: Question) -> Future[Answer]:
+        if responder.is_slow or question.prefix or question.dwell_on:
+            return in_turn.submit(lambda: answer([question])[0])
+        return queue.put(question)
+
+    async def unless_gone(client: Client, future: Future[Result]) -> Result:
+        job: asyncio.Future[Any] = asyncio.wrap_future(future)
         gone = asyncio.ensure_future(client.receive())
         try:
             await asyncio.wait([job, gone], return_when=asyncio.FIRST_COMPLETED)
@@ -80,9 +94,12 @@ def make_app(
             raise HTTPException(HTTPStatus.CONFLICT, "start the server with --record FILE.jsonl")
         return choices
 
-    for focus in (None, *responder.focuses[:1]):
-        answer(Question(post="?", focus=focus))
-    responder.complete(Question(post="?").example(), "")
+    rehearsals: list[Future[Any]] = [  # side by side, as compiling takes one core each
+        *(ask(Question(post="?", focus=focus)) for focus in (None, *responder.focuses[:1])),
+        in_turn.submit(responder.complete, Question(post="?").example(), ""),
+    ]
+    for rehearsal in rehearsals:
+        rehearsal.result()
 
     app = FastAPI(
         title="focusjax",
@@ -122,13 +139,13 @@ def make_app(
     @app.post("/api/suggest")
     async def suggest(question: Question, client: Client) -> Answer:
         """Replies to a conversation or a post, with what each attended to and copied."""
-        return await in_turn(client, answer, question)
+        return await unless_gone(client, ask(question))
 
     @app.post("/api/complete")
     async def complete(begun: Beginning, client: Client) -> Completion:
         """As much of the rest of a reply as the model is sure of."""
-        asked = begun.example(), begun.prefix
-        return Completion(completion=await in_turn(client, responder.complete, *asked))
+        job = in_turn.submit(responder.complete, begun.example(), begun.prefix)
+        return Completion(completion=await unless_gone(client, job))
 
     @app.post("/api/choices", status_code=HTTPStatus.NO_CONTENT)
     def choose(choice: Choice) -> None:

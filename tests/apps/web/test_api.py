@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import jax
@@ -192,17 +193,20 @@ def test_a_body_that_stalls_is_given_up(client, monkeypatch):
 
 
 def test_clients_that_hang_up_are_not_answered(client, monkeypatch):
-    asked, begun, may_go_on = [], threading.Event(), threading.Event()
+    asked, begun, may_go_on = [], threading.Semaphore(0), threading.Event()
 
     def explain(_, requests):
-        asked.append(requests[0].example.history[0].text)
-        begun.set()
+        texts = [own.example.history[0].text for own in requests]
+        asked.extend(texts)
+        begun.release()
         may_go_on.wait(60)
-        return [[]]
+        return [[] for _ in texts]
 
     monkeypatch.setattr(Responder, "explain", explain)
-    with sent(client, '{"post": "first"}'):
-        begun.wait(60)
+    with ExitStack() as stack:
+        for _ in range(2):  # one for each of the server's threads
+            stack.enter_context(sent(client, '{"post": "first"}'))
+            begun.acquire(timeout=60)
         for _ in range(20):
             sent(client, '{"post": "gone"}').close()
             client.get("/health")
@@ -210,7 +214,7 @@ def test_clients_that_hang_up_are_not_answered(client, monkeypatch):
             client.get("/health")
         may_go_on.set()
     client.post("/api/suggest", json={"post": "last"})
-    assert asked == ["first", "last"]
+    assert asked == ["first", "first", "last"]
 
 
 def test_a_token_guards_all_but_the_page(frg_run, cli):

@@ -1,0 +1,26 @@
+import threading
+
+import pytest
+
+from focusjax.apps.web.queueing import Queue
+
+
+def test_waiting_questions_share_a_batch_and_neither_failures_nor_hang_ups():
+    begun, go_on, batches = threading.Event(), threading.Event(), []
+
+    def invert(numbers):
+        begun.set()
+        go_on.wait(10)
+        batches.append(numbers)
+        return [1 / number for number in numbers]
+
+    queue = Queue(invert, most=3, threads=1)
+    queue.put(1)
+    begun.wait(10)
+    half, gone, zero, fifth = map(queue.put, (2, 3, 0, 5))
+    gone.cancel()
+    go_on.set()
+    assert (half.result(10), fifth.result(10)) == (0.5, 0.2)
+    with pytest.raises(ZeroDivisionError):
+        zero.result()
+    assert batches == [[1], [2, 0], [2], [0], [5]]
