@@ -55,7 +55,8 @@ def learning_curve(lines: Sequence[Mapping[str, Any]], name: str, used_step: int
             start = stages[number - 1][1][-1]["step"] if number else 0
             panel.axvline(start, color="grey", linestyle=":")
             top = panel.get_xaxis_transform()
-            panel.text(start, 1, f" {stage}", color="dimgrey", va="top", transform=top)
+            place: Any = {"xycoords": top, "textcoords": "offset points", "va": "top"}
+            panel.annotate(stage, (start, 1), (4, 0), color="dimgrey", **place)
     panel.axvline(used_step, color="C2", linewidth=1, label="scored")
     figure.legend(loc="outside lower center", ncols=3, frameon=False, borderpad=0)
     return svg(figure)

@@ -44,7 +44,8 @@ def training(standing: Standing, lines: Lines, config: Config) -> list[str]:
     first, best, last = losses[0], min(losses), losses[-1]
     if best == first:
         return [*said, f"The loss on valid never fell below its first value, {first:.2f}."]
-    said.append(f"The loss on valid fell from {first:.2f} to {best:.2f}.")
+    stage = f" in the stage {stages[used.stage]}" * (len(stages) > 1)
+    said.append(f"The loss on valid fell from {first:.2f} to {best:.2f}{stage}.")
     if last > best * (1 + _NOTABLE):
         said.append(f"It then rose to {last:.2f}, which is overfitting; more data would help.")
     elif last < losses[-2] * (1 - _NOTABLE):
