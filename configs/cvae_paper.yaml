@@ -16,6 +16,7 @@ model:
   output_layer: separate       # tied: Eq. 7 predicts through the embeddings
   dropout: 0.2                 # on embeddings, encoder layers and Eq. 7's input
   label_smoothing: 0.1         # spread over the tokens that a reply can hold
+  sampled_words: 0             # above 0: training estimates Eq. 7 from the batch's words and so many others
 
   # Eq. 9
   sequence_weight: 0.8         # the reply's own loss

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Float, Int
-from pydantic import NonNegativeFloat, PositiveInt, model_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from focusjax.layers import latent
 from focusjax.layers.attention import (
@@ -56,6 +56,7 @@ class FocusCVAEConfig(VariationalConfig):
     focus_weight: NonNegativeFloat = 0.2
     squared_focus_loss: bool = False
     one_way_constraint: bool = False
+    sampled_words: NonNegativeInt = 0
 
     @model_validator(mode="after")
     def _has_a_focus_to_give(self) -> Self:
@@ -73,6 +74,13 @@ class DecoderState(NamedTuple):
 def _weighted(source: FocusedSource) -> Float[Array, "... 1 hidden"]:
     """The post's states, weighted by the focus."""
     return source.states[..., -1:].mT @ source.states[..., :-1]
+
+
+def _context(
+    attention: Float[Array, "... query source"], source: FocusedSource
+) -> Float[Array, "... query hidden"]:
+    """Eq. 7 takes it from h, without the focus."""
+    return (attention @ source.states)[..., :-1]
 
 
 class FocusCVAE(GRUModel):
@@ -128,15 +136,6 @@ class FocusCVAE(GRUModel):
             first += self.latent_state(z)
         return (first[..., None, :] + self.guide(source))[..., 0, :]
 
-    def predict(
-        self,
-        outputs: Float[Array, "... query hidden"],
-        attention: Float[Array, "... query source"],
-        source: FocusedSource,
-    ) -> Float[Array, "... query vocab"]:
-        """Eq. 7's context is taken from h, without the focus."""
-        return self.logits(outputs, (attention @ source.states)[..., :-1])
-
     def decode(
         self, post: TextStates, z: Float[Array, "batch latent"], target: Int[Array, "batch target"]
     ) -> tuple[ReplyLoss, FocusedSource, Float[Array, "batch target source"]]:
@@ -147,7 +146,10 @@ class FocusCVAE(GRUModel):
         if self.config.coverage == "pooled":  # the text's form asks with s at t-1
             queries = jnp.concatenate([first[:, None], outputs[:, :-1]], axis=1)
         attention = self.attention.unroll(source, queries)
-        return self.reply_loss(self.predict(outputs, attention, source), target), source, attention
+        context = _context(attention, source)
+        if (count := self.config.sampled_words) and self.has_rng("dropout"):
+            return self.sampled_reply_loss(outputs, context, target, count), source, attention
+        return self.reply_loss(self.logits(outputs, context), target), source, attention
 
     def loss(self, batch: Batch) -> Terms:
         config = self.config
@@ -203,4 +205,5 @@ class FocusCVAE(GRUModel):
         query = state.output if self.config.coverage == "pooled" else output
         attention = self.attention(memory, query, state.covered, emphasis)
         state = DecoderState(layers, output, state.covered + attention)
-        return Step(NextToken.softmax(self.predict(output, attention, memory)), state, attention)
+        logits = self.logits(output, _context(attention, memory))
+        return Step(NextToken.softmax(logits), state, attention)

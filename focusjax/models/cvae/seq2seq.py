@@ -3,6 +3,7 @@
 "Eq." numbers are that paper's.
 """
 
+from operator import itemgetter
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from focusjax.layers.dropout import Dropout
 from focusjax.layers.embedding import Embedding
 from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.kernels.products import Dense
+from focusjax.layers.kernels.sampled import Estimates, sampled_softmax
 from focusjax.layers.masking import masked_mean, masked_softmax, pick
 from focusjax.layers.rnn import GRU, Bidirectional
 from focusjax.models.base import (
@@ -124,11 +126,30 @@ class GRUModel(Model):
     def reply_loss(
         self, logits: Float[Array, "... target vocab"], target: Int[Array, "... target"]
     ) -> ReplyLoss:
-        steps, smoothing = target != PAD, self.config.label_smoothing
-        normaliser = nn.logsumexp(logits, axis=-1)
-        surprise = jnp.where(steps, normaliser - pick(logits, target), 0.0).sum(-1)
         mean_logit = logits.mean(-1, where=self.sizes.speakable())
-        uniform = jnp.where(steps, normaliser - mean_logit, 0.0).sum(-1)
+        exact = Estimates(pick(logits, target), nn.logsumexp(logits, axis=-1), mean_logit)
+        return self._summed(exact, target)
+
+    def sampled_reply_loss(
+        self,
+        outputs: Float[Array, "... target hidden"],
+        context: Float[Array, "... target hidden"],
+        target: Int[Array, "... target"],
+        count: int,
+    ) -> ReplyLoss:
+        """An estimate of `reply_loss` from the batch's words and `count` others, for training."""
+        features = self.dropout(jnp.concatenate([outputs, context], axis=-1))
+        if self.config.tied:
+            features, layer = self.output(features) + context, (self.embed.table.T, self.embed.bias)
+        else:
+            layer = itemgetter("kernel", "bias")(self.output.variables["params"])
+        inputs = self.sizes.speakable(), features, target, count, self.make_rng("dropout")
+        return self._summed(sampled_softmax(*layer, *inputs), target)
+
+    def _summed(self, own: Estimates, target: Int[Array, "... target"]) -> ReplyLoss:
+        steps, smoothing = target != PAD, self.config.label_smoothing
+        surprise = jnp.where(steps, own.normaliser - own.of_word, 0.0).sum(-1)
+        uniform = jnp.where(steps, own.normaliser - own.mean_logit, 0.0).sum(-1)
         return ReplyLoss((1 - smoothing) * surprise + smoothing * uniform, surprise)
 
 
