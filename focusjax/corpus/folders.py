@@ -20,6 +20,7 @@ _OTHERS = ".xlsx", ".xlsm", ".xls", ".txt"
 _DATASETS = ".parquet", ".arrow"
 _TRANSCRIPTS = ".txt", ".vtt", ".srt"
 _SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?|\d+")
+_NUMBERED = re.compile(r"(.*-)\d+-of-(\d+)")
 _NO_DATA = re.compile(r"[._~]|cache-|(readme|licen[cs]e)\b|thumbs\.db|desktop\.ini", re.IGNORECASE)
 _DEPTH = 3
 
@@ -105,6 +106,16 @@ def _dataset(folder: Path, names: dict[Path, str]) -> Layout:
             f"{folder} holds more than one dataset, such as {' and '.join([*kinds.values()][:2])}; "
             "name one's folder or file, or move the others"
         )
+    for file in names:
+        if shard := _NUMBERED.match(file.name):
+            found = [
+                own for own in names if own.parent == file.parent and own.name.startswith(shard[1])
+            ]
+            if len(found) < int(shard[2]):
+                raise InputError(
+                    f"{file} is one of {int(shard[2])} shards, but only {len(found)} are there; "
+                    "fetch the rest, or name one file"
+                )
     words = {file: _SPLIT.findall(name) for file, name in names.items()}
     splits = _by_split((file, _NAMES[own[-1]]) for file, own in words.items() if own)
     if splits.keys() <= {"train"}:

@@ -16,7 +16,7 @@ from focusjax.corpus.examples import Example, examples_of
 from focusjax.corpus.splits import load_corpus
 from focusjax.evaluation.assisting import overlap, some_conversations, typing_scores
 from focusjax.evaluation.floors import best_constant, mention_if_no_better
-from focusjax.inference.confidence import Gauge, count_letters, features, strangeness
+from focusjax.inference.confidence import LIKELIHOOD, Gauge, count_letters, features, strangeness
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.folder import CONFIDENCE
 from focusjax.runs.run import Run
@@ -68,16 +68,22 @@ def _fitted(answered: Sequence[tuple[Example, Sequence[Candidate]]], penalty: fl
     from sklearn.linear_model import LogisticRegression
 
     pairs = [(example, candidate) for example, own in answered for candidate in own]
-    inputs = np.array([features(candidate, penalty)[1:] for _, candidate in pairs])
+    inputs = np.array([features(candidate, penalty) for _, candidate in pairs])
     shares = np.array([overlap(own.text, example) / 100 for example, own in pairs]).clip(0.01, 0.99)
     mean, spread = inputs.mean(0), inputs.std(0).clip(0.1)
-    model = LogisticRegression(C=0.3).fit(
-        np.tile((inputs - mean) / spread, (2, 1)),
-        np.repeat([1, 0], len(pairs)),
-        np.concatenate([shares, 1 - shares]),
-    )
-    weights = model.coef_[0] / spread
-    return Gauge(np.array([model.intercept_[0] - weights @ mean, *weights]))
+    used = np.ones(len(mean))
+    while True:
+        model = LogisticRegression(C=0.3).fit(
+            np.tile(used * (inputs - mean) / spread, (2, 1)),
+            np.repeat([1, 0], len(pairs)),
+            np.concatenate([shares, 1 - shares]),
+        )
+        weights = used * model.coef_[0] / spread
+        if not (backwards := [own for own in LIKELIHOOD if weights[own] < 0]):
+            break
+        used[backwards] = 0  # a less likely reply must never get more
+    weights[0] += model.intercept_[0] - weights @ mean
+    return Gauge(weights, bounds=np.array([inputs.min(0), inputs.max(0)]))
 
 
 def _strange(letters: np.ndarray, examples: Sequence[Example]) -> tuple[float, float]:

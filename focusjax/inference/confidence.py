@@ -22,6 +22,8 @@ _CODE_POINT_BITS = 21
 _SMOOTHING = 4.0  # counts that the shorter n-gram is worth
 _UNSEEN = 1e-4  # a letter's probability before any count
 _LAST_LETTERS = 200
+LIKELIHOOD = [1, 2]  # the features that rise with a reply's probability
+_BELOW_BOUNDS = 0.3  # log-odds for each nat a token by which a reply is less likely than any seen
 
 
 def _grams(text: str) -> Int[np.ndarray, "order letter"]:
@@ -72,6 +74,8 @@ class Gauge:
     weak_below: float = 0.0
     complete_above: float = 0.35
     step: int | None = None  # of the checkpoint that it was fitted to
+    # The least and the most of each feature that it was fitted to. It says nothing beyond them.
+    bounds: Float[np.ndarray, "2 _"] = field(default_factory=lambda: np.array([[-1e9], [1e9]]))
 
     def familiarity(self, turn: str) -> float:
         if not self.letters.size:
@@ -79,7 +83,9 @@ class Gauge:
         return float(np.interp(strangeness(self.letters, turn), self.strange, [1, 0]))
 
     def confidence(self, candidate: Candidate, length_penalty: float, familiarity: float) -> float:
-        logit = features(candidate, length_penalty) @ self.weights
+        own = features(candidate, length_penalty)
+        within = own.clip(*self.bounds)
+        logit = within @ self.weights + _BELOW_BOUNDS * min(0, (own - within)[LIKELIHOOD[0]])
         return float(familiarity * np.exp(-np.logaddexp(0, -logit)))
 
     def to_bytes(self) -> bytes:

@@ -93,7 +93,8 @@ class Responder:
             return self._decode.min_confidence
         if self.gauge.step is None:
             console.print("weak suggestions are shown too, until `train` has run to its end")
-        return self.gauge.weak_below
+        # An approved reply is in a person's words, which the model finds less likely than its own.
+        return self.gauge.weak_below / (2 if self._sheet else 1)
 
     @property
     def complete_above(self) -> float:

@@ -157,6 +157,16 @@ SAME = {
         lambda n, who, said: f"[10:0{n}] {who}：\n" + said.replace(" ", "\n  ") + "\n\n",
         "\ufeffAt the desk\n",
     ),
+    "in brackets": transcripts(
+        ".txt", lambda n, who, said: f"[0:0{n}.0 --> 0:0{n}.9] 【{who}】：{said}\n"
+    ),
+    "name above": transcripts(
+        ".txt", lambda n, who, said: f"2024-03-01 10:02:1{n} {who}\n{said}\n\n"
+    ),
+    "markdown": {"c.md": "".join(f"|{'|'.join(r)}|\n" for r in [HEADER, ["---"] * 3, *ROWS])},
+    "turns as text": {
+        "c.parquet": columnar([c | {"turns": json.dumps(c["turns"])} for c in chats()])
+    },
     "chat export": transcripts(".txt", lambda n, who, said: f"3/5/24, 9:0{n} - {who}: {said}\n"),
     "voices": transcripts(
         ".vtt",
@@ -227,7 +237,7 @@ def test_only_speech_is_text_and_only_wanted_replies_are_learnt(save):
         {"role": "user", "content": picture},
         {"role": "assistant", "tool_calls": [{"id": "a"}]},
         {"role": "assistant", "content": "Look yourself.", "weight": 0.0},
-        {"role": "assistant", "content": "Or ask.", "train": False},
+        {"role": "assistant", "content": "<think>\nHm</think> Or ask.", "train": False},
         {"role": "user", "content": float("nan")},
         {"role": "assistant", "content": marked, "weight": 1},
     ]
@@ -250,6 +260,8 @@ def test_records_and_turns_can_be_left_out(read):
         lambda time: f"{time:%d/%m/%Y %H:%M}",
         lambda time: f"{time:%m/%d/%y %I:%M %p}",
         lambda time: f"{time.year}年{time.month}月{time.day}日 {time:%H:%M}",
+        lambda time: f"{time:%Y/%m/%d} {'上下'[time.hour // 12]}午{time:%I:%M}",
+        lambda time: time - datetime(2024, 5, 31),
         lambda time: int(time.timestamp()),
     ],
 )
@@ -279,6 +291,25 @@ def test_a_transcripts_lines_that_only_hold_a_colon_name_nobody(read, capsys):
     turns = read({"t.txt": text + "B: Yes.\nA: Good.\nB: Bye."})["t"]
     assert turns[1] == ("A", "Listen. here is the plan: rest. 10:30 is fine http://x.example")
     assert "1 name in the transcripts never spoke twice: Date" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["+44 7700 900123", "138****8000", "@amy", "🌸Amy", "患者1"])
+def test_a_name_need_not_be_a_word(read, name):
+    text = f"\u200e5/3/24, 10:03 AM - {name}:5 days\nDesk: Yes.\n{name}: Good."
+    assert read({"t.txt": text})["t"] == [(name, "5 days"), ("Desk", "Yes."), (name, "Good.")]
+
+
+def test_a_field_that_no_record_has_is_named(read, capsys):
+    read({"c.jsonl": lines(chats(text="content"))}, columns={"text": "redactd"})
+    assert "has no field redactd, so data.columns.text is not used" in capsys.readouterr().err
+    read({"c.jsonl": lines(chats())}, columns={"text": "Message"})
+    assert not capsys.readouterr().err
+
+
+def test_a_merged_cell_leaves_out_all_of_its_rows(read):
+    rows = [[*HEADER, "status"], [*ROWS[0], "spam"], *ROWS[1:]]
+    book = workbook(lambda book: book["a"].merge_cells("D2:D3"), a=rows)
+    assert list(read({"c.xlsx": book}, leave_out="status=spam")) == ["bo", "cy"]
 
 
 def test_a_sentence_may_run_over_several_cues(read):
@@ -360,6 +391,7 @@ REFUSED = {
         {f"{name}/train.parquet": columnar(flat()) for name in ("en", "zh")},
         "more than one dataset",
     ),
+    "lost shard": ({"d/train-00000-of-00002.parquet": columnar(flat())}, "but only 1 are there"),
     "far cell": ({"c.xlsx": workbook(far_cell, a=[HEADER])}, "unpacks to over 100 MB"),
 }
 

@@ -42,6 +42,18 @@ def test_confidence_is_fitted_to_the_overlap_and_survives_its_file(tmp_path):
     assert (read.step, read.familiarity("AB"), read.familiarity("xyzzy")) == (3, 1, 0)
 
 
+def test_a_less_likely_reply_never_has_more_confidence_even_beyond_what_was_fitted():
+    example = Example("", (), 0, ("a b c d",))
+    seen = {-0.2: "a b c d", -0.8: "a x y z", -1.5: "a b y z"}  # the least likely did rather well
+    candidates = [Candidate(text=text, score=score) for score, text in seen.items()]
+    gauge = _fitted([(example, candidates)] * 200, 1.0)
+    found = [
+        gauge.confidence(Candidate(text="a b c d", score=score), 1.0, 1.0)
+        for score in np.linspace(-0.1, -8, 40)
+    ]
+    assert found == sorted(found, reverse=True) and found[0] > 0.7 and found[-1] < 0.1
+
+
 def test_strangeness_is_that_of_a_trigram_model():
     def after(count, total, shorter):
         return (count + 4 * shorter) / (total + 4)

@@ -23,6 +23,7 @@ _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"  # for one column, in which a comma is only text
 _TEXTS = "text", "post", "response"
 _UNNAMED = re.compile(r"\s*|Unnamed: \d+")  # the second is pandas'
+_RULE = re.compile(r"\|(?: ?:?-+:? ?\|)+\s*")  # under the header of a Markdown table
 _CLOSE_QUOTES = 'close each quote, and write a quote within a text as ""'
 
 
@@ -68,7 +69,7 @@ class _File:
             for lines, cells in self._split(self._delimiter != "\t" or self._is_quoted()):
                 self._check_quotes(line, lines, cells)
                 self._check_width(line, lines, cells)
-                if cells or width == 1:
+                if (cells or width == 1) and not _RULE.fullmatch(lines[0]):
                     yield line, cells
                 line += len(lines)
         except csv.Error as error:

@@ -1,6 +1,7 @@
 """Items: what a row, a JSON object or a transcript holds, by the user's own names."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -37,6 +38,9 @@ def plain(value: Any) -> Any:
 
 
 def as_cell(value: Any) -> str:
+    if isinstance(value, timedelta):  # as a spreadsheet shows it
+        minutes, seconds = divmod(value.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
     return "" if (value := plain(value)) is None else str(value).strip()
 
 
@@ -49,6 +53,8 @@ def no_such_column(
 ) -> InputError:
     missing = " or ".join(columns[key] for key in keys)
     remedy = " ".join(f"data.columns.{key}=NAME" for key in keys)
+    if {"conversation", "speaker", "text"} <= set(keys):
+        remedy += ", or for pairs with data.columns.post=NAME data.columns.response=NAME"
     return InputError(
         f"{place}: no column {missing} among {listed(found)}; name yours with {remedy}"
     )

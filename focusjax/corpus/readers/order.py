@@ -18,6 +18,7 @@ _SINCE_1970 = 1e9  # so large a number counts seconds
 _CLOCK = re.compile(r"\d+(:\d\d){1,2}([.,]\d+)?")
 _DAY_OR_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)[/.-]\d\d?[/.-]\d\d")
 _YEAR_MONTH_DAY = str.maketrans("年月日", "-- ")
+_HALF_OF_DAY = re.compile(r"([上下])午\s*([\d:]+)")
 _LONGEST = 45  # characters of a time
 _WATCHED = 2000  # turns
 _NO_DATE = datetime(2000, 1, 1)
@@ -42,6 +43,10 @@ def moment_of(cell: str) -> Moment | None:
     return None if all(map(math.isnan, readings)) else Moment(readings, True)
 
 
+def _in_english(half: re.Match[str]) -> str:
+    return f" {half[2]} {'AM' if half[1] == '上' else 'PM'}"
+
+
 def _seconds(cell: str, day_first: bool) -> float:
     try:
         time = datetime.fromisoformat(cell)
@@ -49,7 +54,7 @@ def _seconds(cell: str, day_first: bool) -> float:
         doubtful = _DAY_OR_MONTH.search(cell)
         try:
             time = parser.parse(
-                cell.translate(_YEAR_MONTH_DAY),
+                _HALF_OF_DAY.sub(_in_english, cell).translate(_YEAR_MONTH_DAY),
                 default=_NO_DATE,
                 dayfirst=day_first and bool(doubtful),
                 tzinfos=lambda _, offset: offset or 0,

@@ -1,22 +1,29 @@
 """Items that may nest: our own records, chats, ShareGPT's and Alpaca's, or else plain rows."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, zip_longest
 from typing import Any
 
+from pydantic_core import from_json
+
 from focusjax.core.config import Columns
+from focusjax.core.console import console
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers import tables
 from focusjax.corpus.readers.fields import Fields, Items, Naming, Placed, as_cell, listed
 from focusjax.corpus.readers.order import Directions, checked_moment, in_order
 from focusjax.corpus.readers.pairs import grouped
-from focusjax.corpus.records import Record, checked_record
+from focusjax.corpus.records import Record, Turn, checked_record
 
 _WITHOUT_WORDS = {"tool_calls", "function_call", "refusal", "audio"}  # may stand in for a text
 _WHETHER_LEARNT = "weight", "train", "training", "loss"  # as fine-tuning tools call it
 _NO = "0", "false"
+_REASONING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 _PASSED_ON = "id", "prefix"
+_OUR_OWN = {*Record.__annotations__, *Turn.__annotations__}
 
 
 def records(name: str, items: Items, columns: Columns, responses: bool = True) -> Placed:
@@ -51,6 +58,9 @@ def _turns_in(found: Fields) -> list[Any] | None:
     """`data.columns.conversation` names a record's turns, or else its id."""
     turns = found["conversation"] if isinstance(found.get("conversation"), list | dict) else None
     turns = found.get("turns") if turns is None else turns
+    if isinstance(turns, str):  # a column may hold them as JSON
+        with suppress(ValueError):
+            turns = from_json(turns)
     if isinstance(turns, dict) and all(isinstance(own, list) for own in turns.values()):
         # A Hugging Face dataset may hold a list for each field.
         return [dict(zip(turns, own, strict=True)) for own in zip_longest(*turns.values())]
@@ -69,10 +79,11 @@ class _Shaper:
     """Where an item lacks a name of `data.columns`, the usual ones are tried."""
 
     def __init__(self, columns: Columns) -> None:
-        own = ("responses", "instruction", "input", "output", "history", "system", *_PASSED_ON)
+        own = ("responses", "instruction", "output", "history", "system", *_PASSED_ON)
         self.of_record = Naming(
             {key: [key] for key in own}
             | {key: [getattr(columns, key)] for key in (*tables.UTTERANCES, "response")}
+            | {"input": ["input", "context"]}
             | {"post": [columns.post, "post"], "turns": ["turns", "messages", "conversations"]}
         )
         self._of_turn = Naming(
@@ -86,8 +97,10 @@ class _Shaper:
             }
         )
         self._columns, self._directions, self._is_ordered = columns, Directions(), False
+        self._seen = set[str]()  # the names of fields, in records and in turns
 
     def record(self, place: str, fields: Fields) -> Record:
+        self._seen.update(fields)
         found = self.of_record(fields)
         shaped = {key: found.get(key) for key in _PASSED_ON}
         if (turns := _turns_in(found)) is not None:
@@ -102,12 +115,15 @@ class _Shaper:
             replies = found.get("responses", found.get("response"))
             shaped["post"] = as_cell(found["post"]) if _is_scalar(found["post"]) else found["post"]
             shaped["responses"] = _texts(replies)
+        elif found.get("turns") is not None:
+            raise InputError(f"{place}: its turns are no list; docs/data.md has the formats")
         else:
             raise InputError(
                 f'{place}: a record needs "turns", "messages", "conversations", "post" or '
                 f'"instruction", and this has {listed(list(fields)) or "nothing"}; name its list '
                 "of turns with data.columns.conversation=NAME, or a pair with "
-                "data.columns.post=NAME data.columns.response=NAME"
+                "data.columns.post=NAME data.columns.response=NAME. "
+                "If a field holds all the records, save that list alone"
             )
         try:
             return checked_record(shaped)
@@ -117,6 +133,16 @@ class _Shaper:
     def finish(self, name: str) -> None:
         if not self._is_ordered:
             self._directions.mention(name)
+        if not self._seen <= _OUR_OWN:  # such as `data split` writes, whatever it has read
+            named = {
+                k: [own] for k, own in self._columns.model_dump().items() if own not in (k, None)
+            }
+            found = Naming(named)(dict.fromkeys(self._seen))
+            for key in sorted(named.keys() - found.keys()):
+                console.print(
+                    f"{name} has no field {named[key][0]}, so data.columns.{key} is not used, and "
+                    f"the usual names are; it has {listed(sorted(self._seen))}"
+                )
 
     def _turns(self, place: str, given: list[Any]) -> list[Fields]:
         turns = list(self._each_turn(place, given))
@@ -132,6 +158,7 @@ class _Shaper:
         for number, fields in enumerate(given):
             if not isinstance(fields, dict):
                 raise InputError(f"{place}: turn {number} needs a speaker and a text, as fields")
+            self._seen.update(fields)
             found = self._of_turn(fields)
             turn = {key: own for key, own in found.items() if own is not None and own == own}
             learnt = turn.pop("learnt", None)
@@ -147,6 +174,8 @@ class _Shaper:
                 )
             if learnt is not None and as_cell(learnt).lower() in _NO:
                 turn["history_only"] = True
+            if isinstance(turn.get("text"), str):
+                turn["text"] = _REASONING.sub("", turn["text"])
             yield {"text": ""} | turn
 
 

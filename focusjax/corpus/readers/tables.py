@@ -90,7 +90,7 @@ def _conversations(name: str, rows: Rows, order: str | None) -> Placed:
     def keyed() -> Iterator[tuple[str, _Row]]:
         for place, cells, fields in rows:
             directions.watch(cells["conversation"], fields, (cells["text"], cells.get("focus")))
-            yield cells["conversation"].translate(_NARROW_DIGITS), _row(place, cells)
+            yield _one_spelling(cells["conversation"]), _row(place, cells)
 
     for conversation, own in grouped(keyed()):
         place, turns = own[0].place, [row.turn for row in own]
@@ -106,6 +106,11 @@ def _conversations(name: str, rows: Rows, order: str | None) -> Placed:
         directions.mention(name)
     if ties:
         console.print(f"{name}: left {counted(ties, 'turn')} unlabelled, as the labels were tied")
+
+
+def _one_spelling(name: str) -> str:
+    """Of a whole number, which may have been typed wide, or saved with a decimal point."""
+    return re.sub(r"^(\d+)\.0$", r"\1", name.translate(_NARROW_DIGITS))
 
 
 def _number(row: _Row) -> object:

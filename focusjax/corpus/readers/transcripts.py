@@ -19,15 +19,19 @@ from focusjax.corpus.readers.lines import MAX_LINE, kind_of, read_lines
 from focusjax.corpus.words import fold
 
 _TIME = r"(?:\d[\d/.-]{4,9},?[ T])?\d{1,3}(?::\d\d){1,2}(?:[.,]\d+)?(?:\s?[AaPp]\.?[Mm]\.?)?"
-_STAMP = rf"[\[(（]?{_TIME}[\])）]?"
+_STAMP = rf"[\[(（]?{_TIME}(?: ?--> ?{_TIME})?[\])）]?"
+_NAME = r"[\[【]?(?<name>[\p{L}\p{N}\p{So}@+][^:：?!。，？！\"“=<>]{0,59}?)[\]】]?"
 _SPOKEN = regex.compile(
-    rf"\s*(?:{_STAMP}[\s|–-]*)?(?:[-*>]{{1,2}}\s?)?"
-    r"(?<name>[\p{L}\p{N}][^:：?!。，？！\"“=<>]{0,59}?)"
-    rf"\s*(?:{_STAMP})?\**\s*(?!(?<=\d):\d|://)[:：]\**(?<text>.*)"
+    rf"\s*+(?:{_STAMP}[\s|–-]*)?+(?:[-*>~]{{1,2}}\s?)?{_NAME}"
+    rf"\s*+(?:{_STAMP})?\**\s*+(?!(?<=\d):\d\d|://)[:：]\**(?<text>.*)"
 )
+# Some exports give a name and a time on a line above the text.
+_HEADING = regex.compile(rf"(?|{_STAMP}\s++{_NAME}|{_NAME}\s++{_STAMP})(?<text>)")
 _ONLY_A_STAMP = regex.compile(rf"\s*{_STAMP}\s*")
-_VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^>]+)>")
-_TAG = re.compile(r"</?(?:[bciuv]|lang|ruby|rt|font|\d[\d:.]+)(?:[\s.][^<>]*)?>")
+_DIRECTION = regex.compile(r"\p{Bidi_Control}")
+_VOICE = re.compile(r"<v(?:\.[^\s<>]*)?\s([^<>]*)>")
+_TAG = re.compile(r"</?(?:[bciuv]|lang|ruby|rt|font|\d[\d:.]+)(?:[\s.][^<>]*)?>|\{\\an\d\}")
+_PHONE_DIGITS = 5
 _ARROW = "-->"
 _TITLE_LINES = 3
 _LONGEST_PAUSE = 2  # seconds, within a sentence
@@ -40,13 +44,18 @@ class _Turn:
 
 
 def _is_captions(lines: Sequence[str]) -> bool:
-    return lines[0].startswith("WEBVTT") or _ARROW in "".join(lines[1:2])
+    return lines[0].startswith("WEBVTT") or (
+        lines[0].strip().isdecimal() and _ARROW in "".join(lines[1:2])
+    )
 
 
 def is_transcript(lines: Sequence[str]) -> bool:
     """By its first lines that are not blank."""
-    names = (own["name"] for own in map(_SPOKEN.match, lines) if own)
-    return _is_captions(lines) or any(map(_is_plainly_a_name, names))
+    return _is_captions(lines) or any(name for name, _ in _speakers([*map(_tidied, lines)]))
+
+
+def _tidied(line: str) -> str:
+    return _DIRECTION.sub("", line).rstrip()
 
 
 def read_all(folder: Path, paths: Sequence[Path], encoding: str) -> Items:
@@ -71,7 +80,7 @@ def read_all(folder: Path, paths: Sequence[Path], encoding: str) -> Items:
 def _read(path: Path, encoding: str) -> list[_Turn]:
     lines, size = [], 0
     for line in read_lines(path, encoding):
-        lines.append(line.rstrip())
+        lines.append(_tidied(line))
         if (size := size + len(line)) > MAX_LINE:
             raise InputError(
                 f"{path} has over {MAX_LINE:,} characters; keep one conversation a file"
@@ -88,13 +97,24 @@ def _is_plainly_a_name(name: str) -> bool:
     """And not the start of a sentence, as in "Here is the plan: rest"."""
     words = name.split()
     in_lower_case = sum(word[0].islower() for word in words)
-    return any(map(str.isalpha, name)) and (len(words) <= 2 or 2 * in_lower_case < len(words))
+    return len(words) <= 2 or 2 * in_lower_case < len(words)
+
+
+def _named(match: regex.Match | None) -> regex.Match | None:
+    """A number is a name only if it is as long as a telephone's."""
+    name = match["name"] if match else ""
+    return (
+        match
+        if any(map(str.isalpha, name)) or sum(map(str.isdigit, name)) >= _PHONE_DIGITS
+        else None
+    )
 
 
 def _speakers(lines: Sequence[str]) -> list[tuple[str | None, str]]:
     """Each line's speaker, if it names one, and its text. A name that recurs is one."""
-    found = [_SPOKEN.match(line) for line in lines]
-    counts = Counter(own["name"] for own in found if own and any(map(str.isalpha, own["name"])))
+    ways = ([_named(way(line)) for line in lines] for way in (_SPOKEN.match, _HEADING.fullmatch))
+    found = max(ways, key=lambda matches: sum(map(bool, matches)))
+    counts = Counter(own["name"] for own in found if own)
     spoken, margin, awaits_text = list[tuple[str | None, str]](), math.inf, False
     for line, own in zip(lines, found, strict=True):
         indent = len(line) - len(line.lstrip())
@@ -147,8 +167,8 @@ def _voices(cue: webvtt.Caption) -> Iterator[tuple[str | None, str]]:
     before, *voiced = _VOICE.split("\n".join(cue.lines))
     for voice, text in [(None, before), *zip(voiced[::2], voiced[1::2], strict=True)]:
         text = html.unescape(_TAG.sub("", text))
-        if voice:
-            yield html.unescape(voice), text
+        if voice is not None:
+            yield html.unescape(voice).strip() or "unknown", text
         else:
             yield from ((None, line) for line in text.split("\n") if line.strip())
 

@@ -31,7 +31,7 @@ from focusjax.corpus.readers.lines import refuse_if_swollen
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]{1,3})(\d+)[^<>]*(?<!/)>""")
 _SHARED_TEXT = re.compile(rb"""\bt=["']s["'][^<>]*>\s*<(?:\w+:)?v>(\d+)""")
 _BYTES_A_CELL = 8
-_SHARED_BY_ROWS = "conversation", "speaker", "focus"
+_SAID_ONCE = "text", "response"
 
 
 def read_sheets(path: Path, wanted: Wanted) -> Iterator[Table]:
@@ -101,10 +101,11 @@ def _rows(sheet: CalamineSheet) -> Iterator[Cells]:
 def _unmerged(
     sheet: CalamineSheet, places: dict[str, int], rows: Iterator[Cells]
 ) -> Iterator[Cells]:
-    """A name that is merged down several rows belongs to each of them."""
-    shared = {places[key] for key in _SHARED_BY_ROWS if key in places}
+    """A cell that is merged down several rows belongs to each, unless it is what was said."""
+    said = {places[key] for key in _SAID_ONCE if key in places}
     _, left = sheet.start or (0, 0)
     ends = {(top + 1, at - left): end + 1 for (top, at), (end, _) in sheet.merged_cell_ranges or ()}
+    shared = {at for _, at in ends} - said
     running: dict[int, tuple[int, str]] = {}
     for number, cells in rows:
         for at in shared.intersection(range(len(cells))):
