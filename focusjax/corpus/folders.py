@@ -1,7 +1,7 @@
 """Which files of a folder are the corpus, and which split each belongs to."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -106,18 +106,20 @@ def _dataset(folder: Path, names: dict[Path, str]) -> Layout:
             f"{folder} holds more than one dataset, such as {' and '.join([*kinds.values()][:2])}; "
             "name one's folder or file, or move the others"
         )
-    for file in names:
-        if shard := _NUMBERED.match(file.name):
-            found = [
-                own for own in names if own.parent == file.parent and own.name.startswith(shard[1])
-            ]
-            if len(found) < int(shard[2]):
-                raise InputError(
-                    f"{file} is one of {int(shard[2])} shards, but only {len(found)} are there; "
-                    "fetch the rest, or name one file"
-                )
+    _check_shards(list(names))
     words = {file: _SPLIT.findall(name) for file, name in names.items()}
     splits = _by_split((file, _NAMES[own[-1]]) for file, own in words.items() if own)
     if splits.keys() <= {"train"}:
         return Layout({}, list(names))
     return Layout(splits, is_dataset=True)
+
+
+def _check_shards(files: Sequence[Path]) -> None:
+    shards = {file: own for file in files if (own := _NUMBERED.match(file.name))}
+    counts = Counter((file.parent, own[1]) for file, own in shards.items())
+    for file, own in shards.items():
+        if (found := counts[file.parent, own[1]]) < int(own[2]):
+            raise InputError(
+                f"{file} is one of {int(own[2])} shards, but only {found} are there; "
+                "fetch the rest, or name one file"
+            )

@@ -140,11 +140,12 @@ class GRUModel(Model):
         """An estimate of `reply_loss` from the batch's words and `count` others, for training."""
         features = self.dropout(jnp.concatenate([outputs, context], axis=-1))
         if self.config.tied:
-            features, layer = self.output(features) + context, (self.embed.table.T, self.embed.bias)
+            features = self.output(features) + context
+            kernel, bias = self.embed.table.T, self.embed.bias
         else:
-            layer = itemgetter("kernel", "bias")(self.output.variables["params"])
+            kernel, bias = itemgetter("kernel", "bias")(self.output.variables["params"])
         inputs = self.sizes.speakable(), features, target, count, self.make_rng("dropout")
-        return self._summed(sampled_softmax(*layer, *inputs), target)
+        return self._summed(sampled_softmax(kernel, bias, *inputs), target)
 
     def _summed(self, own: Estimates, target: Int[Array, "... target"]) -> ReplyLoss:
         steps, smoothing = target != PAD, self.config.label_smoothing
