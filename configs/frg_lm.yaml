@@ -27,7 +27,7 @@ optimizer:
 train:
   batch_size: 1                # in rows, each with as many conversations as fit
   micro_batch_size: auto
-  buckets: 2
+  buckets: 1                   # on a CPU, each further shape keeps 2 GB of its own
   max_steps: 400
   patience: 2
   checkpoint_every: 100
