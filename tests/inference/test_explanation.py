@@ -5,7 +5,7 @@ import pytest
 from focusjax.core.candidates import Candidate
 from focusjax.corpus.examples import prompt
 from focusjax.corpus.records import Record, Turn
-from focusjax.evaluation.slow_scores import tally_focus_use
+from focusjax.evaluation.focus_use import tally_focus_use
 from focusjax.inference.decoding import trace
 from focusjax.inference.explanations import Explanation, Word, Wording
 from focusjax.inference.responder import Request, Responder

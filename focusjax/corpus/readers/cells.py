@@ -26,7 +26,7 @@ class Wanted(NamedTuple):
         return next((own for own in self.layouts if places.keys() >= set(own)), ())
 
 
-class Table(NamedTuple):
+class HeadedRows(NamedTuple):
     name: str
     unit: str  # "line" or "row"
     rows: Iterator[tuple[int, dict[str, str]]]

@@ -11,7 +11,7 @@ from focusjax.core.errors import InputError
 from focusjax.corpus.readers.cells import (
     HEADER_LINES,
     Cells,
-    Table,
+    HeadedRows,
     Wanted,
     find_header,
     under_header,
@@ -41,9 +41,9 @@ def is_table(lines: Sequence[str], wanted: Wanted) -> bool:
     return is_header and any(len(own) == 1 and own != {1} for own in widths)
 
 
-def read_table(path: Path, encoding: str, wanted: Wanted) -> Table:
+def read_table(path: Path, encoding: str, wanted: Wanted) -> HeadedRows:
     file = _File(path, encoding, wanted)
-    return Table(str(path), "line", under_header(file.header, file.rows(), wanted))
+    return HeadedRows(str(path), "line", under_header(file.header, file.rows(), wanted))
 
 
 class _File:

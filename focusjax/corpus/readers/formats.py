@@ -9,7 +9,7 @@ from pathlib import Path
 
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers import delimited, transcripts, workbooks
-from focusjax.corpus.readers.cells import Table, Wanted
+from focusjax.corpus.readers.cells import HeadedRows, Wanted
 from focusjax.corpus.readers.lines import first_bytes, is_gzipped, kind_of, read_pieces
 
 
@@ -73,7 +73,7 @@ def format_of(path: Path, encoding: str, wanted: Wanted) -> Format:
     raise InputError(f"{path} is text with neither a header nor speakers; {READ}")
 
 
-def read_tables(path: Path, encoding: str, wanted: Wanted) -> Iterator[Table]:
+def read_tables(path: Path, encoding: str, wanted: Wanted) -> Iterator[HeadedRows]:
     if path.is_file() and _by_first_bytes(path, encoding) == Format.WORKBOOK:
         return workbooks.read_sheets(path, wanted)
     return iter([delimited.read_table(path, encoding, wanted)])

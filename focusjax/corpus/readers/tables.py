@@ -54,6 +54,9 @@ def records(name: str, items: Items, columns: Columns, responses: bool) -> Place
     # These may be absent, unless they were asked for by name.
     unseen = {key for key in _OPTIONAL if responses and names.get(key, key) != key}
     keys = {*layout, *(_OPTIONAL if layout == UTTERANCES else ())}
+    for key in keys & has:
+        if [*map(fold, first[1])].count(fold(names[key])) > 1:
+            raise InputError(f"{first[0]}: {names[key]} must be one column; rename the other")
 
     def rows() -> Rows:
         for place, fields in chain([first], items):

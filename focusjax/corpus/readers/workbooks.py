@@ -20,7 +20,7 @@ from focusjax.core.errors import InputError
 from focusjax.corpus.readers.cells import (
     HEADER_LINES,
     Cells,
-    Table,
+    HeadedRows,
     Wanted,
     find_header,
     under_header,
@@ -34,7 +34,7 @@ _BYTES_A_CELL = 8
 _SAID_ONCE = "text", "response"
 
 
-def read_sheets(path: Path, wanted: Wanted) -> Iterator[Table]:
+def read_sheets(path: Path, wanted: Wanted) -> Iterator[HeadedRows]:
     try:
         if zipfile.is_zipfile(path):
             refuse_if_swollen(path, _unpacked_sizes(path))
@@ -57,7 +57,7 @@ def read_sheets(path: Path, wanted: Wanted) -> Iterator[Table]:
                     continue
                 read.append(name)
                 rows = _unmerged(sheet, wanted.places(header), islice(_rows(sheet), number, None))
-                yield Table(title, "row", under_header(header, rows, wanted))
+                yield HeadedRows(title, "row", under_header(header, rows, wanted))
             if not read:
                 raise next(
                     iter(refusals), InputError(f"{path} is empty; it needs a header and rows")

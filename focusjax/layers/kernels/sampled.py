@@ -10,7 +10,7 @@ from focusjax.layers.kernels.products import add_bias, product
 from focusjax.layers.masking import LOG_ZERO, pick
 
 
-class Estimates(NamedTuple):
+class SoftmaxParts(NamedTuple):
     of_word: Float[Array, "..."]  # its logit, which is exact
     normaliser: Float[Array, "..."]  # the log of an unbiased estimate
     mean_logit: Float[Array, "..."]  # over the allowed words
@@ -24,7 +24,7 @@ def sampled_softmax(
     words: Int[Array, "..."],
     count: int,
     key: Key[Array, ""],
-) -> Estimates:
+) -> SoftmaxParts:
     """The batch's own words hold most of the mass, and count exactly.
 
     The others are stood for by `count` words, evenly spaced from a random start.
@@ -42,7 +42,7 @@ def sampled_softmax(
     counts = is_real & ~(is_drawn & jnp.isin(columns, own))
     weights = jnp.where(is_drawn, stride, 1) * counts  # how many words each stands for
     log_weights = jnp.where(counts, jnp.log(weights.clip(1)), LOG_ZERO)
-    return Estimates(
+    return SoftmaxParts(
         pick(logits, jnp.searchsorted(own, words)),
         jax.nn.logsumexp(logits + log_weights, axis=-1),
         (logits * weights).sum(-1) / allowed.sum(),

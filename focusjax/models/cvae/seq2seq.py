@@ -17,7 +17,7 @@ from focusjax.layers.dropout import Dropout
 from focusjax.layers.embedding import Embedding
 from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.kernels.products import Dense
-from focusjax.layers.kernels.sampled import Estimates, sampled_softmax
+from focusjax.layers.kernels.sampled import SoftmaxParts, sampled_softmax
 from focusjax.layers.masking import masked_mean, masked_softmax, pick
 from focusjax.layers.rnn import GRU, Bidirectional
 from focusjax.models.base import (
@@ -127,7 +127,7 @@ class GRUModel(Model):
         self, logits: Float[Array, "... target vocab"], target: Int[Array, "... target"]
     ) -> ReplyLoss:
         mean_logit = logits.mean(-1, where=self.sizes.speakable())
-        exact = Estimates(pick(logits, target), nn.logsumexp(logits, axis=-1), mean_logit)
+        exact = SoftmaxParts(pick(logits, target), nn.logsumexp(logits, axis=-1), mean_logit)
         return self._summed(exact, target)
 
     def sampled_reply_loss(
@@ -147,7 +147,7 @@ class GRUModel(Model):
         inputs = self.sizes.speakable(), features, target, count, self.make_rng("dropout")
         return self._summed(sampled_softmax(kernel, bias, *inputs), target)
 
-    def _summed(self, own: Estimates, target: Int[Array, "... target"]) -> ReplyLoss:
+    def _summed(self, own: SoftmaxParts, target: Int[Array, "... target"]) -> ReplyLoss:
         steps, smoothing = target != PAD, self.config.label_smoothing
         surprise = jnp.where(steps, own.normaliser - own.of_word, 0.0).sum(-1)
         uniform = jnp.where(steps, own.normaliser - own.mean_logit, 0.0).sum(-1)
