@@ -1,6 +1,6 @@
 """How long `focusjax serve` takes to answer one client, and sixteen at once.
 
-Usage: python -m benchmarks.serving RUN
+Usage: python -m benchmarks.serving RUN [KEY=VALUE ...]
 """
 
 import subprocess
@@ -18,9 +18,9 @@ from focusjax.corpus.examples import Example
 _REQUESTS = 320
 
 
-def main(run: Path) -> None:
+def main(run: Path, *settings: str) -> None:
     examples = examples_of(run, "test", _REQUESTS)
-    command = [sys.executable, "-m", "focusjax", "serve", str(run), "--port", "0"]
+    command = [sys.executable, "-m", "focusjax", "serve", str(run), "--port", "0", *settings]
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -53,4 +53,4 @@ def measure(client: httpx.Client, examples: list[Example]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), *sys.argv[2:])

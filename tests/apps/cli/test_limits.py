@@ -19,9 +19,9 @@ main()
 """
 
 
-def endless(start, filler):
-    """Three gigabytes, as a few megabytes of gzip members."""
-    return gzip.compress(start) + gzip.compress(filler * 10**6) * 3000
+def endless(start, filler, megabytes=99):
+    """As gzip members. By default it is just within the limit on what a file unpacks to."""
+    return gzip.compress(start) + gzip.compress(filler * 10**6) * megabytes
 
 
 def talks(field):
@@ -31,6 +31,7 @@ def talks(field):
 
 
 CASES = {
+    "blank.jsonl.gz": (lambda: endless(b"", b"\n", 3000), "unpacks to over"),
     "line.jsonl.gz": (lambda: endless(b'{"post": "', b"a"), "over 4,000,000 characters"),
     "cell.csv.gz": (lambda: endless(b'post,response\n"', b"\n"), "line 2"),
     "nesting.json.gz": (lambda: endless(b"[", b"["), "recursion"),
