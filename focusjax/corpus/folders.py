@@ -50,10 +50,9 @@ def split_files(folder: Path) -> dict[str, Path]:
                 if own[1:]:
                     raise InputError(f"{folder} has both {own[0].name} and {own[1].name}; keep one")
                 found[_NAMES[name]] = own[0]
-    is_a_transcript = {kind_of(file) for file in found.values()} == {
-        ".txt"
-    } and "train" not in found
-    return {} if is_a_transcript else {name: found[name] for name in SPLITS if name in found}
+    if "train" not in found and all(kind_of(file) == ".txt" for file in found.values()):
+        return {}  # a transcript may happen to be called test.txt
+    return {name: found[name] for name in SPLITS if name in found}
 
 
 def layout_of(folder: Path) -> Layout:

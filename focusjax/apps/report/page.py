@@ -109,10 +109,8 @@ class Page:
     def _lead_over_floors(self) -> tuple[str, Estimate] | None:
         if not (floors := self.scores["floors"]):
             return None
-        name, examples = (
-            max(floors, key=lambda own: floors[own]["rougeL"]),
-            self.evaluation.examples,
-        )
+        name = max(floors, key=lambda own: floors[own]["rougeL"])
+        examples = self.evaluation.examples
         theirs = floor_candidates(self.evaluation.train_sample, examples)[name]
         gaps = [
             (case.first - overlap(own[0].text, case.example), 1)

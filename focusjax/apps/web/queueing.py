@@ -37,7 +37,8 @@ class Queue(Generic[Asked, Result]):
         except Exception as error:
             if len(batch) == 1:
                 batch[0][1].set_exception(error)
-            for job in batch if batch[1:] else ():
+                return
+            for job in batch:
                 self._settle([job])
         else:
             for (_, future), result in zip(batch, results, strict=True):

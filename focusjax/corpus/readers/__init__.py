@@ -15,15 +15,17 @@ from focusjax.corpus.readers.leaving_out import kept
 from focusjax.corpus.readers.pairs import read_parallel
 
 
-def read_records(path: Path, config: Reading, responses: bool = True) -> Placed:
-    """Without `responses`, pairs need none, and each stays a record of its own."""
-    return read_files(path.parent, [path], config, responses)
+def read_records(path: Path, config: Reading) -> Placed:
+    return read_files(path.parent, [path], config)
 
 
 def read_files(
     folder: Path, paths: Sequence[Path], config: Reading, responses: bool = True
 ) -> Placed:
-    """As one. A transcript is named by its path within `folder`."""
+    """As one. A transcript is named by its path within `folder`.
+
+    Without `responses`, pairs need none, and each stays a record of its own.
+    """
     name = str(paths[0] if len(paths) == 1 else folder)
     return with_ids(name, _records(name, folder, paths, config, responses))
 

@@ -40,7 +40,8 @@ def find_header(name: str, unit: str, candidates: Iterable[Cells], wanted: Wante
     others = []
     for number, cells in candidates:
         if not wanted.layout(cells):
-            others += [(number, cells)] * bool("".join(cells).strip())
+            if "".join(cells).strip():
+                others.append((number, cells))
             continue
         names = [fold(cell) for cell in cells]
         if twice := [at for at in wanted.places(cells).values() if names.count(names[at]) > 1]:
