@@ -54,7 +54,7 @@ def _warmed_up(task: Task, calls: int) -> tuple[Task, int]:
     return task, calls_a_round(seconds / 2)
 
 
-def _race(
+def in_turns(
     ours: Task, peers: Mapping[str, Callable[[], Task]], examples: int, rounds: int, mixes: int
 ) -> Row:
     """PyTorch compiles for each of the `mixes` of focuses that the batches have."""
@@ -97,7 +97,7 @@ def race(
 
     def row(work: str, ours: Task, examples: int, make: Any) -> Row:
         others = {name: partial(make, name) for name in peers if peer}
-        timed = _race(ours, others, examples, rounds, DISTINCT_BATCHES if "focal" in work else 1)
+        timed = in_turns(ours, others, examples, rounds, DISTINCT_BATCHES if "focal" in work else 1)
         if traces:
             to_trace[traces / work.replace(" ", "-")] = ours
         return {"preset": preset, "precision": precision, "work": work} | timed | about

@@ -42,7 +42,7 @@ def _autocast(precision: Precision) -> Any:
     return torch.autocast(str(device()), torch.bfloat16, enabled=precision == "bfloat16")
 
 
-def _fuse(name: str) -> Compile:
+def fuse(name: str) -> Compile:
     """Each work compiles anew, or the shapes of the one before would make its shapes dynamic."""
     torch.compiler.reset()
     forms: dict[str, Compile] = {"eager": eager, "compiled": compiled}
@@ -52,7 +52,7 @@ def _fuse(name: str) -> Compile:
 def training(workload: Workload, stage: Stage, name: str) -> Task:
     config = workload.config
     sparse = config.optimizer.name == "adagrad"
-    peer = peer_of(stage.model, workload.params(stage), _fuse(name), sparse).to(device())
+    peer = peer_of(stage.model, workload.params(stage), fuse(name), sparse).to(device())
     weights = {term: float(w) for term, w in stage.model.loss_weights(jax.numpy.int32(1)).items()}
     trainer = Trainer(peer, config.optimizer, weights)
     batches = cycle(workload.batches(config.train.batch_size))
@@ -62,7 +62,7 @@ def training(workload: Workload, stage: Stage, name: str) -> Task:
 
 def decoding(workload: Workload, name: str) -> Task:
     stage, decode = workload.stages[-1], workload.config.decode
-    peer = peer_of(stage.model, workload.params(stage), _fuse(name)).to(device()).eval()
+    peer = peer_of(stage.model, workload.params(stage), fuse(name)).to(device()).eval()
     source = torch.tensor(workload.batches(decode.batch_size)[0].source).long()
     settings = REPLIES, decode.beam_size, workload.rules
 

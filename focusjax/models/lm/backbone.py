@@ -24,7 +24,7 @@ _CONFIG, _TOKENIZER, _WEIGHTS = "config.json", "tokenizer.json", "model*.safeten
 _FAMILY = "llama", "qwen2", "qwen3"
 
 # Where each of our arrays is in a checkpoint. Several are joined along their outputs.
-_TENSORS = {
+TENSORS = {
     "embedding": ["model.embed_tokens"],
     "output": ["lm_head"],
     "norm": ["model.norm"],
@@ -189,7 +189,7 @@ def read_backbone(name: str, architecture: Architecture, matrices: Any) -> Froze
         for place, wanted in flatten_dict(architecture.shapes()).items():
             prefix = f"model.layers.{place[1]}." if place[0] == "layers" else ""
             suffix = ".bias" if place[-1] == "bias" else ".weight"
-            keys = [prefix + key + suffix for key in _TENSORS[place[2 if prefix else 0]]]
+            keys = [prefix + key + suffix for key in TENSORS[place[2 if prefix else 0]]]
             array = np.concatenate([holder[key].get_tensor(key) for key in keys]).astype(np.float32)
             if array.shape != wanted.shape:
                 raise ValueError(f"{keys[0]} is not of the size that {_CONFIG} gives")

@@ -10,8 +10,8 @@ from focusjax.models.lm.causal import attend_causally
 from focusjax.models.lm.llama import Heads, Keys, rms
 from focusjax.tokens.vocabulary import END, START
 
-_TURNS = 2, 3, 5, 8, 12, 17, 23, 30, 40  # the ranker is told which of these have been reached
-_STATE_SCALE = 0.25  # so that one update of so many inputs moves a score little
+TURNS = 2, 3, 5, 8, 12, 17, 23, 30, 40  # the ranker is told which of these have been reached
+STATE_SCALE = 0.25  # so that one update of so many inputs moves a score little
 
 
 def _starts(source: Int[Array, "batch source"]) -> Int[Array, "batch source"]:
@@ -66,8 +66,8 @@ def situations(
     turns = jnp.cumsum(ends, axis=1) - ends
     now = jnp.take_along_axis(turns, forks, 1)
     passed = now - jnp.take_along_axis(turns, jnp.take_along_axis(_starts(source), forks, 1), 1)
-    states = _STATE_SCALE * states / rms(states, 1e-6)
+    states = STATE_SCALE * states / rms(states, 1e-6)
     last = (turns[:, None] == now[..., None] - 1) & (source != START)[:, None]
     pooled = jnp.einsum("bfs,bsh->bfh", last / last.sum(-1, keepdims=True).clip(1), states)
-    stage = jnp.tanh(passed[..., None] - jnp.array(_TURNS) + 0.5)
+    stage = jnp.tanh(passed[..., None] - jnp.array(TURNS) + 0.5)
     return jnp.concatenate([jnp.take_along_axis(states, forks[..., None], 1), pooled, stage], -1)
