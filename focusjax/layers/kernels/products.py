@@ -19,13 +19,13 @@ def precision(name: Precision) -> AbstractContextManager[Any]:
     return jax.default_matmul_precision("tensorfloat32" if name == "tf32" else name)
 
 
-def _rounds() -> bool:
+def is_rounding() -> bool:
     return jax.config.values["jax_default_matmul_precision"] == "bfloat16"
 
 
 def operand(values: Float[Array, "..."]) -> Float[Array, "..."]:
     """Rounded to the current precision. JAX's own setting only allows that, and CPUs ignore it."""
-    return values.astype(jnp.bfloat16) if _rounds() else values
+    return values.astype(jnp.bfloat16) if is_rounding() else values
 
 
 def product(
@@ -33,7 +33,7 @@ def product(
 ) -> Float[Array, "... output"]:
     # With two axes, the weights' gradient needs no transposed copy of the inputs.
     rows = inputs.reshape(-1, inputs.shape[-1])
-    outputs = _rounded_product(rows, weights) if _rounds() else rows @ weights
+    outputs = _rounded_product(rows, weights) if is_rounding() else rows @ weights
     return outputs.reshape(*inputs.shape[:-1], -1)
 
 
@@ -69,6 +69,13 @@ def add_bias(values: Float[Array, "... n"], bias: Float[Array, " n"]) -> Float[A
         return values + bias
     ones = jnp.ones((values.size // len(bias), 1))
     return values + jnp.matmul(ones, bias[None], precision="highest").reshape(values.shape)
+
+
+def column_sums(values: Float[Array, "rows n"]) -> Float[Array, " n"]:
+    """On a CPU, as a product."""
+    if not for_cpu():
+        return values.sum(0)
+    return jnp.matmul(jnp.ones(len(values)), values, precision="highest")
 
 
 class Dense(nn.Module):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from focusjax.layers.kernels.forms import for_cpu
-from focusjax.layers.kernels.products import operand, product
+from focusjax.layers.kernels.products import column_sums, operand, product
 
 # The output comes first: (h, c) for an LSTM and (h,) for a GRU.
 Carry = tuple[Float[Array, "... hidden"], ...]
@@ -88,7 +88,7 @@ def _scan_backward(cell: Cell, saved: Any, cotangents: Any) -> tuple[Any]:
     )
     d_gates = d_from_states.reshape(-1, kernel.shape[1])
     d_kernel = product(carries[0].reshape(-1, kernel.shape[0]).T, d_gates)
-    return (Pass._make((d_kernel, d_gates.sum(0), d_from_inputs, None, d_first)),)
+    return (Pass._make((d_kernel, column_sums(d_gates), d_from_inputs, None, d_first)),)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from focusjax.layers.kernels.output import grouped_log_softmax_at, log_softmax_at
 from focusjax.layers.kernels.products import Dense, add_bias, product
+from focusjax.layers.kernels.readied import ReadiedLayer
 from focusjax.models.base import Beams, Emphasis, Given, Params, Start, Step, Terms, Tree
 from focusjax.models.frg.config import FRGConfig
 from focusjax.models.frg.decoder import FocalDecoder, Readout
@@ -115,10 +116,12 @@ class FRG(PointerGenerator):
     def opening(self, given: Given, *more: Any) -> tuple[Memory, Tree]:
         """The focus's weights are taken out once, not at each step. `more` goes to its decoder."""
         stacks = self.decoders, None if self.config.tied else self.outputs
-        own = jax.tree.map(lambda stacked: stacked[given.focus % len(stacked)], stacks)
+        decoder, output = jax.tree.map(lambda stacked: stacked[given.focus % len(stacked)], stacks)
+        output = output or {"kernel": self.embed.table.T, "bias": self.embed.bias}
+        layer = ReadiedLayer.of(output["kernel"], self.sizes.without_controls(output["bias"]))
         encoding = given.encoding.for_conditions()
-        keys, state = self._decoder("start")(own[0], encoding, *more)
-        return Memory.of(given.source, encoding, keys, own), state
+        keys, state = self._decoder("start")(decoder, encoding, *more)
+        return Memory.of(given.source, encoding, keys, (decoder, layer)), state
 
     def step(self, memory: Memory, state: Tree, tokens: Beams, emphasis: Emphasis) -> Step:
         return self.read_token(memory, state, self.embed(self.sizes.known(tokens)), emphasis)[0]
@@ -129,7 +132,7 @@ class FRG(PointerGenerator):
         decoder, output = memory.own
         given = memory.encoding, memory.keys, inputs, state, emphasis
         reading, state = self._decoder("step")(decoder, *given)
-        logits = self.logits(reading.features, output)
+        logits = output.logits(reading.features)
         return self.next_step(memory, reading, logits, state, emphasis), reading
 
 

@@ -1,0 +1,36 @@
+"""An output layer that is laid out once for all the steps of a search."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from focusjax.layers.kernels.forms import for_cpu
+from focusjax.layers.kernels.products import is_rounding, product
+
+_FEW_ROWS = 4
+_BAND = 16  # of the kernel's rows: as many as a CPU can stream from memory side by side
+
+
+class ReadiedLayer(NamedTuple):
+    """The compiler drops the layouts that a search does not use."""
+
+    kernel: Float[Array, "input vocab"]
+    bias: Float[Array, " vocab"]
+    bands: list[Float[Array, "_ vocab"]]  # few rows wait on memory, and read these twice as fast
+    joined: Float[Array, "_ vocab"]  # with the bias as a row, which spares a pass over the logits
+
+    @classmethod
+    def of(cls, kernel: Float[Array, "input vocab"], bias: Float[Array, " vocab"]) -> Self:
+        return cls(kernel, bias, _banded(kernel, 0), jnp.concatenate([kernel, bias[None]]))
+
+    def logits(self, features: Float[Array, "... input"]) -> Float[Array, "... vocab"]:
+        if is_rounding() or not for_cpu():
+            return product(features, self.kernel) + self.bias
+        if features[..., 0].size <= _FEW_ROWS:
+            return sum(map(product, _banded(features, -1), self.bands), self.bias)
+        return product(jnp.append(features, jnp.ones_like(features[..., :1]), -1), self.joined)
+
+
+def _banded(array: Array, axis: int) -> list[Array]:
+    return jnp.split(array, [*range(_BAND, array.shape[axis], _BAND)], axis)
