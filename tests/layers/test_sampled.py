@@ -7,22 +7,38 @@ from focusjax.layers.kernels.sampled import sampled_softmax
 from tests.helpers import BATCH, assert_close, random_params, tiny_cvae
 
 
-def test_the_estimates_are_right_on_average_over_every_draw():
-    random = np.random.default_rng(0)
-    kernel, bias, features = (random.normal(size=s).astype("f") for s in ((4, 23), 23, (2, 3, 4)))
-    allowed, words = np.arange(23) > 1, np.array([[5, 22, 5], [9, 2, 0]])
+ALLOWED, WORDS = np.arange(23) > 1, np.array([[5, 22, 5], [9, 2, 0]])
+NORMAL = np.random.default_rng(0).normal
+KERNEL, BIAS, FEATURES = (NORMAL(size=shape).astype("f") for shape in ((4, 23), 23, (2, 3, 4)))
 
-    def estimate(key):
-        arrays = map(jnp.asarray, (kernel, bias, allowed, features, words))
-        return sampled_softmax(*arrays, 5, key)
 
-    found = jax.jit(jax.vmap(estimate))(jax.random.split(jax.random.key(0), 40))
-    _, draws = np.unique(found.normaliser[:, 0, 0], return_index=True)
-    logits = features @ kernel + bias
-    assert len(draws) == 5
-    assert_close(found.of_word[0], np.take_along_axis(logits, words[..., None], -1)[..., 0])
-    assert_close(np.log(np.exp(found.normaliser[draws]).mean(0)), np.log(np.exp(logits) @ allowed))
-    assert_close(found.mean_logit[draws].mean(0), logits[..., allowed].mean(-1))
+def estimate(kernel, features, key):
+    return sampled_softmax(*map(jnp.asarray, (kernel, BIAS, ALLOWED, features, WORDS)), 5, key)
+
+
+def test_each_draw_gives_the_ratio_estimate():
+    logits = FEATURES @ KERNEL + BIAS
+    usual, own = logits[WORDS > 0].mean(0), [2, 5, 9, 22]
+    others = np.setdiff1d(np.arange(2, 23), own)
+    for key in jax.random.split(jax.random.key(0), 6):
+        found = jax.jit(estimate)(KERNEL, FEATURES, key)
+        drawn = others[others % 5 == int(jax.random.randint(key, (), 0, 5))]
+        scale = np.exp(usual[others]).sum() / np.exp(usual[drawn]).sum()
+        total = np.exp(logits[..., own]).sum(-1) + scale * np.exp(logits[..., drawn]).sum(-1)
+        rest = usual[others].sum() + len(others) * (logits - usual)[..., drawn].mean(-1)
+        assert_close(found.of_word, np.take_along_axis(logits, WORDS[..., None], -1)[..., 0])
+        assert_close(found.normaliser, np.log(total))
+        assert_close(found.mean_logit, (logits[..., own].sum(-1) + rest) / ALLOWED.sum())
+
+
+def test_like_rows_give_every_word_its_exact_gradient():
+    features = np.broadcast_to(FEATURES[0, 0], FEATURES.shape)
+
+    def estimated(kernel):
+        return estimate(kernel, features, jax.random.key(0)).normaliser.mean()
+
+    odds = np.exp(features[0, 0] @ KERNEL + BIAS) * ALLOWED
+    assert_close(jax.jit(jax.grad(estimated))(KERNEL), np.outer(features[0, 0], odds / odds.sum()))
 
 
 @pytest.mark.parametrize("layer", ["separate", "tied"])
