@@ -48,11 +48,12 @@ _OPENNMT: dict[str, Any] = {
     "train_steps": 1500,
     "save_checkpoint_steps": 250,
     "valid_steps": 10**6,
+    "bucket_size": 4096,  # by default it would first prepare 22 epochs
     "num_workers": 0,
     "seed": 0,
-    "n_sample": -1,
     "overwrite": True,
 }
+_SEARCH = "-beam_size", "1", "-block_ngram_repeat", "4", "-max_length", "40", "-ban_unk_token"
 
 # That version cannot decode its own copy model without these two mends.
 _DECODE = """
@@ -64,6 +65,7 @@ from onmt.bin.translate import main
 path = sys.argv[sys.argv.index("-model") + 1]
 saved = torch.load(path)
 saved["model"] |= {f"generator.{name}": own for name, own in saved["generator"].items()}
+saved["generator"] = {}
 torch.save(saved, path)
 main()
 """
@@ -110,12 +112,11 @@ def opennmt(programs: Path, corpus: Corpus, folder: Path, settings: Sequence[str
         subprocess.run([programs / program, *arguments], check=True, cwd=folder, env=environment)
 
     started = time.time()
-    run("onmt_build_vocab", "-config", "options.yaml")
+    run("onmt_build_vocab", "-config", "options.yaml", "-n_sample", "-1")
     run("onmt_train", "-config", "options.yaml")
     for saved, path in sorted((path.stat().st_mtime, path) for path in folder.glob("model*.pt")):
-        search = "-beam_size", "1", "-block_ngram_repeat", "0", "-max_length", "40"
         files = "-model", path.name, "-src", "valid.source", "-output", "replies"
-        run("python", "-c", _DECODE, *search, *files)
+        run("python", "-c", _DECODE, *_SEARCH, *files)
         yield path.stem, saved - started, (folder / "replies").read_text().splitlines()
 
 
