@@ -42,20 +42,19 @@ class Wording:
 
     @cached_property
     def words(self) -> list[Word]:
+        lasts = np.searchsorted(self._token_ends, [stop for _, stop in self._word_places])
         return [
             self.tokens[last] if self.tokens[last].is_mark else Word(self._text[start:stop], False)
-            for start, stop in self._word_places
-            for last in [int(np.searchsorted(self._token_ends, stop))]
+            for (start, stop), last in zip(self._word_places, lasts.tolist(), strict=True)
         ]
 
     def sum_by_word(self, values: Float[np.ndarray, " token"]) -> Float[np.ndarray, " word"]:
         """A token's value is shared among the words that it spans."""
         lengths = np.diff(self._token_ends, prepend=0).clip(1)
-        return self._overlap(self._word_places) @ (values / lengths)
+        return self._shared @ (values / lengths)
 
     def mean_by_word(self, values: Float[np.ndarray, " token"]) -> Float[np.ndarray, " word"]:
-        overlap = self._overlap(self._word_places)
-        return overlap @ values / overlap.sum(1)
+        return self._shared @ values / self._shared.sum(1)
 
     def heaviest(self, focus: Float[np.ndarray, " token"]) -> tuple[str, ...]:
         """The words with half of the top weight or more, joined into phrases, unless it is flat."""
@@ -112,6 +111,10 @@ class Wording:
     def _word_places(self) -> list[tuple[int, int]]:
         return list(pairwise([0, *(word.end() for word in WORD.finditer(self._text))]))
 
+    @cached_property
+    def _shared(self) -> Real[np.ndarray, "word token"]:
+        return self._overlap(self._word_places)
+
     def _overlap(self, places: list[tuple[int, int]]) -> Real[np.ndarray, "place token"]:
         """In characters. An empty token is a part of the character that follows it."""
         starts, stops = np.reshape(places, (-1, 2)).T[..., None]
@@ -139,7 +142,15 @@ class Explanation:
     focus: Float[np.ndarray, " source"] | None  # the CVAE's Eq. 3
 
     @classmethod
-    def of(cls, reply: Reply, codec: Codec) -> Self:
+    def of_each(cls, replies: Sequence[Reply], codec: Codec) -> list[Self]:
+        """One input's replies, which share its wording."""
+        if not replies:
+            return []
+        read = Wording.of(codec, replies[0].source.ids, replies[0].source)
+        return [cls._of(reply, read, codec) for reply in replies]
+
+    @classmethod
+    def _of(cls, reply: Reply, read: Wording, codec: Codec) -> Self:
         candidate, source, tokens, seen = reply
         ids, width = tokens[tokens != PAD].tolist(), len(source.ids)
         nothing: Any = np.zeros((len(ids) + 1, width))  # for a reply that no search found
@@ -151,7 +162,7 @@ class Explanation:
             attention, copied = attention.mean(0, keepdims=True).repeat(2, 0), nothing[0, :1]
         return cls(
             candidate,
-            Wording.of(codec, source.ids, source),
+            read,
             wording,
             np.array(attention, float),
             np.array(copied, float),

@@ -109,7 +109,7 @@ class Responder:
     def explain(self, requests: Iterable[Request]) -> list[list[Explanation]]:
         """The replies of `respond`, with what each attended to."""
         replies = self._replies([*requests], traced=True)
-        return [[Explanation.of(own, self.run.codec) for own in found] for found in replies]
+        return [Explanation.of_each(found, self.run.codec) for found in replies]
 
     def complete(self, example: Example, prefix: str) -> str:
         """As much of what follows `prefix` as is sure, which may be nothing."""

@@ -98,7 +98,7 @@ def test_a_file_that_is_cut_or_missing_is_named(backbone, tmp_path, file):
 
 
 def test_a_name_is_looked_up_on_the_hub_at_its_revision(backbone, monkeypatch):
-    def download(name, revision, allow_patterns):
+    def download(name, revision, **_):
         if (name, revision) != ("some/model", "abc"):
             raise ConnectionError("no network")
         return str(backbone)

@@ -43,8 +43,8 @@ Result = TypeVar("Result")
 
 _STATIC = Path(__file__).parent / "static"
 _MOST_TOGETHER = 32  # questions
-_THREADS = 2  # a small model's search keeps only one core busy
-_ROWS_A_SEARCH = 4  # more would slow a lone question, which is padded to as many
+_THREADS = 3  # a small search keeps only one core busy, and a third thread does the Python between
+_ROWS_A_SEARCH = 2  # more would slow a lone question, which is padded to as many
 
 
 def make_app(

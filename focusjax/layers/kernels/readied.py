@@ -13,23 +13,20 @@ _BAND = 16  # of the kernel's rows: as many as a CPU can stream from memory side
 
 
 class ReadiedLayer(NamedTuple):
-    """The compiler drops the layouts that a search does not use."""
+    """The compiler drops the layout that a search does not use."""
 
     kernel: Float[Array, "input vocab"]
     bias: Float[Array, " vocab"]
     bands: list[Float[Array, "_ vocab"]]  # few rows wait on memory, and read these twice as fast
-    joined: Float[Array, "_ vocab"]  # with the bias as a row, which spares a pass over the logits
 
     @classmethod
     def of(cls, kernel: Float[Array, "input vocab"], bias: Float[Array, " vocab"]) -> Self:
-        return cls(kernel, bias, _banded(kernel, 0), jnp.concatenate([kernel, bias[None]]))
+        return cls(kernel, bias, _banded(kernel, 0))
 
     def logits(self, features: Float[Array, "... input"]) -> Float[Array, "... vocab"]:
-        if is_rounding() or not for_cpu():
+        if is_rounding() or not for_cpu() or features[..., 0].size > _FEW_ROWS:
             return product(features, self.kernel) + self.bias
-        if features[..., 0].size <= _FEW_ROWS:
-            return sum(map(product, _banded(features, -1), self.bands), self.bias)
-        return product(jnp.append(features, jnp.ones_like(features[..., :1]), -1), self.joined)
+        return sum(map(product, _banded(features, -1), self.bands), self.bias)
 
 
 def _banded(array: Array, axis: int) -> list[Array]:

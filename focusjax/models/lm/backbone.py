@@ -43,9 +43,16 @@ TENSORS = {
 def _downloaded(name: str, pattern: str) -> Path:
     require_extra("lm", "huggingface_hub")
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
+
+    class LateBar(tqdm):
+        """Files that are here already then show none."""
+
+        def __init__(self, *given: Any, **named: Any) -> None:
+            super().__init__(*given, **named | {"delay": 2})
 
     repository, _, revision = name.partition("@")
-    options: Any = {"revision": revision or None, "allow_patterns": pattern}
+    options: Any = {"revision": revision or None, "allow_patterns": pattern, "tqdm_class": LateBar}
     try:
         return Path(snapshot_download(repository, **options))
     except (OSError, ValueError) as error:
