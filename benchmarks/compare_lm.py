@@ -41,7 +41,7 @@ def our_answer(workload: Workload, params: Any) -> Answer:
     def answer(source: np.ndarray, known: int) -> tuple[Any, Any]:
         padded = np.pad(source, (0, workload.source_length - len(source)), constant_values=PAD)
         encoded, log_ranks = histories.encode(padded[None])
-        focuses = np.argsort(-log_ranks)[:, :REPLIES]
+        focuses: Any = np.argsort(-log_ranks)[:, :REPLIES]
         settings = workload.config.decode, workload.rules, Plan(REPLIES, 1)
         found = search(model, params, encoded._replace(focuses=focuses), 0, key, *settings)
         return focuses[0], np.asarray(found.hypotheses.tokens)[0, :, 0]

@@ -37,9 +37,11 @@ def _round(asker: subprocess.Popen[str]) -> tuple[float, list[list[str]]]:
 
 def main(run: Path, records: Path, other: Path, settings: list[str]) -> None:
     def start(checkout: Path, *settings: str) -> subprocess.Popen[str]:
-        command = sys.executable, "-c", _ASKER, run.resolve(), records.resolve(), *settings
+        command = [sys.executable, "-c", _ASKER, str(run.resolve()), str(records.resolve())]
         pipe = subprocess.PIPE
-        return subprocess.Popen(command, cwd=checkout, stdin=pipe, stdout=pipe, text=True)
+        return subprocess.Popen(
+            [*command, *settings], cwd=checkout, stdin=pipe, stdout=pipe, text=True
+        )
 
     with start(Path(__file__).parents[1], *settings) as this, start(other) as that:
         _, *rounds = ([_round(this), _round(that)] for _ in range(1 + _ROUNDS))

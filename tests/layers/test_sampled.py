@@ -6,7 +6,6 @@ import pytest
 from focusjax.layers.kernels.sampled import sampled_softmax
 from tests.helpers import BATCH, assert_close, random_params, tiny_cvae
 
-
 ALLOWED, WORDS = np.arange(23) > 1, np.array([[5, 22, 5], [9, 2, 0]])
 NORMAL = np.random.default_rng(0).normal
 KERNEL, BIAS, FEATURES = (NORMAL(size=shape).astype("f") for shape in ((4, 23), 23, (2, 3, 4)))
