@@ -263,6 +263,9 @@ def test_records_and_turns_can_be_left_out(read):
         lambda time: f"{time:%Y/%m/%d} {'上下'[time.hour // 12]}午{time:%I:%M}",
         lambda time: time - datetime(2024, 5, 31),
         lambda time: int(time.timestamp()),
+        lambda time: f"{time:%d %b %Y %H:%M} EDT",
+        # As JavaScript writes it, and from another zone each minute.
+        lambda time: f"{time + timedelta(hours=time.minute % 2):%c} GMT+0{time.minute % 2}00",
     ],
 )
 def test_a_time_orders_turns_and_one_that_runs_backwards_is_named(read, written, capsys):
@@ -377,6 +380,10 @@ REFUSED = {
     "unnamed": ({"c.csv": TOP[:-1] + ",,\n1,a,Yes, do"}, "line 2: 'do' is under a column without"),
     "stray quotes": ({"c.csv": TOP + '1,a,"So\n1,b,Ok\n2,a,It is 9"\n'}, "line 2: .* on line 4"),
     "day or month": ({"c.csv": timed("1/2/2024", "2/1/2024")}, "begin with the day or the month"),
+    "zone names": (
+        {"c.csv": timed("2024-11-03 01:50 EDT", "2024-11-03 01:10 EST")},
+        "depends on the zone EST",
+    ),
     "fields": ({"c.json": '{"data": []}'}, "this has data; .*data.columns.conversation=NAME"),
     "turn's fields": (
         {"c.jsonl": lines(chats(text="said"))},

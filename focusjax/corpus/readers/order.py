@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import pairwise
 from typing import NamedTuple
 
 from dateutil import parser
@@ -19,6 +20,8 @@ _CLOCK = re.compile(r"\d+(:\d\d){1,2}([.,]\d+)?")
 _DAY_OR_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)[/.-]\d\d?[/.-]\d\d")
 _YEAR_MONTH_DAY = str.maketrans("年月日", "-- ")
 _HALF_OF_DAY = re.compile(r"([上下])午\s*([\d:]+)")
+_BEFORE_OFFSET = re.compile(r"(GMT|UTC)(?=[+-]\d)")  # after which dateutil turns the sign round
+_WIDEST_ZONES = 26 * 3600  # seconds between two clocks
 _LONGEST = 45  # characters of a time
 _WATCHED = 2000  # turns
 _NO_DATE = datetime(2000, 1, 1)
@@ -27,6 +30,7 @@ _NO_DATE = datetime(2000, 1, 1)
 class Moment(NamedTuple):
     readings: tuple[float, float]  # with the month first, and the day. NaN if that cannot be
     is_time: bool  # two turns may have one time, but not one number
+    zone: str = ""  # a name without an offset, which is read as UTC
 
 
 def moment_of(cell: str) -> Moment | None:
@@ -39,31 +43,36 @@ def moment_of(cell: str) -> Moment | None:
         return Moment((seconds, seconds), True)
     if len(cell) > _LONGEST or not re.search(r"\d\D+\d", cell):
         return None
-    readings = _seconds(cell, day_first=False), _seconds(cell, day_first=True)
-    return None if all(map(math.isnan, readings)) else Moment(readings, True)
+    times = _time(cell, day_first=False), _time(cell, day_first=True)
+    if (some := times[0] or times[1]) is None:
+        return None
+    month_first, day_first = (own.timestamp() if own else math.nan for own in times)
+    zone = None if some.utcoffset() else some.tzname()
+    return Moment((month_first, day_first), True, "" if zone in ("UTC", "GMT") else zone or "")
 
 
 def _in_english(half: re.Match[str]) -> str:
     return f" {half[2]} {'AM' if half[1] == '上' else 'PM'}"
 
 
-def _seconds(cell: str, day_first: bool) -> float:
+def _time(cell: str, day_first: bool) -> datetime | None:
     try:
         time = datetime.fromisoformat(cell)
     except ValueError:
         doubtful = _DAY_OR_MONTH.search(cell)
+        plain = _HALF_OF_DAY.sub(_in_english, _BEFORE_OFFSET.sub("", cell))
         try:
             time = parser.parse(
-                _HALF_OF_DAY.sub(_in_english, cell).translate(_YEAR_MONTH_DAY),
+                plain.translate(_YEAR_MONTH_DAY),
                 default=_NO_DATE,
                 dayfirst=day_first and bool(doubtful),
                 tzinfos=lambda _, offset: offset or 0,
             )
         except (ValueError, OverflowError):
-            return math.nan
+            return None
         if doubtful and int(doubtful[1]) != (time.day if day_first else time.month):
-            return math.nan
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+            return None
+    return time.replace(tzinfo=time.tzinfo or UTC)
 
 
 def checked_moment(place: str, cell: str) -> Moment:
@@ -88,6 +97,13 @@ def in_order(place: str, moments: Sequence[Moment], newest_first: bool) -> list[
             f"{place}: this conversation's order depends on whether its dates begin with the day "
             "or the month; write them as 2024-05-31 10:00"
         )
+    for one, other in pairwise(moments[at] for at in orders[0]):
+        gaps = (abs(a - b) for a, b in zip(one.readings, other.readings, strict=True))
+        if one.zone != other.zone and any(gap <= _WIDEST_ZONES for gap in gaps):
+            raise InputError(
+                f"{place}: this conversation's order depends on the zone {one.zone or other.zone}, "
+                "and such names are ambiguous; write an offset, as in 2024-05-31 10:00-04:00"
+            )
     return orders[0]
 
 
