@@ -129,7 +129,7 @@ def type_in(name, folder):
 
 @pytest.mark.slow
 def test_the_readmes_commands_run(folder):
-    assert "focus='Fault'" in type_in("README.md", folder)
+    assert re.search(r"^Fault \w.*\?$", type_in("README.md", folder), re.M)
     assert "<svg" in (folder / "runs/repairs.html").read_text("utf-8")
 
 

@@ -69,6 +69,8 @@ def test_a_report_tells_a_paused_run_and_a_fallback_from_a_finished_run(cli, frg
         ([4, 3, 2], "still falling"),
         ([4, 2, 3], "rose to 3.00, which is overfitting"),
         ([2, 3], "never fell"),
+        ([0.1546, 0.1517], "fell from 0.155 to 0.152"),
+        ([2.001, 2], "hardly fell"),
         ([2, None], "not always finite"),
     ],
 )
@@ -76,6 +78,15 @@ def test_the_trend_on_valid_is_put_in_words(losses, verdict):
     lines = [{"split": "valid", "stage": "only", "bound": loss} for loss in losses]
     standing = Standing(["only"], Progress(3), Progress(3), True, [])
     assert verdict in " ".join(answers.training(standing, lines, load_config("frg_tiny")))
+
+
+def test_each_stage_has_its_own_trend():
+    losses = ("first", 4), ("first", 2), ("second", 3), ("second", 2.5)
+    lines = [{"split": "valid", "stage": stage, "bound": loss} for stage, loss in losses]
+    last = Progress(4, stage=1)
+    standing = Standing(["first", "second"], last, last, True, [])
+    said = " ".join(answers.training(standing, lines, load_config("frg_tiny")))
+    assert "first fell from 4.00 to 2.00" in said and "second fell from 3.00 to 2.50" in said
 
 
 def test_a_report_fits_a_phone(cli, clinic_run, tmp_path):

@@ -1,6 +1,7 @@
 """`focusjax chat`: a conversation in the terminal."""
 
 import readline
+import sys
 from contextlib import suppress
 
 import regex
@@ -39,13 +40,15 @@ class Chat:
 
     def run(self) -> None:
         out.print(_HELP)
-        out.print(f"Speakers: {', '.join((*self._others, self._lead))}. The last gets suggestions.")
+        out.print(f"You type for {', '.join(self._others)}. Suggestions are for {self._lead}.")
         readline.set_completer_delims("")
         readline.set_completer(self._completed)
         readline.parse_and_bind("tab: complete")
-        with suppress(EOFError, KeyboardInterrupt):
+        try:
             while self._take_a_line():
                 pass
+        except (EOFError, KeyboardInterrupt):
+            out.print()
 
     def _completed(self, typed: str, number: int) -> str | None:
         """For readline, which asks until there is none."""
@@ -57,7 +60,7 @@ class Chat:
     def _take_a_line(self) -> bool:
         """Whether the chat goes on."""
         try:
-            if (line := input(f"{self._speaker}> ").strip()) == "/quit":
+            if (line := _typed(f"{self._speaker}> ")) == "/quit":
                 return False
             self._read(line)
         except InputError as error:
@@ -137,7 +140,7 @@ class Chat:
         numbered = {str(number): name for number, name in enumerate(focuses, start=1)}
         listed, answer = ", ".join(map(" ".join, numbered.items())), ""
         with suppress(EOFError):
-            answer = input(f"its focus ({listed}; Enter for none)> ").strip() if focuses else ""
+            answer = _typed(f"its focus ({listed}; Enter for none)> ") if focuses else ""
         focus = find_name(answer, focuses) or numbered.get(answer)
         if answer and focus is None:
             out.print(f"{answer} is no focus, so the reply is recorded without one")
@@ -165,6 +168,13 @@ class Chat:
         self._offered += found
         if not found:
             out.print("  there are no more")
+
+
+def _typed(question: str) -> str:
+    line = input(question).strip()
+    if not sys.stdin.isatty():  # no terminal has shown it
+        out.print(line, soft_wrap=True)
+    return line
 
 
 def _edited(question: str, text: str) -> str:

@@ -65,6 +65,7 @@ def split(
 ) -> None:
     """Write a corpus as JSON Lines, split as `train` splits it."""
     from focusjax.core.config import ReadingConfig
+    from focusjax.core.console import console
     from focusjax.core.settings import checked
     from focusjax.corpus.folders import files_behind
     from focusjax.corpus.splits import load_corpus
@@ -72,7 +73,9 @@ def split(
     config = checked(ReadingConfig, overrides_of(settings))
     if out.is_file() or (out.is_dir() and files_behind(out)):
         raise InputError(f"{out} is a file, or has a corpus already; choose another --out")
-    load_corpus(path, config.seed, config.data).write(out)
+    corpus = load_corpus(path, config.seed, config.data)
+    corpus.write(out)
+    console.print(f"wrote {', '.join(f'{name}.jsonl' for name in corpus.splits)} to {out}")
 
 
 @data_app.command()

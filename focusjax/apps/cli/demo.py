@@ -43,9 +43,9 @@ def run_demo(folder: Path) -> None:
     out.print("A new synthetic hearing:")
     for turn in _HISTORY:
         out.print(f"  {turn['speaker']}: {turn['text']}", soft_wrap=True)
-    out.print("\nFRG suggests that the judge say:")
+    out.print("\nFRG suggests that the judge say, with each focus and its probability:")
     print_candidates(suggestions["FRG"])
-    out.print("\nThe CVAE samples:")
+    out.print("\nThe CVAE samples, with the words that each focused on:")
     print_candidates(suggestions["CVAE"])
-    out.print("\nThe word focus takes up a word of the hearing in each reply:")
+    out.print("\nWith the word focus, a reply is steered towards those words:")
     print_candidates(suggestions["word focus"])

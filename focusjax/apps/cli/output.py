@@ -35,12 +35,12 @@ def print_report(report: Report, as_json: bool) -> None:
     else:
         print_scores({"system": report, **report["floors"]}, list(LABELS), report["examples"])
         _print_by_confidence(report.get("by_confidence", []))
-        out.print(report["signature"], soft_wrap=True)
+        out.print(f"signature: {report['signature']}", soft_wrap=True)
 
 
 def _print_by_confidence(rows: Sequence[dict[str, float]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD)
-    for name in ("most confident turns", "confidence from", "ROUGE-L", "without fillers"):
+    table = Table(box=box.SIMPLE_HEAD, title="If only the most confident turns were answered")
+    for name in ("answered", "lowest confidence", "ROUGE-L", "without short fillers"):
         table.add_column(name, justify="right")
     for row in rows:
         scores = (f"{row[key]:.1f}" for key in ("rougeL", "rougeL_without_fillers") if key in row)

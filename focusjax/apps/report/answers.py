@@ -36,18 +36,30 @@ def training(standing: Standing, lines: Lines, config: Config) -> list[str]:
         said = [f"Training finished at step {latest.step:,}, when valid no longer improved."]
     else:
         said = [f"Training finished at step {latest.step:,}, by reaching train.max_steps."]
-    valid = [own for own in lines if (own["split"], own["stage"]) == ("valid", stages[used.stage])]
-    if any(own.get("bound") is None for own in valid):
-        return [*said, "The loss on valid was not always finite; lower optimizer.learning_rate."]
-    if len(losses := [own["bound"] for own in valid]) < 2:
-        return [*said, "There were too few validations to show a trend."]
+    for name in stages[: used.stage + 1]:  # each has a loss of its own
+        valid = [
+            own.get("bound") for own in lines if (own["split"], own["stage"]) == ("valid", name)
+        ]
+        if valid or name == stages[used.stage]:
+            said += _trend(valid, f" in the stage {name}" * (len(stages) > 1))
+    return said
+
+
+def _trend(losses: Sequence[Any], where: str) -> list[str]:
+    subject = f"The loss on valid{where}"
+    if None in losses:
+        return [f"{subject} was not always finite; lower optimizer.learning_rate."]
+    if len(losses) < 2:
+        return [f"There were too few validations{where} to show a trend."]
     first, best, last = losses[0], min(losses), losses[-1]
     if best == first:
-        return [*said, f"The loss on valid never fell below its first value, {first:.2f}."]
-    stage = f" in the stage {stages[used.stage]}" * (len(stages) > 1)
-    said.append(f"The loss on valid fell from {first:.2f} to {best:.2f}{stage}.")
+        return [f"{subject} never fell below its first value, {first:#.3g}."]
+    if first > best * (1 + _NOTABLE):
+        said = [f"{subject} fell from {first:#.3g} to {best:#.3g}."]
+    else:
+        said = [f"{subject} hardly fell below its first value, {first:#.3g}."]
     if last > best * (1 + _NOTABLE):
-        said.append(f"It then rose to {last:.2f}, which is overfitting; more data would help.")
+        said.append(f"It then rose to {last:#.3g}, which is overfitting; more data would help.")
     elif last < losses[-2] * (1 - _NOTABLE):
         said.append("It was still falling, so longer training would probably help.")
     return said
@@ -131,20 +143,21 @@ def word_focus(scores: Report, figures: Mapping[str, float]) -> list[str]:
 
 
 def failures(cases: Sequence[Case], focuses: Sequence[OfAFocus], known: Sequence[str]) -> list[str]:
-    poor = np.mean([max(case.rouges, default=0) < _LOW_ROUGE for case in cases])
-    said = [f"For {poor:.0%} of the inputs, no suggestion reaches a ROUGE-L of {_LOW_ROUGE}."]
+    near = np.mean([max(case.rouges, default=0) >= _LOW_ROUGE for case in cases])
+    said = [f"For {near:.0%} of the inputs, some suggestion reaches a ROUGE-L of {_LOW_ROUGE}."]
     common = [own for own in focuses if own.cases >= _FEWEST_CASES] or focuses
     if common[1:] and common[0].rouge < common[-1].rouge:
         low, high = common[0], common[-1]
         said.append(
-            f"Replies are worst for {low.name}, at {low.rouge:.1f}, and best for {high.name}, at "
-            f"{high.rouge:.1f}."
+            f"Replies are worst for {low.name}, at {low.rouge:.1f} over "
+            f"{counted(low.cases, 'example')}, and best for {high.name}, at {high.rouge:.1f} over "
+            f"{high.cases:,}."
         )
     if missed := [own for own in common if own.taken_for and own.name in known]:
         own = min(missed, key=lambda own: own.found)
         said.append(
-            f"The ranker finds {own.name} least, in {own.found:.0f}% of its turns, and most often "
-            f"takes it for {own.taken_for}."
+            f"The ranker is weakest on {own.name}. It gets {own.found:.0f}% of those turns right, "
+            f"and most often mistakes it for {own.taken_for}."
         )
     if unseen := [own for own in focuses if known and own.name not in known]:
         said.append(

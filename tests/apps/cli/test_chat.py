@@ -23,6 +23,7 @@ def chat(cli, clinic_run, monkeypatch, tmp_path):
 def test_suggestions_are_ranked_and_taken(chat):
     shown, chosen = chat(CLINIC[0]["text"], "1", CLINIC[2]["text"], "１", "/quit", "unread")
     assert "1. [检查 " in shown and "%] 做过胃镜吗？  (confidence 0." in shown
+    assert f"> {CLINIC[0]['text']}\n  1. " in shown and shown.endswith("> /quit\n")
     earlier = {"speaker": "医生", "text": "做过胃镜吗？", "history_only": True}
     assert chosen == [CLINIC[:2], [CLINIC[0], earlier, *CLINIC[2:]]]
 
