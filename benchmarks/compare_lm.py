@@ -17,8 +17,8 @@ import jax
 import numpy as np
 import torch
 
+from benchmarks.peer.layers import fuse
 from benchmarks.peer.lm import PeerLM, Talk
-from benchmarks.peer.tasks import fuse
 from benchmarks.race import PEERS, Row, in_turns
 from focusjax.apps.cli.options import overrides_of
 from focusjax.inference.decoding import Plan, search
@@ -100,6 +100,7 @@ def rows(workload: Workload) -> Iterator[tuple[str, Row]]:
 
 
 def main(settings: list[str]) -> None:
+    torch.set_flush_denormal(True)  # as XLA does
     print(f"| Work | focusjax, seconds | PyTorch, {' / '.join(PEERS)} | Ratio |\n|---|--:|--:|--:|")
     for work, row in rows(Workload.of(load_config("frg_lm", overrides_of(settings)))):
         times = [f"{1 / rate:.2f}" for rate in row["peer_examples_per_s"].values()]

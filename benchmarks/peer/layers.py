@@ -25,6 +25,13 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compile(function)
 
 
+def fuse(name: str) -> Compile:
+    """Each work compiles anew, or the shapes of the one before would make its shapes dynamic."""
+    torch.compiler.reset()
+    forms: dict[str, Compile] = {"eager": eager, "compiled": compiled}
+    return forms[name]
+
+
 def parameter(values: Any) -> nn.Parameter:
     return nn.Parameter(torch.tensor(np.ascontiguousarray(values)))
 

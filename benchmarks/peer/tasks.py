@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import torch
 
-from benchmarks.peer.layers import Compile, compiled, eager
+from benchmarks.peer.layers import fuse
 from benchmarks.peer.search import beam_search
 from benchmarks.peer.training import Trainer, peer_of
 from focusjax.layers.kernels.products import Precision
@@ -40,13 +40,6 @@ def set_up(precision: Precision) -> dict[str, Any]:
 
 def _autocast(precision: Precision) -> Any:
     return torch.autocast(str(device()), torch.bfloat16, enabled=precision == "bfloat16")
-
-
-def fuse(name: str) -> Compile:
-    """Each work compiles anew, or the shapes of the one before would make its shapes dynamic."""
-    torch.compiler.reset()
-    forms: dict[str, Compile] = {"eager": eager, "compiled": compiled}
-    return forms[name]
 
 
 def training(workload: Workload, stage: Stage, name: str) -> Task:

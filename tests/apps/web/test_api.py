@@ -13,6 +13,7 @@ import jax
 import pytest
 
 import focusjax
+from focusjax.apps.web.api import _THREADS
 from focusjax.core.config import Reading
 from focusjax.corpus.examples import examples_of
 from focusjax.corpus.splits import load_corpus
@@ -204,7 +205,7 @@ def test_clients_that_hang_up_are_not_answered(client, monkeypatch):
 
     monkeypatch.setattr(Responder, "explain", explain)
     with ExitStack() as stack:
-        for _ in range(2):  # one for each of the server's threads
+        for _ in range(_THREADS):
             stack.enter_context(sent(client, '{"post": "first"}'))
             begun.acquire(timeout=60)
         for _ in range(20):
@@ -214,7 +215,7 @@ def test_clients_that_hang_up_are_not_answered(client, monkeypatch):
             client.get("/health")
         may_go_on.set()
     client.post("/api/suggest", json={"post": "last"})
-    assert asked == ["first", "first", "last"]
+    assert asked == ["first"] * _THREADS + ["last"]
 
 
 def test_a_token_guards_all_but_the_page(frg_run, cli):
