@@ -1,10 +1,10 @@
-"""Records what a release stores, answers and offers. Run it once, at the release's own commit.
+"""Records what a release stores and answers. Run it once, at the release's own commit.
+
+A release needs only what the earlier ones lack, so change the tables below for the next.
 
 Usage: python -m tests.releases.pin NUMBER
 """
 
-import csv
-import io
 import json
 import shutil
 import sys
@@ -13,24 +13,24 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import yaml
+from tokenizers import Regex, Tokenizer, pre_tokenizers, trainers
 
 import focusjax
+from benchmarks.made_up import TINY_LLAMA, write_backbone
 from focusjax.corpus.choices import Choices
 from focusjax.corpus.records import Turn
 from focusjax.corpus.synthetic import write_hearings
 from tests.helpers import read_jsonl, run_python
-from tests.releases import surface
 
+HERE = "/where/it/was/stored"  # stands for the folder in the paths that a run notes
 TURNS = [
     {"speaker": "plaintiff", "text": "I lent Kamo 4700 yuan."},
     {"speaker": "judge", "text": "Did Kamo receive the 4700 yuan?"},
     {"speaker": "defendant", "text": "Yes, 我收到了。"},
 ]
+# Its letters are like those of training, so its replies have a confidence above 0.
+FAMILIAR = [*TURNS[:2], {"speaker": "defendant", "text": "Yes, I received it."}]
 _ALL = {
-    "data.vocab_size": 100,
-    "data.max_source_length": 32,
-    "model.dropout": 0,
     "optimizer.warmup_steps": 1,
     "train.batch_size": 8,
     "train.buckets": 1,
@@ -38,44 +38,39 @@ _ALL = {
     "train.log_every": 1,
     "decode.max_length": 6,
 }
-_LSTM = _ALL | {"model.output_dropout": 0, "model.hide_words": 0}
-_LSTM |= {f"model.{part}_size": 4 for part in ("embedding", "encoder", "decoder", "attention")}
-_FRG = _LSTM | {"model.level_size": 4}
-_GRU = _ALL | {"model.hidden_size": 4, "model.attention_size": 4}
-_LATENT = {"model.latent_size": 4, "model.annealing_steps": 2}
-# Each model's preset and settings, and where it is paused: two updates before its end.
+_RNN = _ALL | {"data.vocab_size": 100, "data.max_source_length": 32, "model.dropout": 0}
+_FRG = _RNN | {"model.output_dropout": 0, "model.hide_words": 0}
+_FRG |= {f"model.{part}_size": 4 for part in ("embedding", "encoder", "decoder", "attention")}
+_FRG |= {"model.level_size": 4}
+_CVAE = _RNN | {f"model.{part}_size": 4 for part in ("hidden", "attention", "latent")}
+_CVAE |= {"model.annealing_steps": 2, "model.least_idf": 1.0}
+_LM = _ALL | {"model.backbone": "backbone", "model.adapted_layers": 1, "train.batch_size": 1}
+_LM |= {"model.adapter_rank": 2, "model.focal_rank": 2, "data.max_source_length": 128}
+_LM |= {"optimizer.learning_rate": 0.02, "optimizer.averaging": 0.5}
+# Each run's preset and settings, and its last step. It is finished, and later made longer.
 RUNS = {
-    "frg": ("frg_paper", _FRG | {"model.init": "glorot", "decode.min_length": 2}, 6),
-    "focus_cvae": ("cvae_small", _GRU | _LATENT, 2),
-    "joint": ("joint_small", _FRG | _LATENT, 6),
-    "pgn": ("pgn_small", _LSTM, 2),
-    "tdlm": ("tdlm_small", _LSTM | {"data.labels": "labels.csv", "data.max_labels": 5}, 6),
-    "tas2s": ("tas2s_small", _LSTM, 6),
-    "s2s": ("s2s_small", _GRU | {"data.tokenizer": "words"}, 2),
-    "mmi": ("mmi_small", _GRU, 2),
-    "marm": ("marm_small", _GRU, 2),
-    "cmham": ("cmham_small", _GRU, 2),
-    "dcvae": ("dcvae_small", _GRU | {"model.annealing_steps": 2}, 6),
+    "frg_lm": ("frg_lm", _LM, 4),
+    "cvae_focused": ("cvae_focused", _CVAE, 4),
+    "frg_guided": ("frg_guided", _FRG | {"model.least_idf": 1.0}, 8),
+    "approved": ("frg_small", _FRG | {"decode.replies": "approved.csv"}, 8),
 }
-_GRID = {
-    "systems": {
-        "Nearest": {"retrieval": True},
-        "PGN": {"preset": "pgn_small", "settings": _LSTM},
-        "CVAE": {"preset": "cvae_small", "settings": _GRU | _LATENT},
-    },
-    "tables": [{"title": "All", "scores": ["rougeL"], "systems": ["Nearest", "PGN", "CVAE"]}],
-}
-# Commands that read what users stored, and whose output is recorded.
-READINGS = {
-    "choices": "data inspect choices.jsonl --json",
-    "ratings": "ratings read ratings ratings/first.csv ratings/second.csv --json",
-    "grid": "grid grid.yaml --data data --out grid --format markdown",
-}
+_EXPORTS = {"approved": {}, "frg_lm": {"model.backbone": "backbone"}}
+_LONGER = {"train.max_steps": 6}
+_APPROVED = """\
+text,focus,triggers
+Was any interest agreed?,Interest,
+Who signed as the guarantor?,Guarantee,
+"Please speak up, we cannot hear you.",,
+Please show the receipt.,,收到; got it
+The court will now adjourn.,Closing,
+"""
+# As in Qwen and Llama 3, a mark and the line break after it are one token.
+_QWENS_WORDS = r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 
 
-def answers(run):
-    """As the search finds them: release 1 still had duplicates and broken copies."""
-    found = focusjax.load(run, {"decode.raw": True}).suggest(TURNS)
+def answers(run, overrides=None, turns=TURNS):
+    """As the search finds them, before any is screened."""
+    found = focusjax.load(run, {"decode.raw": True} | (overrides or {})).suggest(turns)
     return [candidate.model_dump() for candidate in found]
 
 
@@ -85,46 +80,50 @@ def losses(run):
     return [{key: own for key, own in line.items() if key != "examples_per_s"} for line in lines]
 
 
-def surfaces(cli):
-    """In a folder that holds a release's files."""
-    return {
-        "python": surface.python_names,
-        "commands": surface.commands,
-        "keys": surface.keys,
-        "presets": surface.presets,
-        "routes": lambda: surface.routes(Path("s2s")),
-        "json": lambda: surface.json_fields(cli),
-    }
-
-
 def _cli(*arguments):
     script = f"import os, runpy; os.chdir({str(Path.cwd())!r}); runpy.run_module('focusjax')"
     return run_python("-c", script, *arguments).stdout
 
 
-def _fill(sheet, out, **columns):
-    rows = list(csv.DictReader(io.StringIO(Path(sheet).read_text("utf-8-sig"))))
-    with Path(out).open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.DictWriter(file, rows[0])
-        writer.writeheader()
-        for n, row in enumerate(rows):
-            writer.writerow(row | {name: own[n % len(own)] for name, own in columns.items()})
+def _store_backbone():
+    sizes = {"vocab_size": 400, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
+    file = str(write_backbone(Path("backbone"), TINY_LLAMA | sizes) / "tokenizer.json")
+    tokenizer = Tokenizer.from_file(file)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(_QWENS_WORDS), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    trainer = trainers.BpeTrainer(
+        vocab_size=sizes["vocab_size"],
+        special_tokens=["<|endoftext|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    turns = (turn for record in read_jsonl(Path("data/train.jsonl")) for turn in record["turns"])
+    tokenizer.train_from_iterator((f"{t['speaker']}: {t['text']}\n" for t in turns), trainer)
+    tokenizer.save(file)
 
 
-def _store_sheets():
-    _cli("data", "to-label", "data", "--out", "labels.csv", "--count", 4, "data.max_labels=5")
-    _fill("labels.csv", "labels.csv", focus=["Principal", "利息"])
-    _cli("retrieve", "--data", "data", "--out", "nearest.jsonl")
-    _cli("ratings", "write", "nearest.jsonl", "--study=frg", "--data=data", "--out=ratings")
-    _fill("ratings/sheet.csv", "ratings/first.csv", rationality="135", fluency="42")
-    _fill("ratings/sheet.csv", "ratings/second.csv", rationality="1335", fluency="425")
-    history = tuple(Turn(**turn) for turn in TURNS)
-    for number in range(4):
-        focus = "Interest" if number else None
-        Choices(Path("choices.jsonl"), "judge").add(history, f"利息是{number}吗？", focus)
-    Path("grid.yaml").write_text(yaml.safe_dump(_GRID))
-    _cli(*READINGS["grid"].split())
-    shutil.rmtree("grid/runs")
+def _store_choices():
+    choices, history = Choices(Path("choices.jsonl"), "judge"), [Turn(**turn) for turn in TURNS]
+    keys = [choices.add(tuple(history), f"利息是{n}吗？", "Interest") for n in range(5)]
+    choices.add(tuple(history[:1]), "When was that?", None, keys[0])
+    choices.remove(keys[1])
+
+
+def _store_run(name, preset, settings, last_step):
+    run = focusjax.train(preset, "data", name, settings)
+    longer = focusjax.train(preset, "data", shutil.copytree(run, f"../{name}"), settings | _LONGER)
+    return {
+        "preset": preset,
+        "settings": settings | _LONGER,
+        "paused_at": last_step,
+        "answers": answers(run),
+        "familiar_answers": answers(run, turns=FAMILIAR),
+        "losses": losses(longer),
+    }
 
 
 def _without_this_machine(run):
@@ -133,20 +132,7 @@ def _without_this_machine(run):
     for events in run.glob("tensorboard/*"):
         events.rename(events.with_name("events.out.tfevents.1700000000.host"))
     for name in ("run.json", "config.yaml"):
-        (run / name).write_text((run / name).read_text().replace(f"{Path.cwd()}/", ""))
-
-
-def _store_run(name, preset, settings, pause):
-    run = focusjax.train(preset, "data", name, settings | {"train.stop_after": pause})
-    unbroken = focusjax.train(preset, "data", shutil.copytree(run, f"../{name}"), settings)
-    _without_this_machine(run)
-    return {
-        "preset": preset,
-        "settings": settings,
-        "paused_at": pause,
-        "answers": answers(run),
-        "losses": losses(unbroken),
-    }
+        (run / name).write_text((run / name).read_text().replace(str(Path.cwd()), HERE))
 
 
 def _anonymous(member):
@@ -159,15 +145,21 @@ def main(out):
         stored = Path(work, "stored")
         write_hearings(stored / "data", 8)
         with chdir(stored):
-            _store_sheets()
-            expected = {
-                "runs": {name: _store_run(name, *own) for name, own in RUNS.items()},
-                "readings": {name: _cli(*line.split()) for name, line in READINGS.items()},
-            }
+            Path("approved.csv").write_text(_APPROVED, "utf-8")
+            _store_backbone()
+            _store_choices()
+            runs = {name: _store_run(name, *arguments) for name, arguments in RUNS.items()}
+            _cli("replies", "mine", "approved", "--out", "draft.csv")
+            exports = {}
+            for name, overrides in _EXPORTS.items():
+                _cli("export", name, "--out", export := f"{name}_export")
+                exports[export] = {"overrides": overrides, "answers": answers(export, overrides)}
+            readings = {"choices": _cli("data", "inspect", "choices.jsonl", "--json")}
+            for name in RUNS:
+                _without_this_machine(Path(name))
             with tarfile.open(out / "stored.tar.xz", "w:xz") as archive:
                 archive.add(".", filter=_anonymous)
-            for name, facts in surfaces(_cli).items():
-                (out / f"{name}.txt").write_text("".join(f"{f}\n" for f in sorted(set(facts()))))
+    expected = {"runs": runs, "exports": exports, "readings": readings}
     (out / "expected.json").write_text(json.dumps(expected, indent=1, ensure_ascii=False) + "\n")
 
 

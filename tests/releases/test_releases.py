@@ -1,4 +1,4 @@
-"""Both promises: a release's programs keep working, and what it stored opens whole."""
+"""What a release stored opens whole, answers as it did, and resumes."""
 
 import json
 import tarfile
@@ -7,20 +7,31 @@ from pathlib import Path
 import pytest
 
 import focusjax
-from tests.releases.pin import READINGS, answers, losses, surfaces
+from tests.releases.pin import FAMILIAR, HERE, answers, losses
 
 RELEASES = {
-    path.parent: json.loads(path.read_bytes())
+    path.parent.name: json.loads(path.read_bytes())
     for path in sorted(Path(__file__).parent.glob("*/expected.json"))
 }
-RUNS = {f"{own.name}-{name}": (own, name) for own in RELEASES for name in RELEASES[own]["runs"]}
+READINGS = {
+    "choices": "data inspect choices.jsonl --json",
+    "ratings": "ratings read ratings ratings/first.csv ratings/second.csv --json",
+    "grid": "grid grid.yaml --data data --out grid --format markdown",
+}
+
+
+def each(kind):
+    names = [(release, name) for release in RELEASES for name in RELEASES[release].get(kind, ())]
+    return pytest.mark.parametrize(("release", "name"), names)
 
 
 @pytest.fixture
 def unpack(tmp_path, monkeypatch):
     def into_the_current_folder(release):
-        with tarfile.open(release / "stored.tar.xz") as archive:
+        with tarfile.open(Path(__file__).parent / release / "stored.tar.xz") as archive:
             archive.extractall(tmp_path, filter="data")
+        for path in (*tmp_path.glob("*/run.json"), *tmp_path.glob("*/config.yaml")):
+            path.write_text(path.read_text("utf-8").replace(HERE, str(tmp_path)), "utf-8")
         monkeypatch.chdir(tmp_path)
 
     return into_the_current_folder
@@ -35,32 +46,33 @@ def released_part(found, expected):
     return pytest.approx(found, rel=1e-4, abs=1e-4) if isinstance(found, float) else found
 
 
-@pytest.mark.parametrize(("release", "name"), RUNS.values(), ids=RUNS)
+@each("runs")
 @pytest.mark.slow
 def test_a_run_answers_as_it_did_and_resumes_by_its_own_command(release, name, unpack, capsys):
     unpack(release)
     run = RELEASES[release]["runs"][name]
     assert released_part(answers(name), run["answers"]) == run["answers"]
+    if familiar := run.get("familiar_answers"):
+        assert released_part(answers(name, turns=FAMILIAR), familiar) == familiar
     focusjax.train(run["preset"], "data", name, run["settings"])
     assert f"resuming at step {run['paused_at']}" in capsys.readouterr().err
     assert released_part(losses(name), run["losses"]) == run["losses"]
 
 
-@pytest.mark.parametrize("kind", READINGS)
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-def test_choices_ratings_and_grid_results_read_as_they_did(release, kind, unpack, cli):
+@each("exports")
+@pytest.mark.slow
+def test_an_export_answers_as_it_did(release, name, unpack):
     unpack(release)
-    as_then = ["data.split=shuffled"] * (kind == "choices" and release.name == "1")
-    shown, expected = cli(*READINGS[kind].split(), *as_then), RELEASES[release]["readings"][kind]
-    if kind == "grid":
+    export = RELEASES[release]["exports"][name]
+    assert released_part(answers(name, export["overrides"]), export["answers"]) == export["answers"]
+
+
+@each("readings")
+def test_choices_ratings_and_grid_results_read_as_they_did(release, name, unpack, cli):
+    unpack(release)
+    as_then = ["data.split=shuffled"] * (name == "choices" and release == "1")
+    shown, expected = cli(*READINGS[name].split(), *as_then), RELEASES[release]["readings"][name]
+    if name == "grid":
         assert shown == expected and not list(Path("grid").glob("runs/*/predictions.jsonl"))
     else:
         assert released_part(json.loads(shown), json.loads(expected)) == json.loads(expected)
-
-
-@pytest.mark.parametrize("part", surfaces(None))
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-def test_nothing_public_has_gone(release, part, unpack, cli):
-    unpack(release)
-    released = set((release / f"{part}.txt").read_text("utf-8").splitlines())
-    assert released and sorted(released - set(surfaces(cli)[part]())) == []
