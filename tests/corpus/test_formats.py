@@ -14,7 +14,6 @@ from pyarrow import ipc, parquet
 from focusjax import InputError
 from focusjax.core.config import Reading
 from focusjax.corpus.examples import examples_of, read_prompts
-from focusjax.corpus.folders import files_behind
 from focusjax.corpus.splits import load_corpus
 from focusjax.corpus.spreadsheets import read_filled, sheet_bytes
 
@@ -72,17 +71,6 @@ def zipped(name, content):
     return file.getvalue()
 
 
-def transcripts(suffix, turn, top=""):
-    return {
-        f"{name}{suffix}": top + "".join(turn(n, *said) for n, said in enumerate(own, start=1))
-        for name, own in TALKS.items()
-    }
-
-
-def cue(number, text, point="."):
-    return f"\n{number}\n00:00:0{number}{point}000 --> 00:00:0{number}{point}900\n{text}\n"
-
-
 def merge_names(book):
     for cells in ("B4:B5", "B6:B9", "B10:B11", "C6:C7"):
         book["talks"].merge_cells(cells)
@@ -90,26 +78,6 @@ def merge_names(book):
 
 def hide_a_copy(book):
     book.copy_worksheet(book["a"]).sheet_state = "hidden"
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(files):
-        for name, content in files.items():
-            (path := tmp_path / "corpus" / name).parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path if len(files) == 1 and "/" not in name else tmp_path / "corpus"
-
-    return save
-
-
-@pytest.fixture
-def read(save):
-    def read(files, **settings):
-        records = load_corpus(save(files), 0, Reading(**settings)).whole
-        return {own.id: [(turn.speaker, turn.text) for turn in own.spoken] for own in records}
-
-    return read
 
 
 NUMBERED = [[*row[:1], ["Desk", "Guest"].index(row[1]), row[2]] for row in ROWS]
@@ -150,33 +118,10 @@ SAME = {
         "cache-12ab.arrow": columnar(chats(), stream=True),
         "state.json": "{}",
     },
-    "transcripts": transcripts(".txt", lambda _, who, said: f"{who}: {said}\r\n")
-    | {"README.txt": "Of May", ".DS_Store": b"\0"},
-    "titled, timed and wrapped": transcripts(
-        ".txt",
-        lambda n, who, said: f"[10:0{n}] {who}：\n" + said.replace(" ", "\n  ") + "\n\n",
-        "\ufeffAt the desk\n",
-    ),
-    "in brackets": transcripts(
-        ".txt", lambda n, who, said: f"[0:0{n}.0 --> 0:0{n}.9] 【{who}】：{said}\n"
-    ),
-    "name above": transcripts(
-        ".txt", lambda n, who, said: f"2024-03-01 10:02:1{n} {who}\n{said}\n\n"
-    ),
     "markdown": {"c.md": "".join(f"|{'|'.join(r)}|\n" for r in [HEADER, ["---"] * 3, *ROWS])},
     "turns as text": {
         "c.parquet": columnar([c | {"turns": json.dumps(c["turns"])} for c in chats()])
     },
-    "chat export": transcripts(".txt", lambda n, who, said: f"3/5/24, 9:0{n} - {who}: {said}\n"),
-    "voices": transcripts(
-        ".vtt",
-        lambda n, who, said: cue(
-            n, f"<v {who}>{said.replace('&', '&amp;').replace('<', '&lt;')}</v>"
-        ),
-        "WEBVTT\n\nNOTE by: hand\n",
-    ),
-    "named cues": transcripts(".vtt", lambda n, who, said: cue(n, f"{who}: {said}"), "WEBVTT\n"),
-    "subrip": transcripts(".srt", lambda n, who, said: cue(n, f"{who}: <i>{said}</i>", ",")),
 }
 
 
@@ -289,19 +234,6 @@ def test_a_time_orders_the_turns_of_json_too(read, capsys):
     assert read(files, columns={"turn": "at"}) == {7: [("a", "Open?"), ("b", "Yes.")]}
 
 
-def test_a_transcripts_lines_that_only_hold_a_colon_name_nobody(read, capsys):
-    text = "Date: 3 May\nA: Listen.\nhere is the plan: rest.\n10:30 is fine\nhttp://x.example\n"
-    turns = read({"t.txt": text + "B: Yes.\nA: Good.\nB: Bye."})["t"]
-    assert turns[1] == ("A", "Listen. here is the plan: rest. 10:30 is fine http://x.example")
-    assert "1 name in the transcripts never spoke twice: Date" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("name", ["+44 7700 900123", "138****8000", "@amy", "🌸Amy", "患者1"])
-def test_a_name_need_not_be_a_word(read, name):
-    text = f"\u200e5/3/24, 10:03 AM - {name}:5 days\nDesk: Yes.\n{name}: Good."
-    assert read({"t.txt": text})["t"] == [(name, "5 days"), ("Desk", "Yes."), (name, "Good.")]
-
-
 def test_a_field_that_no_record_has_is_named(read, capsys):
     read({"c.jsonl": lines(chats(text="content"))}, columns={"text": "redactd"})
     assert "has no field redactd, so data.columns.text is not used" in capsys.readouterr().err
@@ -313,36 +245,6 @@ def test_a_merged_cell_leaves_out_all_of_its_rows(read):
     rows = [[*HEADER, "status"], [*ROWS[0], "spam"], *ROWS[1:]]
     book = workbook(lambda book: book["a"].merge_cells("D2:D3"), a=rows)
     assert list(read({"c.xlsx": book}, leave_out="status=spam")) == ["bo", "cy"]
-
-
-def test_a_sentence_may_run_over_several_cues(read):
-    texts = "<v A>Is it", "<v A>open today,", "<v A>Sir?", "<v A>Hello? <v B>Yes,", "it is."
-    captions = "WEBVTT\n" + "".join(cue(n, text) for n, text in enumerate(texts))
-    expected = [("A", "Is it open today, Sir?"), ("A", "Hello?"), ("B", "Yes, it is.")]
-    assert read({"t.vtt": captions}) == {"t": expected}
-
-
-def test_a_datasets_splits_are_kept_and_a_missing_valid_is_drawn_from_train(save):
-    many = [{"post": f"p{n}", "responses": ["r"]} for n in range(50)]
-    files = {"d/train/0000.parquet": columnar(many), "d/test/0000.parquet": columnar(many[:2])}
-
-    def sizes():
-        splits = load_corpus(save(files), 0, Reading()).splits
-        return [len(splits[name]) for name in ("train", "valid", "test")]
-
-    train, valid, test = sizes()
-    assert (train + valid, test) == (50, 2) and 0 < valid < 12
-    files["d/validation/0000.parquet"] = columnar(many[:3])
-    assert sizes() == [50, 3, 2] and len(files_behind(save(files))) == 3
-
-
-def test_only_a_folder_puts_a_transcript_in_a_split(save, capsys):
-    talk = "A: Hi.\nB: Yes."
-    files = {"train/blood test.txt": talk, "train/b.txt": talk, "dev/c.txt": talk, "d.docx": "x"}
-    splits = load_corpus(save(files), 0, Reading()).splits
-    ids = {name: [own.id for own in records] for name, records in splits.items()}
-    assert ids == {"train": ["train/b", "train/blood test"], "valid": ["dev/c"]}
-    assert "skipped 1 other file: d.docx" in capsys.readouterr().err
 
 
 def far_cell(book):
@@ -389,16 +291,6 @@ REFUSED = {
         {"c.jsonl": lines(chats(text="said"))},
         "turn 0 has no text among speaker, said",
     ),
-    "nameless cues": ({"c.vtt": "WEBVTT\n" + cue(1, "Hello.")}, "names no speaker"),
-    "broken cue": (
-        {"c.vtt": "WEBVTT\n" + cue(1, "A: Hi") + cue(2, "B: Yo", ",")},
-        "line 8: this cue",
-    ),
-    "two datasets": (
-        {f"{name}/train.parquet": columnar(flat()) for name in ("en", "zh")},
-        "more than one dataset",
-    ),
-    "lost shard": ({"d/train-00000-of-00002.parquet": columnar(flat())}, "but only 1 are there"),
     "far cell": ({"c.xlsx": workbook(far_cell, a=[HEADER])}, "unpacks to over 100 MB"),
 }
 
