@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks.latency import seconds
 from focusjax.apps.cli.process import keep_freed_memory, use_compilation_cache
-from focusjax.corpus.approved import draft_bytes
 from focusjax.corpus.examples import Example
+from focusjax.corpus.mining import draft_bytes
 from focusjax.corpus.records import Turn
 from focusjax.evaluation.assisting import some_conversations
 from focusjax.evaluation.evaluate import Evaluation

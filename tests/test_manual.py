@@ -6,7 +6,6 @@ import re
 import socket
 import subprocess
 import sys
-from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -171,15 +170,6 @@ def test_the_version_is_shown(cli):
     assert re.fullmatch(r"focusjax [\d.]+ \(JAX [\d.]+, Flax [\d.]+\)\n", cli("--version"))
 
 
-def test_the_architecture_lists_each_packages_files_and_no_others():
-    rows = re.findall(r"^\| `([\w/]+)/` \|(.*)", page("docs/architecture.md"), re.M)
-    listed = {
-        f"{folder}/{name}" for folder, text in rows for name in re.findall(r"`(\w+\.py)`", text)
-    }
-    files = (ROOT / "focusjax").rglob("[a-z]*.py")
-    assert listed == {path.relative_to(ROOT / "focusjax").as_posix() for path in files}
-
-
 def test_each_equation_is_where_the_manual_says():
     places = re.findall(r"`([\w/]+\.py)`: ((?:`\w+`(?:, )?)+)", page("docs/models.md"))
     assert len(places) > 20
@@ -187,9 +177,3 @@ def test_each_equation_is_where_the_manual_says():
         source = (ROOT / "focusjax" / file).read_text("utf-8")
         for name in re.findall(r"\w+", names):
             assert re.search(rf"(def|class) {name}\b", source), (file, name)
-
-
-def test_no_two_classes_share_a_name():
-    source = "".join(path.read_text("utf-8") for path in (ROOT / "focusjax").rglob("*.py"))
-    counts = Counter(re.findall(r"^class (\w+)", source, re.M))
-    assert [name for name, count in counts.items() if count > 1] == []

@@ -1,47 +1,18 @@
-"""A sheet of the only replies that may be suggested: drafting one from a corpus, and reading it."""
+"""Reading a sheet of the only replies that may be suggested."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import regex
 
 from focusjax.core.errors import InputError
-from focusjax.core.streams import chunks
 from focusjax.corpus.records import label_in
-from focusjax.corpus.spreadsheets import read_filled, sheet_bytes
-from focusjax.corpus.words import bare_words, near_copies
+from focusjax.corpus.spreadsheets import read_filled
 
 MOST_ROWS = 100_000
-_LONGEST = 1000  # characters
-_MOST_MINED = 10_000
-_SEVERAL = 2  # conversations
+LONGEST_ROW = 1000  # characters
 
 _BETWEEN_PHRASES = regex.compile(r"[;；|,，、\n]")
-_BETWEEN_SENTENCES = regex.compile(
-    r"(?<=[.!?])(?<!\b(?:mr|mrs|ms|dr|prof|st|vs|etc|\p{L})\.)\s+|(?<=[。！？])(?![。！？”」])",
-    regex.IGNORECASE,
-)
-# It errs towards leaving out: the user can add a row, but might overlook one.
-_CONTACT = regex.compile(
-    r"""
-      (?:\d[\s().+/–-]{0,3}){5}  # a phone, a zip or a reference
-    | \b\d-\d{3}-\w | [零〇一二三四五六七八九幺]{7}
-    | \w@\w | https?: | \bwww\. | \w\.(?:com|org|net|gov|edu|cn|co\.uk)\b
-    | \b[a-z]\.?\s?[a-z]?\.?\s?\d[\s,]*[\da-z]?[\s,]*\d\s?[a-z]\.?\s?[a-z]\b  # a British postcode
-    | \b(?!(?:the|a|this|that|your|on|of|to|can|you)\b)\w+\s
-      (?:street|st|road|rd|avenue|ave|lane|drive|boulevard|blvd|square|parade|terrace|crescent)\b
-    | \b\d+\w?,?\s(?:\w+\s){1,2}
-      (?:way|place|court|close|row|hill|park|highway|street|avenue|road|gardens|dr|sq|ln|ct)\b
-    | \b(?:address|post\s?code|zip\s?code|phone\snumber)\s*(?:is\b|:) | \bp\.?\s?o\.?\sbox
-    | \b(?:apt|suite)\.?\s\d | \blocated\s(?:at|on)\b | \w(?:straße|strasse)\b
-    | [路街巷弄道村][\d一二三四五六七八九十百零]+[号號弄] | \d[号號][楼樓院]
-    | [省市]\p{Han}{1,6}[区區县縣]
-    """,
-    regex.IGNORECASE | regex.VERBOSE,
-)
 
 
 class ApprovedReply(NamedTuple):
@@ -57,8 +28,8 @@ def read_approved(path: Path) -> list[ApprovedReply]:
         text = " ".join(cells["text"].split())
         phrases = f"{cells.get('triggers', '')};{cells.get('trigger', '')}"
         triggers = tuple(filter(None, map(str.strip, _BETWEEN_PHRASES.split(phrases))))
-        if len(text) > _LONGEST or (triggers and not text):
-            raise InputError(f"{path}, line {line}: a reply needs 1 to {_LONGEST:,} characters")
+        if len(text) > LONGEST_ROW or (triggers and not text):
+            raise InputError(f"{path}, line {line}: a reply needs 1 to {LONGEST_ROW:,} characters")
         if text:
             rows.append(ApprovedReply(line, text, label_in(cells.get("focus")), triggers))
         if len(rows) > MOST_ROWS:
@@ -66,71 +37,3 @@ def read_approved(path: Path) -> list[ApprovedReply]:
     if not rows:
         raise InputError(f"{path} has no reply; write one on each row, under the heading text")
     return rows
-
-
-class Said(NamedTuple):
-    conversation: str
-    text: str
-    focus: str | None
-
-
-@dataclass
-class _Use:
-    """Of the texts that have the same words."""
-
-    conversations: set[str] = field(default_factory=set)
-    spellings: Counter[str] = field(default_factory=Counter)
-    focuses: Counter[str | None] = field(default_factory=Counter)
-
-    def absorb(self, other: "_Use") -> None:
-        """It keeps its own spelling."""
-        self.conversations |= other.conversations
-        self.focuses += other.focuses
-
-    def cells(self) -> tuple[str, str, str]:
-        """A text that serves many focuses gets none, and so is offered under any."""
-        labels = Counter({name: count for name, count in self.focuses.items() if name})
-        focus = next((name for name in labels if 2 * labels[name] > labels.total()), "")
-        return self.spellings.most_common(1)[0][0], focus, str(len(self.conversations))
-
-
-def _parts(replies: Iterable[Said]) -> Iterator[tuple[Said, str, tuple[str, ...]]]:
-    for said in replies:
-        for part in dict.fromkeys([said.text, *_BETWEEN_SENTENCES.split(said.text)]):
-            if len(part) <= _LONGEST and any(map(str.isalpha, part)):
-                yield said, part, bare_words(part)
-
-
-def mine(replies: Iterable[Said]) -> list[tuple[str, str, str]]:
-    """Text, focus and count of the replies and sentences that several conversations have.
-
-    It walks `replies` twice, so that the many which were said once take little memory.
-    """
-    first, repeated = dict[int, int](), set[int]()
-    for said, _, words in _parts(replies):
-        if first.setdefault(hash(words), hash(said.conversation)) != hash(said.conversation):
-            repeated.add(hash(words))
-    uses = defaultdict[tuple[str, ...], _Use](_Use)
-    for said, part, words in _parts(replies):
-        if hash(words) in repeated and not _CONTACT.search(part):
-            uses[words].conversations.add(said.conversation)
-            uses[words].spellings[part] += 1
-            uses[words].focuses[said.focus] += 1
-
-    kept: list[tuple[str, ...]] = []
-    common = sorted(uses, key=lambda words: -len(uses[words].conversations))[: 2 * _MOST_MINED]
-    for chunk in chunks((w for w in common if len(uses[w].conversations) >= _SEVERAL), 256):
-        near, places = near_copies(chunk, kept + chunk), list(range(before := len(kept)))
-        for place, (words, row) in enumerate(zip(chunk, near, strict=True), before):
-            if len(alike := row[places].nonzero()[0]):
-                uses[kept[alike[0]]].absorb(uses[words])
-            else:
-                kept.append(words)
-                places.append(place)
-    return sorted((uses[words].cells() for words in kept), key=lambda row: -int(row[2]))[
-        :_MOST_MINED
-    ]
-
-
-def draft_bytes(rows: Sequence[Sequence[str]]) -> bytes:
-    return sheet_bytes([["text", "focus", "count"], *rows])

@@ -7,8 +7,8 @@ from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.files import write_new
 from focusjax.core.streams import Spool, chunks
-from focusjax.corpus.approved import Said, draft_bytes, mine
 from focusjax.corpus.examples import Example
+from focusjax.corpus.mining import Said, draft_bytes, mine
 from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.runs.focus_names import examples_as_trained
 from focusjax.runs.run import Run
