@@ -13,8 +13,9 @@ from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.floors import Report
 from focusjax.evaluation.score_names import LABELS, shown
 from focusjax.inference.responder import Responder
+from focusjax.runs.backbones import BACKBONE_KEY
 from focusjax.runs.export import best_weights, check_free, write_export
-from focusjax.runs.run import BACKBONE_KEY, Run
+from focusjax.runs.run import Run
 
 _CARD = """\
 ---

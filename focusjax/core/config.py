@@ -164,7 +164,7 @@ class DecodeConfig(Section):
     replies: PathText | None = None
     min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None
     complete_above: Annotated[float, Field(ge=0.1, le=1)] | None = None
-    steering: Annotated[float, Field(ge=0, le=100)] = 5.0  # last: it shows that a file is whole
+    steering: Annotated[float, Field(ge=0, le=100)] = 5.0
 
     @model_validator(mode="after")
     def _limits_are_in_order(self) -> Self:

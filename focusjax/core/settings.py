@@ -56,6 +56,13 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def refuse_empty(settings: Overrides) -> None:
+    """An unset shell variable gives an empty value, which must not switch a setting off."""
+    for key, value in settings.items():
+        if isinstance(value, str) and not value.strip():
+            raise InputError(f"{key} has an empty value; give it one, or write {key}=null")
+
+
 def _nested(flat: Overrides) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for key, value in flat.items():

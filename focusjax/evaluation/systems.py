@@ -85,7 +85,7 @@ def _corpus_of(by_id: ById, data: Data, split: str, config: Config) -> tuple[Cor
     lead = find_lead(records, predicted.pop() if lead is None and len(predicted) == 1 else lead)
     if corpus.whole:
         named = {*by_id, *(name.rpartition("#")[0] for name in by_id)}
-        for method in (config.data.split, "shuffled"):  # as version 0.1 split every file
+        for method in (config.data.split, "shuffled"):  # The predictions do not say which it was.
             splits = split_records(corpus.whole, config.seed, method)
             held_out = {str(record.id) for record in splits[split]}
             if all(name in held_out or name.rpartition("#")[0] in held_out for name in by_id):

@@ -67,7 +67,7 @@ def with_sheet(train: Iterable[Example], path: Path) -> Iterable[Example]:
 
 
 def fitting_sheet(path: Path, config: Config) -> Config:
-    """A sheet from version 0.1 names the training examples of its way to split one file."""
+    """A sheet names training examples, so one file is split in the way that it was made for."""
     if not config.data.labels or path.is_dir() or "split" in config.data.model_fields_set:
         return config
     keys = read_sheet(Path(config.data.labels)).keys()

@@ -14,10 +14,11 @@ from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.core.files import write_whole
 from focusjax.core.settings import flatten
 from focusjax.models.base import Params
+from focusjax.runs.backbones import BACKBONE_KEY
 from focusjax.runs.checkpoints import Checkpoints, Progress, checksum, vocabulary_checksum
 from focusjax.runs.folder import CONFIDENCE, METRICS, NAMES
 from focusjax.runs.presets import overridden
-from focusjax.runs.run import BACKBONE_KEY, Run
+from focusjax.runs.run import Run
 
 WEIGHTS = "model.safetensors"
 CARD = "README.md"
@@ -48,7 +49,10 @@ def write_export(run: Run, progress: Progress, params: Params, card: str, out: P
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".focusjax-export-", dir=out.parent) as work:
-        folder, manifest = Path(work, "export"), replace(run.manifest, data_path="", exported=True)
+        folder, manifest = (
+            Path(work, "export"),
+            replace(run.manifest, data_path="", exported=True, commanded={}),
+        )
         config = overridden(run.config, dict.fromkeys(_PATH_KEYS))
         if sheet := config.decode.replies:  # without it, the export would write freely
             write_whole(folder / _SHEET, (run.folder / sheet).read_bytes())

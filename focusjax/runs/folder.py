@@ -46,7 +46,7 @@ def has_checkpoint(folder: Path) -> bool:
     """A disk that is not mounted looks like an empty folder, and must not pass for a new run."""
     if steps_in(folder / CHECKPOINTS):
         return True
-    if _is_run(folder) and any((folder / name).exists() for name in _SIGNS_OF_A_CHECKPOINT):
+    if is_run(folder) and any((folder / name).exists() for name in _SIGNS_OF_A_CHECKPOINT):
         raise TrainingError(
             f"the checkpoints in {folder / CHECKPOINTS} have gone; "
             "mount their disk, or put them back"
@@ -62,13 +62,13 @@ def _manifest(folder: Path) -> dict[str, Any]:
     return manifest if isinstance(manifest, dict) else {}
 
 
-def _is_run(folder: Path) -> bool:
+def is_run(folder: Path) -> bool:
     """Other tools write a `run.json` too."""
     return {"format_version", "data_fingerprint"} <= _manifest(folder).keys()
 
 
 def is_export(folder: Path) -> bool:
-    return _is_run(folder) and bool(_manifest(folder).get("exported"))
+    return is_run(folder) and bool(_manifest(folder).get("exported"))
 
 
 def _holds_something(path: Path) -> bool:
@@ -84,7 +84,7 @@ def check_usable(folder: Path) -> None:
             f"{folder} is an export, and cannot be trained on; "
             f"choose another --out, and add train.start_from={folder}"
         )
-    if _is_run(folder):
+    if is_run(folder):
         return
     if (folder / MANIFEST).exists():
         raise InputError(
@@ -103,7 +103,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Keeps other processes out. The system lets go of the lock when its holder dies."""
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
-    if not _is_run(folder) and (folder / LOCK).exists() and (folder / LOCK).stat().st_size:
+    if not is_run(folder) and (folder / LOCK).exists() and (folder / LOCK).stat().st_size:
         raise InputError(f"{folder} has another tool's {LOCK}; choose another --out")
     lock = FileLock(folder / LOCK)
     try:

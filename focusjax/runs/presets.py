@@ -8,22 +8,49 @@ from pydantic import create_model
 
 from focusjax.core.config import Config, ModelConfig
 from focusjax.core.errors import InputError
-from focusjax.core.settings import Overrides, checked, find_yaml, flatten, read_yaml, shipped
+from focusjax.core.settings import (
+    Overrides,
+    checked,
+    find_yaml,
+    flatten,
+    read_yaml,
+    refuse_empty,
+    shipped,
+)
 from focusjax.models.registry import model_class
+from focusjax.runs.folder import CONFIG, is_run
+from focusjax.runs.migrations import upgrade_settings
 
 PRESETS = shipped("configs")
 
 
+def is_preset(source: str | Path | Overrides) -> bool:
+    if isinstance(source, Mapping):
+        return False
+    return str(source) in PRESETS or Path(source).resolve() in map(Path.resolve, PRESETS.values())
+
+
+def read_source(source: str | Path | Overrides) -> dict[str, Any]:
+    """The dotted keys that it holds itself. A run's config.yaml may be of an older format."""
+    if isinstance(source, Mapping):
+        return flatten(source)
+    path = find_yaml(source, PRESETS, "preset")
+    settings = flatten(read_yaml(path))
+    if path.name == CONFIG and is_run(path.parent):
+        return upgrade_settings(settings, known_keys=())
+    return settings
+
+
 def load_config(source: str | Path | Overrides, overrides: Overrides | None = None) -> Config:
-    if not isinstance(source, Mapping):
-        source = read_yaml(find_yaml(source, PRESETS, "preset"))
-    settings = flatten(source)
+    settings = read_source(source)
     like = settings.pop("like", None)
     settings |= flatten(overrides or {})
+    refuse_empty(settings)
     return build_config(settings if like is None else _inherited(like, settings) | settings)
 
 
 def overridden(config: Config, overrides: Overrides) -> Config:
+    refuse_empty(flatten(overrides))
     return build_config(flatten(config.model_dump()) | flatten(overrides))
 
 
@@ -41,7 +68,16 @@ def _model_section(flat: Overrides) -> type[ModelConfig]:
     return model_class(str(flat.get("model.name"))).config_class
 
 
+def _config_class(flat: Overrides) -> type[Config]:
+    model_section = _model_section(flat)
+    default = model_section(name=flat["model.name"])
+    return create_model("Config", __base__=Config, model=(model_section, default))
+
+
+def keys_of_model(flat: Overrides) -> set[str]:
+    """Every key that a config of this `model.name` has."""
+    return set(flatten(_config_class(flat)().model_dump()))  # type: ignore[call-arg]
+
+
 def build_config(flat: Overrides) -> Config:
-    model_section, name = _model_section(flat), flat["model.name"]
-    typed = create_model("Config", __base__=Config, model=(model_section, model_section(name=name)))
-    return Config(**dict(checked(typed, flat)))
+    return Config(**dict(checked(_config_class(flat), flat)))

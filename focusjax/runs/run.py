@@ -6,38 +6,34 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-import yaml
 from jaxtyping import UInt64
 from pydantic import TypeAdapter
 
 from focusjax.core.config import Config
 from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.core.files import refuse_buckets, write_whole
-from focusjax.core.settings import Overrides, flatten, read_yaml
+from focusjax.core.settings import Overrides, flatten
 from focusjax.corpus.lots import learnt_hashes
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.corpus.words import fold
 from focusjax.models.base import FROZEN, Frozen, Params
-from focusjax.models.registry import model_class, package_of
+from focusjax.models.registry import package_of
+from focusjax.runs import config_file
+from focusjax.runs.backbones import BACKBONE_KEY, backbone_of, pinned
 from focusjax.runs.folder import CONFIG, MANIFEST, NAMES, TRAINED_ON, has_checkpoint, is_export
-from focusjax.runs.presets import load_config, overridden
+from focusjax.runs.migrations import FORMAT_VERSION, upgrade_manifest
+from focusjax.runs.presets import overridden
 from focusjax.tokens.codec import Codec
 from focusjax.tokens.pieces import codec_class
 
-FORMAT_VERSION = 2
-
-_LAST_KEY = "decode.steering"  # of those that every format has
-_OF_FORMAT_1 = {"data.split": "shuffled"}  # what it meant by a key that it lacks
 _PATH_KEYS = "data.labels", "decode.replies"
 _UTF8 = {"data.encoding": "utf-8"}
 
 # How files are read. Data is known by its content, so these may change at any time.
 READING_KEYS = ("data.encoding", "data.columns.", "data.leave_out", "data.labels")
-# Where a pretrained model is. It is known by its checksum, so this too may change at any time.
-BACKBONE_KEY = "model.backbone"
 # Keys that bound a run or fit it to a machine, and so may change as it resumes. So may `decode.*`.
 PACING_KEYS = (
     "model.precision",
@@ -76,6 +72,10 @@ class Manifest:
     exported: bool = False
     backbone_checksum: str | None = None
     backbone_revision: str | None = None
+    last_key: str = ""  # A config.yaml that lacks it was cut short.
+    # What the last command set the pacing and reading keys to. Another value was set by hand.
+    commanded: dict[str, Any] = field(default_factory=dict)
+    validates_on_overlap: bool = False  # Whether valid keeps the conversations that train has too.
 
 
 @dataclass(frozen=True)
@@ -121,35 +121,43 @@ class Run:
         """Even before its first checkpoint."""
         with naming_if_damaged(folder / MANIFEST) as path:
             fields = json.loads(path.read_bytes())
-            newer = fields["format_version"] > FORMAT_VERSION
-            manifest = None if newer else TypeAdapter(Manifest).validate_python(fields)
-        if manifest is None:
+            is_newer = fields["format_version"] > FORMAT_VERSION
+        if is_newer:
             raise InputError(f"{folder} was written by a newer focusjax; upgrade to open it")
-        with naming_if_damaged(folder / CONFIG) as path:
-            settings = flatten(read_yaml(path))
-            if _LAST_KEY not in settings:  # defaults would stand in for the rest
-                raise ValueError(f"it ends before {_LAST_KEY}")
-            name = str(settings["model.name"])
-        model_class(name)  # whose package may be missing, which is no damage
-        with naming_if_damaged(folder / CONFIG):
-            config = load_config(_OF_FORMAT_1 | settings)
+        stored = config_file.read_stored(folder / CONFIG)
+        with naming_if_damaged(folder / MANIFEST):
+            manifest = TypeAdapter(Manifest).validate_python(upgrade_manifest(fields, stored))
+        config = config_file.config_of(folder / CONFIG, stored, manifest.last_key)
+        config = pinned(config, manifest.backbone_revision)
         with naming_if_damaged(folder / NAMES) as path:
             names = path.read_bytes() if path.exists() else b"{}"
             renamed = TypeAdapter(dict[str, str]).validate_json(names)
         return cls(folder, manifest, codec_class(config).read(folder, config), renamed)
 
+    def files(self) -> dict[str, bytes]:
+        """The manifest comes first, as a half-made run is known by it."""
+        settings = {MANIFEST: self._manifest_json(), CONFIG: config_file.new_yaml(self.config)}
+        return settings | self.codec.files()
+
     def save(self) -> None:
-        manifest = asdict(self.manifest) | {"format_version": FORMAT_VERSION}
-        write_whole(self.folder / MANIFEST, json.dumps(manifest, indent=1).encode())
-        settings = yaml.safe_dump(self.config.model_dump(), sort_keys=False, allow_unicode=True)
-        write_whole(self.folder / CONFIG, settings.encode())
-        for name, content in self.codec.files().items():
+        for name, content in self.files().items():
             write_whole(self.folder / name, content)
+
+    def save_settings(self) -> None:
+        """Of a run that exists. The comments in its config.yaml stay."""
+        path = self.folder / CONFIG
+        write_whole(path, config_file.edited_yaml(path, self.config))
+        write_whole(self.folder / MANIFEST, self._manifest_json())
+
+    def _manifest_json(self) -> bytes:
+        last_key = config_file.last_key_of(self.config)
+        manifest = replace(self.manifest, format_version=FORMAT_VERSION, last_key=last_key)
+        return json.dumps(asdict(manifest), indent=1).encode()
 
     def backbone(self, frozen: Frozen | None) -> Params:
         """To join the run's parameters, provided that those were trained with it."""
         if frozen and frozen.checksum != self.manifest.backbone_checksum:
-            name = flatten(self.config.model_dump()).get(BACKBONE_KEY)
+            name = backbone_of(self.config)
             raise InputError(
                 f"{self.folder} was trained on other weights than those of {name}; set "
                 f"{BACKBONE_KEY} to {self.manifest.backbone_revision or 'the folder that it had'}"
@@ -167,7 +175,7 @@ class Run:
         return path
 
     def trained_on(self) -> UInt64[np.ndarray, " _"] | None:
-        """A hash of each conversation. Format 1 has no note of them, but may have the data."""
+        """A hash of each conversation. Without a note of them, the data may still tell."""
         if (self.folder / TRAINED_ON).exists():
             with naming_if_damaged(self.folder / TRAINED_ON) as path:
                 return np.load(path)
@@ -206,7 +214,7 @@ class Run:
             raise InputError(
                 f"{changed}: only seed, model.precision and decode.* can change after training"
             )
-        return self.with_config(config)
+        return self.with_config(pinned(config, self.manifest.backbone_revision))
 
     def changed_keys(self, config: Config, allowed: tuple[str, ...]) -> str:
         """The changes to this run's settings, but for reading, decoding and the allowed keys."""

@@ -1,7 +1,8 @@
 """`focusjax.train`: accept the input, start or resume the run folder, and fit."""
 
 import math
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -15,14 +16,15 @@ from focusjax.core.console import console
 from focusjax.core.devices import describe_devices, is_older_gpu
 from focusjax.core.errors import InputError, TrainingError, naming_keys_if_out_of_memory
 from focusjax.core.files import refuse_buckets
-from focusjax.core.settings import Overrides
+from focusjax.core.settings import Overrides, flatten
+from focusjax.corpus.approved import read_approved
 from focusjax.corpus.examples import check_has_examples, find_lead
 from focusjax.corpus.readers.memory import IN_MEMORY
 from focusjax.corpus.splits import Data, load_corpus
-from focusjax.corpus.words import fold
 from focusjax.evaluation.checkup import check_up
 from focusjax.focuses.labels import fitting_sheet
 from focusjax.inference.confidence import Gauge
+from focusjax.inference.sheet import Sheet
 from focusjax.models.base import LATENT_GAIN, Frozen, Params
 from focusjax.models.conformance import check_interface
 from focusjax.models.registry import MODELS, stages_of
@@ -38,15 +40,14 @@ from focusjax.runs.folder import (
     keep_records,
     locked,
 )
-from focusjax.runs.presets import load_config
-from focusjax.runs.run import PACING_KEYS, Manifest, Run, with_whole_paths
+from focusjax.runs.run import PACING_KEYS, Manifest, Run
 from focusjax.tokens.cache import Tokenized, Tokenizing
 from focusjax.tokens.codec import Codec
+from focusjax.training.command import Command, with_lead_of
 from focusjax.training.loop import Context, deferred_signals, fit, is_finished
 from focusjax.training.monitor import open_monitor
 from focusjax.training.origins import Origin, first_weights, inherited_conversations, open_origin
 
-_START_AGAIN = "choose another --out, or start again with --overwrite"
 _LEAST_LATENT_GAIN = 0.5
 _MEMORY_KEYS = "train.micro_batch_size or set it to auto, and the run resumes"
 
@@ -76,12 +77,17 @@ def train(
     folder = Path(out)
     with ExitStack() as stack:
         with hosts.together():
-            settings = with_whole_paths(load_config(config, overrides))
+            command = Command.read(config, overrides)
             check_usable(folder)
             if hosts.is_first():
                 stack.enter_context(locked(folder))
             if resuming := not overwrite and has_checkpoint(folder):
-                settings = _as_begun(settings, Run.read(folder).config)
+                settings = command.for_resuming(Run.read(folder))
+            else:
+                settings = command.for_new_run(folder)
+            if settings.decode.replies:  # Its focuses are checked once the data has been read.
+                with _advising_on_the_sheet():
+                    read_approved(folder / settings.decode.replies)
             if isinstance(data, str | PathLike):
                 settings = fitting_sheet(path := Path(data), settings)
             else:  # as files, it goes the way of any corpus, through the cache too
@@ -96,10 +102,12 @@ def train(
         with hosts.together():
             origin = None if resuming else open_origin(settings, folder)
             if creating:
-                run, pairs, weights, frozen = _create(folder, settings, path, place, origin)
+                run, pairs, weights, frozen = _create(
+                    folder, command, settings, path, place, origin
+                )
         with hosts.together():
             if not creating:
-                run, pairs = _reopen(folder, settings, path, place)
+                run, pairs = _reopen(folder, command, settings, path, place)
                 weights = {} if resuming else first_weights(run.codec, origin)
                 frozen = _frozen(run.codec)
             if in_memory and hosts.is_first():
@@ -115,13 +123,20 @@ def _frozen(codec: Codec) -> Frozen | None:
     return stages_of(codec.config, codec.vocabulary)[-1].model.frozen(training=True)
 
 
-def _as_begun(config: Config, begun: Config) -> Config:
-    """With what the run found out or took by default, unless the command says otherwise."""
-    lead = begun.data.lead
-    if lead is None or fold(config.data.lead) in (None, fold(lead)):
-        config = config.with_data(lead=lead)
-    is_given = "split" in config.data.model_fields_set
-    return config if is_given else config.with_data(split=begun.data.split)
+@contextmanager
+def _advising_on_the_sheet() -> Iterator[None]:
+    """The sheet may be one that the run has kept, and that the command does not name."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"decode.replies: {error}") from None
+
+
+def _check_sheet(run: Run) -> None:
+    if sheet := run.config.decode.replies:
+        model = stages_of(run.config, run.codec.vocabulary)[-1].model
+        with _advising_on_the_sheet():
+            Sheet(run.folder / sheet, run.codec, run.focuses if model.traits.focuses else ())
 
 
 def _write_checked(data: Data, config: Config, folder: Path) -> None:
@@ -134,7 +149,7 @@ def _write_checked(data: Data, config: Config, folder: Path) -> None:
 
 
 def _create(
-    folder: Path, config: Config, data: Path, place: str, origin: Origin | None
+    folder: Path, command: Command, config: Config, data: Path, place: str, origin: Origin | None
 ) -> tuple[Run, Tokenized, Params, Frozen | None]:
     tokenizing = Tokenizing(data, config)
     codec = tokenizing.codec(origin.run.codec if origin else None)
@@ -145,7 +160,7 @@ def _create(
     if origin:
         origin.run.with_config(config).backbone(frozen)
     weights, pairs = first_weights(codec, origin), tokenizing.pairs(codec)
-    manifest = Manifest(place, *pairs.facts)
+    manifest = Manifest(place, *pairs.facts, commanded=command.commanded)
     if frozen:
         manifest = replace(
             manifest, backbone_checksum=frozen.checksum, backbone_revision=frozen.revision
@@ -153,6 +168,7 @@ def _create(
     run, known = Run(folder, manifest, codec), pairs.conversations
     if origin:
         known = np.union1d(known, inherited_conversations(origin.run, data, config))
+    _check_sheet(run)
     clear_run(folder)
     if not data.resolve().is_relative_to((folder / RECORDS).resolve()):
         drop_records(folder)
@@ -161,20 +177,45 @@ def _create(
     return run, pairs, weights, frozen
 
 
-def _reopen(folder: Path, config: Config, data: Path, place: str) -> tuple[Run, Tokenized]:
+def _reopen(
+    folder: Path, command: Command, config: Config, data: Path, place: str
+) -> tuple[Run, Tokenized]:
     """The run in `folder`, provided that this command continues it."""
     run = Run.read(folder)
-    config = _as_begun(config, run.config)
+    config = with_lead_of(run, config)
+    build_on_it = f"or build on its weights with train.start_from={folder} and another --out"
     if changed := run.changed_keys(config, allowed=PACING_KEYS):
-        raise InputError(f"{folder} cannot resume with a change of {changed}; {_START_AGAIN}")
+        raise InputError(
+            f"{folder} cannot resume with a change of {changed}; "
+            f"resume it with the settings that it had, {build_on_it}"
+        )
     run = run.with_config(config)
+    _check_sheet(run)
     pairs = Tokenizing(data, config).pairs(run.codec)
     if run.manifest.labels_fingerprint != pairs.facts.labels_fingerprint:
-        raise InputError(f"{folder} was trained with other data.labels; {_START_AGAIN}")
+        raise InputError(
+            f"{folder} was trained with other data.labels; "
+            f"resume it with the labels that it had, {build_on_it}"
+        )
     if run.manifest.data_fingerprint != pairs.facts.fingerprint:
-        given = IN_MEMORY if place == RECORDS else data
-        raise InputError(f"{folder} was trained on other data than {given}; {_START_AGAIN}")
-    return replace(run, manifest=replace(run.manifest, data_path=place)), pairs
+        raise InputError(
+            f"{folder} was trained on other data than {IN_MEMORY if place == RECORDS else data}; "
+            f"resume it with the data as it was, {build_on_it}"
+        )
+    manifest = replace(run.manifest, data_path=place, commanded=command.commanded)
+    return replace(run, manifest=manifest), pairs
+
+
+def _apply_to_finished(run: Run, step: int) -> None:
+    """A finished run still takes new settings, such as a sheet of approved replies."""
+    before = flatten(Run.read(run.folder).config.model_dump())
+    changed = [
+        key for key, value in flatten(run.config.model_dump()).items() if value != before[key]
+    ]
+    if changed:
+        run.save_settings()
+    outcome = f"it takes the new {', '.join(changed)}" if changed else "there is nothing to do"
+    console.print(f"{run.folder} finished at step {step}; {outcome}")
 
 
 def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Params) -> Progress | None:
@@ -183,12 +224,21 @@ def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Params) -> Progr
     stages, checkpoints = stages_of(config, vocabulary), Checkpoints(run.folder)
     progress = checkpoints.recover()
     if is_finished(progress, stages, config.train):
-        console.print(f"{run.folder} finished at step {progress.step}; there is nothing to do")
+        with hosts.together():
+            if hosts.is_first():
+                _apply_to_finished(run, progress.step)
         return progress
     if progress != Progress():
         if hosts.is_first():
-            run.save()
+            run.save_settings()
         console.print(f"resuming at step {progress.step}")
+        optimizer = config.optimizer
+        if optimizer.schedule == "cosine" and config.train.max_steps > optimizer.decay_steps:
+            console.print(
+                f"a run keeps its schedule, so a stage's rate is at its lowest from update "
+                f"{optimizer.decay_steps:,} on; for a new schedule, give "
+                f"train.start_from={run.folder} and another --out"
+            )
     elif config.train.start_from:  # which has done the work of the earlier stages
         progress = Progress(stage=len(stages) - 1)
     console.print(f"devices: {describe_devices()}")

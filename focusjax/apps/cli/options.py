@@ -29,10 +29,13 @@ DATA_HELP = "A folder with train, valid and test files, or one file to split."
 
 def overrides_of(settings: list[str] | None) -> dict[str, str | None]:
     """Values stay text; each key's own type reads them."""
+    from focusjax.core.settings import refuse_empty
+
     overrides = {}
     for setting in settings or []:
         key, equals, value = setting.partition("=")
         if not equals:
             raise InputError(f"{setting} is not a setting; write KEY=VALUE, as in seed=1")
         overrides[key] = None if value == "null" else value
+    refuse_empty(overrides)
     return overrides

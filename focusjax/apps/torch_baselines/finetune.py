@@ -27,6 +27,7 @@ from focusjax.corpus.examples import Example, find_lead, split_examples
 from focusjax.corpus.splits import load_corpus
 from focusjax.runs.checkpoint_files import CHECKPOINTS
 from focusjax.runs.folder import PREDICTIONS, locked
+from focusjax.runs.migrations import upgrade_settings
 
 _SETTINGS = "finetune.json"
 _MODEL = "model"
@@ -35,9 +36,10 @@ _LOG_EVERY = 50
 
 def finetune(source: str, config: Tuning, data: Path, out: Path, split: str) -> str:
     """Returns the device that it ran on, in words."""
-    if (out / _SETTINGS).is_file() and b'"data.split"' not in (out / _SETTINGS).read_bytes():
-        as_begun = config.data.model_copy(update={"split": "shuffled"})  # by version 0.1
-        config = config.model_copy(update={"data": as_begun})
+    begun = _begun_with(out)
+    if begun and "split" not in config.data.model_fields_set:
+        data_settings = config.data.model_copy(update={"split": begun["data.split"]})
+        config = config.model_copy(update={"data": data_settings})
     corpus = load_corpus(data, config.seed, config.data)
     lead = find_lead(corpus.split("train"), config.data.lead)
     config = config.model_copy(update={"data": config.data.model_copy(update={"lead": lead})})
@@ -56,11 +58,18 @@ def finetune(source: str, config: Tuning, data: Path, out: Path, split: str) -> 
     return f"{model.network.device.type} (PyTorch {torch.__version__})"
 
 
+def _begun_with(out: Path) -> dict[str, Any]:
+    """The settings of the fine-tuning in `out`, if there is one."""
+    if not (out / _SETTINGS).exists():
+        return {}
+    with naming_if_damaged(out / _SETTINGS) as path:
+        stored = {"the model": None} | json.loads(path.read_bytes())
+    return upgrade_settings(stored, flatten(Tuning().model_dump(exclude={"decode"})))
+
+
 def _claim(out: Path, settings: dict[str, Any]) -> None:
     """Refuses a folder that holds anything but this same fine-tuning."""
-    if (out / _SETTINGS).exists():
-        with naming_if_damaged(out / _SETTINGS) as path:
-            old = {"the model": None} | json.loads(path.read_bytes())
+    if old := _begun_with(out):
         if changed := [key for key in old if old[key] != settings.get(key)]:
             raise InputError(
                 f"{out} cannot resume with a change of {changed[0]}; choose another --out"

@@ -1,0 +1,57 @@
+"""What a run knows of its pretrained backbone: the commit that it was trained on, and its terms."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+from focusjax.core.config import Config
+
+# Where a pretrained model is. It is known by its checksum, so this may change at any time.
+BACKBONE_KEY = "model.backbone"
+
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_CARD = "README.md"
+_FRONT_MATTER = re.compile(r"\s*---\s*?\n(.*?)\n---", re.DOTALL)
+_LICENSE_FIELDS = "license", "license_name", "license_link"
+
+
+def backbone_of(config: Config) -> str:
+    """Its name or folder, which is empty for a model without one."""
+    return str(getattr(config.model, "backbone", ""))
+
+
+def with_backbone(config: Config, backbone: str) -> Config:
+    model = config.model.model_copy(update={"backbone": backbone})
+    return config.model_copy(update={"model": model})
+
+
+def pinned(config: Config, noted: str | None) -> Config:
+    """A branch or a tag can move, so it gives way to the `noted` NAME@COMMIT of that repository."""
+    repository, _, revision = backbone_of(config).partition("@")
+    if noted and noted.partition("@")[0] == repository and not _COMMIT.fullmatch(revision):
+        return with_backbone(config, noted)
+    return config
+
+
+def license_of(backbone: str) -> dict[str, str | list[str]]:
+    """The licence fields of the backbone's own card. There are none if that cannot be read."""
+    with suppress(OSError, ValueError, ImportError, yaml.YAMLError):
+        found = _FRONT_MATTER.match(_card_of(backbone).read_text("utf-8-sig"))
+        fields = yaml.safe_load(found[1]) if found else None
+        if isinstance(fields, dict) and fields.get("license"):
+            return {name: fields[name] for name in _LICENSE_FIELDS if fields.get(name)}
+    return {}
+
+
+def _card_of(backbone: str) -> Path:
+    if Path(backbone).is_dir():
+        return Path(backbone, _CARD)
+    from huggingface_hub import hf_hub_download
+
+    repository, _, revision = backbone.partition("@")
+    try:
+        return Path(hf_hub_download(repository, _CARD, revision=revision or None))
+    except Exception as error:  # Its HTTP client has errors of its own, which differ by version.
+        raise OSError from error

@@ -1,0 +1,136 @@
+"""The settings of a `train` command, joined with those of the run that it resumes or follows."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from focusjax.core.config import Config
+from focusjax.core.console import console
+from focusjax.core.errors import InputError
+from focusjax.core.settings import Overrides, flatten
+from focusjax.corpus.words import fold
+from focusjax.runs.backbones import BACKBONE_KEY, pinned
+from focusjax.runs.config_file import read_stored
+from focusjax.runs.folder import CONFIG
+from focusjax.runs.migrations import ADDED_KEYS, with_current_names
+from focusjax.runs.presets import build_config, is_preset, load_config, read_source
+from focusjax.runs.run import PACING_KEYS, READING_KEYS, Run, with_whole_paths
+
+# They hold suggestions back, so a new run takes them over from the one before it.
+_SAFETY_KEYS = "decode.replies", "decode.min_confidence", "decode.complete_above"
+_LENGTH = "train.max_steps"
+_DECAY = "optimizer.decay_steps"
+
+
+@dataclass(frozen=True)
+class Command:
+    config: Config
+    source: Config  # It is the same, but without an override of `train.max_steps`.
+    overrides: frozenset[str]
+    in_file: frozenset[str]  # The keys of the user's own YAML file or mapping, and of no preset.
+
+    @classmethod
+    def read(cls, source: str | Path | Overrides, overrides: Overrides | None) -> Self:
+        config = with_whole_paths(load_config(source, overrides))
+        given = flatten(overrides or {})
+        but_length = {key: value for key, value in given.items() if key != _LENGTH}
+        in_file = () if is_preset(source) else read_source(source)
+        return cls(config, load_config(source, but_length), frozenset(given), frozenset(in_file))
+
+    @property
+    def named(self) -> frozenset[str]:
+        return self.overrides | self.in_file
+
+    @property
+    def commanded(self) -> dict[str, Any]:
+        """The values of the keys that last for one command. A run notes them, to tell an edit."""
+        settings = flatten(self.config.model_dump())
+        keys = (*PACING_KEYS, *READING_KEYS)
+        return {key: value for key, value in settings.items() if key.startswith(keys)}
+
+    def scheduled(self) -> Config:
+        """For a new run. If only its length was raised, a cosine schedule stretches to that."""
+        config = self.config
+        length = config.train.max_steps
+        raised = _LENGTH in self.overrides and length > self.source.train.max_steps
+        has_no_decay = "decay_steps" not in config.optimizer.model_fields_set
+        left_to_preset = _LENGTH in self.in_file and _DECAY not in self.in_file
+        follows = raised or left_to_preset or (has_no_decay and _LENGTH in self.overrides)
+        if config.optimizer.schedule != "cosine" or _DECAY in self.overrides or not follows:
+            return config
+        return _changed(config, {_DECAY: max(length, config.optimizer.decay_steps)})
+
+    def for_new_run(self, folder: Path) -> Config:
+        """With the safety keys of the run that it replaces, or else of the one it starts from."""
+        config = self.scheduled()
+        start_from = config.train.start_from
+        origin = Run.open(Path(start_from)) if start_from else None
+        for earlier in (folder, origin.folder) if origin else (folder,):
+            settings = flatten(config.model_dump())
+            kept = {
+                key: value
+                for key, value in _safety_settings(earlier).items()
+                if key not in self.named and settings[key] is None
+            }
+            if kept:
+                config = _changed(config, kept)
+                console.print(
+                    f"keeping {_listed(kept)} from {earlier}; to drop one, give it as null"
+                )
+        return pinned(config, origin.manifest.backbone_revision if origin else None)
+
+    def for_resuming(self, run: Run) -> Config:
+        """With what the run has and the command does not name."""
+        asked = flatten(self.config.model_dump())
+        stored = flatten(run.config.model_dump())
+        commanded = self.commanded
+
+        def is_kept(key: str) -> bool:
+            if key == _DECAY:  # It may have been stretched.
+                return key not in self.overrides and stored[key] > asked[key]
+            if key in self.named:
+                return False
+            if key in commanded:  # It is kept only if it was set by hand.
+                return stored[key] != run.manifest.commanded.get(key, asked[key])
+            return key.startswith("decode.") or key in (BACKBONE_KEY, *ADDED_KEYS)
+
+        if asked.keys() != stored.keys():  # It is another model, which the run will refuse.
+            return self.config
+        kept = {key: stored[key] for key in asked if stored[key] != asked[key] and is_kept(key)}
+        config = _changed(self.config, kept)
+        if shown := {k: v for k, v in kept.items() if k.startswith("decode.") or k in commanded}:
+            console.print(f"keeping the run's {_listed(shown)}; to change one, give its key")
+        return pinned(with_lead_of(run, config), run.manifest.backbone_revision)
+
+
+def with_lead_of(run: Run, config: Config) -> Config:
+    """The run found its lead in the data, so a command need not name it, nor spell it alike."""
+    lead = run.config.data.lead
+    if lead is None or fold(config.data.lead) in (None, fold(lead)):
+        return config.with_data(lead=lead)
+    return config
+
+
+def _safety_settings(folder: Path) -> dict[str, Any]:
+    """Read from its config.yaml alone, since a run that is to be overwritten may be damaged."""
+    settings = {}
+    with suppress(InputError):
+        settings = with_current_names(read_stored(folder / CONFIG))
+    found = {key: settings[key] for key in _SAFETY_KEYS if settings.get(key) not in (None, "")}
+    if sheet := found.get("decode.replies"):
+        found["decode.replies"] = str((folder / str(sheet)).resolve())
+    return found
+
+
+def _changed(config: Config, changes: Overrides) -> Config:
+    """Keys that were never set stay unset, which `fitting_sheet` relies on."""
+    given = flatten(config.model_dump(exclude_unset=True)) | {"model.name": config.model.name}
+    return build_config(given | dict(changes))
+
+
+def _listed(settings: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{key}={'null' if value is None else value}" for key, value in settings.items()
+    )
