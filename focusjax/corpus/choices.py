@@ -1,10 +1,11 @@
 """The replies that a user chose, in a file that `train` reads. It is whole after any failure."""
 
 import os
-import threading
 from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
+
+from filelock import FileLock
 
 from focusjax.core.errors import InputError
 from focusjax.core.files import write_whole
@@ -21,8 +22,12 @@ class Choices:
         if path.suffix.lower() != ".jsonl":
             raise InputError(f"choices are written as JSON Lines; name a .jsonl file, not {path}")
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._path, self._lead, self._lock = path, lead, threading.Lock()
-        self._append(b"")  # fails now, not at the first choice
+        self._path, self._lead = path, lead
+        # Other servers may record here too. The lock is a file of its own, as ours is replaced.
+        target = path.resolve()
+        self._lock = FileLock(target.with_name(f".{target.name}.lock"))
+        with self._lock:
+            self._append(b"")  # fails now, not at the first choice
 
     def add(
         self, history: tuple[Turn, ...], text: str, focus: str | None, key: str | None = None

@@ -2,8 +2,9 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, wraps
+from typing import TypeVar
 
 import numpy as np
 import regex
@@ -11,13 +12,47 @@ from jaxtyping import Bool
 from rapidfuzz.distance import Indel
 from rapidfuzz.process import cdist
 
+Text = TypeVar("Text", bound=str | None)
+Result = TypeVar("Result")
+
 _NEAR = 0.799  # four words of five
+_LONGEST_CACHED, _MOST_CACHED = 160, 4096
+_PLAIN_MARKS = str.maketrans(
+    dict.fromkeys("‘’‛ʼʻʹ′´`＇", "'") | dict.fromkeys("“”„", '"') | dict.fromkeys("‐‑", "-")
+)
+# The "t" is that of "can't". "One" and 一 are left out, as they are seldom numbers.
+_DECISIVE = regex.compile(
+    r"""no|not|t|cannot|never|none|nor|neither|nobody|nothing|nowhere|without
+    | (?:ca|wo|do|does|did|is|are|was|were|has|have|could|would|should)nt
+    | zero|half|once|twice|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve
+    | \w+teen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|[mb]illion
+    | .*\d.* | [不没沒无無未别別非否勿莫禁零〇半二两兩三四五六七八九十百千万萬亿億]""",
+    regex.VERBOSE,
+)
+_NEGATING_PREFIXES = "un", "in", "im", "ir", "il", "non", "dis", "ab"
 
 
-@lru_cache(maxsize=4096)
+def _cached_if_short(function: Callable[[Text], Result]) -> Callable[[Text], Result]:
+    """Clients choose the texts, and must not be able to fill a server's memory with them."""
+    cached = lru_cache(_MOST_CACHED)(function)
+
+    @wraps(function)
+    def call(text: Text) -> Result:
+        return function(text) if text and len(text) > _LONGEST_CACHED else cached(text)
+
+    return call
+
+
+@_cached_if_short
 def fold(name: str | None) -> str | None:
     """Speakers, focuses and columns are the same name whatever their letter case or width."""
     return name and " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def loosely(text: str) -> str:
+    """The text in any letter case, width or style of quote. A space at its end is kept."""
+    folded = unicodedata.normalize("NFKC", text.translate(_PLAIN_MARKS)).casefold()
+    return regex.sub(r"\s+", " ", folded)
 
 
 def count_names(names: Iterable[str | None]) -> dict[str, int]:
@@ -41,7 +76,7 @@ WORD = regex.compile(rf"[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]+|(?=\S)\X", regex.
 _INVISIBLE = regex.compile(r"(?!\u200d\p{ExtPict}|[\U000e0020-\U000e007f])\p{DI}")
 
 
-@lru_cache(maxsize=2**16)
+@_cached_if_short
 def tokenize(text: str) -> tuple[str, ...]:
     """Each run of letters or digits, each character of an unspaced script, and each other mark.
 
@@ -66,11 +101,26 @@ def language_of(text: str) -> str:
     return next(common, "")
 
 
+def is_decisive(word: str) -> bool:
+    """Whether this one of the `bare_words` is a negation or a number."""
+    return bool(_DECISIVE.fullmatch(word))
+
+
+def _contradict(words: tuple[str, ...], others: tuple[str, ...]) -> bool:
+    if [*filter(is_decisive, words)] != [*filter(is_decisive, others)]:
+        return True
+    differing = set(words) ^ set(others)
+    return any(prefix + word in differing for word in differing for prefix in _NEGATING_PREFIXES)
+
+
 def near_copies(
     texts: Sequence[tuple[str, ...]], others: Sequence[tuple[str, ...]]
 ) -> Bool[np.ndarray, "text other"]:
-    """By ROUGE-L, of their `bare_words`."""
-    return cdist(texts, others, scorer=Indel.normalized_similarity, dtype=np.float64) > _NEAR
+    """Which `bare_words` are alike by ROUGE-L, and differ in no negation and no number."""
+    near = cdist(texts, others, scorer=Indel.normalized_similarity, dtype=np.float64) > _NEAR
+    for row, column in zip(*near.nonzero(), strict=True):
+        near[row, column] = not _contradict(texts[row], others[column])
+    return near
 
 
 def spans(text: str, phrase: str) -> list[range]:

@@ -2,15 +2,13 @@
 
 import heapq
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import regex
 from jaxtyping import Bool, Int
 
-from focusjax.core.candidates import Candidate
-from focusjax.corpus.words import UNSPACED, WORD, tokenize
+from focusjax.corpus.words import UNSPACED
 from focusjax.inference.continuations import MOST_TYPED, Continuations, Tokens
 from focusjax.tokens.codec import Codec, Source
 from focusjax.tokens.vocabulary import UNK
@@ -159,20 +157,3 @@ class Typing:
             tokens, odds = self._likeliest(tokens, every)
             chance *= odds
         return best
-
-
-def agreed(replies: Sequence[Candidate], prefix: str) -> str:
-    """What follows `prefix` in the first of them, as far as most of their probability agrees."""
-    if not (prefix and replies):
-        return ""
-    first = replies[0].text
-    if replies[0].score is None:  # a trigger phrase chose it
-        return first[len(prefix) :]
-    log_odds = np.array([(own.score or 0) * (len(tokenize(own.text)) + 1) for own in replies])
-    odds = np.exp(log_odds - log_odds.max()) * [own.probability or 1e-9 for own in replies]
-    ends = [
-        word.end()
-        for word in WORD.finditer(first)
-        if odds @ [own.text.startswith(first[: word.end()]) for own in replies] > odds.sum() / 2
-    ]
-    return first[len(prefix) : max(ends, default=0)]

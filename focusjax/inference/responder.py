@@ -4,8 +4,10 @@ Inputs are encoded once, and their focuses are chosen. Each focus is then search
 that chose it, whatever else they ask for.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property, partial
+from itertools import count
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -21,7 +23,7 @@ from focusjax.core.streams import chunks
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import find_name
 from focusjax.inference import decoding
-from focusjax.inference.completion import Spellings, Typing, agreed
+from focusjax.inference.completion import Spellings, Typing
 from focusjax.inference.confidence import Gauge
 from focusjax.inference.continuations import MOST_TYPED, Continuations
 from focusjax.inference.decoding import Encoded, Level
@@ -48,7 +50,6 @@ _NARROWEST_HISTORY = 256  # of a causal model, which takes longer to compile
 _NARROWEST_REPLY = 256  # scoring stops at a reply's end, so its padding costs nothing
 _BATCHES_A_GROUP = 16  # are encoded at one width, and sorted by focus
 _ONE_BY_ONE = 4  # with `few_shapes`, up to this many inputs are not padded to a batch
-_MOST_SEARCHES = 12  # for replies that differ
 _ONSET = 4  # tokens, over which steering sets in
 
 
@@ -81,10 +82,27 @@ class Responder:
         self.step, self.is_slow = progress.step, causal
         gauge = Gauge.read(run.folder / CONFIDENCE)
         self.gauge = gauge if gauge.step == self.step else Gauge()  # unless it has trained on
-        sheet = self._decode.replies
-        self._sheet = Sheet(run.folder / sheet, run.codec, self.focuses) if sheet else None
-        self._searcher = Searcher(run, self._model, self._params, self._sheet)
+        self._searcher = self._new_searcher()
+        self._sheet_lock = threading.Lock()
         self._typing: tuple[Source, Typing] | None = None  # of the latest input
+
+    def _new_searcher(self) -> Searcher:
+        run, path = self.run, self._decode.replies
+        sheet = Sheet(run.folder / path, run.codec, self.focuses) if path else None
+        return Searcher(run, self._model, self._params, sheet)
+
+    def _current_searcher(self) -> Searcher:
+        """An edited sheet counts at once. While it cannot be read, nothing is suggested."""
+        with self._sheet_lock:
+            if self._searcher.sheet and self._searcher.sheet.has_changed():
+                self._searcher = self._new_searcher()
+                console.print(str(self._searcher.sheet))
+            return self._searcher
+
+    @property
+    def sheet(self) -> Sheet | None:
+        """The approved replies, as their file now stands."""
+        return self._current_searcher().sheet
 
     @property
     def weak_below(self) -> float:
@@ -94,7 +112,7 @@ class Responder:
         if self.gauge.step is None:
             console.print("weak suggestions are shown too, until `train` has run to its end")
         # An approved reply is in a person's words, which the model finds less likely than its own.
-        return self.gauge.weak_below / (2 if self._sheet else 1)
+        return self.gauge.weak_below / (2 if self._decode.replies else 1)
 
     @property
     def complete_above(self) -> float:
@@ -113,9 +131,9 @@ class Responder:
 
     def complete(self, example: Example, prefix: str) -> str:
         """As much of what follows `prefix` as is sure, which may be nothing."""
-        if self._sheet:
+        if sheet := self.sheet:
             (rows,) = self._replies([Request(example, prefix=prefix)], traced=False)
-            return agreed([row.candidate for row in rows], prefix)
+            return sheet.completion(prefix, [row.candidate for row in rows])
         return self.typing(example).offer(prefix, self.complete_above).text
 
     def typing(self, example: Example) -> Typing:
@@ -219,7 +237,7 @@ class Responder:
 
     @naming_keys_if_out_of_memory(_SEARCH_KEYS)
     def _replies(self, requests: Sequence[Request], traced: bool) -> list[list[Reply]]:
-        codec, config = self.run.codec, self.run.config
+        codec, config, searcher = self.run.codec, self.run.config, self._current_searcher()
         for request in requests:
             if not (isinstance(request.top, Integral) and 1 <= request.top <= MAX_TOP):
                 raise InputError(f"top must be between 1 and {MAX_TOP}, not {request.top!r}")
@@ -232,12 +250,13 @@ class Responder:
         for group in self._groups(Ragged.of([source.ids for source in sources]), "decoding"):
             encoded = self._guided(group, marks, wordings)
             selections = [
-                self._select(requests[row], sources[row], log_ranks)
+                self._select(requests[row], sources[row], log_ranks, searcher.sheet)
                 for row, log_ranks in zip(group.rows, group.log_ranks, strict=True)
             ]
-            for attempt in range(_MOST_SEARCHES):
-                if waiting := {at: own for at, own in enumerate(selections) if own.missing}:
-                    self._searcher.search(encoded, group.height, waiting, attempt, traced)
+            for attempt in count():
+                if not (waiting := {at: own for at, own in enumerate(selections) if own.missing}):
+                    break
+                searcher.search(encoded, group.height, waiting, attempt, traced)
             for row, own in zip(group.rows, selections, strict=True):
                 replies[row] = self._trusted(requests[row], own.replies)
         return [replies[row] for row in range(len(requests))]
@@ -250,7 +269,7 @@ class Responder:
             marked = marks.pad(rows, *encoded.source.shape).astype(np.float32)
             guides["emphasis"] = self._decode.steering * marked
             guides["onset"] = None if self._decode.raw else np.full(len(rows), _ONSET, np.float32)
-        if self._model.traits.copies and not (self._decode.raw or self._sheet):
+        if self._model.traits.copies and not (self._decode.raw or self._decode.replies):
             joined = Ragged.of([wordings(row).joined() for row in group.rows])
             guides["joined"] = joined.pad(np.arange(len(rows)), *encoded.source.shape) > 0
         return encoded._replace(**guides)
@@ -270,7 +289,9 @@ class Responder:
                 )
         return Ragged.of([wording.marked(words) for words, wording in both])
 
-    def _select(self, request: Request, source: Source, log_ranks: Any) -> Selection:
+    def _select(
+        self, request: Request, source: Source, log_ranks: Any, sheet: Sheet | None
+    ) -> Selection:
         named, typed = self.focus_id(request.focus), None
         log_ranks = ranker.tempered(log_ranks, self._temperature)
         if request.prefix:  # which also tells of the focus
@@ -281,8 +302,8 @@ class Responder:
             log_ranks = typing.after(typed[1].stem).log_focuses
         one_each = len(self.focuses) > 1 and named is None
         order = Order(request, source, ranker.choose(log_ranks, named), one_each, self._decode.raw)
-        if self._sheet:
-            return Picking(order, self._sheet, self.focuses)
+        if sheet:
+            return Picking(order, sheet, self.focuses, self.run.config.data.lead)
         return Writing(order, self.run.codec, typed)
 
     def _trusted(self, request: Request, replies: list[Reply]) -> list[Reply]:

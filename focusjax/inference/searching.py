@@ -54,6 +54,7 @@ class Searcher:
         width = _SHEETS_CAUSAL_BEAM if self.model.traits.causal else _SHEETS_BEAM
         update |= {"method": "beam", "beam_size": max(width, decode.beam_size), "mbr_samples": 0}
         longest = max(map(len, self.sheet.ids))
+        longest += -longest % 16  # so that an edited sheet seldom needs another program
         return decode.model_copy(update=update), Rules(0, longest, decode.length_penalty, 0, False)
 
     def search(

@@ -16,10 +16,12 @@ from focusjax.corpus.words import bare_words, near_copies
 from focusjax.inference.completion import Cut, Typing
 from focusjax.inference.explanations import Reply
 from focusjax.inference.sheet import Rows, Sheet
+from focusjax.inference.triggers import unanswered
 from focusjax.tokens.codec import Codec, Source
 from focusjax.tokens.vocabulary import END, PAD
 
 _PATIENCE = 3  # searches in a row that bring nothing, before whole replies are ruled out
+_MOST_SEARCHES = 12  # for written replies that differ
 _FOR_GOOD = np.iinfo(np.int16).max
 
 
@@ -63,12 +65,13 @@ class Selection:
 
     @property
     def replies(self) -> list[Reply]:
-        """Each focus's first comes before any focus's second."""
+        """Each focus's first comes before any focus's second. Triggered rows are never cut."""
         focuses = [focus for focus, _ in self._kept]
         ranks = [
-            (focuses[:n].count(own), self.chosen.index(own), n) for n, own in enumerate(focuses)
+            (focuses[:n].count(focus), [*self.focuses].index(focus), n)
+            for n, focus in enumerate(focuses)
         ]
-        return [*self._first, *(self._kept[n][1] for *_, n in sorted(ranks))][: self.request.top]
+        return [*self._first, *(self._kept[n][1] for *_, n in sorted(ranks))]
 
     def take(self, found: Iterable[tuple[int, Reply]]) -> None:
         """Best first, each with its focus."""
@@ -101,9 +104,15 @@ class Writing(Selection):
     def __init__(self, order: Order, codec: Codec, typed: tuple[Typing, Cut] | None) -> None:
         super().__init__(order)
         self._typed, self._seen = typed, list[list[int]]()
+        self._searches = 0
         self.stem = typed[1].stem if typed else ()
         for text in self.request.shown:
             self._seen.append(codec.target(text, self.source)[len(self.stem) : -1])
+
+    def take(self, found: Iterable[tuple[int, Reply]]) -> None:
+        super().take(found)
+        self._searches += 1
+        self._is_over |= self._searches >= _MOST_SEARCHES
 
     def _wording(self, focus: int, reply: Reply) -> str | None:
         tokens, text = tuple(reply.tokens[reply.tokens != PAD].tolist()), reply.candidate.text
@@ -132,13 +141,14 @@ class Writing(Selection):
 
 
 class Picking(Selection):
-    """Of the rows of a sheet."""
+    """Of the rows of a sheet. A person approved each, so none is dropped for being like another."""
 
-    def __init__(self, order: Order, sheet: Sheet, names: Sequence[str]) -> None:
+    def __init__(self, order: Order, sheet: Sheet, names: Sequence[str], lead: str | None) -> None:
         super().__init__(order)
         request, self._sheet = self.request, sheet
-        self._rows = sheet.beginning_with(request.prefix)
-        for row in sheet.triggered(request.example.recent(1)[0].text):
+        self._all_focuses = self.focuses
+        self._rows = sheet.beginning_with(request.prefix) & ~sheet.same_as(request.shown)
+        for row in sheet.triggers.rows_for(unanswered(request.example.history, lead)):
             text, focus = sheet.rows[row].text, sheet.focus(row)
             if self._rows[row] and text not in self._texts():
                 candidate = Candidate(
@@ -152,29 +162,39 @@ class Picking(Selection):
 
     def take(self, found: Iterable[tuple[int, Reply]]) -> None:
         super().take(found)
+        self._is_over |= self._fruitless > 0
         self._narrow()
 
     def _narrow(self) -> None:
         """A focus that has no row left makes way for the next, or for a second row of another."""
         if len(self.replies) >= self.request.top:
             return
-        if not (self._raw or self.request.prefix):
-            self._rows &= self._sheet.unlike(self._texts())
+        self._offered = self._rows
+        if not self._raw:
+            self._offered = self._rows & ~self._sheet.same_as(self._texts())
+            # A row that only punctuates another one differently comes last.
+            fresh = self._offered & ~self._sheet.with_words_of(self._texts())
+            if any((fresh & self._sheet.under(focus)).any() for focus in self._all_focuses):
+                self._offered = fresh
+        self._taken = set[tuple[str, ...]]()
         used = {focus for focus, _ in self._kept}
-        usable = {focus for focus in self.focuses if self._left(focus).any()}
-        self.focuses = {f: p for f, p in self.focuses.items() if f in used | usable}
+        usable = {focus for focus in self._all_focuses if self._left(focus).any()}
+        self.focuses = {f: p for f, p in self._all_focuses.items() if f in used | usable}
         self._one_each &= bool(usable - used)
-        self._is_over, self._offered = self._is_over or not usable, self._rows.copy()
+        self._is_over |= not usable
 
     def _left(self, focus: int) -> Rows:
-        return self._rows & self._sheet.under(focus)
+        return self._offered & self._sheet.under(focus)
 
     def _wording(self, focus: int, reply: Reply) -> str | None:
-        row = self._sheet.row(reply.tokens, self._offered & self._sheet.under(focus))
-        if row is None:
-            return None
-        self._rows[row] = False
-        return self._sheet.rows[row].text
+        row = self._sheet.row(reply.tokens, self._left(focus))
+        return None if row is None else self._sheet.rows[row].text
+
+    def _is_new(self, text: str) -> bool:
+        """Several focuses may find one row in the same search."""
+        is_new = bare_words(text) not in self._taken
+        self._taken.add(bare_words(text))
+        return is_new
 
     def nodes(self, focus: int) -> Bool[np.ndarray, " node"]:
         return self._sheet.nodes(self._left(focus))

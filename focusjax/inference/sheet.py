@@ -1,15 +1,20 @@
 """A run's approved replies, in its own tokens."""
 
-from collections.abc import Sequence
-from itertools import accumulate
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+import regex
 from jaxtyping import Bool, Int
+from rapidfuzz.distance import Indel, Prefix
 
+from focusjax.core.candidates import Candidate
+from focusjax.core.console import counted
 from focusjax.core.errors import InputError
 from focusjax.corpus.approved import ApprovedReply, read_approved
-from focusjax.corpus.words import bare_words, find_name, near_copies
+from focusjax.corpus.words import WORD, bare_words, find_name, is_decisive, loosely, tokenize
+from focusjax.inference.triggers import Triggers
 from focusjax.search.trie import Trie
 from focusjax.tokens.codec import Codec, Source
 from focusjax.tokens.vocabulary import PAD
@@ -17,11 +22,24 @@ from focusjax.tokens.vocabulary import PAD
 Rows = Bool[np.ndarray, " row"]
 
 _ANY = -1
+_EASILY_CONFUSED = 0.6  # the ROUGE-L of two rows
+_WITHIN_A_WORD = regex.compile(r"(?<=\w)[.,:'’/-]\w|(?<=\w[.,:'’/-])\w", regex.ASCII)
+
+
+def _version_of(path: Path) -> tuple[int, ...] | None:
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 class Sheet:
     def __init__(self, path: Path, codec: Codec, focuses: Sequence[str]) -> None:
+        self.path = path
+        self._version = _version_of(path)  # Noted first, so that a save meanwhile is not missed.
         self.rows = read_approved(path)
+        self.triggers = Triggers(row.triggers for row in self.rows)
         texts = [row.text for row in self.rows]
         encoded = codec.encode(texts)
         self.ids = [codec.target(text, Source([], {}), encoded)[:-1] for text in texts]
@@ -29,51 +47,46 @@ class Sheet:
         self._spelt_by: dict[tuple[int, ...], list[int]] = {}  # unknown characters are all alike
         for number, ids in enumerate(self.ids):
             self._spelt_by.setdefault(tuple(ids), []).append(number)
+        self._loose_texts = [loosely(text) for text in texts]
         self._words = [bare_words(text) for text in texts]
-        self._triggers = [
-            (number, "".join(bare_words(phrase)))
-            for number, row in enumerate(self.rows)
-            for phrase in row.triggers
-        ]
-        self._focuses = np.array([self._focus_of(row, path, focuses) for row in self.rows])
+        self._text_hashes = np.array([hash(text) for text in self._loose_texts])
+        self._word_hashes = np.array([hash(words) for words in self._words])
+        self._focuses = np.array([self._focus_of(row, focuses) for row in self.rows])
 
-    @staticmethod
-    def _focus_of(row: ApprovedReply, path: Path, focuses: Sequence[str]) -> int:
+    def _focus_of(self, row: ApprovedReply, focuses: Sequence[str]) -> int:
         if not (row.focus and focuses):
             return _ANY
         if (name := find_name(row.focus, focuses)) is None:
             raise InputError(
-                f"{path}, line {row.line}: unknown focus {row.focus}; "
+                f"{self.path}, line {row.line}: unknown focus {row.focus}; "
                 f"leave the cell empty, or write one of {', '.join(focuses)}"
             )
         return focuses.index(name)
+
+    def __str__(self) -> str:
+        rows, triggers = counted(len(self.rows), "row"), counted(len(self.triggers), "trigger")
+        return f"only approved replies are suggested: {self.path} has {rows} and {triggers}"
+
+    def has_changed(self) -> bool:
+        return _version_of(self.path) != self._version
 
     def focus(self, row: int) -> int | None:
         return None if self._focuses[row] == _ANY else int(self._focuses[row])
 
     def beginning_with(self, prefix: str) -> Rows:
-        if not prefix:
+        if not (typed := loosely(prefix).lstrip()):
             return np.ones(len(self.rows), bool)
-        return np.array([row.text.startswith(prefix) for row in self.rows])
+        return np.array([text.startswith(typed) for text in self._loose_texts])
 
     def under(self, focus: int) -> Rows:
         return (self._focuses == focus) | (self._focuses == _ANY)
 
-    def unlike(self, texts: Sequence[str]) -> Rows:
-        if not texts:
-            return np.ones(len(self.rows), bool)
-        return near_copies([bare_words(text) for text in texts], self._words).sum(0) == 0
+    def same_as(self, texts: Iterable[str]) -> Rows:
+        return np.isin(self._text_hashes, [hash(loosely(text)) for text in texts])
 
-    def triggered(self, turn: str) -> list[int]:
-        """A phrase must begin where a word does, and may end within one. Only letters count."""
-        words = bare_words(turn) if self._triggers else ()
-        heard, starts = "".join(words), [0, *accumulate(map(len, words))]
-        found = (
-            row
-            for row, phrase in self._triggers
-            if phrase in heard and any(heard.startswith(phrase, at) for at in starts)
-        )
-        return list(dict.fromkeys(found))
+    def with_words_of(self, texts: Iterable[str]) -> Rows:
+        """The rows that differ from one of the texts in their punctuation at most."""
+        return np.isin(self._word_hashes, [hash(bare_words(text)) for text in texts])
 
     def nodes(self, rows: Rows) -> Bool[np.ndarray, " node"]:
         is_open = np.zeros(len(self.trie.tokens), bool)
@@ -83,3 +96,41 @@ class Sheet:
     def row(self, tokens: Int[np.ndarray, " length"], among: Rows) -> int | None:
         spelt = self._spelt_by.get(tuple(tokens[tokens != PAD].tolist()), ())
         return next((number for number in spelt if among[number]), None)
+
+    def completion(self, prefix: str, ranked: Sequence[Candidate]) -> str:
+        """What follows `prefix` in the best of the rows that begin with it, as far as is sure."""
+        typed = loosely(prefix).lstrip()
+        if not (typed and ranked):
+            return ""
+        best = ranked[0].text
+        start = bisect_left(range(len(best)), len(typed), key=lambda end: len(loosely(best[:end])))
+        sure_words, seen, end = self._words_before_a_fork(best, prefix), 0, 0
+        for word in WORD.finditer(best):
+            seen += sum(token[0].isalnum() for token in tokenize(word.group()))
+            if seen > sure_words or not _most_begin_with(best[: word.end()], ranked):
+                break
+            if not _WITHIN_A_WORD.match(best, word.end()):
+                end = word.end()
+        return best[start:end]
+
+    def _words_before_a_fork(self, text: str, prefix: str) -> int:
+        """Between "was repaid" and "was not repaid", or two doses, only a person may choose."""
+        words = bare_words(text)
+        sure = len(words)
+        for row in np.flatnonzero(self.beginning_with(prefix) & ~self.with_words_of([text])):
+            rival = self._words[row]
+            if (shared := Prefix.similarity(words, rival)) < sure and (
+                any(map(is_decisive, words[shared : shared + 1] + rival[shared : shared + 1]))
+                or Indel.normalized_similarity(words, rival) >= _EASILY_CONFUSED
+            ):
+                sure = shared
+        return sure
+
+
+def _most_begin_with(beginning: str, ranked: Sequence[Candidate]) -> bool:
+    """Whether the rows that do have more than half of the probability."""
+    if ranked[0].score is None:  # A trigger phrase chose it.
+        return True
+    log_probs = np.array([(row.score or 0) * (len(tokenize(row.text)) + 1) for row in ranked])
+    probs = np.exp(log_probs - log_probs.max()) * [row.probability or 1e-9 for row in ranked]
+    return probs @ [row.text.startswith(beginning) for row in ranked] > probs.sum() / 2

@@ -12,6 +12,13 @@ from focusjax.layers.masking import LOG_ZERO
 from focusjax.tokens.vocabulary import END, START
 
 _NO_LOGITS = 8
+_LEAST_LOG_PROB = -30.0  # A reply with a token that the model never writes can still be found.
+
+
+def _room_for(count: int | np.integer) -> int:
+    """Shapes are rounded up, so that an edited list seldom needs another compiled program."""
+    step = max(16, 1 << (int(count).bit_length() - 2))
+    return int(count + -count % step)
 
 
 class Trie(NamedTuple):
@@ -19,7 +26,7 @@ class Trie(NamedTuple):
 
     tokens: Int[Array | np.ndarray, " node"]  # by which each is reached
     first_child: Int[Array | np.ndarray, " node+1"]
-    ranks: Int[Array | np.ndarray, " child"]  # from 0, as many as any node has children
+    ranks: Int[Array | np.ndarray, " child"]  # from 0, at least as many as any node has children
 
     @classmethod
     def of(cls, replies: Sequence[Sequence[int]]) -> tuple["Trie", Int[np.ndarray, "reply depth"]]:
@@ -36,8 +43,10 @@ class Trie(NamedTuple):
             edges.append(level)
             count += len(level)
         parents, tokens = np.divmod(np.concatenate(edges), NO_WORD)
-        first_child = 1 + np.searchsorted(parents, np.arange(count + 1))
-        arrays = [START, *tokens], first_child, np.arange(np.diff(first_child).max())
+        nodes = _room_for(count)
+        first_child = 1 + np.searchsorted(parents, np.arange(nodes + 1))
+        ranks = np.arange(_room_for(max(2, np.diff(first_child).max())))
+        arrays = np.pad([START, *tokens], (0, nodes - count)), first_child, ranks
         return cls._make(np.array(own, np.int32) for own in arrays), paths
 
     def _children(self, node: Int[Array, "..."]) -> tuple[Array, Array]:
@@ -67,5 +76,5 @@ class Trie(NamedTuple):
         return nothing._replace(
             offset=jnp.full(node.shape, LOG_ZERO),
             words=jnp.where(is_child, tokens, NO_WORD),
-            listed=jnp.where(is_child, found, LOG_ZERO),
+            listed=jnp.where(is_child, found.clip(_LEAST_LOG_PROB), LOG_ZERO),
         )

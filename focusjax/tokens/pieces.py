@@ -20,6 +20,7 @@ _MAX_TRAINING_TEXTS = 200_000
 _MAX_TRAINING_CHARACTERS = 2_000
 _MAX_TRAINING_LETTERS = 3_000_000  # of distinct words: the trainer takes some 250 bytes for each
 _MOST_REMEMBERED = 100_000  # words
+_LONGEST_REMEMBERED = 40  # characters. Longer words seldom come again, and would fill the memory
 _RESERVED = "▅"  # SentencePiece learns nothing from a text that holds it, so it stays unknown
 _UNSPACED = "\n"  # marks a first word that takes no space; no word holds one
 
@@ -96,13 +97,19 @@ class PieceCodec(Codec):
             except KeyError:
                 waiting[text] = words
         new = list(set(chain.from_iterable(waiting.values())).difference(remembered))
+        found: dict[str, tuple[Token, ...]] = {}
         for word, pieces in zip(new, self._pieces_of(new), strict=True):
             if len(pieces) > 1 and pieces[0] == SPACE and pieces[1] not in ids:
                 # One token, as a known word is. Models seldom learn to copy a space on its own.
                 pieces[:2] = [SPACE + pieces[1]]
-            remembered[word] = tuple(map(ids.get, pieces, pieces))
+            found[word] = tuple(map(ids.get, pieces, pieces))
         for text, words in waiting.items():
-            encoded[text] = [token for word in words for token in remembered[word]]
+            encoded[text] = [
+                token for word in words for token in found.get(word, remembered.get(word, ()))
+            ]
+        remembered.update(
+            {w: tokens for w, tokens in found.items() if len(w) <= _LONGEST_REMEMBERED}
+        )
         return encoded
 
     def _pieces_of(self, words: Sequence[str]) -> list[list[str]]:

@@ -44,6 +44,31 @@ def test_rows_are_ranked_by_the_model_and_keep_to_their_focus(frg_run, tmp_path)
         focusjax.load(frg_run, sheet_of(tmp_path, ["text", "focus"], ["Rain?", "Weather"]))
 
 
+def test_every_row_is_reached_and_a_person_chooses_between_opposites(frg_run, tmp_path):
+    opposites = ["The rent was paid on time.", "The rent was not paid on time."]
+    doses = ["Take 2.5 ml at night.", "Take 2.75 ml with lunch and rest."]
+    rows = [*opposites, *doses, *ROWS, "Who saw 犇 sign?", "I'm sure."]
+    rows += [f"Count to {number}." for number in range(9)]
+    model = focusjax.load(frg_run, sheet_of(tmp_path, ["text"], *([row] for row in rows)))
+    assert sorted(reply.text for reply in model.suggest(TURNS, 25)) == sorted(rows)
+    assert {reply.text for reply in model.suggest(TURNS, prefix="the RENT")} == set(opposites)
+    assert model.complete(TURNS, "The r") == "ent was"
+    assert model.complete(TURNS, "The rent was n") == "ot paid on time."
+    assert model.complete(TURNS, "Ta") == "ke"
+    assert model.complete(TURNS, "i’m  s") == "ure."
+
+
+def test_no_triggered_row_is_cut_and_an_edit_counts_at_once(frg_run, tmp_path):
+    rows = [[f"About {word}.", word] for word in ("lent", "kamo", "4700", "yuan")]
+    model = focusjax.load(frg_run, sheet_of(tmp_path, ["text", "triggers"], *rows))
+    assert [reply.text for reply in model.suggest(TURNS, 2)] == [text for text, _ in rows]
+    sheet_of(tmp_path, ["text", "triggers"], *rows[1:])
+    assert [reply.text for reply in model.suggest(TURNS)] == [text for text, _ in rows[1:]]
+    (tmp_path / "replies.csv").unlink()
+    with pytest.raises(InputError, match=r"replies\.csv"):
+        model.suggest(TURNS)
+
+
 @pytest.mark.slow
 def test_a_mined_sheet_is_of_train_and_goes_with_an_export(frg_run, hearings, tmp_path, cli):
     cli("replies", "mine", frg_run, "--out", sheet := tmp_path / "mine.csv")

@@ -3,6 +3,7 @@
 import readline
 import sys
 from contextlib import suppress
+from itertools import groupby
 
 import regex
 
@@ -41,6 +42,8 @@ class Chat:
     def run(self) -> None:
         out.print(_HELP)
         out.print(f"You type for {', '.join(self._others)}. Suggestions are for {self._lead}.")
+        if sheet := self._responder.sheet:
+            out.print(str(sheet), soft_wrap=True)
         readline.set_completer_delims("")
         readline.set_completer(self._completed)
         readline.parse_and_bind("tab: complete")
@@ -131,7 +134,9 @@ class Chat:
         return self._record().spoken
 
     def _record(self) -> Record:
-        posts = [turn.text for turn in self._turns if turn.speaker != self._lead]
+        """A post is the other speaker's latest turns in a row."""
+        runs = groupby(self._turns, lambda turn: turn.speaker == self._lead)
+        posts = [" ".join(turn.text for turn in run) for is_lead, run in runs if not is_lead]
         fields = {"post": "".join(posts[-1:])} if self._reads_posts else {"turns": self._turns}
         return checked_record(fields)
 

@@ -1,5 +1,6 @@
 """The commands that use a run: `eval`, `generate`, `chat`, `serve`, `report` and `export`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -109,6 +110,8 @@ def serve(
     from focusjax.apps.web import api
 
     opened, choices = _open(run, settings, record)
+    if token is None:  # Typer takes an empty variable for none, but whoever set it wanted a token.
+        token = os.getenv("FOCUSJAX_TOKEN")
     api.serve(opened, top, choices, host, port, token)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import secrets
 import socket
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,6 +27,7 @@ from focusjax.apps.web.schema import (
     CHOICE_ID,
     About,
     Answer,
+    Approved,
     Beginning,
     Choice,
     Completion,
@@ -58,6 +60,8 @@ def make_app(
     rows = min(run.config.decode.batch_size, _ROWS_A_SEARCH)
     responder = Responder(run, few_shapes=True, height=rows)
     weak_below = responder.weak_below
+    if responder.sheet:
+        console.print(str(responder.sheet))
 
     def answer(questions: Sequence[Question]) -> list[Answer]:
         if any((own.top or top) > top for own in questions):
@@ -66,8 +70,7 @@ def make_app(
             Request(own.example(), top, own.focus, own.dwell_on, own.prefix or "", own.shown)
             for own in questions
         )
-        both = zip(explained, questions, strict=True)
-        return [Answer.of(replies[: own.top], own) for replies, own in both]
+        return list(map(Answer.of, explained, questions))
 
     # What keeps a history or a typed text for the next request must take turns.
     in_turn, queue = ThreadPoolExecutor(1), Queue(answer, _MOST_TOGETHER, _THREADS)
@@ -125,7 +128,8 @@ def make_app(
         return {"status": "ok"}
 
     @app.get("/api/run")
-    async def about() -> About:
+    def about() -> About:
+        sheet = responder.sheet
         return About(
             name=run.folder.resolve().name,
             model=run.config.model.name,
@@ -134,6 +138,9 @@ def make_app(
             focuses=list(responder.focuses),
             records_choices=choices is not None,
             weak_below=weak_below,
+            approved=Approved(rows=len(sheet.rows), triggers=len(sheet.triggers))
+            if sheet
+            else None,
         )
 
     @app.post("/api/suggest")
@@ -181,7 +188,8 @@ _SECONDS_TO_STOP = 3
 def serve(
     run: Run, top: int, choices: Choices | None, host: str, port: int, token: str | None
 ) -> None:
-    if token is not None and not _TOKEN.fullmatch(token):
+    """An empty token, or none on an address that others can reach, is replaced by a new one."""
+    if token and not _TOKEN.fullmatch(token):
         raise InputError("a token needs 8 or more ASCII letters, digits or marks, and no space")
     is_ipv6 = ":" in host
     try:  # before the compiling, so that a taken port is refused at once
@@ -196,8 +204,9 @@ def serve(
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         address, port = listener.getsockname()[:2]
         is_local = ip_address(address).is_loopback
-        if not (is_local or token):
-            console.print("whoever can reach this address can use the model; --token limits that")
+        if token == "" or not (is_local or token):
+            token = secrets.token_urlsafe(16)
+            console.print(f"the token is {token}\nset FOCUSJAX_TOKEN to keep one between starts")
         console.print("compiling the search")
         names = _LOOPBACK_NAMES | {host.lower()} if is_local else None
         app = make_app(run, top, choices, names, token)

@@ -95,17 +95,24 @@ class Suggestion(Candidate):
 class Answer(BaseModel):
     input: list[InputWord] = Field(description="The end of the input, which the model read.")
     cut: list[int] = Field(description="The turns, from 0, that it did not read whole.")
-    candidates: list[Suggestion] = Field(description="Best first.")
+    candidates: list[Suggestion] = Field(description="Best first. Triggered rows are never cut.")
 
     @classmethod
     def of(cls, explained: list[Explanation], question: Question) -> Self:
         read = explained[0].source if explained else None
+        triggered = sum(reply.candidate.score is None for reply in explained)
+        explained = explained[: question.top and max(question.top, triggered)]
         texts = [turn.text for turn in question.turns or ()] or [question.post or ""]
         return cls(
             input=[InputWord(**word._asdict()) for word in (read.words if read else ())],
             cut=read.lacking(texts) if read else [],
             candidates=list(map(Suggestion.of, explained)),
         )
+
+
+class Approved(BaseModel):
+    rows: int
+    triggers: int
 
 
 class About(BaseModel):
@@ -116,6 +123,7 @@ class About(BaseModel):
     focuses: list[str]
     records_choices: bool
     weak_below: float = Field(description="The page hides suggestions of less confidence.")
+    approved: Approved | None = Field(description="The sheet that suggestions come from, if any.")
 
 
 class Problem(BaseModel):

@@ -1,3 +1,4 @@
+import gc
 import json
 import resource
 import signal
@@ -5,17 +6,22 @@ import socket
 import subprocess
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from unittest import mock
 
 import httpx
 import jax
 import pytest
 
 import focusjax
+from focusjax.apps.cli.app import main
 from focusjax.apps.web.api import _THREADS
 from focusjax.core.config import Reading
+from focusjax.corpus.choices import Choices
 from focusjax.corpus.examples import examples_of
+from focusjax.corpus.records import Turn
 from focusjax.corpus.splits import load_corpus
 from focusjax.inference.responder import Responder
 from tests.apps.web.serving import serving
@@ -229,6 +235,56 @@ def test_a_token_guards_all_but_the_page(frg_run, cli):
         assert client.post("/api/suggest", json={"post": "a"}).status_code == 401
         assert client.get("/").status_code == client.get("/static/page.js").status_code == 200
     assert "8 or more" in cli("serve", frg_run, "--token", "short", status=2)
+
+
+@pytest.mark.parametrize(
+    ("host", "variable", "is_made"),
+    [("0.0.0.0", None, True), ("127.0.0.1", "", True), ("127.0.0.1", None, False)],
+)
+def test_a_token_is_made_where_one_is_needed(frg_run, host, variable, is_made, monkeypatch, capsys):
+    monkeypatch.delenv("FOCUSJAX_TOKEN", raising=False)
+    if variable is not None:
+        monkeypatch.setenv("FOCUSJAX_TOKEN", variable)
+    with (
+        mock.patch("socket.create_server") as listen,
+        mock.patch("focusjax.apps.web.api.make_app") as make_app,
+        mock.patch("focusjax.apps.web.api.uvicorn"),
+        pytest.raises(SystemExit),
+    ):
+        listen.return_value.getsockname.return_value = host, 8000
+        main(["serve", str(frg_run), "--host", host])
+    token = make_app.call_args.args[-1]
+    assert bool(token) == is_made == (f"the token is {token}" in capsys.readouterr().err)
+
+
+def test_two_servers_that_record_into_one_file_lose_nothing(tmp_path):
+    def record(name):
+        choices = Choices(tmp_path / "chosen.jsonl", None)
+        for number in range(60):
+            key = choices.add((Turn("", "Hello."),), f"{name} {number}", None)
+            if number % 2:
+                choices.remove(key)
+
+    with ThreadPoolExecutor(2) as servers:
+        list(servers.map(record, "ab"))
+    kept = sorted(line["responses"][0] for line in read_jsonl(tmp_path / "chosen.jsonl"))
+    assert kept == sorted(f"{name} {number}" for name in "ab" for number in range(0, 60, 2))
+
+
+def test_long_texts_of_clients_are_not_kept(client):
+    def ask(number):
+        text = f"{number}" + "长" * 8000
+        turns = [{"speaker": text, "text": text}]
+        client.post("/api/suggest", json={"turns": turns, "shown": [text]}).raise_for_status()
+
+    ask(0)
+    tracemalloc.start()
+    for number in range(1, 6):
+        ask(number)
+    gc.collect()
+    kept = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/focusjax/*")])
+    tracemalloc.stop()
+    assert sum(trace.size for trace in kept.traces) < 50_000
 
 
 @pytest.mark.slow

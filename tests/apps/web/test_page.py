@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.apps.web.serving import serving
 from tests.helpers import CLINIC, read_jsonl
+from tests.inference.assisting import sheet_of
 
 pytestmark = pytest.mark.slow
 HEARD, ASKED = (turn["text"] for turn in CLINIC[:2])
@@ -156,10 +157,40 @@ def test_a_pause_outlasts_a_reload_and_keeps_its_turns_out(page, record):
     assert saved(page, record, 1) == [[HEARD, ASKED]]
 
     page.locator("#record").uncheck()
-    press(page, "Change turn 2")
+    press(page, "Change turn 3")
     say(page, "另一个秘密")
-    expect(page.locator("#turns i").nth(1)).to_contain_text("this change is kept out")
-    assert saved(page, record, 1) == [[HEARD, ASKED]]
+    expect(page.locator("#turns i").nth(2)).to_have_text("kept out of the file")
+    page.locator("#record").check()
+    press(page, "Change turn 3")
+    page.keyboard.press("Enter")
+    for text in ("还疼。", "医生: 再见"):
+        say(page, text)
+    assert saved(page, record, 1) == [[HEARD, "还疼。", "再见"]]
+
+
+def test_another_tab_can_begin_a_pause_but_not_end_it(browser, address):
+    with browser.new_context() as context:
+        first, second = context.new_page(), context.new_page()
+        for page in (first, second):
+            page.goto(address)
+            expect(page.locator("#record")).to_be_checked()
+        second.locator("#record").uncheck()
+        expect(first.locator("#record")).not_to_be_checked()
+        second.locator("#record").check()
+        first.reload()
+        expect(first.locator("#text")).to_be_focused()
+        expect(first.locator("#record")).not_to_be_checked()
+
+
+def test_the_page_says_that_a_sheet_is_in_force(browser, clinic_run, tmp_path):
+    sheet = sheet_of(tmp_path, ["text", "triggers"], ["多久了？", ""], ["快去急诊。", "胃疼; 出血"])
+    with serving(clinic_run, overrides=sheet) as address, new_page(browser) as page:
+        page.goto(address)
+        expect(page.locator("#approved")).to_contain_text("2 rows, 2 triggers")
+        sheet_of(tmp_path, ["text", "triggers"], ["快去急诊。", "胃疼"])
+        say(page, HEARD)
+        expect(page.locator("#suggestions p")).to_have_text(["快去急诊。"])
+        expect(page.locator("#approved")).to_contain_text("1 row, 1 trigger")
 
 
 def test_a_pasted_speaker_need_not_be_known(page):

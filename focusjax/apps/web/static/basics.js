@@ -79,8 +79,14 @@ async function openRun() {
 export const run = await openRun();
 export const lead = run.lead ?? "reply";
 
+// The other speaker's latest turns in a row, which are one post to a run of posts.
+export function latestPosts(turns) {
+  const end = turns.findLastIndex((turn) => turn.speaker !== lead) + 1;
+  return turns.slice(turns.slice(0, end).findLastIndex((turn) => turn.speaker === lead) + 1, end);
+}
+
 // What the model is given of these turns.
 export function inputOf(turns) {
-  if (!run.lead) return { post: turns.findLast((turn) => turn.speaker !== lead)?.text ?? "" };
+  if (!run.lead) return { post: latestPosts(turns).map((turn) => turn.text).join(" ") };
   return { turns: turns.map(({ speaker, text }) => ({ speaker, text })) };
 }

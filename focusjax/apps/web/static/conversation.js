@@ -1,7 +1,7 @@
 // The turns, with their undoing, and the record file's copy of the replies among them.
-// A turn is { speaker, text, focus }. One to save has an `id`. One said in a pause is `private`,
-// and one that was changed in a pause has what it was as `filed`.
-import { $, call, fromTemplate, inputOf, keep, lead, recall, run } from "./basics.js";
+// A turn is { speaker, text, focus }. One to save has an `id`. One that was said or changed
+// in a pause is `private`, and stays so.
+import { $, call, fromTemplate, inputOf, keep, latestPosts, lead, recall, run } from "./basics.js";
 
 const MOST_UNDONE = 30;
 const SECONDS_TO_RETRY = 3;
@@ -48,21 +48,22 @@ function become(next, isAnother) {
   send();
 }
 
-function choicesOf(current) {
-  const all = current.map((turn) => turn.filed ?? turn);
+function choicesOf(all) {
   const choices = all.flatMap(({ id, speaker, text, focus }, place) => {
-    // Of a private post, the one before it must not take the place.
-    const before = all.slice(0, place).map((turn) => (turn.private ? { ...turn, text: "" } : turn));
-    const history = run.lead ? before.filter((turn) => turn.text) : before;
-    return id && speaker === lead ? [{ id, text, focus, ...inputOf(history) }] : [];
+    if (!id || speaker !== lead) return [];
+    const before = all.slice(0, place);
+    if (run.lead) return [{ id, text, focus, ...inputOf(before.filter((turn) => !turn.private)) }];
+    const posts = latestPosts(before);
+    return posts.length && !posts.some((turn) => turn.private) ? [{ id, text, focus, ...inputOf(before) }] : [];
   });
-  return Object.fromEntries(choices.filter((own) => own.post !== "").map((own) => [own.id, own]));
+  return Object.fromEntries(choices.map((choice) => [choice.id, choice]));
 }
 
+// A change in a pause takes the old wording out of the file, and puts nothing in its place.
 export function change(place, turn) {
   const old = state.turns[place];
-  const filed = turn.private ? (old.filed ?? old) : undefined;
-  goTo(state.turns.with(place, { ...turn, id: old.id, private: old.private, filed }));
+  const isPrivate = old.private || turn.private;
+  goTo(state.turns.with(place, { ...turn, id: isPrivate ? undefined : old.id, private: isPrivate }));
 }
 
 export async function send() {
@@ -112,7 +113,6 @@ function showNotes() {
     const [item, isWaiting] = [$("turns").children[place], turn.id in state.outbox];
     const saving = isWaiting ? (failure ? "not saved yet" : "saving") : "saved";
     const notes = [turn.private && "kept out of the file", choices[turn.id] && saving];
-    if (turn.filed && !turn.private) notes.push("this change is kept out of the file");
     if (cut.includes(place)) notes.push("not read in full");
     item.classList.toggle("cut", cut.includes(place));
     item.querySelector("i").classList.toggle("failed", isWaiting && Boolean(failure));
@@ -128,6 +128,16 @@ export function download() {
 }
 
 $("recording").hidden = !run.records_choices;
-$("record").checked = !localStorage.getItem("paused");
-$("record").onchange = () => localStorage.setItem("paused", $("record").checked ? "" : "yes");
+// A pause holds in every tab, but only a tab's own box ends it there.
+function showPause(isPaused = recall("paused") || Boolean(localStorage.getItem("paused"))) {
+  keep("paused", isPaused);
+  $("record").checked = !isPaused;
+}
+
+showPause();
+window.onstorage = () => showPause();
+$("record").onchange = () => {
+  showPause(!$("record").checked);
+  localStorage.setItem("paused", recall("paused") ? Date.now() : "");
+};
 window.onbeforeunload = (event) => void (failure && event.preventDefault());

@@ -1,5 +1,5 @@
 // The suggestions, and the heat map of what the model read for them.
-import { $, element, fromTemplate, inputOf, latestOnly, lead, offer, run } from "./basics.js";
+import { $, call, element, fromTemplate, inputOf, latestOnly, lead, offer, run } from "./basics.js";
 import { markCut, turns } from "./conversation.js";
 
 const COPIED = 0.5; // of a word's probability
@@ -41,6 +41,7 @@ async function fetchSome(isMore) {
     shown = [...shown, ...candidates.filter((own) => !weak.includes(own))];
     if (candidates.length) showInput(input), markCut(cut ?? []);
     show(isMore);
+    if (run.approved) call("api/run").then(showSheet, () => {}); // It may have been edited.
     if (!shown.length) $("waiting").textContent = "No suggestion is good enough.";
     else if (!candidates.length) $("waiting").textContent = "There are no more.";
   } catch (error) {
@@ -49,6 +50,12 @@ async function fetchSome(isMore) {
     Object.assign($("retry"), { hidden: false, onclick: () => fetchSome(isMore) });
   }
   $("suggestions").ariaBusy = false;
+}
+
+function showSheet({ approved }) {
+  const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+  $("approved").hidden = false;
+  $("approved").textContent = `Approved replies only: ${counted(approved.rows, "row")}, ${counted(approved.triggers, "trigger")}`;
 }
 
 function more() {
@@ -131,6 +138,7 @@ function showAttention(item, attention) {
   });
 }
 
+if (run.approved) showSheet(run);
 offer($("focus"), run.focuses, "Any focus");
 $("focus").hidden = !run.focuses.length;
 $("focus").addEventListener("change", () => suggest());
