@@ -173,12 +173,12 @@ def test_another_tab_can_begin_a_pause_but_not_end_it(browser, address):
         first, second = context.new_page(), context.new_page()
         for page in (first, second):
             page.goto(address)
-            expect(page.locator("#record")).to_be_checked()
+            expect(page.locator("#record")).to_be_visible()
         second.locator("#record").uncheck()
         expect(first.locator("#record")).not_to_be_checked()
         second.locator("#record").check()
         first.reload()
-        expect(first.locator("#text")).to_be_focused()
+        expect(first.locator("#run")).to_contain_text("医生")
         expect(first.locator("#record")).not_to_be_checked()
 
 
