@@ -19,18 +19,21 @@ from pydantic import (
 from focusjax.core.errors import InputError
 from focusjax.corpus.words import fold
 
+HALF_A_CHARACTER = "a text holds half of a character (a lone surrogate), as of an emoji cut in two"
+
 # As spreadsheets and data frames write a missing value. "NA" and "None" can be real labels.
 _NO_LABEL = {None, "", "-", "n/a", "#n/a", "nan", "null"}
 _NOT_SPEECH = re.compile("image|audio|video|file|document|tool|function|thinking|reasoning")
+_LONE_SURROGATE = re.compile("(end of|surrogate in) hex escape")  # as the JSON parser says it
 _PARTS_TEXT = "text", "parts", "value", "content"
 
 
-def _text_of_parts(content: Any) -> Any:
+def text_of_parts(content: Any) -> Any:
     """A chat message's content may be null, or parts of which some are text."""
     if isinstance(content, list):
         # Bare strings among parts are the stretches between marked ones, and have their spaces.
         is_marked_up = {str, dict} <= set(map(type, content))
-        texts = (_text_of_parts(part) for part in content)
+        texts = (text_of_parts(part) for part in content)
         return ("" if is_marked_up else " ").join(
             str(own) for own in texts if type(own) in (str, int, float)
         )
@@ -38,7 +41,7 @@ def _text_of_parts(content: Any) -> Any:
         if content.get("thought") or _NOT_SPEECH.search(str(content.get("type"))):
             return ""
         inner = (content[key] for key in _PARTS_TEXT if content.get(key) is not None)
-        return _text_of_parts(next(inner, None))
+        return text_of_parts(next(inner, None))
     return "" if content is None or content != content else content  # or NaN
 
 
@@ -64,7 +67,7 @@ class Turn:
     speaker: Annotated[Text, Field(validation_alias=AliasChoices("speaker", "role"))]
     text: Annotated[
         Text,
-        BeforeValidator(_text_of_parts),
+        BeforeValidator(text_of_parts),
         Field(validation_alias=AliasChoices("text", "content")),
     ]
     focus: Label = None
@@ -125,4 +128,6 @@ def describe(error: ValidationError) -> str:
     field = ".".join(map(str, problem["loc"]))
     # The JSON parser sees one record at a time, so its own line number would mislead.
     message = problem["msg"].removeprefix("Value error, ").replace("at line 1 column", "at column")
+    if problem["type"] == "string_unicode" or _LONE_SURROGATE.search(message):
+        message = HALF_A_CHARACTER
     return f"{field}: {message}" if field else message

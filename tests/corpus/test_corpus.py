@@ -48,7 +48,7 @@ def corpus_of(folder, *records):
         (b'{"turns": [{"speaker": "a"}]}', "turn 0 has no text"),
         (b'{"post": "hello"}', 'needs a list of "responses"'),
         (b'{"post": "hello", "responses": {}}', "responses.0: Input should be"),
-        (b'{"post": "\\ud800", "responses": []}', "Invalid JSON"),
+        (b'{"post": "\\ud800", "responses": []}', "half of a character"),
         ('{"post": "你好"}'.encode("gb18030"), "not UTF-8"),
         (GOOD, "line 1 has the id v too"),
     ],

@@ -14,6 +14,7 @@ from pyarrow import ipc, parquet
 from focusjax import InputError
 from focusjax.core.config import Reading
 from focusjax.corpus.examples import examples_of, read_prompts
+from focusjax.corpus.readers.arrow import read_rows
 from focusjax.corpus.splits import load_corpus
 from focusjax.corpus.spreadsheets import read_filled, sheet_bytes
 
@@ -136,8 +137,9 @@ def test_columns_name_the_fields_of_json_and_the_usual_ones_still_serve(read):
         {"id": name, "log": [{"by": {"name": who}, "said": text} for who, text in own]}
         for name, own in TALKS.items()
     ]
-    for records in (nested, chats(), chats(name="log")):
+    for records in (nested, chats(), [nested[0], *chats("messages", "role", "content")[1:]]):
         assert read({"c.jsonl": lines(records)}, columns=columns) == TALKS
+    assert read({"c.jsonl": lines(chats(name="log"))}, columns={"conversation": "log"}) == TALKS
 
 
 PAIRS = [("Open?", "Yes."), ("Say it. Hello", "Hi."), ("Open?", "Till five.")]
@@ -197,50 +199,6 @@ def test_records_and_turns_can_be_left_out(read):
     assert found == {"cy": [("Desk", "It fits.")]}
 
 
-@pytest.mark.parametrize(
-    "written",
-    [
-        lambda time: time,
-        lambda time: time.isoformat() + "Z",
-        lambda time: f"{time:%d/%m/%Y %H:%M}",
-        lambda time: f"{time:%m/%d/%y %I:%M %p}",
-        lambda time: f"{time.year}年{time.month}月{time.day}日 {time:%H:%M}",
-        lambda time: f"{time:%Y/%m/%d} {'上下'[time.hour // 12]}午{time:%I:%M}",
-        lambda time: time - datetime(2024, 5, 31),
-        lambda time: int(time.timestamp()),
-        lambda time: f"{time:%d %b %Y %H:%M} EDT",
-        # As JavaScript writes it, and from another zone each minute.
-        lambda time: f"{time + timedelta(hours=time.minute % 2):%c} GMT+0{time.minute % 2}00",
-    ],
-)
-def test_a_time_orders_turns_and_one_that_runs_backwards_is_named(read, written, capsys):
-    start = datetime(2024, 5, 31, 23, 57)  # the second talk has a tie, and runs into June
-    minutes = 0, 1, 2, 2, 3, 4, 5, 6
-    rows = [[*r, written(start + timedelta(minutes=m))] for r, m in zip(ROWS, minutes, strict=True)]
-    files = {"c.xlsx": workbook(a=[[*HEADER, "Sent"], *rows[::-1]])}
-    assert read(files, columns={"turn": "sent"}) == TALKS and not capsys.readouterr().err
-    assert read(files)["ann"] == TALKS["ann"][::-1]
-    assert "add data.columns.turn=Sent" in capsys.readouterr().err
-
-
-def test_a_time_orders_the_turns_of_json_too(read, capsys):
-    turns = [
-        {"from": "b", "text": "Yes.", "at": "10:01"},
-        {"from": "a", "text": "Open?", "at": "9:59"},
-    ]
-    files = {"c.json": json.dumps({"id": 7, "messages": turns}, indent=1)}
-    assert read(files) == {7: [("b", "Yes."), ("a", "Open?")]}
-    assert "add data.columns.turn=at" in capsys.readouterr().err
-    assert read(files, columns={"turn": "at"}) == {7: [("a", "Open?"), ("b", "Yes.")]}
-
-
-def test_a_field_that_no_record_has_is_named(read, capsys):
-    read({"c.jsonl": lines(chats(text="content"))}, columns={"text": "redactd"})
-    assert "has no field redactd, so data.columns.text is not used" in capsys.readouterr().err
-    read({"c.jsonl": lines(chats())}, columns={"text": "Message"})
-    assert not capsys.readouterr().err
-
-
 def test_a_merged_cell_leaves_out_all_of_its_rows(read):
     rows = [[*HEADER, "status"], [*ROWS[0], "spam"], *ROWS[1:]]
     book = workbook(lambda book: book["a"].merge_cells("D2:D3"), a=rows)
@@ -280,6 +238,28 @@ REFUSED = {
         "row 2: .* was rounded",
     ),
     "unnamed": ({"c.csv": TOP[:-1] + ",,\n1,a,Yes, do"}, "line 2: 'do' is under a column without"),
+    "comma": ({"c.csv": TOP[:-1] + ",note\n1,a,Yes, do\n"}, "line 2: text seems to be cut before"),
+    "thousands": ({"c.csv": TOP[:-1] + ",focus\n1,a,Pay 2,500 now\n"}, "cut before '500 now'"),
+    "sentence": ({"c.csv": TOP[:-1] + ",focus\n1,a,可以,但要小心。\n"}, "cut before '但要小心。'"),
+    "stray quotes in pairs": (
+        {"c.csv": 'post,response\nHi,"So\nSize?,It is 9"\n'},
+        "line 2: a quote closes only on line 3",
+    ),
+    "cut row": (
+        {"c.csv": TOP[:-1] + ",focus\n1,a,Hi,\n1,b,Yes,A\n1,a,I ha"},
+        "line 4: .*cut short",
+    ),
+    "cut label": ({"c.csv": TOP[:-1] + ",focus\n1,a,Hi,Ask\n1,a,So,As"}, "line 3: .*cut short"),
+    "lost text": ({"c.csv": TOP + "1,a,#NAME?\n"}, r"line 2: text is #NAME\?, a formula's error"),
+    "lost digits": ({"c.csv": TOP + "1,a,5.50012E+15\n"}, "line 2: text is .* was rounded"),
+    "half an emoji": (
+        {"c.json": '[{"post": "\\ud83d\\ude00 \\ud83e", "response": "Hm"}]'},
+        r"line 1: a text holds half of a character .*; delete its \\ud83e",
+    ),
+    "two turns in one": (
+        {"c.jsonl": '{"turns": [{"speaker": "a", "text": "Hi", "speaker": "b", "text": "Yes"}]}'},
+        "line 1: an object has speaker twice",
+    ),
     "stray quotes": ({"c.csv": TOP + '1,a,"So\n1,b,Ok\n2,a,It is 9"\n'}, "line 2: .* on line 4"),
     "day or month": ({"c.csv": timed("1/2/2024", "2/1/2024")}, "begin with the day or the month"),
     "zone names": (
@@ -340,6 +320,10 @@ def test_a_small_file_may_not_unpack_past_the_limit(read, name, make):
         ("c.csv", TOP + '1,a,"Well,\nyes, no, maybe"\n', "Well, yes, no, maybe"),
         ("c.csv", 'speaker,conversation,text\na,1,"Hi\nA, B, C"\n', "Hi A, B, C"),
         ("c.csv", TOP + "１,a,Hi\n", "Hi"),
+        ("c.csv", TOP[:-1] + ",focus\n1,a,Ready?, Ask\n", "Ready?"),
+        ("c.csv", TOP[:-1] + ",focus\n1, a, Hi, Greet\n", "Hi"),
+        ("c.csv", TOP[:-1] + ",price\n1,a,Room 12,140\n", "Room 12"),
+        ("c.csv", TOP + '1,a,"Hi\nx,y,z"\n2,a,"Yes, do"\n', "Hi x,y,z"),
         ("c.csv", TOP + "Text,SPEAKER,Conversation\nHi\rthere,a,1\n", "Hi there"),
     ],
 )
@@ -347,9 +331,56 @@ def test_quotes_line_ends_and_a_second_header_are_read_as_meant(read, name, cont
     assert read({name: content})["1"] == [("a", text)]
 
 
-def test_a_text_that_runs_into_the_next_column_is_named(read, capsys):
-    read({"c.csv": "conversation,speaker,text,note\n1,a,Hello, my tyre is flat\n"})
-    assert "line 2: the text seems to be cut before 'my tyre is flat'" in capsys.readouterr().err
+def test_json_keeps_the_spelling_of_a_number(read):
+    rows = [("2.1", "7.50"), ("2.10", "98765432109876543210")]
+    content = "".join(f'{{"conversation": {c}, "speaker": "a", "text": {t}}}\n' for c, t in rows)
+    assert read({"c.jsonl": content}) == {name: [("a", text)] for name, text in rows}
+
+
+def test_a_messenger_export_is_read_as_it_was_typed(read, capsys):
+    def message(name, second, **fields):
+        escaped = {key: text.encode().decode("latin-1") for key, text in fields.items()}
+        return {"sender_name": name.encode().decode("latin-1"), "timestamp_ms": second} | escaped
+
+    messages = [
+        message("Inès", 1_600_000_003_000, content="Ça va 👍"),
+        message("Desk", 1_600_000_002_000) | {"sticker": {"uri": "stickers/7.png"}},
+        message("Desk", 1_600_000_001_000, content="你好？"),
+    ]
+    found = read({"c.json": json.dumps({"messages": messages})}, leave_out="sender_name=Noël")
+    assert list(found.values()) == [[("Desk", "你好？"), ("Inès", "Ça va 👍")]]
+    assert "left out 1 message without text" in capsys.readouterr().err
+
+
+def test_a_message_of_a_deleted_account_is_skipped_and_counted(read, capsys):
+    messages = [{"from": None, "text": "Gone"}, {"from": "a", "text": "Hi"}, {"action": 3, "id": 2}]
+    assert read({"c.json": json.dumps({"id": "c", "messages": messages})}) == {"c": [("a", "Hi")]}
+    assert "left out 2 messages without a speaker" in capsys.readouterr().err
+    with pytest.raises(InputError, match="no text left to read"):
+        read({"c.json": json.dumps({"messages": messages[:1]})})
+
+
+JSON_TEXT = {"_type": "Json"}
+
+
+def test_values_that_a_dataset_holds_as_json_are_decoded(read):
+    turns = [c | {"turns": list(map(json.dumps, c["turns"]))} for c in chats()]
+    features = {"turns": {"_type": "List", "feature": JSON_TEXT}}
+    assert read({"c.parquet": columnar(turns, features)}) == TALKS
+    contents = pyarrow.array([json.dumps(row[2]) for row in ROWS]).cast(pyarrow.json_())
+    table = pyarrow.Table.from_pylist(flat()).set_column(2, "text", contents)
+    parquet.write_table(table, file := io.BytesIO())
+    assert read({"c.parquet": file.getvalue()}) == TALKS
+
+
+def test_nanoseconds_need_no_pandas(save):
+    turn = pyarrow.struct([("role", "string"), ("at", pyarrow.timestamp("ns", "UTC"))])
+    schema = pyarrow.schema([("turns", pyarrow.list_(turn)), ("took", pyarrow.duration("ns"))])
+    rows = [{"turns": [{"role": "a", "at": 1_000_002_003}], "took": 5_006}]
+    parquet.write_table(pyarrow.Table.from_pylist(rows, schema), file := io.BytesIO())
+    ((_, fields),) = read_rows(save({"c.parquet": file.getvalue()}))
+    time, took = fields["turns"][0]["at"], fields["took"]
+    assert (type(time), time.microsecond, repr(took)) == (datetime, 2, repr(timedelta(0, 0, 5)))
 
 
 def test_each_input_gets_one_answer_or_an_error(save):

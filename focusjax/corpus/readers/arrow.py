@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.fields import Items, plain
 from focusjax.corpus.readers.lines import first_bytes, refuse_if_swollen
@@ -21,11 +23,14 @@ def read_rows(path: Path) -> Items:
         refuse_if_swollen(path, _unpacked_sizes(path))
         for batch in _batches(path):
             notes = json.loads((batch.schema.metadata or {}).get(b"huggingface", "{}"))
-            features = notes.get("info", {}).get("features")
-            for row in batch.to_pylist():
+            features = notes.get("info", {}).get("features") or {}
+            features = _features_of(pyarrow.struct(batch.schema)) | features
+            for row in _in_microseconds(batch).to_pylist():
                 number += 1
-                yield f"{path}, row {number}", plain(_named(row, features))
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+                yield f"{path}, row {number}", plain(_decoded(row, features))
+    except InputError:
+        raise
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"{path} is damaged or cut short: {cause}; copy it again") from None
 
@@ -62,18 +67,57 @@ def _unpacked_sizes(path: Path) -> Iterator[int]:
     yield from (batch.nbytes for batch in _batches(path))
 
 
-def _named(value: Any, feature: Any) -> Any:
-    """A dataset stores a class as its number, and the classes' names once."""
+def _in_microseconds(batch: Any) -> Any:
+    """Python's times are no finer, and pyarrow gives finer ones only through pandas."""
+    import pyarrow
+
+    schema = pyarrow.schema([field.with_type(_coarser(field.type)) for field in batch.schema])
+    return batch if schema.equals(batch.schema) else batch.cast(schema, safe=False)
+
+
+def _coarser(kind: Any) -> Any:
+    import pyarrow
+
+    if "[ns" not in str(kind):
+        return kind
+    if pyarrow.types.is_struct(kind):
+        return pyarrow.struct([field.with_type(_coarser(field.type)) for field in kind])
+    if pyarrow.types.is_map(kind):
+        return pyarrow.map_(_coarser(kind.key_type), _coarser(kind.item_type))
+    if pyarrow.types.is_dictionary(kind):
+        return _coarser(kind.value_type)
+    if hasattr(kind, "value_type"):
+        return pyarrow.large_list(_coarser(kind.value_type))
+    if pyarrow.types.is_timestamp(kind):
+        return pyarrow.timestamp("us", kind.tz)
+    return pyarrow.time64("us") if pyarrow.types.is_time(kind) else pyarrow.duration("us")
+
+
+def _features_of(kind: Any) -> Any:
+    """Where a type holds JSON, in the form in which a dataset's own notes would say it."""
+    import pyarrow
+
+    if getattr(kind, "extension_name", None) == "arrow.json":
+        return {"_type": "Json"}
+    if pyarrow.types.is_struct(kind):
+        return {field.name: _features_of(field.type) for field in kind}
+    return _features_of(kind.value_type) if hasattr(kind, "value_type") else None
+
+
+def _decoded(value: Any, feature: Any) -> Any:
+    """A dataset stores a class as its number, and values that differ in shape as JSON."""
     if isinstance(feature, list):
-        return _named(value, feature[0])
+        return _decoded(value, feature[0])
     if not isinstance(feature, dict):
         return value
     if "_type" in feature and "feature" in feature:
-        return _named(value, feature["feature"])
+        return _decoded(value, feature["feature"])
     if isinstance(value, list):
-        return [_named(own, feature) for own in value]
+        return [_decoded(item, feature) for item in value]
     if isinstance(value, dict):
-        return {key: _named(own, feature.get(key)) for key, own in value.items()}
+        return {key: _decoded(item, feature.get(key)) for key, item in value.items()}
+    if feature.get("_type") == "Json" and isinstance(value, str):
+        return from_json(value)
     if feature.get("_type") == "ClassLabel" and isinstance(value, int):
         return feature["names"][value] if 0 <= value < len(feature["names"]) else None
     return value

@@ -1,8 +1,10 @@
 """Items: what a row, a JSON object or a transcript holds, by the user's own names."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
 from focusjax.core.errors import InputError
@@ -15,13 +17,21 @@ Items = Iterator[tuple[str, Fields]]
 Placed = Iterator[tuple[str, Record]]
 
 _MISSING = {"None", "nan", "NaT", "<NA>"}  # how Python, NumPy and pandas print a missing value
-_EXACT = 1e15  # a spreadsheet keeps 15 digits of a number
+EXACT = 1e15  # a spreadsheet keeps 15 digits of a number
+_FORMULA_ERROR = re.compile(r"#(NAME\?|N/A|(REF|VALUE|NUM|NULL|DIV/0|SPILL|CALC|ERROR)!)")
+_LONG_NUMBER = re.compile(r"\d([.,]\d+)?E\+1[1-9]")
 
 
 def seen_from(place: str, other: str) -> str:
     """`other`, without its file if that is the same."""
     file, _, rest = other.rpartition(", ")
     return rest if place.startswith(f"{file}, ") else other
+
+
+def peek(items: Items, count: int) -> tuple[list[Fields], Items]:
+    """The fields of the first items, and all the items again."""
+    first = list(islice(items, count))
+    return [fields for _, fields in first], chain(first, items)
 
 
 def plain(value: Any) -> Any:
@@ -33,7 +43,7 @@ def plain(value: Any) -> Any:
     if isinstance(value := value.tolist() if hasattr(value, "tolist") else value, list | tuple):
         return list(map(plain, value))
     if isinstance(value, float) and value.is_integer():  # a column of integers that has gaps
-        return int(value) if abs(value) < _EXACT else f"{value:.15E}"
+        return int(value) if abs(value) < EXACT else f"{value:.15E}"
     return value if isinstance(value, str) or str(value) not in _MISSING else None
 
 
@@ -42,6 +52,22 @@ def as_cell(value: Any) -> str:
         minutes, seconds = divmod(value.total_seconds(), 60)
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
     return "" if (value := plain(value)) is None else str(value).strip()
+
+
+def refuse_if_spoilt(place: str, column: str, cell: str, is_label: bool = False) -> None:
+    """Refuses what a spreadsheet has put in the place of a text. `#N/A` is a missing label."""
+    if _FORMULA_ERROR.fullmatch(cell) and not (is_label and cell == "#N/A"):
+        fault = "a formula's error"
+    elif _LONG_NUMBER.fullmatch(cell):
+        fault = "a long number that was rounded"
+    else:
+        return
+    raise InputError(f"{place}: {column} is {cell}, {fault}; type it again as text, or remove it")
+
+
+def letters_of(name: str) -> str:
+    """`Sent at`, `sent_at` and `sentAt` all give `sentat`."""
+    return "".join(filter(str.isalnum, fold(name) or ""))
 
 
 def listed(names: Sequence[str]) -> str:

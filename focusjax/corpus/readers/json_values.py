@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,31 +11,71 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers.fields import Items
+from focusjax.corpus.readers.fields import Fields, Items
 from focusjax.corpus.readers.lines import MAX_LINE, read_pieces, within_limit
-from focusjax.corpus.records import describe
+from focusjax.corpus.records import HALF_A_CHARACTER, describe
 
 Value = TypeVar("Value")
 
 _REMEDY = "write one JSON object a line, or one array of them, in the format of docs/data.md"
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
+_PAIR = re.compile(r"\\ud[89ab]..\\ud[c-f]..", re.IGNORECASE)  # two escapes make one emoji
+_HALF_A_PAIR = re.compile(r"\\ud[89a-f]..", re.IGNORECASE)
 _ANY = TypeAdapter[Any](Any)
 
 
 def read_objects(path: Path, encoding: str) -> Items:
     """A list in an object's place is a conversation's turns."""
-    for line, value in read_json(path, _ANY, encoding):
+    decoder = json.JSONDecoder(parse_float=_as_written, object_pairs_hook=_object_of)
+    for line, text in _texts(path, encoding):
+        place = f"{path}, line {line}"
+        _validated(place, text, _ANY)  # which limits nesting, and refuses half of a character
+        try:
+            value = decoder.decode(text)
+        except ValueError as error:
+            raise InputError(f"{place}: {error}") from None
         if not isinstance(value, dict | list):
-            raise InputError(f"{path}, line {line}: {str(value)[:40]!r} is no object; {_REMEDY}")
-        yield f"{path}, line {line}", value if isinstance(value, dict) else {"turns": value}
+            raise InputError(f"{place}: {str(value)[:40]!r} is no object; {_REMEDY}")
+        yield place, value if isinstance(value, dict) else {"turns": value}
 
 
 def read_json(path: Path, schema: TypeAdapter[Value], encoding: str) -> Iterator[tuple[int, Value]]:
     for line, text in _texts(path, encoding):
-        try:
-            yield line, schema.validate_json(within_limit(text, path, line))
-        except ValidationError as error:
-            raise InputError(f"{path}, line {line}: {describe(error)}; {_REMEDY}") from None
+        yield line, _validated(f"{path}, line {line}", text, schema)
+
+
+def _validated(place: str, text: str, schema: TypeAdapter[Value]) -> Value:
+    try:
+        return schema.validate_json(text)
+    except ValidationError as error:
+        cause = describe(error)
+        if cause.endswith(HALF_A_CHARACTER) and (half := _HALF_A_PAIR.search(_PAIR.sub("", text))):
+            raise InputError(f"{place}: {cause}; delete its {half[0]}") from None
+        raise InputError(f"{place}: {cause}; {_REMEDY}") from None
+
+
+def _as_written(number: str) -> float | str:
+    """A float would make one id of 1.1 and 1.10, and a text of 35.5 from 35.50."""
+    value = float(number)
+    return value if repr(value) == number or "e" in number.lower() else number
+
+
+def _object_of(pairs: list[tuple[str, Any]]) -> Fields:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        for name, value in pairs:
+            if value is not fields[name] and value != fields[name]:
+                raise InputError(f"an object has {name[:40]} twice, with two values; keep one")
+    if "sender_name" in fields and "timestamp_ms" in fields:
+        return {name: _unescaped(value) for name, value in fields.items()}
+    return fields
+
+
+def _unescaped(value: Any) -> Any:
+    """Messenger's and Instagram's exports escape each byte of UTF-8 as if it were a character."""
+    with suppress(UnicodeError):  # then someone has mended it already
+        return value.encode("latin-1").decode() if isinstance(value, str) else value
+    return value
 
 
 def _texts(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
@@ -46,7 +87,8 @@ def _texts(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
         elif first.lstrip().startswith("{") and not first.rstrip().endswith("}"):
             yield from _items(path, line, within_limit(first, path, line), pieces, None)
         elif first:
-            yield from chain([(line, first)], lines)
+            for number, text in chain([(line, first)], lines):
+                yield number, within_limit(text, path, number)
 
 
 def _items(
@@ -75,7 +117,7 @@ def _items(
             raise InputError(f"{path}, line {line}: Invalid JSON: {error.msg}; {_REMEDY}") from None
         except (RecursionError, ValueError) as error:
             raise InputError(f"{path}, line {line}: Invalid JSON: {error}; {_REMEDY}") from None
-        yield line, text[start:end]
+        yield line, within_limit(text[start:end], path, line)
         line, start = line + text.count("\n", start, end), end
     if text[start + 1 :].strip() or any(piece.strip() for piece in pieces):
         raise InputError(f"{path}, line {line}: more follows the array; {_REMEDY}")

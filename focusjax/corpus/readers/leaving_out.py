@@ -1,11 +1,32 @@
-"""`data.leave_out`: rows, records and turns that are dropped for the value of a field."""
+"""What a reader leaves out: by `data.leave_out`, or for a reason that a notice gives."""
 
+from collections import Counter
 from typing import Any
 
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.fields import Fields, Items, Naming, as_cell
 from focusjax.corpus.words import fold
+
+
+class LeftOut:
+    """Counts what is left out of one file, by its kind and the reason."""
+
+    def __init__(self) -> None:
+        self._counts = Counter[tuple[str, str]]()
+        self._first: dict[tuple[str, str], str] = {}
+
+    def add(self, place: str, noun: str, reason: str) -> None:
+        self._counts[noun, reason] += 1
+        self._first.setdefault((noun, reason), place)
+
+    def report(self, file: str) -> None:
+        for (noun, reason), count in self._counts.items():
+            where = self._first[noun, reason].removeprefix(f"{file}, ")
+            console.print(
+                f"{file}: left out {counted(count, noun)} {reason} "
+                f"({'first at ' if count > 1 else ''}{where})"
+            )
 
 
 def kept(name: str, items: Items, setting: str | None) -> Items:

@@ -2,53 +2,68 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import groupby, pairwise
+from typing import Any, NamedTuple
 
 from dateutil import parser
 
-from focusjax.core.console import console
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers.fields import Fields, as_cell
 
 _SINCE_1970 = 1e9  # so large a number counts seconds
-_CLOCK = re.compile(r"\d+(:\d\d){1,2}([.,]\d+)?")
+_CLOCK = re.compile(r"\d{1,9}(:\d\d){1,2}([.,]\d+)?")
 _DAY_OR_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)[/.-]\d\d?[/.-]\d\d")
 _YEAR_MONTH_DAY = str.maketrans("年月日", "-- ")
 _HALF_OF_DAY = re.compile(r"([上下])午\s*([\d:]+)")
 _BEFORE_OFFSET = re.compile(r"(GMT|UTC)(?=[+-]\d)")  # after which dateutil turns the sign round
 _WIDEST_ZONES = 26 * 3600  # seconds between two clocks
 _LONGEST = 45  # characters of a time
-_WATCHED = 2000  # turns
 _NO_DATE = datetime(2000, 1, 1)
+_DOTTED = re.compile(r"\d{1,6}(\.\d{1,3}){0,5}")
+_DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d\d")
+_NINTH_THEN_TENTH = re.compile(r"(\d+)\.9 \1\.1")  # a spreadsheet saves 1.10 as 1.1
 
 
 class Moment(NamedTuple):
     readings: tuple[float, float]  # with the month first, and the day. NaN if that cannot be
     is_time: bool  # two turns may have one time, but not one number
     zone: str = ""  # a name without an offset, which is read as UTC
+    day_length: int = 0  # in the readings' unit, if this is a time of day without a date
+
+    def steps_to(self, later: "Moment") -> list[float]:
+        """How far it is under each possible reading. A clock goes the shorter way round."""
+        steps = [new - old for old, new in zip(self.readings, later.readings, strict=True)]
+        if self.day_length and self.day_length == later.day_length:
+            steps = [math.remainder(step, self.day_length) for step in steps]
+        return [step for step in steps if not math.isnan(step)]
 
 
 def moment_of(cell: str) -> Moment | None:
     with suppress(ValueError):
-        number = float(cell)
-        return Moment((number, number), number >= _SINCE_1970) if math.isfinite(number) else None
+        if not math.isfinite(number := float(cell)):
+            return None
+        number = int(cell) if cell.isdecimal() else number  # a float would round a long id
+        return Moment((number, number), number >= _SINCE_1970)
     if _CLOCK.fullmatch(cell):
-        parts = reversed(cell.replace(",", ".").split(":"))
-        seconds = sum(float(own) * 60**power for power, own in enumerate(parts))
-        return Moment((seconds, seconds), True)
+        parts = cell.replace(",", ".").split(":")
+        time = sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
+        day_length = 24 * 60 ** (len(parts) - 1)
+        return Moment((time, time), True, day_length=day_length if time < day_length else 0)
     if len(cell) > _LONGEST or not re.search(r"\d\D+\d", cell):
         return None
     times = _time(cell, day_first=False), _time(cell, day_first=True)
     if (some := times[0] or times[1]) is None:
         return None
-    month_first, day_first = (own.timestamp() if own else math.nan for own in times)
+    month_first, day_first = (time.timestamp() if time else math.nan for time in times)
     zone = None if some.utcoffset() else some.tzname()
-    return Moment((month_first, day_first), True, "" if zone in ("UTC", "GMT") else zone or "")
+    return Moment(
+        (month_first, day_first),
+        True,
+        zone="" if zone in ("UTC", "GMT") else zone or "",
+        day_length=24 * 3600 if some.date() == _NO_DATE.date() else 0,
+    )
 
 
 def _in_english(half: re.Match[str]) -> str:
@@ -68,6 +83,7 @@ def _time(cell: str, day_first: bool) -> datetime | None:
                 dayfirst=day_first and bool(doubtful),
                 tzinfos=lambda _, offset: offset or 0,
             )
+            time.utcoffset()  # which fails if it is a day or more
         except (ValueError, OverflowError):
             return None
         if doubtful and int(doubtful[1]) != (time.day if day_first else time.month):
@@ -75,21 +91,71 @@ def _time(cell: str, day_first: bool) -> datetime | None:
     return time.replace(tzinfo=time.tzinfo or UTC)
 
 
-def checked_moment(place: str, cell: str) -> Moment:
+def in_order(places: Sequence[str], cells: Sequence[str], newest_first: bool) -> list[list[int]]:
+    """The indices of a conversation's turns, in order. Those of one number make one group.
+
+    Turns of one time stay as the file has them, or are turned round with it.
+    """
+    rows = list(range(len(cells)))[:: -1 if newest_first else 1]
+    if _are_outline(places[0], [cells[row] for row in rows]):
+        outline = list(map(_parts, cells))
+        return _groups(sorted(rows, key=outline.__getitem__), outline)
+    moments = [_checked_moment(place, cell) for place, cell in zip(places, cells, strict=True)]
+    order = _by_moment(places[0], moments, rows)
+    return _groups(order, [row if time.is_time else time for row, time in enumerate(moments)])
+
+
+def _groups(order: list[int], keys: Sequence[object]) -> list[list[int]]:
+    return [list(rows) for _, rows in groupby(order, keys.__getitem__)]
+
+
+def _checked_moment(place: str, cell: str) -> Moment:
     if (moment := moment_of(cell)) is None:
         raise InputError(
             f"{place}: the turn {cell[:40]!r} is no number or time; "
-            "number the turns, or ignore that column with data.columns.turn=null"
+            "number the turns, or keep the file's order with data.columns.turn=null"
         )
     return moment
 
 
-def in_order(place: str, moments: Sequence[Moment], newest_first: bool) -> list[int]:
-    """Turns of one time stay as the file has them, or are turned round with it."""
-    rows = range(len(moments))[:: -1 if newest_first and moments[0].is_time else 1]
+def _is_monotonic(values: list[Any]) -> bool:
+    return values in (sorted(values), sorted(values, reverse=True))
+
+
+def _parts(cell: str) -> tuple[int, ...]:
+    return tuple(map(int, cell.split(".")))
+
+
+def _are_outline(place: str, cells: Sequence[str]) -> bool:
+    """Whether the numbers are counted as 1.9, 1.10, 1.11, and are no decimals."""
+    if "." not in "".join(cells) or not all(map(_DOTTED.fullmatch, cells)):
+        return False
+    if any(cell.count(".") > 1 for cell in cells):
+        return not all(map(_DOTTED_DATE.fullmatch, cells))
+    fractions = [cell.partition(".")[2] for cell in cells if "." in cell]
+    if any(fraction.startswith("0") and fraction != "0" for fraction in fractions):
+        return False
+    outline, decimals = list(map(_parts, cells)), list(map(float, cells))
+    # A program writes all decimals to one length, or else ends none with a zero.
+    if len(set(map(len, fractions))) > 1 and any(part[1:].endswith("0") for part in fractions):
+        if _is_monotonic(outline) or not _is_monotonic(decimals):
+            return True
+    elif decimals == sorted(decimals) or not (
+        outline == sorted(outline)
+        or any(_NINTH_THEN_TENTH.fullmatch(" ".join(pair)) for pair in pairwise(cells))
+    ):
+        return False
+    raise InputError(
+        f"{place}: this conversation's order depends on whether its turns are decimals, or are "
+        "counted as 1.9, 1.10, 1.11; give them whole numbers, or keep the file's order with "
+        "data.columns.turn=null"
+    )
+
+
+def _by_moment(place: str, moments: Sequence[Moment], rows: list[int]) -> list[int]:
     orders = [
         sorted(rows, key=values.__getitem__)
-        for values in zip(*(own.readings for own in moments), strict=True)
+        for values in zip(*(moment.readings for moment in moments), strict=True)
         if not any(map(math.isnan, values))
     ]
     if not orders or orders[0] != orders[-1]:
@@ -97,44 +163,23 @@ def in_order(place: str, moments: Sequence[Moment], newest_first: bool) -> list[
             f"{place}: this conversation's order depends on whether its dates begin with the day "
             "or the month; write them as 2024-05-31 10:00"
         )
-    for one, other in pairwise(moments[at] for at in orders[0]):
-        gaps = (abs(a - b) for a, b in zip(one.readings, other.readings, strict=True))
-        if one.zone != other.zone and any(gap <= _WIDEST_ZONES for gap in gaps):
+    for one, other in pairwise(moments[row] for row in orders[0]):
+        steps = one.steps_to(other)
+        if one.zone != other.zone and any(abs(step) <= _WIDEST_ZONES for step in steps):
             raise InputError(
                 f"{place}: this conversation's order depends on the zone {one.zone or other.zone}, "
                 "and such names are ambiguous; write an offset, as in 2024-05-31 10:00-04:00"
             )
+        if orders[0] != rows and one.day_length and steps[0] < 0:  # over half a day lies between
+            return _past_midnight(place, moments, rows)
     return orders[0]
 
 
-class Directions:
-    """Which way each column runs within conversations, over the first turns of a file."""
-
-    def __init__(self) -> None:
-        self._left = _WATCHED
-        self._latest: dict[object, dict[str, Moment]] = {}
-        self._rises, self._falls = Counter[str](), Counter[str]()
-
-    def watch(self, conversation: object, fields: Fields, ignored: Collection[object] = ()) -> None:
-        """`ignored` are values that are known to be something else, such as the text."""
-        if self._left <= 0:
-            return
-        self._left -= 1
-        cells = {name: as_cell(own) for name, own in fields.items() if own not in ignored}
-        moments = {name: own for name, cell in cells.items() if (own := moment_of(cell))}
-        before = self._latest.get(conversation, {})
-        for name in moments.keys() & before.keys():
-            both = list(zip(before[name].readings, moments[name].readings, strict=True))
-            self._rises[name] += any(old < new for old, new in both)
-            self._falls[name] += any(old > new for old, new in both)
-        self._latest[conversation] = moments
-
-    def backwards(self) -> list[str]:
-        return sorted(name for name, falls in self._falls.items() if falls > 9 * self._rises[name])
-
-    def mention(self, file: str) -> None:
-        for name in self.backwards()[:1]:
-            console.print(
-                f"{file}: {name} runs backwards within conversations, but the file's order is "
-                f"kept; if the newest turn comes first, add data.columns.turn={name}"
-            )
+def _past_midnight(place: str, moments: Sequence[Moment], rows: list[int]) -> list[int]:
+    """Only the file's order can tell which times are of the next day."""
+    if any(moments[one].steps_to(moments[other])[0] < 0 for one, other in pairwise(rows)):
+        raise InputError(
+            f"{place}: this conversation's order depends on whether midnight passed; "
+            "write its times with their dates, as in 2024-05-31 23:58"
+        )
+    return rows

@@ -1,6 +1,5 @@
 """Items that may nest: our own records, chats, ShareGPT's and Alpaca's, or else plain rows."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -10,34 +9,36 @@ from typing import Any
 from pydantic_core import from_json
 
 from focusjax.core.config import Columns
-from focusjax.core.console import console
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers import tables
-from focusjax.corpus.readers.fields import Fields, Items, Naming, Placed, as_cell, listed
-from focusjax.corpus.readers.order import Directions, checked_moment, in_order
+from focusjax.corpus.readers.columns import FieldNames, has_no_words, spellings
+from focusjax.corpus.readers.directions import Order, find_order, given_order
+from focusjax.corpus.readers.fields import Fields, Items, Naming, Placed, as_cell, listed, peek
+from focusjax.corpus.readers.leaving_out import LeftOut
+from focusjax.corpus.readers.marks import YES, Marks, without_reasoning
+from focusjax.corpus.readers.order import in_order
 from focusjax.corpus.readers.pairs import grouped
-from focusjax.corpus.records import Record, Turn, checked_record
+from focusjax.corpus.records import Record, Turn, checked_record, text_of_parts
 
-_WITHOUT_WORDS = {"tool_calls", "function_call", "refusal", "audio"}  # may stand in for a text
-_WHETHER_LEARNT = "weight", "train", "training", "loss"  # as fine-tuning tools call it
-_NO = "0", "false"
-_REASONING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_WATCHED_RECORDS = 200
 _PASSED_ON = "id", "prefix"
-_OUR_OWN = {*Record.__annotations__, *Turn.__annotations__}
+_OUR_FIELDS = {*Record.__annotations__, *Turn.__annotations__}
+_CHAT_FIELDS = {"messages", "role", "content", "conversations", "from", "value"}
+_REPLIES = "response", "completion", "output", "answer", "reply", "chosen"
 
 
 def records(name: str, items: Items, columns: Columns, responses: bool = True) -> Placed:
     """The first item tells rows from records."""
-    if (first := next(items, None)) is None:
+    first, items = peek(items, _WATCHED_RECORDS)
+    if not first:
         return
-    shaper, items = _Shaper(columns), chain([first], items)
-    found = shaper.of_record(first[1])
+    shaper = _Shaper(name, columns, responses)
+    found = shaper.of_record(first[0])
     if _is_row(found, responses):
         yield from tables.records(name, items, columns, responses)
         return
-    shaped = ((place, shaper.record(place, fields)) for place, fields in items)
+    shaped = shaper.records(first, items)
     yield from _by_post(shaped) if responses and _is_alpaca(found) else shaped
-    shaper.finish(name)
 
 
 def _is_row(found: Fields, responses: bool) -> bool:
@@ -69,113 +70,166 @@ def _turns_in(found: Fields) -> list[Any] | None:
 
 def _by_post(records: Placed) -> Placed:
     """As rows of pairs are."""
-    for _, same in grouped((own.post or place, (place, own)) for place, own in records):
+    for _, same in grouped((record.post or place, (place, record)) for place, record in records):
         place, first = same[0]
-        responses = tuple(text for _, own in same for text in own.responses or ())
+        responses = tuple(text for _, record in same for text in record.responses or ())
         yield place, replace(first, responses=responses) if first.responses else first
 
 
 class _Shaper:
     """Where an item lacks a name of `data.columns`, the usual ones are tried."""
 
-    def __init__(self, columns: Columns) -> None:
-        own = ("responses", "instruction", "output", "history", "system", *_PASSED_ON)
+    def __init__(self, name: str, columns: Columns, responses: bool) -> None:
+        fixed = ("responses", "instruction", "output", "history", "system", *_PASSED_ON)
         self.of_record = Naming(
-            {key: [key] for key in own}
+            {key: [key] for key in fixed}
             | {key: [getattr(columns, key)] for key in (*tables.UTTERANCES, "response")}
-            | {"input": ["input", "context"]}
+            | {"input": ["input", "context"], "history_only": spellings(columns.history_only)}
             | {"post": [columns.post, "post"], "turns": ["turns", "messages", "conversations"]}
         )
-        self._of_turn = Naming(
-            {
-                "speaker": [columns.speaker, "speaker", "role", "from"],
-                "text": [columns.text, "text", "content", "value", "parts"],
-                "focus": [columns.focus, columns.focus and "focus"],
-                "history_only": [columns.history_only, columns.history_only and "history_only"],
-                "turn": [columns.turn] if columns.turn != "turn" else [],
-                "learnt": _WHETHER_LEARNT,
-            }
-        )
-        self._columns, self._directions, self._is_ordered = columns, Directions(), False
-        self._seen = set[str]()  # the names of fields, in records and in turns
+        history_only = spellings(columns.history_only and "history_only")
+        self._turn_names = {
+            "speaker": [columns.speaker, "speaker", "role", "from", "sender_name"],
+            "text": [columns.text, "text", "content", "value", "parts"],
+            "focus": [columns.focus, columns.focus and "focus"],
+            "history_only": [columns.history_only, *history_only],
+        }
+        self._of_turn = Naming(self._turn_names)
+        self._name, self._columns, self._responses = name, columns, responses
+        self._marks, self._field_names = Marks(columns), FieldNames(columns)
+        self._left_out, self._order = LeftOut(), Order()
 
-    def record(self, place: str, fields: Fields) -> Record:
-        self._seen.update(fields)
-        found = self.of_record(fields)
-        shaped = {key: found.get(key) for key in _PASSED_ON}
-        if (turns := _turns_in(found)) is not None:
-            is_sharegpt = "conversations" in fields
-            shaped["turns"] = _system(found) * is_sharegpt + self._turns(place, turns)
-            name = found.get("conversation")
-            if isinstance(name, str | int) and self._columns.conversation != "conversation":
-                shaped["id"] = name
-        elif _is_alpaca(found):
-            shaped |= _of_alpaca(place, found)
-        elif "post" in found:
-            replies = found.get("responses", found.get("response"))
-            shaped["post"] = as_cell(found["post"]) if _is_scalar(found["post"]) else found["post"]
-            shaped["responses"] = _texts(replies)
-        elif found.get("turns") is not None:
-            raise InputError(f"{place}: its turns are no list; docs/data.md has the formats")
+    def records(self, first: list[Fields], items: Items) -> Placed:
+        """`first` are the fields of the first items, which tell the order of the turns."""
+        if self._responses:
+            self._marks.refuse_if_unclear(self._name, first)
+        self._order = self._find_order(first)
+        self._of_turn = Naming(self._turn_names | {"turn": [self._order.column]})
+        has_ids, has_text = True, False
+        for place, fields in items:
+            if record := self._record(place, fields):
+                has_ids &= record.id is not None
+                has_text = has_text or bool(record.spoken)
+                yield place, record
+        self._left_out.report(self._name)
+        # What `data split` and `--record` write has our names, whatever the source called them.
+        if self._responses:
+            has_usual_names = has_ids and self._field_names.seen <= _OUR_FIELDS
         else:
+            has_usual_names = self._field_names.seen <= _OUR_FIELDS | _CHAT_FIELDS
+        if not has_usual_names:
+            self._field_names.refuse_unused(self._name)
+        if self._responses and not has_text:
             raise InputError(
-                f'{place}: a record needs "turns", "messages", "conversations", "post" or '
-                f'"instruction", and this has {listed(list(fields)) or "nothing"}; name its list '
-                "of turns with data.columns.conversation=NAME, or a pair with "
-                "data.columns.post=NAME data.columns.response=NAME. "
-                "If a field holds all the records, save that list alone"
+                f"{self._name} has no text left to read among its fields "
+                f"{listed(sorted(self._field_names.seen))}; name yours with data.columns.text=NAME"
             )
+
+    def _find_order(self, first: list[Fields]) -> Order:
+        turns = (
+            (number, turn)
+            for number, fields in enumerate(first)
+            for turn in _turns_in(self.of_record(fields)) or ()
+            if isinstance(turn, dict)
+        )
+        if (column := self._columns.turn) is None:
+            return Order()
+        if column != "turn":
+            naming = Naming({"turn": [column]})
+            return given_order(column, ((n, naming(turn).get("turn")) for n, turn in turns))
+        known = [name for names in self._turn_names.values() for name in names if name]
+        return find_order(self._name, turns, known)
+
+    def _record(self, place: str, fields: Fields) -> Record | None:
+        """A rejected pair gives none."""
+        self._field_names.see(place, fields)
+        found = self.of_record(fields)
+        shaped = {key: found.get(key) for key in _PASSED_ON} | self._shaped(place, fields, found)
+        mark = self._marks.rejecting(fields, is_reply="post" in shaped)
+        if as_cell(found.get("history_only")).lower() in YES:
+            mark = self._columns.history_only
+        if mark and self._responses and "post" in shaped:
+            self._left_out.add(place, "response", f"marked as rejected in {mark}")
+            return None
+        if mark and self._responses:
+            self._left_out.add(place, "conversation", f"marked as rejected in {mark}")
+            shaped["turns"] = [turn | {"history_only": True} for turn in shaped["turns"]]
+        for turn in shaped.get("turns", ()):
+            turn["text"] = self._spoken(place, text_of_parts(turn["text"]), turn["speaker"])
+        if isinstance(replies := shaped.get("responses"), list):
+            shaped["responses"] = [self._spoken(place, reply) for reply in replies]
         try:
             return checked_record(shaped)
         except InputError as error:
             raise InputError(f"{place}: {error}; docs/data.md has the formats") from None
 
-    def finish(self, name: str) -> None:
-        if not self._is_ordered:
-            self._directions.mention(name)
-        if not self._seen <= _OUR_OWN:  # such as `data split` writes, whatever it has read
-            named = {
-                k: [own] for k, own in self._columns.model_dump().items() if own not in (k, None)
+    def _spoken(self, place: str, text: Any, speaker: object = None) -> Any:
+        if isinstance(text, str) and (spoken := without_reasoning(text, speaker)) != text:
+            self._left_out.add(place, "passage", "of a model's reasoning")
+            return spoken
+        return text
+
+    def _shaped(self, place: str, fields: Fields, found: Fields) -> Fields:
+        if (turns := _turns_in(found)) is not None:
+            system = _system(found) if "conversations" in fields else []  # as in ShareGPT's form
+            shaped: Fields = {"turns": system + self._turns(place, turns)}
+            name = found.get("conversation")
+            if isinstance(name, str | int | float) and self._columns.conversation != "conversation":
+                shaped["id"] = name
+            for field in filter(fields.get, _REPLIES):
+                if fields[field] is not turns and not isinstance(fields[field], bool):
+                    self._left_out.add(place, "field", f"named {field}, outside the list of turns")
+            return shaped
+        if _is_alpaca(found):
+            return _of_alpaca(place, found)
+        if "post" in found:
+            post = as_cell(found["post"]) if _is_scalar(found["post"]) else found["post"]
+            return {
+                "post": post,
+                "responses": _texts(found.get("responses", found.get("response"))),
             }
-            found = Naming(named)(dict.fromkeys(self._seen))
-            for key in sorted(named.keys() - found.keys()):
-                console.print(
-                    f"{name} has no field {named[key][0]}, so data.columns.{key} is not used, and "
-                    f"the usual names are; it has {listed(sorted(self._seen))}"
-                )
+        if found.get("turns") is not None:
+            raise InputError(f"{place}: its turns are no list; docs/data.md has the formats")
+        raise InputError(
+            f'{place}: a record needs "turns", "messages", "conversations", "post" or '
+            f'"instruction", and this has {listed(list(fields)) or "nothing"}; name its list '
+            "of turns with data.columns.conversation=NAME, or a pair with "
+            "data.columns.post=NAME data.columns.response=NAME. "
+            "If a field holds all the records, save that list alone"
+        )
 
     def _turns(self, place: str, given: list[Any]) -> list[Fields]:
         turns = list(self._each_turn(place, given))
-        if any("turn" in own for own in turns):
-            moments = [checked_moment(place, as_cell(own.get("turn"))) for own in turns]
-            newest_first = self._columns.turn in self._directions.backwards()
-            self._is_ordered = True
-            return [turns[at] for at in in_order(place, moments, newest_first)]
-        return turns
+        if not any("turn" in turn for turn in turns):
+            return turns
+        positions = [as_cell(turn.get("turn")) for turn in turns]
+        groups = in_order([place] * len(turns), positions, self._order.newest_first)
+        return [turns[at] for at in chain.from_iterable(groups)]
 
     def _each_turn(self, place: str, given: list[Any]) -> Iterator[Fields]:
-        conversation = object()
         for number, fields in enumerate(given):
             if not isinstance(fields, dict):
                 raise InputError(f"{place}: turn {number} needs a speaker and a text, as fields")
-            self._seen.update(fields)
+            self._field_names.see(place, fields)
             found = self._of_turn(fields)
-            turn = {key: own for key, own in found.items() if own is not None and own == own}
-            learnt = turn.pop("learnt", None)
-            self._directions.watch(conversation, fields, (learnt, turn.get("focus")))
-            if "speaker" not in turn and "text" in found and not turn.get("text"):
-                continue  # an event, such as someone joining
-            has_text = "text" in found or not _WITHOUT_WORDS.isdisjoint(fields)
-            if "speaker" not in turn or not has_text:
+            turn = {key: v for key, v in found.items() if v is not None and v == v}  # nor NaN
+            is_wordless = "text" not in found and has_no_words(fields, turn.get("speaker"))
+            if "speaker" not in turn and (
+                "speaker" in found or is_wordless or ("text" in found and not turn.get("text"))
+            ):  # a deleted account, or an event such as someone joining
+                self._left_out.add(place, "message", "without a speaker")
+                continue
+            if "speaker" not in turn or not ("text" in found or is_wordless):
                 key = "text" if "speaker" in turn else "speaker"
                 raise InputError(
                     f"{place}: turn {number} has no {key} among {listed(list(fields))}; "
                     f"name yours with data.columns.{key}=NAME"
                 )
-            if learnt is not None and as_cell(learnt).lower() in _NO:
+            if is_wordless:
+                self._left_out.add(place, "message", "without text")
+            if mark := self._marks.rejecting(fields, is_reply=True):
+                self._left_out.add(place, "turn", f"marked as rejected in {mark}")
                 turn["history_only"] = True
-            if isinstance(turn.get("text"), str):
-                turn["text"] = _REASONING.sub("", turn["text"])
             yield {"text": ""} | turn
 
 

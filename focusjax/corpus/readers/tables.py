@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, groupby
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -11,6 +10,8 @@ from pydantic import ValidationError
 from focusjax.core.config import Columns
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
+from focusjax.corpus.readers.columns import FieldNames, has_no_words, spellings
+from focusjax.corpus.readers.directions import WATCHED_TURNS, Order, find_order, given_order
 from focusjax.corpus.readers.fields import (
     Fields,
     Items,
@@ -18,9 +19,13 @@ from focusjax.corpus.readers.fields import (
     Placed,
     as_cell,
     no_such_column,
+    peek,
+    refuse_if_spoilt,
     seen_from,
 )
-from focusjax.corpus.readers.order import Directions, Moment, checked_moment, in_order
+from focusjax.corpus.readers.leaving_out import LeftOut
+from focusjax.corpus.readers.marks import YES, Marks, without_reasoning
+from focusjax.corpus.readers.order import in_order
 from focusjax.corpus.readers.pairs import grouped
 from focusjax.corpus.records import TURN, Record, Turn, describe
 from focusjax.corpus.words import count_names, fold
@@ -31,12 +36,12 @@ _NARROW_DIGITS = str.maketrans("０１２３４５６７８９", "0123456789")
 _ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+[1-9]\d")
 _NO_NAME = re.compile(r"|#[A-Z/0]+[!?]|#?N/A|NaN|NULL", re.IGNORECASE)  # or a formula's error
 
-Rows = Iterator[tuple[str, dict[str, str], Fields]]  # the cells by our keys, and all the fields
+Rows = Iterator[tuple[str, dict[str, str]]]  # the cells by our keys
 
 
 class _Row(NamedTuple):
     place: str
-    moment: Moment | None
+    position: str | None  # its cell in the column that orders the turns
     turn: Turn
 
 
@@ -45,68 +50,116 @@ def layouts(responses: bool) -> Sequence[Sequence[str]]:
 
 
 def records(name: str, items: Items, columns: Columns, responses: bool) -> Placed:
-    names = columns.model_dump(exclude_none=True)
-    naming = Naming({key: [own] for key, own in names.items()})
-    if (first := next(items, None)) is None:
+    first, items = peek(items, WATCHED_TURNS)
+    if not first:
         return
-    has, (_, pair) = naming(first[1]).keys(), layouts(responses)
-    layout = UTTERANCES if has >= {*UTTERANCES} or not has & {*pair} else pair
-    # These may be absent, unless they were asked for by name.
-    unseen = {key for key in _OPTIONAL if responses and names.get(key, key) != key}
-    keys = {*layout, *(_OPTIONAL if layout == UTTERANCES else ())}
-    for key in keys & has:
-        if [*map(fold, first[1])].count(fold(names[key])) > 1:
-            raise InputError(f"{first[0]}: {names[key]} must be one column; rename the other")
-
-    def rows() -> Rows:
-        for place, fields in chain([first], items):
-            found = {key: own for key, own in naming(fields).items() if key in keys}
-            unseen.difference_update(found)
-            if missing := [key for key in layout if key not in found]:
-                raise no_such_column(place, list(fields), names, missing)
-            if odd := [key for key, own in found.items() if isinstance(own, list | dict | bytes)]:
-                raise InputError(f"{place}: {names[odd[0]]} must be one column, of text or numbers")
-            cells = {key: as_cell(own) for key, own in found.items()}
-            if any(cells.values()) or layout == ("post",):  # whose answers must stay in line
-                yield place, cells, fields
-        if unseen and layout == UTTERANCES:
-            raise no_such_column(first[0], list(first[1]), names, sorted(unseen))
-
-    if layout == UTTERANCES:
-        yield from _conversations(name, rows(), columns.turn)
+    table = _Table(name, first, columns, responses)
+    rows = table.rows(items)
+    if table.layout == UTTERANCES:
+        yield from _conversations(name, rows, table.order)
     elif responses:
-        yield from _by_post(rows())
+        yield from _by_post(rows)
     else:
-        yield from ((place, Record(post=cells["post"])) for place, cells, _ in rows())
+        yield from ((place, Record(post=cells["post"])) for place, cells in rows)
+
+
+class _Table:
+    """Its first rows tell its layout, and the order of its turns."""
+
+    def __init__(self, name: str, first: list[Fields], columns: Columns, responses: bool) -> None:
+        self._name, self._responses = name, responses
+        self._names = columns.model_dump(exclude_none=True)
+        self._marks, self._field_names = Marks(columns), FieldNames(columns)
+        self._left_out = LeftOut()
+        naming = Naming({key: spellings(column) for key, column in self._names.items()})
+        has, (_, pair) = naming(first[0]).keys(), layouts(responses)
+        self.layout = UTTERANCES if has >= {*UTTERANCES} or not has & {*pair} else pair
+        keys = [*self.layout, *(_OPTIONAL if self.layout == UTTERANCES else ["history_only"])]
+        for key in has & keys:
+            if [*map(fold, first[0])].count(fold(self._names[key])) > 1:
+                raise InputError(f"{name}: {self._names[key]} must be one column; rename the other")
+        self.order = Order()
+        if self.layout == UTTERANCES and columns.turn:
+            self.order = self._find_order(first, naming, columns.turn)
+        elif "response" in self.layout:
+            self._marks.refuse_if_unclear(name, first)
+        names = self._names | {"turn": self.order.column}
+        self._naming = Naming({key: spellings(names.get(key)) for key in keys})
+
+    def _find_order(self, first: list[Fields], naming: Naming, column: str) -> Order:
+        found = [naming(fields) for fields in first]
+        conversations = [as_cell(cells.get("conversation")) for cells in found]
+        if column != "turn" or any("turn" in cells for cells in found):
+            positions = (cells.get("turn") for cells in found)
+            return given_order(column, zip(conversations, positions, strict=True))
+        known = [self._names.get(key, key) for key in (*UTTERANCES, "focus", "history_only")]
+        return find_order(self._name, zip(conversations, first, strict=True), known)
+
+    def rows(self, items: Items) -> Rows:
+        for place, fields in items:
+            self._field_names.see(place, fields)
+            cells = self._cells(place, fields)
+            is_input = self.layout == ("post",)  # whose answers must stay in line
+            if is_input or (any(cells.values()) and self._screen(place, cells, fields)):
+                yield place, cells
+        self._left_out.report(self._name)
+        if self._responses:
+            self._field_names.refuse_unused(self._name)
+
+    def _cells(self, place: str, fields: Fields) -> dict[str, str]:
+        found = self._naming(fields)
+        missing = [key for key in self.layout if key not in found]
+        if missing == ["text"] and has_no_words(fields, found["speaker"]):
+            self._left_out.add(place, "message", "without text")
+            found["text"] = ""
+        elif missing:
+            raise no_such_column(place, list(fields), self._names, missing)
+        if odd := [key for key, value in found.items() if isinstance(value, list | dict | bytes)]:
+            column = self._names[odd[0]]
+            raise InputError(f"{place}: {column} must be one column, of text or numbers")
+        return {key: as_cell(value) for key, value in found.items()}
+
+    def _screen(self, place: str, cells: dict[str, str], fields: Fields) -> bool:
+        """Takes out of `cells` what is not to be learnt. Returns whether the row stays."""
+        is_pair = "response" in cells
+        mark = self._marks.rejecting(fields, is_reply=is_pair)
+        if is_pair and cells.get("history_only", "").lower() in YES:
+            mark = self._names["history_only"]
+        if mark and is_pair:
+            self._left_out.add(place, "response", f"marked as rejected in {mark}")
+            return False
+        if mark:
+            self._left_out.add(place, "turn", f"marked as rejected in {mark}")
+            cells["history_only"] = "yes"
+        for key in ("text", "post", "response", "focus"):
+            if key in cells:
+                refuse_if_spoilt(place, self._names[key], cells[key], is_label=key == "focus")
+        key = "response" if is_pair else "text"
+        if (text := without_reasoning(cells[key], cells.get("speaker"))) != cells[key]:
+            self._left_out.add(place, "passage", "of a model's reasoning")
+            cells[key] = text.strip()
+        return True
 
 
 def _by_post(rows: Rows) -> Placed:
     """One record for each post, so that a reply is scored against all of its responses."""
-    keyed = ((" ".join(own["post"].split()), (place, own["response"])) for place, own, _ in rows)
+    keyed = ((" ".join(row["post"].split()), (place, row["response"])) for place, row in rows)
     for post, pairs in grouped(keyed):
         yield pairs[0][0], Record(post=post, responses=tuple(response for _, response in pairs))
 
 
-def _conversations(name: str, rows: Rows, order: str | None) -> Placed:
-    directions, ties, is_ordered = Directions(), 0, False
-
-    def keyed() -> Iterator[tuple[str, _Row]]:
-        for place, cells, fields in rows:
-            directions.watch(cells["conversation"], fields, (cells["text"], cells.get("focus")))
-            yield _one_spelling(cells["conversation"]), _row(place, cells)
-
-    for conversation, own in grouped(keyed()):
-        place, turns = own[0].place, [row.turn for row in own]
-        if moments := [row.moment for row in own if row.moment]:
-            if unordered := [row.place for row in own if not row.moment]:
-                checked_moment(unordered[0], "")
-            is_ordered, newest_first = True, fold(order) in map(fold, directions.backwards())
-            own = [own[at] for at in in_order(place, moments, newest_first)]
-            merged = [_merge(list(same)) for _, same in groupby(own, _number)]
-            turns, ties = [turn for turn, _ in merged], ties + sum(tied for _, tied in merged)
-        yield place, Record(id=conversation, turns=tuple(turns))
-    if not is_ordered:
-        directions.mention(name)
+def _conversations(name: str, rows: Rows, order: Order) -> Placed:
+    ties = 0
+    keyed = ((_one_spelling(cells["conversation"]), _row(place, cells)) for place, cells in rows)
+    for conversation, same in grouped(keyed):
+        turns = [row.turn for row in same]
+        if order.column and any(row.position is not None for row in same):
+            places, positions = [row.place for row in same], [row.position or "" for row in same]
+            groups = in_order(places, positions, order.newest_first)
+            merged = [_merge([same[at] for at in sorted(group)]) for group in groups]
+            turns = [turn for turn, _ in merged]
+            ties += sum(is_tied for _, is_tied in merged)
+        yield same[0].place, Record(id=conversation, turns=tuple(turns))
     if ties:
         console.print(f"{name}: left {counted(ties, 'turn')} unlabelled, as the labels were tied")
 
@@ -114,10 +167,6 @@ def _conversations(name: str, rows: Rows, order: str | None) -> Placed:
 def _one_spelling(name: str) -> str:
     """Of a whole number, which may have been typed wide, or saved with a decimal point."""
     return re.sub(r"^(\d+)\.0$", r"\1", name.translate(_NARROW_DIGITS))
-
-
-def _number(row: _Row) -> object:
-    return row.place if row.moment is None or row.moment.is_time else row.moment
 
 
 def _row(place: str, cells: dict[str, str]) -> _Row:
@@ -129,10 +178,9 @@ def _row(place: str, cells: dict[str, str]) -> _Row:
                 f"{place}: the {key} {cells[key]} is a long number that was rounded, so several "
                 "may have become one; export the original again, with that column as text"
             )
-    moment = checked_moment(place, cells["turn"]) if "turn" in cells else None
     try:
         given = {key: cell for key, cell in cells.items() if cell or key == "text"}
-        return _Row(place, moment, TURN.validate_python(given))
+        return _Row(place, cells.get("turn"), TURN.validate_python(given))
     except ValidationError as error:
         raise InputError(f"{place}: {describe(error)}; write yes or no") from None
 
@@ -142,14 +190,15 @@ def _merge(rows: list[_Row]) -> tuple[Turn, bool]:
     first = rows[0]
     for row in rows[1:]:
         if (fold(row.turn.speaker), row.turn.text) != (fold(first.turn.speaker), first.turn.text):
-            number = row.moment.readings[0] if row.moment else 0
             raise InputError(
-                f"{row.place}: {seen_from(row.place, first.place)} is turn {number:g} too, with "
-                "other words; renumber one, or keep the file's order with data.columns.turn=null"
+                f"{row.place}: {seen_from(row.place, first.place)} is turn {row.position} too, "
+                "with other words; renumber one, or keep the file's order with "
+                "data.columns.turn=null"
             )
     if len(rows) == 1:
         return first.turn, False
     votes = count_names(row.turn.focus for row in rows)
     winners = [label for label, count in votes.items() if count == max(votes.values())]
     focus = winners[0] if len(winners) == 1 else None
-    return replace(first.turn, focus=focus), len(winners) > 1
+    history_only = any(row.turn.history_only for row in rows)
+    return replace(first.turn, focus=focus, history_only=history_only), len(winners) > 1

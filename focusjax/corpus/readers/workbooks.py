@@ -4,18 +4,21 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from python_calamine import (
     CalamineError,
     CalamineSheet,
+    CellError,
     SheetTypeEnum,
     SheetVisibleEnum,
     load_workbook,
 )
 
-from focusjax.core.console import console
+from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.cells import (
     HEADER_LINES,
@@ -25,92 +28,182 @@ from focusjax.corpus.readers.cells import (
     find_header,
     under_header,
 )
-from focusjax.corpus.readers.fields import as_cell
+from focusjax.corpus.readers.fields import EXACT, as_cell
+from focusjax.corpus.readers.leaving_out import LeftOut
 from focusjax.corpus.readers.lines import refuse_if_swollen
+from focusjax.corpus.readers.number_formats import as_shown
+from focusjax.corpus.readers.styles import Formats, Position, cell_name, read_formats
 
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]{1,3})(\d+)[^<>]*(?<!/)>""")
 _SHARED_TEXT = re.compile(rb"""\bt=["']s["'][^<>]*>\s*<(?:\w+:)?v>(\d+)""")
+_RANGE = re.compile(
+    rb"""<(?:\w+:)?(?:mergeCell|hyperlink)\s[^<>]*?\bref=["']([A-Z]+)(\d+):([A-Z]+)(\d+)"""
+)
+_NO_RESULT = re.compile(rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f\s[^<>]*/>)(?!\s*<(?:\w+:)?v>[^<])")
 _BYTES_A_CELL = 8
+_BYTES_AN_OBJECT = 100
 _SAID_ONCE = "text", "response"
+_AS_CSV = "or save the sheet as CSV, which holds what the cells show"
 
 
 def read_sheets(path: Path, wanted: Wanted) -> Iterator[HeadedRows]:
+    tables, refusals, unread = [], [], []
     try:
-        if zipfile.is_zipfile(path):
-            refuse_if_swollen(path, _unpacked_sizes(path))
-        with path.open("rb") as file, load_workbook(file) as book:  # as its suffix may be wrong
-            names = [
-                own.name
-                for own in book.sheets_metadata
-                if (own.typ, own.visible) == (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
-            ]
-            read, refusals = [], []
-            for name in names:
-                sheet, title = book.get_sheet_by_name(name), f"{path}, sheet {name}"
+        parts = _parts(path) if zipfile.is_zipfile(path) else None
+        # It is opened here, as its suffix may be wrong.
+        with path.open("rb") as file, load_workbook(file) as book:
+            for tab in book.sheets_metadata:
+                if tab.typ != SheetTypeEnum.WorkSheet:
+                    continue
+                if tab.visible != SheetVisibleEnum.Visible:
+                    unread.append(f"{tab.name} (hidden)")
+                    continue
+                sheet = book.get_sheet_by_name(tab.name, load_merged_cells=True)
                 if sheet.start is None:
                     continue
                 try:
-                    top = islice(_rows(sheet), sheet.start[0] + HEADER_LINES)
-                    number, header = find_header(title, "row", top, wanted)
+                    tables.append(_Sheet(path, parts, sheet, wanted).table())
                 except InputError as error:
                     refusals.append(error)
-                    continue
-                read.append(name)
-                rows = _unmerged(sheet, wanted.places(header), islice(_rows(sheet), number, None))
-                yield HeadedRows(title, "row", under_header(header, rows, wanted))
-            if not read:
-                raise next(
-                    iter(refusals), InputError(f"{path} is empty; it needs a header and rows")
-                )
-            if read[1:] or refusals or len(names) < len(book.sheet_names):
-                console.print(
-                    f"{path}: of the sheets {', '.join(book.sheet_names)}, "
-                    f"those that are visible and have the columns are read: {', '.join(read)}"
-                )
+                    unread.append(f"{tab.name} ({counted(sheet.height, 'row')}, no header)")
     except (CalamineError, zipfile.BadZipFile, zlib.error, IndexError) as error:
         raise InputError(f"{path} is no sound workbook: {error}; save it again") from None
+    if not tables:
+        raise next(iter(refusals), InputError(f"{path} is empty; it needs a header and rows"))
+    if unread:
+        console.print(f"{path}: left out {counted(len(unread), 'sheet')}: {', '.join(unread)}")
+    return iter(tables)
 
 
-def _unpacked_sizes(path: Path) -> Iterator[int]:
-    """calamine copies a shared text to each cell, and fills the space up to the farthest one."""
+def _parts(path: Path) -> dict[str, bytes]:
     with zipfile.ZipFile(path) as archive:
-        yield from (member.file_size for member in archive.infolist())
+        refuse_if_swollen(path, (member.file_size for member in archive.infolist()))
         parts = {name: archive.read(name) for name in archive.namelist()}  # which checks the sizes
-    texts = b"".join(own for name, own in parts.items() if "sharedstrings" in name.lower())
-    lengths = [len(own) for own in re.split(rb"</(?:\w+:)?si>|<si/>", texts)]
+    refuse_if_swollen(path, _unpacked_sizes(parts))
+    return parts
+
+
+def _unpacked_sizes(parts: dict[str, bytes]) -> Iterator[int]:
+    """calamine copies a shared text to each cell, and fills the space up to the farthest one.
+
+    openpyxl makes an object for each cell of a merged or linked range.
+    """
+    texts = b"".join(part for name, part in parts.items() if "sharedstrings" in name.lower())
+    lengths = [len(text) for text in re.split(rb"</(?:\w+:)?si>|<si/>", texts)]
     for part in parts.values():
-        yield sum(lengths[int(own[1])] for own in _SHARED_TEXT.finditer(part))
+        yield len(part) + sum(lengths[int(cell[1])] for cell in _SHARED_TEXT.finditer(part))
         height, letters = 0, set[bytes]()
         for cell in _FILLED_CELL.finditer(part):
             height = max(height, int(cell[2]))
             letters.add(cell[1])
         yield _BYTES_A_CELL * height * max(map(_column_number, letters), default=0)
+        for left, top, right, bottom in _RANGE.findall(part):
+            width = abs(_column_number(right[:3]) - _column_number(left[:3])) + 1
+            yield _BYTES_AN_OBJECT * width * (abs(int(bottom[:9]) - int(top[:9])) + 1)
 
 
 def _column_number(letters: bytes) -> int:
-    return sum((own - ord("A") + 1) * 26**power for power, own in enumerate(reversed(letters)))
+    return sum((code - ord("A") + 1) * 26**power for power, code in enumerate(reversed(letters)))
 
 
-def _rows(sheet: CalamineSheet) -> Iterator[Cells]:
-    """From the first row, but from the first column that is used."""
-    for number, values in enumerate(sheet.iter_rows(), start=1):
-        cells = list(map(as_cell, values))
-        yield number, cells if any(cells) else []
+class _Sheet:
+    """A text is read as it is shown. Formats are slow to read, so only a number calls for them."""
 
+    def __init__(
+        self, path: Path, parts: dict[str, bytes] | None, sheet: CalamineSheet, wanted: Wanted
+    ) -> None:
+        """An .xls file has no `parts`."""
+        self._path, self._sheet, self._wanted = path, sheet, wanted
+        self._title = f"{path}, sheet {sheet.name}"
+        self._has_formats = parts is not None
+        self._may_lack_results = any(map(_NO_RESULT.search, (parts or {}).values()))
+        first_row, self._left = sheet.start or (0, 0)
+        rows = islice(enumerate(sheet.iter_rows(), start=1), first_row + HEADER_LINES)
+        top = ((number, list(map(as_cell, values))) for number, values in rows)
+        self._header_row, self._header = find_header(self._title, "row", top, wanted)
+        self._places, self._said = wanted.places(self._header), wanted.said(self._header)
+        self._used = {*self._places.values(), *self._said}
 
-def _unmerged(
-    sheet: CalamineSheet, places: dict[str, int], rows: Iterator[Cells]
-) -> Iterator[Cells]:
-    """A cell that is merged down several rows belongs to each, unless it is what was said."""
-    said = {places[key] for key in _SAID_ONCE if key in places}
-    _, left = sheet.start or (0, 0)
-    ends = {(top + 1, at - left): end + 1 for (top, at), (end, _) in sheet.merged_cell_ranges or ()}
-    shared = {at for _, at in ends} - said
-    running: dict[int, tuple[int, str]] = {}
-    for number, cells in rows:
-        for at in shared.intersection(range(len(cells))):
-            if (number, at) in ends:
-                running[at] = ends[number, at], cells[at]
-            elif at in running and number <= running[at][0]:
-                cells[at] = running[at][1]
-        yield number, cells
+    def table(self) -> HeadedRows:
+        rows = under_header(self._header, self._unmerged(self._rows()), self._wanted)
+        return HeadedRows(self._title, "row", rows, self._sheet.name)
+
+    @cached_property
+    def _formats(self) -> Formats:
+        return read_formats(self._path, self._sheet.name)
+
+    def _rows(self) -> Iterator[Cells]:
+        """Below the header, and from the first column that is used."""
+        lacking = set[Position]()
+        if self._may_lack_results:
+            lacking = {
+                (row, column)
+                for row, column in self._formats.formulas
+                if row > self._header_row and column - self._left - 1 in self._used
+            }
+        after_text = range(min(self._said, default=len(self._header)), len(self._header))
+        unnamed, left_out = [at for at in after_text if not self._header[at]], LeftOut()
+        rows = enumerate(self._sheet.iter_rows(preserve_errors=True, empty_as_none=True), start=1)
+        for number, values in islice(rows, self._header_row, None):
+            cells = [self._cell(number, at, value) for at, value in enumerate(values)]
+            if lacking:
+                filled = (at for at, value in enumerate(values) if value is not None)
+                lacking.difference_update((number, self._left + at + 1) for at in filled)
+            if any(cells[at] for at in unnamed):
+                left_out.add(f"row {number}", "cell", "under no heading")
+            yield number, cells if any(cells) else []
+        if lacking:
+            raise self._refusal(
+                min(lacking), "a formula without its result; open the workbook, and save it again"
+            )
+        left_out.report(self._title)
+
+    def _cell(self, number: int, at: int, value: Any) -> str:
+        position = number, self._left + at + 1
+        if isinstance(value, CellError):
+            if at in self._said or (at in self._used and value.value != "#N/A"):
+                raise self._refusal(position, f"the error {value.value}; type it again as text")
+            return ""
+        if value is None or isinstance(value, str | bool):
+            return as_cell(value)
+        if at in self._said:
+            return self._as_shown(position, value)
+        if at in self._used and self._has_formats and isinstance(value, float) and value % 1:
+            shown = as_shown(value, self._formats.numbers.get(position, "General"))
+            if shown and shown.rstrip("0") == str(value):  # an id of 1.10, which is not 1.1
+                return shown
+        return as_cell(value)
+
+    def _as_shown(self, position: Position, value: Any) -> str:
+        if isinstance(value, int | float) and abs(value) >= EXACT:
+            fault = "a number of over 15 digits, whose last are lost; type it again as text"
+        elif not self._has_formats:
+            fault = f"{as_cell(value)} in a format that .xls hides; save it as .xlsx, {_AS_CSV}"
+        else:
+            number_format = self._formats.numbers.get(position, "General")
+            if (shown := as_shown(value, number_format)) is not None:
+                return shown
+            fault = (
+                f"{as_cell(value)} in the format {number_format}, which may be shown in several "
+                f"ways; type it again as text, {_AS_CSV}"
+            )
+        raise self._refusal(position, fault)
+
+    def _refusal(self, position: Position, fault: str) -> InputError:
+        name = cell_name(position)
+        return InputError(f"{self._title}, row {position[0]}: cell {name} holds {fault}")
+
+    def _unmerged(self, rows: Iterator[Cells]) -> Iterator[Cells]:
+        """A cell that is merged down several rows belongs to each, unless it is what was said."""
+        said = {self._places[key] for key in _SAID_ONCE if key in self._places}
+        ranges = self._sheet.merged_cell_ranges or ()
+        ends = {(top + 1, at - self._left): end + 1 for (top, at), (end, _) in ranges}
+        shared = {at for _, at in ends} - said
+        running: dict[int, tuple[int, str]] = {}
+        for number, cells in rows:
+            for at in shared.intersection(range(len(cells))):
+                if (number, at) in ends:
+                    running[at] = ends[number, at], cells[at]
+                elif at in running and number <= running[at][0]:
+                    cells[at] = running[at][1]
+            yield number, cells

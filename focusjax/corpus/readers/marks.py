@@ -1,0 +1,101 @@
+"""Replies that are not to be learnt: those marked as rejected, and a model's reasoning."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from focusjax.core.config import Columns
+from focusjax.core.errors import InputError
+from focusjax.corpus.readers.fields import Fields, as_cell, letters_of
+from focusjax.corpus.words import fold
+
+YES = frozenset({"true", "yes", "y", "t", "on", "1"})
+_NO = frozenset({"false", "no", "0"})
+_DOWN = frozenset({"thumbsdown", "thumbdown", "👎", "downvote", "downvoted", "dislike", "disliked"})
+_BAD = _DOWN | {"rejected", "reject", "undesirable", "unhelpful", "nothelpful"}
+_WEIGHTS = "weight|train|training|trainable|loss"  # as fine-tuning tools call it
+
+# The names of fields, with the values by which they reject a reply.
+_ANYWHERE = {
+    "weight|train|trainable|ktotag": _NO,
+    "(is|was)?(accepted|approved|chosen|desirable|preferred|good)": _NO,
+    "(is|was)?(helpful|thumbsup)": {"false", "no"},  # as 0 may be a count of votes
+    "(is|was)?(rejected|undesirable|bad|disliked|downvoted|thumbsdown)": YES,
+    "label": {"false", "rejected", "undesirable", "thumbsdown", "👎"},  # others may be classes
+    "(user)?(feedback|rating|vote|thumbs?|verdict|annotation)": _BAD
+    | {"bad", "down", "negative", "false", "-1"},
+}
+# Beside a whole conversation these may be about its subject, such as a claim that was rejected.
+_ON_A_REPLY = {_WEIGHTS: _NO, "status|review": _BAD}
+_INNER = "rating", "value", "type", "vote", "thumbs"  # where feedback is an object
+
+_TAG = "think|thinking|thought|reasoning"
+_OPENING = rf"<(?:{_TAG})>|<\|begin_of_thought\|>|\[THINK\]|◁think▷"
+_CLOSING = rf"</(?:{_TAG})>|<\|end_of_thought\|>|\[/THINK\]|◁/think▷"
+_ANY_TAG = re.compile(f"{_OPENING}|{_CLOSING}", re.IGNORECASE)
+_BLOCK = re.compile(rf"({_OPENING})(.*?)({_CLOSING}|\Z)", re.DOTALL | re.IGNORECASE)
+# Where the prompt opened the block, the reply holds only its end.
+_AFTER_REASONING = re.compile(rf"(?<!\w )(?:{_CLOSING})|(?:{_CLOSING})(?! \w)", re.IGNORECASE)
+_LEADING_BLOCK = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_PROMPTERS = {"user", "human", "system", "developer"}
+
+
+class Marks:
+    """Finds the field that rejects a reply. `data.columns.history_only=null` turns that off."""
+
+    def __init__(self, columns: Columns) -> None:
+        self._is_on = columns.history_only is not None
+        self._taken = set(map(fold, columns.model_dump().values()))
+        self._rules = lru_cache(maxsize=256)(self._find_rules)
+
+    def rejecting(self, fields: Fields, is_reply: bool) -> str | None:
+        """`is_reply` says that the fields are of one turn or pair, and not of a conversation."""
+        for field, values in self._rules(tuple(fields), is_reply):
+            if not values.isdisjoint(_words_of(fields[field])):
+                return field
+        return None
+
+    def refuse_if_unclear(self, file: str, items: Sequence[Fields]) -> None:
+        """A label of 0 or 1 beside a pair or a conversation may be a verdict, or else a class."""
+        for field, _ in self._rules(tuple(items[0]), False):
+            if fold(field) == "label" and {as_cell(i.get(field)) for i in items} == {"0", "1"}:
+                raise InputError(
+                    f"{file}: {field} is 0 or 1, which may mark rejected replies; if so add "
+                    f"data.leave_out={field}=0, and if not, data.columns.history_only=null"
+                )
+
+    def _find_rules(self, fields: tuple[str, ...], is_reply: bool) -> list[tuple[str, set[str]]]:
+        rules = _ANYWHERE | _ON_A_REPLY if is_reply else _ANYWHERE
+        if not self._is_on:
+            rules = {_WEIGHTS: _NO} if is_reply else {}
+        return [
+            (field, set(values))
+            for field in fields
+            for names, values in rules.items()
+            if fold(field) not in self._taken and re.fullmatch(names, letters_of(field))
+        ]
+
+
+def _words_of(value: Any) -> list[str]:
+    values = [value.get(key) for key in _INNER] if isinstance(value, dict) else [value]
+    cells = (as_cell(inner).lower() for inner in values)
+    return [re.sub(r"\.0+$|[ _]|(?<=[a-z])-|[\U0001f3fb-\U0001f3ff]", "", c[:40]) for c in cells]
+
+
+def without_reasoning(text: str, speaker: object = None) -> str:
+    """A prompt may speak of such tags, and so may a reply, in the middle of a sentence."""
+    if not (tag := _ANY_TAG.search(text)):
+        return text
+    if str(speaker).lower() in _PROMPTERS:
+        return _LEADING_BLOCK.sub("", text)
+    if end := _AFTER_REASONING.match(text, tag.start()):
+        text = text[end.end() :]
+    return _BLOCK.sub(_unless_spoken_of, text)
+
+
+def _unless_spoken_of(block: re.Match[str]) -> str:
+    before = block.string[max(0, block.start() - 2) : block.start()]
+    is_within_sentence = re.search(r"\w $|[`'\"“(]$", before) and not before.endswith("\n")
+    is_only_tags = len(block[2].split()) < 2 or not block[3]
+    return block[0] if is_within_sentence and is_only_tags else " "
