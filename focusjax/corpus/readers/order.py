@@ -23,7 +23,7 @@ _LONGEST = 45  # characters of a time
 _NO_DATE = datetime(2000, 1, 1)
 _DOTTED = re.compile(r"\d{1,6}(\.\d{1,3}){0,5}")
 _DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d\d")
-_NINTH_THEN_TENTH = re.compile(r"(\d+)\.9 \1\.1")  # a spreadsheet saves 1.10 as 1.1
+_NINTH_THEN_TENTH = re.compile(r" (\d+)\.9 \1\.1 ")  # a spreadsheet saves 1.10 as 1.1
 
 
 class Moment(NamedTuple):
@@ -97,7 +97,7 @@ def in_order(places: Sequence[str], cells: Sequence[str], newest_first: bool) ->
     Turns of one time stay as the file has them, or are turned round with it.
     """
     rows = list(range(len(cells)))[:: -1 if newest_first else 1]
-    if _are_outline(places[0], [cells[row] for row in rows]):
+    if _are_outline(places[0], cells):
         outline = list(map(_parts, cells))
         return _groups(sorted(rows, key=outline.__getitem__), outline)
     moments = [_checked_moment(place, cell) for place, cell in zip(places, cells, strict=True)]
@@ -141,8 +141,8 @@ def _are_outline(place: str, cells: Sequence[str]) -> bool:
         if _is_monotonic(outline) or not _is_monotonic(decimals):
             return True
     elif decimals == sorted(decimals) or not (
-        outline == sorted(outline)
-        or any(_NINTH_THEN_TENTH.fullmatch(" ".join(pair)) for pair in pairwise(cells))
+        (_is_monotonic(outline) and sorted(cells, key=float) != sorted(cells, key=_parts))
+        or (_NINTH_THEN_TENTH.search(f" {' '.join(cells)} ") and not _is_monotonic(decimals))
     ):
         return False
     raise InputError(
