@@ -28,7 +28,7 @@ DOWNLOAD := $(PYTHON) -m pip download --quiet --dest wheels --only-binary :all: 
 
 wheels:
 	rm -f wheels/*.whl
-	$(DOWNLOAD) pydantic platformdirs nltk rapidfuzz rouge python-calamine openpyxl python-dateutil webvtt-py
+	$(DOWNLOAD) pydantic platformdirs nltk rapidfuzz rouge python-calamine openpyxl python-dateutil
 	$(DOWNLOAD) --no-deps safetensors 'tokenizers<1' tensorboardX protobuf packaging absl-py
 	$(PYTHON) -m pip wheel --quiet --wheel-dir wheels --no-deps rouge-score
 

@@ -8,7 +8,7 @@ from focusjax.core.config import Reading
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.streams import Stream
-from focusjax.corpus.folders import layout_of
+from focusjax.corpus.folders import checked_layout
 from focusjax.corpus.readers import read_files
 from focusjax.corpus.records import Record, Turn, checked_prefix
 from focusjax.corpus.splits import Corpus, Records
@@ -52,10 +52,13 @@ def prompt(record: Record) -> Example:
 
 def read_prompts(path: Path, config: Reading) -> list[tuple[Record, Example]]:
     prompts = []
-    files = layout_of(path).whole if path.is_dir() else [path]
-    if not files:
-        raise InputError(f"{path} is a folder, but not of transcripts; name one file")
-    for place, record in read_files(path if path.is_dir() else path.parent, files, config, False):
+    if not path.is_dir():
+        records = read_files(path.parent, [path], config, responses=False)
+    elif (layout := checked_layout(path)).whole:
+        records = read_files(path, layout.whole, config, False, layout.are_conversations)
+    else:
+        raise InputError(f"{path} holds several splits; name one's file or folder")
+    for place, record in records:
         if not record.spoken:
             raise InputError(f"{place}: there is no text to reply to; remove it")
         try:

@@ -2,123 +2,240 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
+from focusjax.corpus.readers.fields import listed
+from focusjax.corpus.readers.formats import READ
 from focusjax.corpus.readers.lines import kind_of
 from focusjax.corpus.readers.pairs import sides
 
 SPLITS = ("train", "valid", "test")
 
-_NAMES = {"training": "train", "validation": "valid", "val": "valid", "dev": "valid"}
-_NAMES |= {name: name for name in SPLITS}
-_SPLIT = re.compile(rf"(?<![a-z])({'|'.join(_NAMES)})(?![a-z])")
+_NAMES = {name: name for name in SPLITS}
+_NAMES |= {"training": "train", "validation": "valid", "val": "valid", "dev": "valid"}
+# The Hub takes these for test. Each stands for the first of its splits that has no other name.
+_SPARE_NAMES = {"testing": ["test"], "eval": ["test", "valid"], "evaluation": ["test", "valid"]}
+_SPLIT = re.compile(rf"(?<![a-z])({'|'.join([*_NAMES, *_SPARE_NAMES])})(?![a-z])")
 _PLAIN = ".jsonl", ".json", ".csv", ".tsv", ".src"
-_OTHERS = ".xlsx", ".xlsm", ".xls", ".txt"
+_WORKBOOKS = ".xlsx", ".xlsm", ".xls"
 _DATASETS = ".parquet", ".arrow"
 _TRANSCRIPTS = ".txt", ".vtt", ".srt"
 _SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?|\d+")
 _NUMBERED = re.compile(r"(.*-)\d+-of-(\d+)")
-_NO_DATA = re.compile(r"[._~]|cache-|(readme|licen[cs]e)\b|thumbs\.db|desktop\.ini", re.IGNORECASE)
+# Programs leave these behind, so they are passed over without a word.
+_LITTER = re.compile(
+    r"\.|~\$|__MACOSX|(?i:thumbs\.db|desktop\.ini)|cache-.*\.arrow$"
+    r"|(dataset_(dict|infos?)|state)\.json$"
+)
+_ABOUT_THE_DATA = re.compile(r"(?i:readme\b|licen[cs]e(\.\w+)?$)|LICEN[CS]E\b")
+_SET_ASIDE = re.compile(r"~|_(?!chat\b)")  # an iPhone calls each chat that it exports _chat.txt
 _DEPTH = 3
+_FEW = 2  # files that may lie beside a corpus, such as its labels
 
 
 class Layout(NamedTuple):
     splits: dict[str, list[Path]]
     whole: Sequence[Path] = ()  # if it is not split yet
-    is_dataset: bool = False  # which often has no valid split
-    unread: Sequence[Path] = ()  # among transcripts
+    may_lack_valid: bool = False  # as a dataset of the Hub often does
+    are_conversations: bool = False  # and not shards
+
+    @property
+    def files(self) -> list[Path]:
+        named = (file for files in (self.whole, *self.splits.values()) for file in files)
+        return [
+            side
+            for file in named
+            for side in (sides(file) if kind_of(file) in (".src", ".tgt") else [file])
+        ]
 
 
 def files_behind(path: Path) -> list[Path]:
     """All that are read for the corpus at `path`."""
-    layout = layout_of(path) if path.is_dir() else Layout({}, [path])
-    named = (file for files in (layout.whole, *layout.splits.values()) for file in files)
-    return [own for f in named for own in (sides(f) if kind_of(f) in (".src", ".tgt") else [f])]
+    return (_layout_of(path) if path.is_dir() else Layout({}, [path])).files
 
 
-def split_files(folder: Path) -> dict[str, Path]:
-    """Those that are named for a split and no more. A plain kind goes before any other."""
-    files, found = sorted(folder.iterdir()), dict[str, Path]()
-    for suffixes in (_PLAIN, _OTHERS):
-        for name in dict.fromkeys([*SPLITS, *_NAMES]):
-            names = {name + suffix + end for suffix in suffixes for end in ("", ".gz")}
-            own = [file for file in files if file.name.lower() in names]
-            if own and _NAMES[name] not in found:
-                if own[1:]:
-                    raise InputError(f"{folder} has both {own[0].name} and {own[1].name}; keep one")
-                found[_NAMES[name]] = own[0]
-    if "train" not in found and all(kind_of(file) == ".txt" for file in found.values()):
-        return {}  # a transcript may happen to be called test.txt
-    return {name: found[name] for name in SPLITS if name in found}
+def has_corpus(folder: Path) -> bool:
+    """Whether files named for the splits would replace or hide what is read there."""
+    layout = _layout_of(folder)
+    return bool(layout.splits) or any(kind_of(file) in _DATASETS for file in layout.whole)
 
 
-def layout_of(folder: Path) -> Layout:
-    if named := split_files(folder):
-        return Layout({name: [file] for name, file in named.items()})
-    files = _files_within(folder)
-
-    def of_kind(suffixes: Sequence[str]) -> list[Path]:
-        return [file for file in files if kind_of(file) in suffixes]
-
-    def relative(file: Path) -> str:
-        return file.relative_to(folder).as_posix().lower()
-
-    shards = [file for file in of_kind(_PLAIN) if _SPLIT.search(relative(file))]
-    if datasets := of_kind(_DATASETS):
-        return _dataset(folder, {file: relative(file) for file in datasets})
-    if len(transcripts := of_kind(_TRANSCRIPTS)) > len(shards):
-        tops = {file: _NAMES.get(relative(file).partition("/")[0]) for file in transcripts}
-        unread = sorted(set(files) - set(transcripts))
-        if not all(tops.values()):
-            return Layout({}, transcripts, unread=unread)
-        return Layout(_by_split(tops.items()), unread=unread)
-    return _dataset(folder, {file: relative(file) for file in shards}) if shards else Layout({})
-
-
-def _files_within(folder: Path) -> list[Path]:
-    found = (path for depth in range(_DEPTH) for path in folder.glob("*/" * depth + "*"))
-    return sorted(
-        path
-        for path in found
-        if not (path.is_dir() or any(map(_NO_DATA.match, path.relative_to(folder).parts)))
-    )
+def checked_layout(folder: Path) -> Layout:
+    """Names what will not be read, and refuses a folder in which that is everything."""
+    layout = _layout_of(folder)
+    unread = sorted(set(_entries(folder)) - set(layout.files))
+    if layout.files:
+        unread = [file for file in unread if not _ABOUT_THE_DATA.match(file.name)]
+    if layout.files and not layout.are_conversations:
+        kinds = (*_PLAIN, *_WORKBOOKS, *_DATASETS, *_TRANSCRIPTS)
+        unread = [file for file in unread if kind_of(file) in kinds]
+    names = [
+        file.relative_to(folder).as_posix() + ("/" if file.is_dir() else "") for file in unread
+    ]
+    if not layout.files:
+        found = f"only {listed(names)}" if names else "nothing"
+        raise InputError(
+            f"{folder} has no file to read, within two folders down: it holds {found}. "
+            f"Unpack any archive; {READ}"
+        )
+    if unread:
+        console.print(f"{folder}: skipped {counted(len(unread), 'other file')}: {listed(names)}")
+    return layout
 
 
-def _by_split(files: Iterable[tuple[Path, str | None]]) -> dict[str, list[Path]]:
+def split_named(names: Iterable[str]) -> dict[str, str]:
+    """The split that each name stands for, if any."""
+    given = set(names)
+    splits = {name: split for name, split in _NAMES.items() if name in given}
+    for name in filter(given.__contains__, _SPARE_NAMES):
+        if free := [split for split in _SPARE_NAMES[name] if split not in splits.values()]:
+            splits[name] = free[0]
+    return splits
+
+
+def _layout_of(folder: Path) -> Layout:
+    if layout := _named_files(folder):
+        return layout
+    names = {
+        file: file.relative_to(folder).as_posix().lower()
+        for file in _entries(folder)
+        if not (file.is_dir() or _SET_ASIDE.match(file.name) or _ABOUT_THE_DATA.match(file.name))
+    }
+
+    def of_kind(*suffixes: str) -> dict[Path, str]:
+        return {file: name for file, name in names.items() if kind_of(file) in suffixes}
+
+    if datasets := of_kind(*_DATASETS):
+        return _dataset(folder, datasets)
+    documents = of_kind(*_PLAIN, *_WORKBOOKS)
+    transcripts = of_kind(*_TRANSCRIPTS)
+    shards = _shards(documents)
+    # A transcriber may leave a table and some JSON beside each transcript.
+    if len(transcripts) > len(shards) and len(documents) <= _FEW * len(transcripts):
+        return _conversations(folder, transcripts)
+    return _dataset(folder, shards) if shards else _conversations(folder, documents)
+
+
+def _entries(folder: Path, depth: int = _DEPTH) -> list[Path]:
+    """The files within a folder, and the folders that are set aside, too deep or closed to us."""
+    found = []
+    for path in sorted(folder.iterdir()):
+        if _LITTER.match(path.name):
+            continue
+        try:
+            is_open = path.is_dir() and depth > 1 and not _SET_ASIDE.match(path.name)
+            found += _entries(path, depth - 1) if is_open else [path]
+        except PermissionError:
+            found.append(path)
+    return found
+
+
+def _named_files(folder: Path) -> Layout | None:
+    """The files that are named for a split and no more. A plain kind goes before any other."""
+    files = sorted(folder.iterdir())
+    found: dict[str, list[Path]] = {}
+    for suffixes in (_PLAIN, (*_WORKBOOKS, ".txt")):
+        for name in (*_NAMES, *_SPARE_NAMES):
+            spellings = {name + suffix + end for suffix in suffixes for end in ("", ".gz")}
+            if named := [file for file in files if file.name.lower() in spellings]:
+                found.setdefault(name, named)
+    splits: dict[str, list[Path]] = {}
+    split_of = split_named(found)
+    for name in filter(split_of.__contains__, found):
+        named = splits.setdefault(split_of[name], found[name])
+        if named[1:]:
+            raise InputError(f"{folder} has both {named[0].name} and {named[1].name}; keep one")
+    if "train" not in splits:
+        # One conversation of many may happen to be called test.txt or evaluation.csv.
+        kinds = {kind_of(file) for (file,) in splits.values()}
+        others = sum(kind_of(file) in kinds for file in files) - len(splits)
+        is_spare = split_of.keys() <= _SPARE_NAMES.keys()
+        if kinds <= {".txt"} or (len(splits) == 1 and others > _FEW) or (is_spare and files[1:]):
+            return None
+    ordered = {name: splits[name] for name in SPLITS if name in splits}
+    return Layout(ordered, may_lack_valid=not split_of.keys() <= _NAMES.keys())
+
+
+def _conversations(folder: Path, names: Mapping[Path, str]) -> Layout:
+    """Only a folder puts a conversation in a split, since its file may be called anything."""
+    tops = {file: name.partition("/")[0] for file, name in names.items()}
+    split_of = split_named(tops.values())
+    outside = [file for file, top in tops.items() if top not in split_of]
+    if names and not outside:
+        splits = _by_split({file: split_of[top] for file, top in tops.items()})
+        is_spare = not split_of.keys() <= _NAMES.keys()
+        return Layout(splits, may_lack_valid=is_spare, are_conversations=True)
+    if "train" in split_of and len(split_of) > 1:
+        raise InputError(
+            f"{outside[0]} is in none of the splits' folders, {', '.join(split_of)}; "
+            f"move it into one, or out of {folder}"
+        )
+    return Layout({}, list(names), are_conversations=True)
+
+
+def _by_split(files: Mapping[Path, str]) -> dict[str, list[Path]]:
     found = defaultdict(list)
-    for file, name in files:
+    for file, name in files.items():
         found[name].append(file)
     return {name: found[name] for name in SPLITS if name in found}
 
 
-def _dataset(folder: Path, names: dict[Path, str]) -> Layout:
+def _split_word(name: str) -> str:
+    words = _SPLIT.findall(name)
+    return str([*words, *filter(_NAMES.__contains__, words)][-1]) if words else ""
+
+
+def _dataset_of(name: str) -> str:
+    """What the shards of one dataset have in common."""
+    place, slash, file = name.rpartition("/")
+    return _SPLIT.sub("", place + slash + _SHARD.sub("", file))
+
+
+def _shards(names: Mapping[Path, str]) -> dict[Path, str]:
+    """The files of a dataset, unless they are conversations with names like `blood test.csv`."""
+    shards = {file: name for file, name in names.items() if _split_word(name)}
+    usual = {_dataset_of(name) for name in shards.values() if _split_word(name) in _NAMES}
+    if usual:
+        shards = {file: name for file, name in shards.items() if _dataset_of(name) in usual}
+    splits = defaultdict(set)
+    for name in shards.values():
+        splits[_dataset_of(name)].add(_NAMES.get(_split_word(name), "test"))
+    tops = {name.partition("/")[0] for name in shards.values()}
+    if len(splits) > 1 and tops <= {*_NAMES, *_SPARE_NAMES}:
+        return {}  # such as train/ann.json and test/bob.json
+    others = len(names) - len(shards)
+    is_alone = others <= _FEW and not any(" " in file.name for file in shards)
+    is_dataset = any(len(found) > 1 or ("train" in found and is_alone) for found in splits.values())
+    return shards if is_dataset or (len(splits) == 1 and not others) else {}
+
+
+def _dataset(folder: Path, names: Mapping[Path, str]) -> Layout:
     """As the Hugging Face hub keeps one: `data/train-00000-of-00002.parquet`, and the like."""
-    kinds = {}
-    for name in names.values():
-        place, slash, file = name.rpartition("/")
-        kinds[_SPLIT.sub("", place + slash + _SHARD.sub("", file))] = name
+    kinds = {_dataset_of(name): name for name in names.values()}
     if len(kinds) > 1:
         raise InputError(
             f"{folder} holds more than one dataset, such as {' and '.join([*kinds.values()][:2])}; "
             "name one's folder or file, or move the others"
         )
     _check_shards(list(names))
-    words = {file: _SPLIT.findall(name) for file, name in names.items()}
-    splits = _by_split((file, _NAMES[own[-1]]) for file, own in words.items() if own)
+    words = {file: _split_word(name) for file, name in names.items()}
+    split_of = split_named(words.values())
+    splits = _by_split({file: split_of[word] for file, word in words.items() if word in split_of})
     if splits.keys() <= {"train"}:
         return Layout({}, list(names))
-    return Layout(splits, is_dataset=True)
+    return Layout(splits, may_lack_valid=True)
 
 
 def _check_shards(files: Sequence[Path]) -> None:
-    shards = {file: own for file in files if (own := _NUMBERED.match(file.name))}
-    counts = Counter((file.parent, own[1]) for file, own in shards.items())
-    for file, own in shards.items():
-        if (found := counts[file.parent, own[1]]) < int(own[2]):
+    shards = {file: match for file in files if (match := _NUMBERED.match(file.name))}
+    counts = Counter((file.parent, match[1]) for file, match in shards.items())
+    for file, match in shards.items():
+        if (found := counts[file.parent, match[1]]) < int(match[2]):
             raise InputError(
-                f"{file} is one of {int(own[2])} shards, but only {found} are there; "
+                f"{file} is one of {int(match[2])} shards, but only {found} are there; "
                 "fetch the rest, or name one file"
             )

@@ -14,17 +14,18 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from focusjax.core.config import Reading
-from focusjax.core.console import console, counted, track
+from focusjax.core.console import console, track
 from focusjax.core.errors import InputError
-from focusjax.core.files import refuse_buckets, write_whole
+from focusjax.core.files import refuse_buckets
 from focusjax.core.streams import Spool, chunks
-from focusjax.corpus.folders import SPLITS, Layout, layout_of
+from focusjax.corpus.folders import SPLITS, Layout, checked_layout, split_named
 from focusjax.corpus.lots import first_places, shuffled_lots, stable_lots
 from focusjax.corpus.readers import read_files, read_records
-from focusjax.corpus.readers.fields import Placed, listed, seen_from
+from focusjax.corpus.readers.fields import Placed, seen_from
 from focusjax.corpus.readers.formats import READ
 from focusjax.corpus.readers.memory import IN_MEMORY, read_items
 from focusjax.corpus.records import Record, json_line
+from focusjax.corpus.staging import staged
 
 # A path; or in memory, records or rows, or a mapping of them by split.
 Data = str | PathLike[str] | Iterable[Any]
@@ -86,8 +87,11 @@ class Corpus:
         return digest.hexdigest()
 
     def write(self, folder: Path) -> None:
-        for name, records in self.splits.items():
-            write_whole(folder / f"{name}.jsonl", b"".join(map(json_line, records)))
+        """Writes every split as JSON Lines, or none. Only their owner can read the files."""
+        with staged(folder) as create:
+            for name, records in self.splits.items():
+                with create(f"{name}.jsonl") as file:
+                    file.writelines(map(json_line, records))
 
 
 def load_corpus(data: Data, seed: int, config: Reading) -> Corpus:
@@ -103,21 +107,21 @@ def load_corpus(data: Data, seed: int, config: Reading) -> Corpus:
     elif not path.is_dir():
         whole = _checked(path, read_records(path, config))
     else:
-        layout = layout_of(path)
-        if unread := [file.name for file in layout.unread]:
-            console.print(f"{path}: skipped {counted(len(unread), 'other file')}: {listed(unread)}")
+        layout = checked_layout(path)
         if not layout.whole:
             return Corpus(path, _read_splits(path, layout, seed, config))
-        whole = _checked(path, read_files(path, layout.whole, config))
+        whole = _checked(
+            path, read_files(path, layout.whole, config, True, layout.are_conversations)
+        )
     return Corpus(path, split_records(whole, seed, config.split), whole)
 
 
 def _read_splits(folder: Path, layout: Layout, seed: int, config: Reading) -> dict[str, Records]:
     splits = {
-        name: _checked(files[0], read_files(folder, files, config))
+        name: _checked(files[0], read_files(folder, files, config, True, layout.are_conversations))
         for name, files in layout.splits.items()
     }
-    if layout.is_dataset and splits.keys() == {"train", "test"}:
+    if layout.may_lack_valid and splits.keys() == {"train", "test"}:
         console.print(f"{folder} has no validation split, so a tenth of train serves as one")
         both = splits["train"]
         is_valid = stable_lots(both, seed) == SPLITS.index("valid")
@@ -127,8 +131,8 @@ def _read_splits(folder: Path, layout: Layout, seed: int, config: Reading) -> di
 
 
 def _named_splits(data: Mapping[str, Any]) -> dict[str, Any]:
-    splits = {"valid" if name == "validation" else name: part for name, part in data.items()}
-    if len(splits) < len(data) or not splits.keys() <= set(SPLITS):
+    splits = {split: data[name] for name, split in split_named(data).items()}
+    if len(splits) < len(data):
         raise InputError(
             f"a mapping's keys name its splits, {', '.join(SPLITS)}, and these are "
             f"{', '.join(map(str, list(data)[:10]))}; give records or rows as a list"
@@ -147,6 +151,8 @@ def _checked(path: Path, placed: Placed) -> Records:
         records.append(record)
         places.append(place)
         hashed_ids.append(hash(str(record.id)))
+    if not any(record.spoken or any(record.responses or ()) for record in records):
+        raise InputError(f"{path} has no text; it needs at least one conversation or post")
     first = first_places(np.fromiter(hashed_ids, np.int64))
     for again in np.flatnonzero(first != np.arange(len(first)))[:1]:
         here, there = (next(islice(places, at, None)) for at in (again, first[again]))

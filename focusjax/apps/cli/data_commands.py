@@ -65,17 +65,23 @@ def split(
 ) -> None:
     """Write a corpus as JSON Lines, split as `train` splits it."""
     from focusjax.core.config import ReadingConfig
-    from focusjax.core.console import console
+    from focusjax.core.console import console, counted
     from focusjax.core.settings import checked
-    from focusjax.corpus.folders import files_behind
+    from focusjax.corpus.folders import has_corpus
     from focusjax.corpus.splits import load_corpus
+    from focusjax.corpus.staging import staged
 
     config = checked(ReadingConfig, overrides_of(settings))
-    if out.is_file() or (out.is_dir() and files_behind(out)):
+    if out.is_file() or (out.is_dir() and (has_corpus(out) or out.resolve() == path.resolve())):
         raise InputError(f"{out} is a file, or has a corpus already; choose another --out")
-    corpus = load_corpus(path, config.seed, config.data)
-    corpus.write(out)
-    console.print(f"wrote {', '.join(f'{name}.jsonl' for name in corpus.splits)} to {out}")
+    with staged(out):  # which finds an unwritable folder before the corpus is read
+        corpus = load_corpus(path, config.seed, config.data)
+        corpus.write(out)
+    written = (
+        f"{name}.jsonl ({counted(len(records), 'record')})"
+        for name, records in corpus.splits.items()
+    )
+    console.print(f"wrote {', '.join(written)} to {out}")
 
 
 @data_app.command()

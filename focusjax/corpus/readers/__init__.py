@@ -1,12 +1,13 @@
 """Files to records. Each format gives items, which are fields by name, and those give records."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
 from focusjax.core.config import Columns, Reading
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers import arrow, shapes, tables, transcripts
+from focusjax.corpus.readers import arrow, shapes, tables, transcripts, whole_files
 from focusjax.corpus.readers.cells import Wanted
 from focusjax.corpus.readers.fields import Placed
 from focusjax.corpus.readers.formats import Format, format_of, read_tables
@@ -20,14 +21,30 @@ def read_records(path: Path, config: Reading) -> Placed:
 
 
 def read_files(
-    folder: Path, paths: Sequence[Path], config: Reading, responses: bool = True
+    folder: Path,
+    paths: Sequence[Path],
+    config: Reading,
+    responses: bool = True,
+    are_conversations: bool = False,
 ) -> Placed:
-    """As one. A transcript is named by its path within `folder`.
+    """Reads the files as one. A file that is a conversation is named by its path in `folder`.
 
-    Without `responses`, pairs need none, and each stays a record of its own.
+    Without `responses`, pairs need none, and each stays a record of its own. If the files
+    `are_conversations`, and not a dataset's shards, a record without an id takes its file's name.
     """
     name = str(paths[0] if len(paths) == 1 else folder)
-    return with_ids(name, _records(name, folder, paths, config, responses))
+    layouts = (*tables.layouts(responses), whole_files.LAYOUT)
+    wanted = Wanted(config.columns.model_dump(exclude_none=True), layouts)
+    by_format = defaultdict[Format, dict[Path, str]](dict)
+    for path in paths:
+        by_format[format_of(path, config.encoding, wanted)][path] = whole_files.id_of(folder, path)
+    records = (
+        _table_records(ids, config, wanted, responses)
+        if kind in (Format.DELIMITED, Format.WORKBOOK)
+        else _records(name, kind, ids, config, responses, are_conversations)
+        for kind, ids in by_format.items()
+    )
+    return with_ids(name, chain.from_iterable(records))
 
 
 def with_ids(name: str, records: Placed) -> Placed:
@@ -41,33 +58,39 @@ def with_ids(name: str, records: Placed) -> Placed:
         raise InputError(f"{name} is empty; it needs at least one conversation or post")
 
 
-def _records(
-    name: str, folder: Path, paths: Sequence[Path], config: Reading, responses: bool
+def _table_records(
+    ids: Mapping[Path, str], config: Reading, wanted: Wanted, responses: bool
 ) -> Placed:
-    encoding, columns = config.encoding, config.columns
-    wanted = Wanted(columns.model_dump(exclude_none=True), tables.layouts(responses))
-    formats = [format_of(path, encoding, wanted) for path in paths]
-    for path, own in zip(paths, formats, strict=True):
-        if own != formats[0]:
-            raise InputError(f"{path} is {own}, but {paths[0]} is {formats[0]}; keep them apart")
+    for path, conversation in ids.items():
+        for number, table in enumerate(read_tables(path, config.encoding, wanted), start=1):
+            sheet = f"{conversation}/{number}" if number > 1 else conversation
+            rows = whole_files.rows_of(sheet, table.items(), config.columns)
+            rows = kept(table.name, rows, config.leave_out)
+            yield from tables.records(table.name, rows, config.columns, responses)
 
-    match formats[0]:
-        case Format.DELIMITED | Format.WORKBOOK:
-            for path in paths:
-                for table in read_tables(path, encoding, wanted):
-                    rows = kept(table.name, table.items(), config.leave_out)
-                    yield from tables.records(table.name, rows, columns, responses)
-            return
-        case Format.PARALLEL:
-            pairs = chain.from_iterable(read_parallel(path, encoding, responses) for path in paths)
-            yield from tables.records(
-                name, kept(name, pairs, config.leave_out), Columns(), responses
-            )
-            return
-        case Format.TRANSCRIPT:
-            items, columns = transcripts.read_all(folder, paths, encoding), Columns()
-        case Format.ARROW:
-            items = chain.from_iterable(map(arrow.read_rows, paths))
-        case Format.JSON:
-            items = chain.from_iterable(read_objects(path, encoding) for path in paths)
-    yield from shapes.records(name, kept(name, items, config.leave_out), columns, responses)
+
+def _records(
+    name: str,
+    kind: Format,
+    ids: Mapping[Path, str],
+    config: Reading,
+    responses: bool,
+    are_conversations: bool,
+) -> Placed:
+    encoding = config.encoding
+    if kind == Format.PARALLEL:
+        pairs = chain.from_iterable(read_parallel(path, encoding, responses) for path in ids)
+        return tables.records(name, kept(name, pairs, config.leave_out), Columns(), responses)
+    if kind == Format.TRANSCRIPT:
+        items = transcripts.read_all(name, ids, encoding)
+        return shapes.records(name, kept(name, items, config.leave_out), Columns(), responses)
+    items = chain.from_iterable(
+        whole_files.items_of(
+            conversation,
+            arrow.read_rows(path) if kind == Format.ARROW else read_objects(path, encoding),
+            config.columns,
+            are_conversations,
+        )
+        for path, conversation in ids.items()
+    )
+    return shapes.records(name, kept(name, items, config.leave_out), config.columns, responses)

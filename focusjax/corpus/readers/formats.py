@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers import delimited, transcripts, workbooks
+from focusjax.corpus.readers import delimited, workbooks
 from focusjax.corpus.readers.cells import HeadedRows, Wanted
 from focusjax.corpus.readers.lines import first_bytes, is_gzipped, kind_of, read_pieces
 
@@ -24,7 +24,7 @@ class Format(StrEnum):
 
 READ = (
     "focusjax reads JSON, JSON Lines, CSV, TSV, Excel, Parquet, .src beside .tgt, and transcripts "
-    "as WebVTT, SubRip or lines of `Name: text`"
+    "as WebVTT, SubRip or plain text"
 )
 
 _BY_SUFFIX = {
@@ -62,15 +62,13 @@ def format_of(path: Path, encoding: str, wanted: Wanted) -> Format:
     if known := _by_first_bytes(path, encoding) or _BY_SUFFIX.get(kind_of(path)):
         return known
     lines = list(islice(filter(str.strip, read_pieces(path, encoding)), _LINES_SEEN))
-    if not lines or _JSON.match(lines[0]):
+    if not lines:
+        return Format.TRANSCRIPT if kind_of(path) == ".txt" else Format.JSON
+    if _JSON.match(lines[0]):
         return Format.JSON
     if delimited.is_table(lines, wanted):
         return Format.DELIMITED
-    if kind_of(path) in (".json", ".jsonl"):
-        return Format.JSON
-    if transcripts.is_transcript(lines):
-        return Format.TRANSCRIPT
-    raise InputError(f"{path} is text with neither a header nor speakers; {READ}")
+    return Format.JSON if kind_of(path) in (".json", ".jsonl") else Format.TRANSCRIPT
 
 
 def read_tables(path: Path, encoding: str, wanted: Wanted) -> Iterator[HeadedRows]:

@@ -1,5 +1,6 @@
 """`focusjax data`, on small files in the form of each public corpus."""
 
+import errno
 import gzip
 import hashlib
 import json
@@ -180,6 +181,32 @@ def test_a_file_that_is_split_is_the_same_corpus(cli, tmp_path):
     both = (load_corpus(path, 3, Reading()) for path in (tmp_path, command[2]))
     assert len({corpus.fingerprint(SPLITS) for corpus in both}) == 1
     assert "another --out" in cli(*command, status=2)
+
+
+def test_split_writes_everything_privately_or_nothing(cli, tmp_path, monkeypatch):
+    def fill_the_disk(record):
+        if next(tmp_path.rglob("valid.jsonl"), None):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return b"{}\n"
+
+    out = tmp_path / "new" / "splits"
+    command = "data", "split", ROOT / "examples/repairs.csv", "--out", out
+    with monkeypatch.context() as patch:
+        patch.setattr("focusjax.corpus.splits.json_line", fill_the_disk)
+        assert "No space left" in cli(*command, status=1)
+    assert not list(tmp_path.iterdir())
+    cli(*command)
+    modes = {file.name: file.stat().st_mode & 0o777 for file in out.iterdir()}
+    assert modes == {f"{name}.jsonl": 0o600 for name in SPLITS}
+
+
+def test_split_checks_its_folder_first_and_never_succeeds_on_nothing(cli, tmp_path):
+    (tmp_path / "chats").mkdir()
+    (tmp_path / "chats" / "ann.zip").touch()
+    command = "data", "split", tmp_path / "chats", "--out"
+    assert "cannot write to" in cli(*command, tmp_path / "chats/ann.zip/out", status=2)
+    assert "only ann.zip" in cli(*command, tmp_path / "out", status=2)
+    assert not (tmp_path / "out").exists()
 
 
 def test_esconv_keeps_its_split_and_takes_strategies_as_focuses(cli, tmp_path):

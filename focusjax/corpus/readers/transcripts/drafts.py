@@ -1,0 +1,85 @@
+"""A transcript while it is read: each of its lines goes into a turn or into the account."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+import regex
+
+_DIRECTION_MARK = regex.compile(r"\p{Bidi_Control}")
+
+
+class Line(NamedTuple):
+    """A line that is not blank."""
+
+    number: int
+    text: str
+    after_blank: bool = False
+    raw: str = ""  # with its direction marks, by which an iPhone sets off its own words
+    speaker: str | None = None  # if the layout has already told that a turn begins here
+
+    def saying(self, text: str) -> "Line":
+        return self._replace(text=text)
+
+
+def without_direction_marks(text: str) -> str:
+    return str(_DIRECTION_MARK.sub("", text))
+
+
+def lines_of(text: str) -> list[Line]:
+    lines: list[Line] = []
+    for number, raw in enumerate(regex.split(r"\r\n?|\n", text.removeprefix("\ufeff")), start=1):
+        if tidied := without_direction_marks(raw).rstrip():
+            after_blank = not lines or lines[-1].number < number - 1
+            lines.append(Line(number, tidied, after_blank, raw))
+    return lines
+
+
+def is_finished(text: str) -> bool:
+    """Whether the text ends as a sentence does."""
+    return text.rstrip(" \"'”’)）]").endswith((*".?!…。？！؟।", "--", "—"))
+
+
+class Remark(Enum):
+    """What became of a line that is not simply speech. A value is a noun within its sentence."""
+
+    TITLE = "left out {} above the first turn", "line"
+    EVENT = "left out {} that nobody said", "line"
+    PLACEHOLDER = "left out {} for media, calls, edits or deleted messages", "placeholder"
+    TIME = "left out {} with only a time or a date", "line"
+    PAGE = "left out {} with a page's number or header", "line"
+    NO_NAME = "read {} with a colon as part of the turn before", "line"
+    JOINED = "gave {} without a name to the speaker before", "cue"
+    UNKNOWN = "gave {} without a name to the speaker `unknown`", "cue"
+
+
+@dataclass
+class DraftTurn:
+    speaker: str
+    lines: list[Line]
+
+    @property
+    def has_text(self) -> bool:
+        return any(line.text.strip() for line in reversed(self.lines))
+
+
+@dataclass
+class Draft:
+    turns: list[DraftTurn] = field(default_factory=list)
+    remarks: list[tuple[Remark, Line]] = field(default_factory=list)
+
+    def begin_turn(self, speaker: str, line: Line) -> None:
+        self.turns.append(DraftTurn(speaker.strip(), [line]))
+
+    def continue_turn(self, line: Line) -> None:
+        if self.turns:
+            self.turns[-1].lines.append(line)
+        else:
+            self.note(Remark.TITLE, line)
+
+    def note(self, remark: Remark, line: Line) -> None:
+        self.remarks.append((remark, line))
+
+    @property
+    def awaits_text(self) -> bool:
+        return bool(self.turns) and not self.turns[-1].has_text

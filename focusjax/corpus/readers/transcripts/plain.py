@@ -1,0 +1,155 @@
+"""Transcripts in which a turn runs from one name to the next, as people type or paste them."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import regex
+
+from focusjax.corpus.readers.transcripts import names
+from focusjax.corpus.readers.transcripts.asides import is_event, is_rule
+from focusjax.corpus.readers.transcripts.drafts import Draft, Line, Remark, is_finished
+from focusjax.corpus.readers.transcripts.names import Start, Starts
+from focusjax.corpus.readers.transcripts.stamps import LONE_DATE, LONE_STAMP, STAMP, minutes_in
+
+_STAMPED = regex.compile(rf"\s*+{STAMP}[\s|–-]++")
+_FOLLOW_UP_MINUTES = 15  # within which Slack shows a sender's next message under a bare time
+_FEWEST_FIELDS = 2
+_MOST = 0.8
+
+
+def read(lines: Sequence[Line], draft: Draft) -> None:
+    starts, has_headings = _starts(lines)
+    title = _title_length(lines, starts)
+    times = _lone_times(lines, starts.found, has_headings)
+    if has_headings:
+        times |= _dividers(lines, starts.found)
+    is_log = len(starts.found) > 1 and all(_STAMPED.match(lines[at].text) for at in starts.found)
+    doubted = set(starts.doubted)
+    for at, line in enumerate(lines):
+        if at < title:
+            draft.note(Remark.TITLE, line)
+        elif start := starts.found.get(at):
+            draft.begin_turn(start.speaker, line.saying(start.text))
+        elif at in times:
+            draft.note(Remark.TIME, line)
+        elif not draft.turns:
+            draft.note(Remark.TITLE, line)
+        elif (is_event(line.text) and not draft.awaits_text) or (
+            is_log and _is_logged_event(line, lines[next(iter(starts.found))])
+        ):
+            draft.note(Remark.EVENT, line)
+        else:
+            draft.continue_turn(line)
+            if at in doubted:
+                draft.note(Remark.NO_NAME, line)
+
+
+def _starts(lines: Sequence[Line]) -> tuple[Starts, bool]:
+    """The starts by the layout that explains the file best, and whether they are headings."""
+    inline = names.inline_starts(lines)
+    headings = max(
+        names.heading_starts(lines), names.stacked_starts(lines), key=lambda way: len(way.found)
+    )
+    # A few messages under headings may hold any number of colons.
+    opens_with_heading = len(headings.found) > 1 and all(
+        at > min(headings.found) + 1 for at in list(inline.found)[:1]
+    )
+    has_speakers = len({start.speaker for start in inline.found.values()}) < len(inline.found)
+    if len(headings.found) > len(inline.found) or (opens_with_heading and not has_speakers):
+        return headings, True
+    return inline, False
+
+
+def _title_length(lines: Sequence[Line], starts: Starts) -> int:
+    """The lines of an opening block of fields such as `Date: 3 May` and `Agent: Ann Lee`."""
+    fields = 0
+    for at, line in enumerate(lines):
+        if fields and (line.after_blank or is_rule(line.text)):
+            within = [start.speaker for place, start in starts.found.items() if place < at]
+            later = {start.speaker for place, start in starts.found.items() if place >= at}
+            is_form = fields >= _FEWEST_FIELDS or later.isdisjoint(within)
+            return at if is_form and len(later) > 1 and len(set(within)) == len(within) else 0
+        start = starts.found.get(at)
+        if start and (start.stamp or is_finished(line.text) or not start.text.strip()):
+            break
+        match = names.inline_match(line.text)
+        fields += bool(match and names.is_label(match["name"]))
+    return 0
+
+
+def _is_logged_event(line: Line, first: Line) -> bool:
+    """Where each turn begins with a time, a line with such a time and no name is an event."""
+    stamps = [_STAMPED.match(text) for text in (line.text, first.text)]
+    shapes = {regex.sub(r"\d+|\b[AaPp]\b", "0", stamp[0]) for stamp in stamps if stamp}
+    is_bare_clock = regex.match(r"\s*\d\d?:\d\d\s", line.text)  # as in "10:30 suits me"
+    return all(stamps) and len(shapes) == 1 and not (is_bare_clock or names.inline_match(line.text))
+
+
+def _lone_times(lines: Sequence[Line], starts: dict[int, Start], has_headings: bool) -> set[int]:
+    """The times on lines of their own that mark the transcript. Any other is something said."""
+    lone = {
+        at for at, line in enumerate(lines) if at not in starts and LONE_STAMP.fullmatch(line.text)
+    }
+    first = min(starts, default=0)
+    marks = {at for at in lone if at < first or regex.search(r"[\[(（]|-->", lines[at].text)}
+    times_each_turn = not has_headings and _times_each_turn(lines, starts, lone)
+    opens_with_time = first - 1 in lone and len(lines[first - 1].text.strip()) <= len("10:02 AM")
+    heading = Start("")
+    for is_lone, group in groupby(range(first, len(lines)), lone.__contains__):
+        run = list(group)
+        if not is_lone:
+            heading = next((starts[at] for at in reversed(run) if at in starts), heading)
+            continue
+        before = run[0] - 1
+        after = run[-1] + 1
+        last = lines[run[-1]]
+        text_follows = after < len(lines) and after not in starts
+        if after in starts and last.text == starts[after].stamp:
+            marks.add(run[-1])
+        elif before in starts and not starts[before].text.strip():
+            # It may be all that was said.
+            has_more = text_follows or len(run) > 1
+            if has_more and (times_each_turn or lines[run[0]].text == heading.stamp):
+                marks.add(run[0])
+        elif has_headings:
+            if text_follows and _minutes_between(heading.stamp, last.text) <= _FOLLOW_UP_MINUTES:
+                marks.add(run[-1])
+        elif marks.isdisjoint(run) and (
+            times_each_turn or _is_set_apart(last, lines[before], opens_with_time)
+        ):
+            marks.add(run[-1])
+    return marks
+
+
+def _times_each_turn(lines: Sequence[Line], starts: dict[int, Start], lone: set[int]) -> bool:
+    unasked = {at for at in lone if at == 0 or not names.BEFORE_A_TIME.search(lines[at - 1].text)}
+    unasked = lone if min(starts, default=0) - 1 in lone else unasked
+    between_turns = sum(at - 1 in unasked for at in (*starts, len(lines)))
+    under_names = sum(at + 1 in unasked and not start.text for at, start in starts.items())
+    return max(between_turns, under_names) >= max(2, _MOST * len(starts))
+
+
+def _minutes_between(earlier: str, later: str) -> int:
+    return ((minutes_in(later) or 0) - (minutes_in(earlier) or 0)) % 720
+
+
+def _is_set_apart(time: Line, before: Line, opens_with_time: bool) -> bool:
+    """One sign alone will not do, since "9:30" may well follow "We open early."."""
+    if names.BEFORE_A_TIME.search(before.text):
+        return False
+    is_more_than_a_clock = len(regex.findall(r"\d+", time.text)) > 2
+    signs = is_more_than_a_clock, time.after_blank, is_finished(before.text)
+    return opens_with_time or sum(signs) > 1
+
+
+def _dividers(lines: Sequence[Line], starts: dict[int, Start]) -> set[int]:
+    """The dates that a chat shows between one day's messages and the next's."""
+    return {
+        at
+        for at in (start - 1 for start in starts)
+        if at > 1
+        and at - 1 not in starts
+        and not LONE_STAMP.fullmatch(lines[at - 1].text)
+        and LONE_DATE.fullmatch(lines[at].text)
+        and (lines[at].after_blank or not lines[at].text.strip()[0].isalnum())
+    }
