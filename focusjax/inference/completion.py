@@ -80,7 +80,8 @@ class Typing:
 
     def _spelt(self, text: str) -> tuple[Tokens, list[str]]:
         """Its usual tokens, and their texts, those of unknown ones too."""
-        encoded, codec = self._codec.encode([text]), self._codec
+        codec = self._codec
+        encoded = {text: codec.encode_prefix(text)}
         known = iter(codec.pieces([n for n in encoded[text] if isinstance(n, int)], self.source))
         pieces = [own if isinstance(own, str) else next(known) for own in encoded[text]]
         return tuple(codec.target(text, self.source, encoded)[:-1]), [*map(codec.spell, pieces)]

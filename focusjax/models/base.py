@@ -38,11 +38,13 @@ class Sizes:
     first_piece: int  # the ids before it are control tokens
     focuses: int
     max_turns: int
+    codec_version: int | None = None  # None if there is no vocabulary, as in a benchmark.
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, config: Config) -> Self:
         focuses = len(vocabulary.focuses)
-        return cls(vocabulary.size, vocabulary.first_piece, focuses, config.data.max_turns)
+        turns, version = config.data.max_turns, vocabulary.codec_version
+        return cls(vocabulary.size, vocabulary.first_piece, focuses, turns, version)
 
     def known(self, tokens: Int[Array, "..."]) -> Int[Array, "..."]:
         """An example's own unknown words become UNK."""

@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -92,6 +92,10 @@ class Codec(ABC):
     def encode(self, texts: Iterable[str]) -> Mapping[str, list[Token]]:
         """Each text's pieces, by their ids in the vocabulary."""
 
+    def encode_prefix(self, text: str) -> list[Token]:
+        """The pieces of a reply's beginning, which a codec may split otherwise than a whole one."""
+        return self.encode([text])[text]
+
     @abstractmethod
     def spell(self, piece: str) -> str:
         """As text, with any space before it."""
@@ -144,7 +148,8 @@ class Codec(ABC):
         return focus in map(DISCOVERED.format, numbers)
 
     def files(self) -> dict[str, bytes]:
-        words = json.dumps(asdict(self.vocabulary), ensure_ascii=False, indent=1).encode()
+        fields = TypeAdapter(Vocabulary).dump_python(self.vocabulary, exclude_defaults=True)
+        words = json.dumps(fields, ensure_ascii=False, indent=1).encode()
         labeller = self.labeller.to_bytes() if self.labeller else None
         files = {VOCABULARY: words, TOKENIZER: self.tokenizer, LABELLER: labeller}
         return {name: content for name, content in files.items() if content}

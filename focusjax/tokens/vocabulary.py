@@ -21,6 +21,7 @@ class Vocabulary:
     speakers: tuple[str, ...]
     pieces: tuple[str, ...]
     focuses: tuple[str, ...]
+    codec_version: int = 1  # It lets a stored run split text as it did in training.
 
     @property
     def first_piece(self) -> int:
