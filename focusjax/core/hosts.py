@@ -1,6 +1,7 @@
 """Several hosts that train one run. Each function also holds for a single one."""
 
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ AUTO = "auto"
 
 _TASK_COUNTS = "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"
 _POD_HOSTS = "TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES"
+_ADDRESS = re.compile(r"[\w.:%\[\]-]+")  # A host's name or IP address, with or without a port.
 
 
 def join(coordinator: str, count: int, index: int) -> None:
@@ -46,7 +48,13 @@ def join(coordinator: str, count: int, index: int) -> None:
 def _is_on_a_pod() -> bool:
     """Unless each host is told to keep to its own chips, or to its CPU."""
     apart = os.getenv("TPU_PROCESS_BOUNDS") == "1,1,1" or os.getenv("JAX_PLATFORMS") == "cpu"
-    return not apart and any("," in os.getenv(name, "") for name in _POD_HOSTS)
+    return not apart and any(_lists_several_hosts(os.getenv(name, "")) for name in _POD_HOSTS)
+
+
+def _lists_several_hosts(value: str) -> bool:
+    """Kaggle may leave a warning in its place, which has commas too."""
+    addresses = {part.strip() for part in value.split(",")} - {""}
+    return len(addresses) > 1 and all(map(_ADDRESS.fullmatch, addresses))
 
 
 def _initialize(**cluster: Any) -> None:
