@@ -1,8 +1,10 @@
 """`focusjax data prepare`: public corpora, from their original files to JSON Lines."""
 
+import hashlib
 import pickle
 import zipfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pooch
 from platformdirs import user_cache_path
@@ -26,14 +28,32 @@ def prepare(name: str, out: Path, original: Path | None = None) -> None:
     try:
         splits = convert(files)
     except (*_MALFORMED, pickle.UnpicklingError, zipfile.BadZipFile) as error:
-        problem = str(error).splitlines()[0]
+        problem = str(error).partition("\n")[0]
         raise InputError(f"{original} does not hold {name} as it was released: {problem}") from None
+    if not any(splits.values()):
+        raise InputError(f"{original} does not hold {name} as it was released: it has no records")
 
     files_of = {out / f"{split}.jsonl.gz": records for split, records in splits.items()}
     write_new({path: b"".join(map(json_line, records)) for path, records in files_of.items()})
     for path, records in files_of.items():
         console.print(f"wrote {counted(len(records), 'record')} to {path}")
     console.print(source.credit)
+    if original and (changed := _changed(source, files)):
+        console.print(
+            f"this is not {name} as it was released, so its scores cannot be compared with "
+            f"published ones; the checksum differs for {', '.join(changed)}"
+        )
+
+
+def _changed(source: Download, files: list[Path]) -> list[str]:
+    """The names of the files that differ by more than the line ends that Git gives them."""
+    changed = []
+    for (name, checksum), file in zip(source.checksums, files, strict=False):
+        content = file.read_bytes()
+        forms = content, content.replace(b"\r\n", b"\n")
+        if all(hashlib.sha256(form).hexdigest() != checksum for form in forms):
+            changed.append(name)
+    return changed
 
 
 def fetch(name: str, source: Download) -> list[Path]:
@@ -55,7 +75,10 @@ def fetch(name: str, source: Download) -> list[Path]:
 
 
 def find(source: Download, original: Path) -> list[Path]:
-    paths = [original / file for file, _ in source.checksums] or [original]
+    """`original` may also be a clone of the repository that the files come from."""
+    within_clone = original.joinpath(*Path(urlsplit(source.address).path).parts[4:])
+    folder = within_clone if within_clone.is_dir() else original
+    paths = [folder / file for file, _ in source.checksums] or [original]
     for path in paths:
         if not path.is_file():
             wanted = (

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from focusjax.corpus import sgd
 from focusjax.corpus.folders import SPLITS
 from focusjax.corpus.records import RECORD, Record, Turn
 
@@ -17,7 +18,7 @@ from focusjax.corpus.records import RECORD, Record, Turn
 class Download(NamedTuple):
     credit: str
     address: str = ""  # without one, the user brings a single file
-    checksums: tuple[tuple[str, str | None], ...] = ()  # each file's name, and SHA-256 if known
+    checksums: tuple[tuple[str, str], ...] = ()  # each file's name and SHA-256
 
 
 def split_by_id(records: Iterable[Record]) -> dict[str, list[Record]]:
@@ -108,7 +109,11 @@ ESCONV = Download(
     "ESConv is by Liu et al., for academic use, under CC BY-NC 4.0.",
     "https://raw.githubusercontent.com/eatinghungry/FADO/"
     "1fe4b3907356a375813b9dd4a771bee3c0e319f3/_reformat/",
-    tuple((f"{split}.txt", None) for split in SPLITS),
+    (
+        ("train.txt", "3479656501c3469a4ba1a70eda7f04621b02e39b01482515f5f254e0f14434d4"),
+        ("valid.txt", "64a641ee1235bf70d809e0eb8789fb2302ffda57a1ee03048e33c9b588e50833"),
+        ("test.txt", "0fcbe0d35e1a5c713572d01d1aaff65742475d8131de68357bb49e1449936a73"),
+    ),
 )
 
 _ESCONV_SPEAKERS = {"usr": "seeker", "sys": "supporter"}
@@ -161,6 +166,19 @@ def convert_meddg(files: list[Path]) -> dict[str, list[Record]]:
     )
 
 
+SGD = Download(
+    "The Schema-Guided Dialogue data set is by Rastogi et al., under CC BY-SA 4.0.",
+    "https://raw.githubusercontent.com/google-research-datasets/dstc8-schema-guided-dialogue/"
+    "e852981ae34990f4358979625854259302feaa78/train/",
+    tuple((f"dialogues_{number:03}.json", digest) for number, digest in sgd.CHECKSUMS.items()),
+)
+
+
+def convert_sgd(files: list[Path]) -> dict[str, list[Record]]:
+    """Some of its training dialogues, split anew, with dialogue acts as focuses."""
+    return split_by_id(record for file in files for record in sgd.records(file))
+
+
 class PublicCorpus(NamedTuple):
     source: Download
     convert: Callable[[list[Path]], Mapping[str, list[Record]]]
@@ -170,5 +188,6 @@ CORPORA = {
     "multiwoz": PublicCorpus(MULTIWOZ, convert_multiwoz),
     "dailydialog_pp": PublicCorpus(DAILYDIALOG_PP, convert_dailydialog_pp),
     "esconv": PublicCorpus(ESCONV, convert_esconv),
+    "sgd": PublicCorpus(SGD, convert_sgd),
     "meddg": PublicCorpus(MEDDG, convert_meddg),
 }
