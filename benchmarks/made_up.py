@@ -51,25 +51,41 @@ def write_corpus(folder: Path, turns: int, length: int, conversations: int) -> N
         (folder / f"{split}.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
 
 
-def write_tokenizer(folder: Path, size: int, texts: Iterable[str] = ()) -> None:
-    """Of bytes, and of what is common in `texts`."""
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+def write_tokenizer(
+    folder: Path, size: int, texts: Iterable[str] = (), like_qwen: bool = False
+) -> None:
+    """Of bytes, and of what is common in `texts`.
+
+    Like Qwen's, it may join punctuation to the line break after it, and have the token <think>.
+    """
+    from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    if like_qwen:
+        words = Regex(r" ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+\n*|\s*\n+|\s+")
+        as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        steps = [pre_tokenizers.Split(words, "isolated"), as_bytes]
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
-        vocab_size=size,
+        vocab_size=size - 1 if like_qwen else size,
         special_tokens=["<|endoftext|>"],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
     tokenizer.train_from_iterator(texts, trainer)
+    if like_qwen:
+        tokenizer.add_tokens(["<think>"])
     tokenizer.save(str(folder / "tokenizer.json"))
 
 
 def write_backbone(
-    folder: Path, settings: dict[str, Any], texts: Iterable[str] = (), seed: int = 0
+    folder: Path,
+    settings: dict[str, Any],
+    texts: Iterable[str] = (),
+    seed: int = 0,
+    like_qwen: bool = False,
 ) -> Path:
     """A Llama with tied embeddings, as the hub would have it."""
     hidden, inner = settings["hidden_size"], settings["intermediate_size"]
@@ -93,5 +109,5 @@ def write_backbone(
     folder.mkdir(parents=True, exist_ok=True)
     save_file(weights, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(settings))
-    write_tokenizer(folder, settings["vocab_size"], texts)
+    write_tokenizer(folder, settings["vocab_size"], texts, like_qwen)
     return folder

@@ -2,6 +2,7 @@
 
 The history is read once. Replies branch from it as one sequence under a mask, so no cache is
 copied. In training they start at the adapted layers; in answering the adapters are merged.
+A line ends by one token alone, as in the made-up backbones that it is timed on.
 """
 
 import os

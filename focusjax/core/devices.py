@@ -16,6 +16,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 Batch = Any  # a nest of arrays whose first axis is the row
 
+USABLE_MEMORY = 0.85  # The rest of a device's memory goes to the gaps between buffers.
+
 _AXIS = "devices"
 _CONTAINERS_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _FIRST_WITH_BFLOAT16 = 8  # NVIDIA's compute capability, which also brought TF32

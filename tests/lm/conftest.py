@@ -7,8 +7,8 @@ from tests.helpers import read_jsonl, train_whole
 @pytest.fixture(scope="session")
 def backbone(tmp_path_factory, hearings):
     turns = [turn for own in read_jsonl(hearings / "train.jsonl") for turn in own["turns"]]
-    texts = [f"{turn['speaker']}: {turn['text']}" for turn in turns]
-    return write_backbone(tmp_path_factory.mktemp("backbone"), TINY_LLAMA, texts)
+    texts = [f"{turn['speaker']}: {turn['text']}\n" for turn in turns]
+    return write_backbone(tmp_path_factory.mktemp("backbone"), TINY_LLAMA, texts, like_qwen=True)
 
 
 @pytest.fixture(scope="session")

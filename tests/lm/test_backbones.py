@@ -4,17 +4,18 @@ import json
 import shutil
 from functools import partial
 
-import huggingface_hub
 import jax
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from benchmarks.made_up import write_tokenizer
 from focusjax import InputError
 from focusjax.core import errors
-from focusjax.models.base import FROZEN, Sizes, initial_params
+from focusjax.models.base import FROZEN, Sizes, initial_params, parameter_count
 from focusjax.models.lm import backbone as reading
 from focusjax.models.lm import llama
+from focusjax.models.lm.codec import LEGACY
 from focusjax.models.lm.config import LMConfig
 from focusjax.models.lm.model import LanguageFRG
 
@@ -34,9 +35,17 @@ FAMILY = {
 }
 
 
-def model_of(folder, **settings):
+def copy_of(backbone, tmp_path, settings=None, tensors=None):
+    folder = shutil.copytree(backbone, tmp_path / "copy")
+    config, weights = folder / "config.json", folder / "model.safetensors"
+    config.write_text(json.dumps(json.loads(config.read_text()) | (settings or {})))
+    save_file(load_file(weights) | (tensors or {}), weights)
+    return folder
+
+
+def model_of(folder, codec_version=None, **settings):
     config = LMConfig(backbone=str(folder), **settings)
-    return LanguageFRG.stages(config, Sizes(306, 6, 0, 20))[0].model
+    return LanguageFRG.stages(config, Sizes(306, 6, 0, 20, codec_version))[0].model
 
 
 @pytest.mark.slow
@@ -54,6 +63,16 @@ def test_logits_equal_those_of_transformers(name, tmp_path):
     for weights in theirs.parameters():
         torch.nn.init.normal_(weights, std=0.4)
     theirs.to(torch.bfloat16).save_pretrained(tmp_path, max_shard_size="20KB")
+    if name == "llama 3":  # Its files contradict each other, and transformers decides.
+        head = {"lm_head.weight": np.random.default_rng(1).normal(size=(300, 32)).astype("f")}
+        save_file(head, tmp_path / "model-head.safetensors")
+        save_file({"model.norm.weight": np.zeros(32, "f")}, tmp_path / "model-stale.safetensors")
+        index, config = tmp_path / "model.safetensors.index.json", tmp_path / "config.json"
+        listed = json.loads(index.read_text())
+        listed["weight_map"]["lm_head.weight"] = "model-head.safetensors"
+        index.write_text(json.dumps(listed))
+        scaling = {"rope_scaling": STRETCHED | {"factor": 2.0}}
+        config.write_text(json.dumps(json.loads(config.read_text()) | scaling))
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
     write_tokenizer(tmp_path, 300)
     ids = np.random.default_rng(0).integers(300, size=(2, 40))
@@ -73,17 +92,80 @@ def test_logits_equal_those_of_transformers(name, tmp_path):
         ({"model_type": "gpt2"}, "is of the type gpt2, which is not supported"),
         ({"quantization_config": {"bits": 4}}, "is quantized"),
         ({"rope_scaling": {"type": "yarn"}}, "rotary positions of the type yarn"),
+        ({"rope_parameters": {"full_attention": {}}}, "rotary positions for each type of layer"),
+        ({"partial_rotary_factor": 0.5}, "rotates only part of each head"),
+        ({"layer_types": ["sliding_attention"] * 3}, "has layers of the types"),
+        ({"is_causal": False}, "attends in both directions"),
+        ({"transformers_weights": "new.safetensors"}, "keeps its weights in new.safetensors"),
+        ({"bos_token_id": 500}, "uses tokens outside the 500"),
+        ({"vocab_size": 400}, "uses tokens outside the 400"),
         ({"num_hidden_layers": 4}, "cannot read the weights .*layers.3"),
         ({"intermediate_size": 50}, "not of the size that config.json gives"),
         ({"intermediate_size": 10**10}, r"need [\d.]+ GB, and the device has"),
     ],
 )
 def test_a_backbone_that_cannot_be_used_is_refused(backbone, tmp_path, change, cause):
-    folder = shutil.copytree(backbone, tmp_path / "copy")
-    settings = json.loads((folder / "config.json").read_text()) | change
-    (folder / "config.json").write_text(json.dumps(settings))
     with pytest.raises(InputError, match=cause):
-        model_of(folder).frozen(True)
+        model_of(copy_of(backbone, tmp_path, change)).frozen(True)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "cause"),
+    [
+        ({"model.layers.0.self_attn.q_proj.bias": np.ones(32)}, "q_proj.bias without a place"),
+        ({"model.norm.weight": np.ones(32, np.int8)}, "is quantized"),
+    ],
+)
+def test_weights_that_would_be_misread_are_refused(backbone, tmp_path, tensors, cause):
+    with pytest.raises(InputError, match=cause):
+        model_of(copy_of(backbone, tmp_path, tensors=tensors)).frozen(True)
+
+
+def test_an_adapter_beside_the_weights_is_refused(backbone, tmp_path):
+    (copy_of(backbone, tmp_path) / "adapter_config.json").write_text("{}")
+    with pytest.raises(InputError, match="has an adapter that is not merged"):
+        model_of(tmp_path / "copy")
+
+
+def test_a_separate_head_is_read_though_the_config_ties_it(backbone, tmp_path):
+    head = np.ones((500, 32), np.float32)
+    folder = copy_of(backbone, tmp_path, tensors={"lm_head.weight": head})
+    model = model_of(folder, tune="all")
+    params = initial_params(model, jax.random.key(0)) | {FROZEN: model.frozen(False).weights}
+    np.testing.assert_array_equal(model.apply({"params": params}, method="weights")["output"], head)
+    assert "output" not in model_of(folder, LEGACY).frozen(False).weights["weights"]
+
+
+def test_only_the_shards_of_the_index_are_read(backbone, tmp_path):
+    folder = copy_of(backbone, tmp_path)
+    tensors = load_file(
+        shard := (folder / "model.safetensors").rename(folder / "model-a.safetensors")
+    )
+    alone = model_of(folder).frozen(False)
+    save_file({"model.norm.weight": np.zeros(32, np.float32)}, folder / "model-b.safetensors")
+    with pytest.raises(InputError, match=r"in both model-a.* and model-b.*; remove the stale"):
+        model_of(folder).frozen(False)
+    index = {"weight_map": dict.fromkeys(tensors, shard.name)}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    indexed = model_of(folder).frozen(False)
+    np.testing.assert_array_equal(indexed.weights["weights"]["norm"], tensors["model.norm.weight"])
+    assert indexed.checksum == alone.checksum
+    assert not model_of(folder, LEGACY).frozen(False).weights["weights"]["norm"].any()
+
+
+def test_rope_scaling_goes_before_rope_parameters(backbone, tmp_path):
+    both = {"rope_scaling": {"type": "linear", "factor": 4}, "rope_parameters": {"type": "default"}}
+    folder = copy_of(backbone, tmp_path, both)
+    assert model_of(folder).architecture.frequencies[0] == 0.25
+    assert model_of(folder, LEGACY).architecture.frequencies[0] == 1
+
+
+def test_weights_may_not_fill_the_memory(backbone, monkeypatch):
+    model = model_of(backbone)
+    needed = 4 * parameter_count(model.architecture.shapes())
+    monkeypatch.setattr(reading, "device_memory", lambda: needed / 0.9)
+    with pytest.raises(InputError, match="of which they may take 85%"):
+        model.frozen(False)
 
 
 @pytest.mark.parametrize("file", ["config.json", "tokenizer.json", "model.safetensors"])
@@ -95,18 +177,6 @@ def test_a_file_that_is_cut_or_missing_is_named(backbone, tmp_path, file):
     path.unlink()
     with pytest.raises(InputError, match=f"has no {file[:5]}"):
         model_of(path.parent).frozen(True)
-
-
-def test_a_name_is_looked_up_on_the_hub_at_its_revision(backbone, monkeypatch):
-    def download(name, revision, **_):
-        if (name, revision) != ("some/model", "abc"):
-            raise ConnectionError("no network")
-        return str(backbone)
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    assert model_of("some/model@abc").architecture == model_of(backbone).architecture
-    with pytest.raises(InputError, match="could not be downloaded: no network; check"):
-        model_of("some/model")
 
 
 def test_the_missing_extra_is_named(backbone, monkeypatch):

@@ -39,6 +39,8 @@ def conversation(seed, turns):
 
 
 EXAMPLES = [example for seed in range(3) for example in conversation(seed, 7 + (seed == 2))]
+_SAID = "I paid.", "Did the loan?", "Yes", "利息。", "paid (the loan).", "Did the loan?"
+PUNCTUATED = Example("", tuple(map(Turn, ["party", "judge"] * 3, _SAID)), 5, _SAID[-1:])
 
 
 def codec_of(backbone, **more):
@@ -148,7 +150,50 @@ def test_a_long_history_keeps_its_first_turn_and_seldom_moves_its_start(backbone
 def test_a_long_post_keeps_its_end(backbone):
     codec = codec_of(backbone)
     source = codec.source(Example("", (Turn("", "loan " * 2000 + "Why?"),), 1))
-    assert len(source.ids) <= 1280 and codec.text(source.ids, source).endswith("Why?judge:")
+    assert len(source.ids) <= 1280 and codec.text(source.ids, source).endswith("Why? judge:")
+
+
+@pytest.mark.parametrize("pinned", [0, 1])
+def test_a_conversation_is_split_as_its_whole_text_is(backbone, pinned):
+    codec = codec_of(backbone, **{"model.pinned_turns": pinned})
+    assert_split_as_whole(codec, backbone)
+    assert {".\n", "?\n"} <= set(codec.pieces(codec.source(PUNCTUATED).ids, None))
+
+
+def assert_split_as_whole(codec, backbone):
+    tokenizer = Tokenizer.from_file(str(backbone / "tokenizer.json"))
+    lines = [f"{turn.speaker}: {turn.text}\n" for turn in PUNCTUATED.conversation]
+    line_break = tokenizer.encode("\n").ids[-1]
+    for ids, text in (
+        (codec.source(PUNCTUATED).ids, "".join(lines[:-1]) + "judge:"),
+        (codec.rows([PUNCTUATED]).source.tokens, "".join(lines)),
+    ):
+        ours = [line_break if n == END else n - codec.vocabulary.first_piece for n in ids[1:]]
+        assert ours == tokenizer.encode(text).ids
+
+
+def test_a_long_history_is_cut_at_a_turn_that_ends_within_a_token(backbone):
+    codec = codec_of(backbone, **{"data.max_source_length": 400, "model.pinned_turns": 0})
+    turns = (Turn("judge", "Did the loan?"),) * 200
+    texts = (codec.text(codec.source(Example("", turns, n)).ids, None) for n in range(150, 200))
+    assert all(text.startswith("judge: Did") for text in texts)
+
+
+def test_a_target_ends_by_a_stem_and_a_prefix_does_not_end(backbone):
+    codec, text = codec_of(backbone), "Did the loan?"
+    assert codec.pieces(codec.encode([text])[text], None)[-1] == "?\n"
+    assert codec.pieces(codec.target(text, None), None)[-2:] == ["?", "<end>"]
+    assert codec.pieces(codec.encode_prefix(text), None)[-1] == "?"
+
+
+def test_bytes_that_make_no_character_are_never_shown(backbone):
+    codec = codec_of(backbone)
+    space, *character = codec.encode_prefix("😀")
+    word = codec.encode_prefix("loan")
+    for broken in (character[:2], character[2:], character[::-1][:3]):
+        assert (
+            codec.text([*word, *broken, *word, space, *character, *broken], None) == "loan loan 😀"
+        )
 
 
 def test_a_tokenizer_that_falls_back_on_bytes_can_write_anything(backbone, tmp_path):
@@ -171,15 +216,17 @@ def test_a_tokenizer_that_falls_back_on_bytes_can_write_anything(backbone, tmp_p
     ids, speakable = codec.encode([text])[text], model.frozen(False).weights["tokens"]["speakable"]
     assert speakable[np.array(ids) - codec.vocabulary.first_piece].all()
     assert codec.text(ids, None) == text
+    assert_split_as_whole(codec, tmp_path / "own")
     assert codec.text(ids[:-3] + ids[-2:], None).startswith("a 😀")
 
 
 def test_text_stays_text_and_characters_stay_whole(backbone):
-    codec, text = codec_of(backbone), "<|endoftext|> 利息\njudge: Yes"
+    codec, text = codec_of(backbone), "<|endoftext|> <think> 利息\njudge: Yes"
     source = codec.source(Example("", (Turn("Stranger", text),), 1))
     first = codec.vocabulary.first_piece
     assert [number for number in source.ids if number <= first] == [START, END]
-    assert codec.text(source.ids, source) == "Stranger: <|endoftext|> 利息 judge: Yesjudge:"
+    assert codec.text(source.ids, source) == "Stranger: <|endoftext|> <think> 利息 judge: Yesjudge:"
+    assert "<think>" not in codec.pieces(source.ids, source)
     wording = Wording.of(codec, source.ids, source)
     assert sum(wording.marked(["息"])) == len("息".encode())
     assert wording.sum_by_word(np.ones(len(source.ids))).sum() == pytest.approx(len(source.ids))

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from benchmarks.made_up import TINY_LLAMA, write_backbone
 from focusjax.runs.presets import load_config
 from focusjax.training.workload import Workload
 from tests.helpers import assert_close
@@ -18,7 +19,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def work(backbone):
+def work(tmp_path_factory):
+    backbone = write_backbone(tmp_path_factory.mktemp("backbone"), TINY_LLAMA)
     settings = {"model.backbone": str(backbone), "model.adapted_layers": 2}
     settings |= {"data.max_source_length": 128, "decode.block_ngrams": 0}
     workload, normal = Workload.of(load_config("frg_lm", settings)), np.random.default_rng(0).normal

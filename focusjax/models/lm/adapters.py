@@ -48,6 +48,8 @@ def changes(key: Key[Array, ""], architecture: Architecture) -> Params:
 
 
 def with_changes(weights: Params, sizes: Params, changes: Params) -> Params:
+    if "output" in weights:  # A checkpoint may have one though its config ties it.
+        changes = {"output": changes["embedding"]} | changes
     return jax.tree.map(lambda old, size, change: old + size * change, weights, sizes, changes)
 
 

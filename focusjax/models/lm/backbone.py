@@ -1,10 +1,12 @@
-"""A pretrained decoder's files, from the Hugging Face hub or a folder. None of its code is run."""
+"""A pretrained decoder's settings and weights, as transformers reads them. None of its code is run.
+
+A run whose codec has version 1 is `legacy`. Its weights were learnt on another reading of some
+files, so it keeps that reading.
+"""
 
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +14,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
-from focusjax.core.devices import device_memory
-from focusjax.core.errors import InputError, require_extra
-from focusjax.models.base import Frozen, parameter_count
+from focusjax.core.devices import USABLE_MEMORY, device_memory
+from focusjax.core.errors import InputError
+from focusjax.models.base import Frozen, Params, parameter_count
+from focusjax.models.lm import files
+from focusjax.models.lm.files import CONFIG, TOKENIZER, reading
 from focusjax.models.lm.llama import Architecture
+from focusjax.models.lm.tokenizer import open_tokenizer, token_tables
 from focusjax.tokens.cache import digest
 
-_CONFIG, _TOKENIZER, _WEIGHTS = "config.json", "tokenizer.json", "model*.safetensors"
 _FAMILY = "llama", "qwen2", "qwen3"
+_EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 # Where each of our arrays is in a checkpoint. Several are joined along their outputs.
 TENSORS = {
@@ -39,62 +44,32 @@ TENSORS = {
 }
 
 
-@cache
-def _downloaded(name: str, pattern: str) -> Path:
-    require_extra("lm", "huggingface_hub")
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import tqdm
-
-    class LateBar(tqdm):
-        """Files that are here already then show none."""
-
-        def __init__(self, *given: Any, **named: Any) -> None:
-            super().__init__(*given, **named | {"delay": 2})
-
-    repository, _, revision = name.partition("@")
-    options: Any = {"revision": revision or None, "allow_patterns": pattern, "tqdm_class": LateBar}
-    try:
-        return Path(snapshot_download(repository, **options))
-    except (OSError, ValueError) as error:
-        cause = " ".join(str(error).split())[:200].rstrip(".")
-        raise InputError(
-            f"model.backbone={name} is no folder, and could not be downloaded: {cause}; check "
-            "the name and the network, or name a folder that holds the model"
-        ) from None
-
-
-def _files(name: str, pattern: str) -> list[Path]:
-    require_extra("lm", "tokenizers")
-    folder = Path(name) if Path(name).is_dir() else _downloaded(name, pattern)
-    if not (found := sorted(folder.glob(pattern))):
-        raise InputError(
-            f"model.backbone={name} has no {pattern} on this machine; "
-            f"it needs {_CONFIG}, {_TOKENIZER} and {_WEIGHTS}"
-        )
-    return found
-
-
-@contextmanager
-def _reading(name: str, file: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
-        raise InputError(f"cannot read {file} of {name}: {error!r}; get the model again") from None
-
-
-def _settings(name: str) -> dict[str, Any]:
-    with _reading(name, _CONFIG):
-        settings = json.loads(_files(name, _CONFIG)[0].read_bytes())
+def _settings(name: str, legacy: bool) -> dict[str, Any]:
+    path = files.config_file(name)
+    with reading(name, CONFIG):
+        settings = json.loads(path.read_bytes())
         kind, activation = settings.get("model_type"), settings.get("hidden_act", "silu")
-    lacking = {
-        f"is of the type {kind}": kind not in _FAMILY,
-        f"has the activation {activation}": activation != "silu",
-        "is quantized": settings.get("quantization_config"),
-        "has a sliding window": settings.get("use_sliding_window"),
-    }
-    if fault := next((fault for fault, found in lacking.items() if found), None):
+        faults = {
+            f"is of the type {kind}": kind not in _FAMILY,
+            f"has the activation {activation}": activation not in ("silu", "swish"),
+            "is quantized": settings.get("quantization_config"),
+            "has a sliding window": settings.get("use_sliding_window"),
+        }
+        if not legacy:
+            rope, layers = _rope(settings, legacy), set(settings.get("layer_types") or ())
+            weights = settings.get("transformers_weights")
+            faults |= {
+                f"has layers of the types {sorted(layers)}": layers - {"full_attention"},
+                "has settings for single layers": settings.get("per_layer_config"),
+                "has rotary positions for each type of layer": "full_attention" in rope,
+                "rotates only part of each head": rope.get("partial_rotary_factor")
+                not in (None, 1),
+                "attends in both directions": settings.get("is_causal") is False,
+                f"keeps its weights in {weights}": weights
+                not in (None, files.WEIGHTS, files.INDEX),
+                "has an adapter that is not merged": path.with_name(files.ADAPTER_CONFIG).exists(),
+            }
+    if fault := next((fault for fault, found in faults.items() if found), None):
         raise _unsupported(name, fault)
     return settings
 
@@ -106,8 +81,17 @@ def _unsupported(name: str, fault: str) -> InputError:
     )
 
 
-def _frequencies(name: str, settings: dict[str, Any], head: int) -> np.ndarray:
-    rope = {**settings, **(settings.get("rope_parameters") or settings.get("rope_scaling") or {})}
+def _rope(settings: dict[str, Any], legacy: bool) -> dict[str, Any]:
+    """The settings of the rotary positions, which may be in three places."""
+    scaling, parameters = settings.get("rope_scaling"), settings.get("rope_parameters")
+    if legacy:
+        return settings | (parameters or scaling or {})
+    rope, length = settings | (scaling or parameters or {}), "original_max_position_embeddings"
+    trained_length = settings.get(length, rope.get(length, settings.get("max_position_embeddings")))
+    return rope | {length: trained_length}
+
+
+def _frequencies(name: str, rope: dict[str, Any], head: int) -> np.ndarray:
     plain = rope.get("rope_theta", 10_000.0) ** (-np.arange(0, head, 2) / head)
     match kind := rope.get("rope_type", rope.get("type", "default")):
         case "default":
@@ -121,13 +105,20 @@ def _frequencies(name: str, settings: dict[str, Any], head: int) -> np.ndarray:
     raise _unsupported(name, f"has rotary positions of the type {kind}")
 
 
-def read_architecture(name: str) -> Architecture:
-    settings = _settings(name)
-    with _reading(name, _CONFIG):
-        kind, hidden = settings["model_type"], settings["hidden_size"]
-        heads = settings["num_attention_heads"]
+def _biased(settings: dict[str, Any]) -> tuple[str, ...]:
+    if settings["model_type"] == "qwen2":
+        return ("qkv",)
+    attention = ("qkv", "mix") if settings.get("attention_bias") else ()
+    has_mlp_bias = settings["model_type"] == "llama" and settings.get("mlp_bias")
+    return (*attention, "expand", "contract") if has_mlp_bias else attention
+
+
+def read_architecture(name: str, legacy: bool = False) -> Architecture:
+    settings = _settings(name, legacy)
+    with reading(name, CONFIG):
+        hidden, heads = settings["hidden_size"], settings["num_attention_heads"]
         head = settings.get("head_dim") or hidden // heads
-        biased = ["qkv"] * (kind == "qwen2") + ["qkv", "mix"] * settings.get("attention_bias", 0)
+        frequencies = _frequencies(name, _rope(settings, legacy), head)
         return Architecture(
             vocabulary=settings["vocab_size"],
             hidden=hidden,
@@ -137,75 +128,114 @@ def read_architecture(name: str) -> Architecture:
             groups=settings.get("num_key_value_heads") or heads,
             head=head,
             epsilon=settings.get("rms_norm_eps", 1e-6),
-            frequencies=tuple(_frequencies(name, settings, head).astype(np.float32).tolist()),
-            biased=(*biased, *["expand", "contract"] * settings.get("mlp_bias", 0)),
-            normed_heads=kind == "qwen3",
+            frequencies=tuple(frequencies.astype(np.float32).tolist()),
+            biased=_biased(settings),
+            normed_heads=settings["model_type"] == "qwen3",
             tied=settings.get("tie_word_embeddings", False),
         )
 
 
-def tokenizer_file(name: str) -> bytes:
-    return _files(name, _TOKENIZER)[0].read_bytes()
-
-
-def open_tokenizer(content: bytes) -> Any:
-    """One that takes all text as text, even where it spells a special token."""
-    require_extra("lm", "tokenizers")
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_buffer(content)
-    tokenizer.encode_special_tokens = True
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
-
-
-def _tokens(name: str, size: int) -> dict[str, Any]:
-    """Those that begin a conversation and end a turn, and those that a reply may hold."""
-    settings = _settings(name)
-    with _reading(name, _TOKENIZER):
-        tokenizer = open_tokenizer(tokenizer_file(name))
-        start = settings.get("bos_token_id")
-        start = np.ravel(settings["eos_token_id"])[0] if start is None else start
-        end, word = (tokenizer.encode(text, add_special_tokens=False).ids[-1] for text in "\na")
-    # After a word, so that a space shows. Special tokens vanish.
-    texts, alone = (
-        tokenizer.decode_batch([[word, n] for n in range(size)]),
-        tokenizer.decode([word]),
-    )
-    speakable = np.array([text != alone and "\n" not in text for text in texts])
-    return {"start": np.int32(start), "end": np.int32(end), "speakable": speakable}
+def _tokens(name: str, size: int, legacy: bool) -> Params:
+    """With the one that begins a conversation: the tokenizer's choice, or else the config's."""
+    with reading(name, TOKENIZER):
+        tokenizer = open_tokenizer(files.tokenizer_file(name).read_bytes(), legacy)
+        tables, probe = token_tables(tokenizer, size, legacy), tokenizer.encode("a")
+    with reading(name, CONFIG):
+        settings = _settings(name, legacy)
+        if probe.special_tokens_mask[0] and not legacy:
+            start = probe.ids[0]
+        elif (start := settings.get("bos_token_id")) is None:
+            start = np.ravel(settings["eos_token_id"])[0]
+        added = tokenizer.get_added_tokens_decoder()
+        text = (n for n in tokenizer.get_vocab().values() if not (n in added and added[n].special))
+        if not legacy and not 0 <= start <= max(start, *text) < size:
+            raise InputError(
+                f"{name} uses tokens outside the {size:,} that its {CONFIG} gives; "
+                f"check bos_token_id, and that {TOKENIZER} belongs to this model"
+            )
+        return tables | {"start": np.int32(start)}
 
 
 def check_memory(name: str, architecture: Architecture, bytes_a_weight: int) -> None:
     needed = parameter_count(architecture.shapes()) * bytes_a_weight
-    if needed > (memory := device_memory()):
+    if needed > USABLE_MEMORY * (memory := device_memory()):
         raise InputError(
             f"the weights of {name} need {needed / 1e9:.1f} GB, and the device has "
-            f"{memory / 1e9:.1f} GB; choose a smaller model.backbone, or use "
-            "model.precision=bfloat16 and model.tune=adapters"
+            f"{memory / 1e9:.1f} GB, of which they may take {USABLE_MEMORY:.0%}; choose a smaller "
+            "model.backbone, or use model.precision=bfloat16 and model.tune=adapters"
         )
 
 
-def read_backbone(name: str, architecture: Architecture, matrices: Any) -> Frozen:
-    """Its matrices take the type `matrices`. Each array's size is noted, for `adapters`."""
-    paths, weights, sizes = _files(name, _WEIGHTS), {}, {}
-    with ExitStack() as stack, _reading(name, "the weights"):
-        files = [stack.enter_context(safe_open(path, "numpy")) for path in paths]
-        holder = {key: file for file in files for key in file.keys()}  # noqa: SIM118
-        for place, wanted in flatten_dict(architecture.shapes()).items():
-            prefix = f"model.layers.{place[1]}." if place[0] == "layers" else ""
-            suffix = ".bias" if place[-1] == "bias" else ".weight"
-            keys = [prefix + key + suffix for key in TENSORS[place[2 if prefix else 0]]]
-            array = np.concatenate([holder[key].get_tensor(key) for key in keys]).astype(np.float32)
-            if array.shape != wanted.shape:
-                raise ValueError(f"{keys[0]} is not of the size that {_CONFIG} gives")
+class _Checkpoint:
+    """The tensors of a model's open files, by their names."""
+
+    def __init__(self, name: str, opened: dict[Path, Any], legacy: bool) -> None:
+        self._name, self._opened, self._legacy = name, opened, legacy
+        self._paths: dict[str, Path] = {}
+        for path, file in opened.items():
+            for key in file.keys():  # noqa: SIM118
+                if key in self._paths and not legacy:
+                    raise InputError(
+                        f"{name} has {key} in both {self._paths[key].name} and {path.name}; "
+                        "remove the stale file"
+                    )
+                self._paths[key] = path
+        self.unread = set(self._paths)
+
+    def tensor(self, key: str) -> np.ndarray:
+        self.unread.discard(key)
+        tensor = self._opened[self._paths[key]].get_tensor(key)
+        if np.issubdtype(tensor.dtype, np.integer) and not self._legacy:
+            raise _unsupported(self._name, "is quantized")
+        return tensor
+
+    def has_separate_head(self) -> bool:
+        """Then transformers uses it, even if the config ties it to the embedding."""
+        if not {_EMBEDDING, _HEAD} <= self._paths.keys():
+            return False
+        return not np.array_equal(self.tensor(_EMBEDDING), self.tensor(_HEAD))
+
+
+def _tensor_names(place: tuple[str, ...]) -> list[str]:
+    prefix = f"model.layers.{place[1]}." if place[0] == "layers" else ""
+    suffix = ".bias" if place[-1] == "bias" else ".weight"
+    return [prefix + key + suffix for key in TENSORS[place[2 if prefix else 0]]]
+
+
+def _weights(name: str, architecture: Architecture, matrices: Any, legacy: bool) -> Params:
+    weights, sizes, shapes = {}, {}, flatten_dict(architecture.shapes())
+    with ExitStack() as stack, reading(name, "the weights"):
+        paths = files.weight_files(name, legacy)
+        opened = {path: stack.enter_context(safe_open(path, "numpy")) for path in paths}
+        checkpoint = _Checkpoint(name, opened, legacy)
+        names = {place: _tensor_names(place) for place in shapes}
+        if architecture.tied and _EMBEDDING not in checkpoint.unread:  # Either name may be saved.
+            names["embedding",] = [_HEAD]
+        if architecture.tied and not legacy and checkpoint.has_separate_head():
+            names["output",], shapes["output",] = [_HEAD], shapes["embedding",]
+        for place, keys in names.items():
+            array = np.concatenate([*map(checkpoint.tensor, keys)]).astype(np.float32)
+            if array.shape != shapes[place].shape:
+                raise ValueError(f"{keys[0]} is not of the size that {CONFIG} gives")
             sizes[place] = np.float32(np.sqrt(np.square(array).mean()))
             weights[place] = jnp.asarray(array, matrices if array.ndim == 2 else jnp.float32)
-    tree = {"weights": unflatten_dict(weights), "sizes": unflatten_dict(sizes)}
-    identity = repr([*map(digest, paths + _files(name, _TOKENIZER)), architecture.frequencies])
+    parts = "lm_head.", "model.norm.", *(f"model.layers.{n}." for n in range(architecture.layers))
+    left = sorted(k for k in checkpoint.unread if k.startswith(parts) and "rotary_emb" not in k)
+    if left and not legacy:
+        raise _unsupported(name, f"has the weights {left[0]} without a place in its {CONFIG}")
+    return {"weights": unflatten_dict(weights), "sizes": unflatten_dict(sizes)}
+
+
+def read_backbone(
+    name: str, architecture: Architecture, matrices: Any, legacy: bool = False
+) -> Frozen:
+    """Its matrices take the type `matrices`. Each array's size is noted, for `adapters`."""
+    tokens = _tokens(name, architecture.vocabulary, legacy)
+    tree = _weights(name, architecture, matrices, legacy) | {"tokens": tokens}
+    paths = [*files.weight_files(name, legacy), files.tokenizer_file(name)]
+    identity = repr([*map(digest, paths), architecture.frequencies])
     return Frozen(
-        jax.device_put(tree | {"tokens": _tokens(name, architecture.vocabulary)}),
+        jax.device_put(tree),
         hashlib.sha256(identity.encode()).hexdigest(),
-        None if Path(name).is_dir() else f"{name.partition('@')[0]}@{paths[0].parent.name}",
+        None if Path(name).is_dir() else files.pinned(name),
     )

@@ -183,7 +183,11 @@ def layer(
 
 
 def logits(
-    architecture: Architecture, weights: Params, states: Float[Array, "... hidden"]
-) -> Float[Array, "... vocab"]:
-    table = weights["embedding" if architecture.tied else "output"]
+    architecture: Architecture,
+    weights: Params,
+    states: Float[Array, "... hidden"],
+    only: Int[Array, " _"] | slice = slice(None),
+) -> Float[Array, "... _"]:
+    """Of the whole vocabulary, or `only` of some tokens."""
+    table = weights.get("output", weights["embedding"])[only]
     return _times(states / rms(states, architecture.epsilon) * weights["norm"], table)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 from flax.core import unfreeze
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.kernels.output import log_softmax_at
@@ -37,9 +37,9 @@ from focusjax.models.base import (
     Traits,
     previous_tokens,
 )
-from focusjax.models.lm import adapters, llama, trunks
+from focusjax.models.lm import adapters, endings, llama, trunks
 from focusjax.models.lm.backbone import check_memory, read_architecture, read_backbone
-from focusjax.models.lm.codec import UNLABELLED
+from focusjax.models.lm.codec import LEGACY, UNLABELLED
 from focusjax.models.lm.config import LMConfig
 from focusjax.models.lm.llama import Architecture, Heads, Keys, Sight, States
 from focusjax.tokens.batches import Batch
@@ -64,6 +64,7 @@ class Fork(NamedTuple):
 class Branch(NamedTuple):
     length: Int[Array, "..."]
     keys: tuple[Keys, ...]
+    end_odds: Float[Array, "... stem"]  # From the step before.
 
 
 class LanguageFRG(Model):
@@ -75,7 +76,8 @@ class LanguageFRG(Model):
 
     @classmethod
     def stages(cls, config: Any, sizes: Sizes) -> list[Stage]:
-        model = cls(config, sizes, read_architecture(config.backbone))
+        architecture = read_architecture(config.backbone, sizes.codec_version == LEGACY)
+        model = cls(config, sizes, architecture)
         notice = "no focus labels: training without a ranker; data.discover=6 would find focuses"
         unlabelled = config.ranker and not sizes.focuses
         return [Stage("adapting", model, notice=notice if unlabelled else None)]
@@ -95,7 +97,8 @@ class LanguageFRG(Model):
         kind = jnp.dtype(jnp.bfloat16 if config.precision == "bfloat16" else jnp.float32)
         more = (_BYTES_TO_TRAIN if training else 8) * (config.tune == "all")
         check_memory(config.backbone, self.architecture, kind.itemsize + more)
-        return read_backbone(config.backbone, self.architecture, kind)
+        legacy = self.sizes.codec_version == LEGACY
+        return read_backbone(config.backbone, self.architecture, kind, legacy)
 
     @nn.nowrap
     def mix_focuses(self, params: Params, shares: Float[np.ndarray, "new old"]) -> Params:
@@ -145,25 +148,27 @@ class LanguageFRG(Model):
         own = self.focal.get(str(number))
         return adapters.focused(own, states, focus) if own else states
 
-    def logits(self, weights: Params, states: States) -> Float[Array, "_ _ _ vocab"]:
-        """By the backbone's ids."""
-        own = self.backbone["tokens"]
-        allowed = own["speakable"].at[own["end"]].set(True)
-        return llama.logits(self.architecture, weights, states) + jnp.where(allowed, 0.0, LOG_ZERO)
-
-    def surprise(
-        self, weights: Params, states: States, target: Int[Array, "batch target"]
-    ) -> Float[Array, "batch branch"]:
-        due = jnp.broadcast_to(self.backbone_ids(target)[:, None], states.shape[:3])
-        likelihoods = log_softmax_at(self.logits(weights, states), due)
-        return -jnp.where(target[:, None] != PAD, likelihoods, 0.0).sum(-1)
+    def training_nll(
+        self,
+        weights: Params,
+        states: Float[Array, "batch target hidden"],
+        target: Int[Array, "batch target"],
+    ) -> Float[Array, " batch"]:
+        """The target is in the backbone's own split, in which ".\\n" may be one token."""
+        tokens, due = self.backbone["tokens"], self.backbone_ids(target)
+        logits_of = partial(llama.logits, self.architecture, weights, states)
+        allowed = tokens["speakable"].at[tokens["endings"]].set(True)
+        log_probs = log_softmax_at(logits_of() + jnp.where(allowed, 0.0, LOG_ZERO), due)
+        if len(tokens["endings"]) > len(tokens["stems"]):
+            log_probs += endings.gain_from_alternatives(tokens, logits_of(tokens["endings"]), due)
+        return -jnp.where(target != PAD, log_probs, 0.0).sum(-1)
 
     def loss(self, batch: Batch) -> Terms:
         source, target, _, marks = batch
         if self.is_initializing():  # which needs no backbone
             if self.traits.focuses:
                 states = jnp.zeros((*source.shape, self.architecture.hidden))
-                self.ranker(trunks.situations(source, states, source))
+                self.ranker(trunks.situations(source, states, source, source == END))
             return Terms({}, {})
         assert marks is not None
         weights, tree = self.weights(), trunks.Tree.of(source, marks, target.shape[1])
@@ -178,12 +183,12 @@ class LanguageFRG(Model):
                 branches, _ = self.layer(
                     weights, number, *inputs, partial(tree.along_branches, keys)
                 )
-        surprise = self.surprise(weights, branches, target)[:, 0]
+        surprise = self.training_nll(weights, branches[:, 0], target)
         if not self.traits.focuses:
             return Terms({}, {"generation": surprise, "bound": surprise})
 
         labelled = (tree.places == tree.forks) & (target != PAD) & (focus[:, 0] >= 0)
-        log_scores = self.ranker.log_scores(trunks.situations(source, trunk[:, 0], tree.places))
+        log_scores = self.rank_at(source, trunk[:, 0], tree.places)
         each = jax.vmap(ranker.terms)(log_scores, focus[:, 0].clip(0))
         sums = {
             name: jnp.einsum("bt...,bt->b...", own, labelled * 1.0) for name, own in each.items()
@@ -245,15 +250,30 @@ class LanguageFRG(Model):
 
     def rank(self, encoding: Trunk) -> Float[Array, "batch focus"]:
         source, states, _ = encoding
-        return self.ranker.log_scores(trunks.situations(source, states, _fork(source)[:, None]))[
-            :, 0
-        ]
+        return self.rank_at(source, states, _fork(source)[:, None])[:, 0]
+
+    def rank_at(
+        self,
+        source: Int[Array, "batch source"],
+        states: Float[Array, "batch source hidden"],
+        forks: Int[Array, "batch fork"],
+    ) -> Float[Array, "batch fork focus"]:
+        ends = self.line_ends(source)
+        return self.ranker.log_scores(trunks.situations(source, states, forks, ends))
+
+    def line_ends(self, source: Int[Array, "batch source"]) -> Bool[Array, "batch source"]:
+        tables = self.backbone["tokens"]
+        is_ending = jnp.zeros_like(tables["speakable"]).at[tables["endings"]].set(True)
+        return is_ending[self.backbone_ids(source)] & (source != PAD) & (source != START)
 
     def start(self, given: Given) -> Start:
         shape = given.keys.shape
         focus = jnp.broadcast_to(given.focus, shape)
         memory = Fork(self.weights(), given.source, given.encoding.keys, focus)
-        branch = Branch(jnp.zeros(shape, int), self.blank_keys(*shape, length=given.steps))
+        end_odds = jnp.full((*shape, len(self.backbone["tokens"]["stems"])), LOG_ZERO, float)
+        branch = Branch(
+            jnp.zeros(shape, int), self.blank_keys(*shape, length=given.steps), end_odds
+        )
         return Start(memory, branch, jnp.zeros(shape))
 
     def branch_out(
@@ -292,14 +312,17 @@ class LanguageFRG(Model):
         written = state.length.ravel()[0]
         states, keys, seen = self.branch_out(memory, tokens.reshape(rows, -1, 1), written, earlier)
 
-        logits, own = (
-            self.logits(memory.weights, states).reshape(*shape, -1),
-            self.backbone["tokens"],
+        tables, first_piece = self.backbone["tokens"], self.sizes.first_piece
+        logits = llama.logits(self.architecture, memory.weights, states).reshape(*shape, -1)
+        logits, end_odds = endings.fold(tables, logits)
+        logits = endings.carry_over(tables, logits, state.end_odds, tokens - first_piece)
+        controls = jnp.where(
+            jnp.arange(first_piece) == END, logits[..., tables["end"], None], LOG_ZERO
         )
-        controls = jnp.arange(self.sizes.first_piece) == END
-        ending = jnp.where(controls, logits[..., own["end"], None], LOG_ZERO)
-        pieces = jnp.where(own["speakable"], logits, LOG_ZERO)
-        next_token = NextToken.softmax(jnp.concatenate([ending, pieces], axis=-1))
+        pieces = logits.at[..., tables["end"]].set(LOG_ZERO)
+        next_token = NextToken.softmax(jnp.concatenate([controls, pieces], axis=-1))
+        if len(markup := tables["markup"] + first_piece):
+            next_token = next_token.without(jnp.broadcast_to(markup, (*shape, len(markup))))
         if isinstance(emphasis, Array):  # the first marked token that is still to be written
             source = jnp.broadcast_to(memory.source[:, None, None], emphasis.shape)
             next_token = next_token.favouring(pick(source, emphasis.argmax(-1)), emphasis.max(-1))
@@ -308,17 +331,25 @@ class LanguageFRG(Model):
         seen = seen.reshape(*shape, -1) * (memory.source != START)[:, None, None]
         keys = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[2:]), keys)
         attention = seen / seen.sum(-1, keepdims=True).clip(1e-9)
-        return Step(next_token, Branch(state.length + 1, keys), attention)
+        return Step(next_token, Branch(state.length + 1, keys, end_odds), attention)
 
     def score(
         self, given: Given, target: Int[Array, "batch target"]
     ) -> Float[Array, "batch condition"]:
-        memory = self.start(given).memory
-        states, _, _ = self.branch_out(memory, previous_tokens(target)[:, None], 0)
-        by_branch = jnp.moveaxis(states, 1, 0)[:, :, None]  # in turn, since logits are large
-        return -jax.lax.map(
-            lambda own: self.surprise(memory.weights, own, target)[:, 0], by_branch
-        ).T
+        memory, tables = self.start(given).memory, self.backbone["tokens"]
+        previous, due = previous_tokens(target), self.backbone_ids(target)
+        states, _, _ = self.branch_out(memory, previous[:, None], 0)
+
+        def log_likelihood(branch: Float[Array, "batch target hidden"]) -> Float[Array, " batch"]:
+            logits = llama.logits(self.architecture, memory.weights, branch)
+            logits, end_odds = endings.fold(tables, logits)
+            before = jnp.roll(end_odds, 1, axis=1)  # START is no stem, so the first is not used.
+            log_probs = endings.carry_over(
+                tables, logits, before, previous - self.sizes.first_piece
+            )
+            return jnp.where(target != PAD, pick(log_probs, due), 0.0).sum(-1)
+
+        return jax.lax.map(log_likelihood, jnp.moveaxis(states, 1, 0)).T  # Logits are large.
 
 
 def _fork(source: Int[Array, "batch source"]) -> Int[Array, " batch"]:

@@ -4,11 +4,11 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from focusjax.models.lm.causal import attend_causally
 from focusjax.models.lm.llama import Heads, Keys, rms
-from focusjax.tokens.vocabulary import END, START
+from focusjax.tokens.vocabulary import START
 
 TURNS = 2, 3, 5, 8, 12, 17, 23, 30, 40  # the ranker is told which of these have been reached
 STATE_SCALE = 0.25  # so that one update of so many inputs moves a score little
@@ -60,9 +60,9 @@ def situations(
     source: Int[Array, "batch source"],
     states: Float[Array, "batch source hidden"],
     forks: Int[Array, "batch fork"],
+    ends: Bool[Array, "batch source"],
 ) -> Float[Array, "batch fork features"]:
     """The state at each fork, the mean state of the turn before it, and the count of turns."""
-    ends = source == END
     turns = jnp.cumsum(ends, axis=1) - ends
     now = jnp.take_along_axis(turns, forks, 1)
     passed = now - jnp.take_along_axis(turns, jnp.take_along_axis(_starts(source), forks, 1), 1)
