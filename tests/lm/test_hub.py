@@ -101,3 +101,10 @@ def test_a_closed_model_says_how_to_log_in(hub, error, cause):
     hub.error = error
     with pytest.raises(InputError, match=f"{cause}.* log in by setting HF_TOKEN"):
         model_of("some/model")
+
+
+@pytest.mark.parametrize("name", ["moved-away", "./moved-away", "/moved/away"])
+def test_a_missing_folder_is_not_looked_for_on_the_hub(hub, name):
+    with pytest.raises(InputError, match="is no folder, nor an OWNER/NAME"):
+        model_of(name)
+    assert not hub.requests

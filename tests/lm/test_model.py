@@ -1,5 +1,6 @@
 """Rows of whole conversations, against the same replies read one at a time."""
 
+import json
 import random
 import shutil
 from functools import partial
@@ -170,6 +171,20 @@ def assert_split_as_whole(codec, backbone):
     ):
         ours = [line_break if n == END else n - codec.vocabulary.first_piece for n in ids[1:]]
         assert ours == tokenizer.encode(text).ids
+
+
+@pytest.mark.parametrize(("stored", "ending"), [({}, "?"), ({"codec_version": 2}, "?\n")])
+def test_a_stored_codec_and_one_adapted_from_it_keep_their_split(
+    backbone, tmp_path, stored, ending
+):
+    codec = codec_of(backbone)
+    fields = json.loads(codec.files()["vocabulary.json"])
+    del fields["codec_version"]
+    (tmp_path / "vocabulary.json").write_text(json.dumps(fields | stored))
+    (tmp_path / "tokenizer.model").write_bytes(codec.tokenizer)
+    codec = BackboneCodec.read(tmp_path, codec.config).adapted(EXAMPLES, codec.config)
+    assert codec.pieces(codec.encode(["Why?"])["Why?"], None)[-1] == ending
+    assert json.loads(codec.files()["vocabulary.json"]) == fields | stored
 
 
 def test_a_long_history_is_cut_at_a_turn_that_ends_within_a_token(backbone):

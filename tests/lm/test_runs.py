@@ -61,7 +61,8 @@ def test_a_fact_of_fifteen_turns_ago_counts_and_so_does_a_pinned_one(lm_run):
 
 def test_a_word_is_taken_up_when_it_is_dwelt_on(lm_run):
     model = focusjax.load(lm_run, {"decode.steering": 20})
-    assert all("received" in own.text for own in model.suggest(TURNS, dwell_on="received"))
+    suggestions = model.suggest(TURNS, dwell_on="received")
+    assert ["received" in suggestion.text for suggestion in suggestions] == [True] * 3
 
 
 def test_it_is_served_with_its_attention(lm_run):

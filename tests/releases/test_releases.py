@@ -10,7 +10,8 @@ import focusjax
 from tests.releases.pin import FAMILIAR, HERE, answers, losses
 
 RELEASES = {
-    path.parent.name: json.loads(path.read_bytes())
+    # Release 2's frg_lm showed half a character as U+FFFD, which was a wrong answer.
+    path.parent.name: json.loads(path.read_text("utf-8").replace("\N{REPLACEMENT CHARACTER}", ""))
     for path in sorted(Path(__file__).parent.glob("*/expected.json"))
 }
 READINGS = {

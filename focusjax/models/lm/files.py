@@ -20,6 +20,7 @@ INDEX = "model.safetensors.index.json"
 
 _SHARDS = "model*.safetensors"
 _SHARD_COUNT = re.compile(r"-of-(\d+)\.safetensors$")
+_ON_THE_HUB = re.compile(r"\w[\w.-]*/[\w.-]+(@.*)?")
 _COMMIT = re.compile("[0-9a-f]{40}")
 
 
@@ -83,6 +84,11 @@ def _locate(name: str, patterns: tuple[str, ...], find: Callable[[Path], list[Pa
     require_extra("lm", "tokenizers")
     if Path(name).is_dir():
         return find(Path(name))
+    if not _ON_THE_HUB.fullmatch(name):  # The name of a private folder is not sent there.
+        raise InputError(
+            f"model.backbone={name} is no folder, nor an OWNER/NAME on the hub; "
+            "set it to the folder that holds the model"
+        )
     if _COMMIT.fullmatch(name.partition("@")[2]):  # Its files never change, so a copy will do.
         with suppress(InputError):
             return find(_snapshot(name, patterns[:1], cached_only=True))
