@@ -189,5 +189,5 @@ def logits(
     only: Int[Array, " _"] | slice = slice(None),
 ) -> Float[Array, "... _"]:
     """Of the whole vocabulary, or `only` of some tokens."""
-    table = weights.get("output", weights["embedding"])[only]
+    table = weights["output" if "output" in weights else "embedding"][only]
     return _times(states / rms(states, architecture.epsilon) * weights["norm"], table)
