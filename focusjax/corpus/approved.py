@@ -1,5 +1,6 @@
 """Reading a sheet of the only replies that may be suggested: those that are plainly approved."""
 
+import re
 import zipfile
 from collections import defaultdict
 from itertools import islice
@@ -12,7 +13,8 @@ from focusjax.corpus.approved_columns import (
     TRIGGER_HEADING,
     Role,
     is_approved,
-    names_rejected_rows,
+    is_set_aside,
+    may_be_rejected,
     phrases_in,
     role_of,
     triggers_in_count,
@@ -26,6 +28,7 @@ from focusjax.corpus.spreadsheets import FilledSheet, read_tabs
 MOST_ROWS = 100_000
 LONGEST_ROW = 1000  # characters
 
+_TOTAL = re.compile("(?i)(grand )?total:?|合计|总计")
 _PLAIN = RowStyle(is_hidden=False, is_filtered=False, struck={})
 
 Roles = dict[str, Role]  # by heading
@@ -73,9 +76,9 @@ def _approved_tab(path: Path, sheets: list[FilledSheet]) -> FilledSheet:
             f"{path} is an .xls workbook, whose hidden and struck-out rows cannot be told from the "
             "others; save it as .xlsx"
         )
-    rejected = [str(sheet.tab) for sheet in sheets if names_rejected_rows(str(sheet.tab))]
+    rejected = [str(sheet.tab) for sheet in sheets if sheets[1:] and is_set_aside(str(sheet.tab))]
     others = [sheet for sheet in sheets if sheet.tab not in rejected]
-    if len(others) != 1:
+    if len(others) != 1 or may_be_rejected(str(others[0].tab)):
         raise InputError(
             f"{path}: it is not plain which of the sheets {listed([str(s.tab) for s in sheets])} "
             "hold approved replies; put those on one sheet named Approved, and hide any others"
@@ -119,6 +122,8 @@ def _why_not_approved(
 ) -> str | None:
     if not (reply.text or reply.triggers):
         return "without text"
+    if _TOTAL.fullmatch(reply.text):
+        return "with a total"
     if reply.text in (" ".join(text.split()) for text in style.struck.values() if text):
         return "in strikethrough"
     for heading, cell in cells.items():

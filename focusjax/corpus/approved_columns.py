@@ -14,9 +14,9 @@ from focusjax.corpus.records import label_in
 from focusjax.corpus.words import fold
 
 TRIGGER_HEADING = re.compile(
-    r"^\W*((trigger|key[ _-]?word|key[ _-]?phrase)(s|\(s\))?([ _-]?(phrase|word|term|list)"
+    r"^(?!.{81})\W*((trigger|key[ _-]?word|key[ _-]?phrase)(s|\(s\))?([ _-]?(phrase|word|term|list)"
     r"(s|\(s\))?)?|(触发|觸發|关键|關鍵)(词|詞|语|語|字|短语)?)[ _]?\d*\s*([(（].*[)）])?\W*$",
-    re.IGNORECASE,
+    re.IGNORECASE | re.DOTALL,
 )
 _LIKE_TRIGGERS = re.compile(
     r"trig|key ?word|phrase|\bcues?\b|\bfires?\b|\bmatch|\balert|^(use |show )?(when|if)\b"
@@ -42,8 +42,10 @@ _NOT_APPROVED = re.compile(
     "|retired|withdrawn|obsolete|inactive|disabled|archived|deleted?|removed?|✗|✘|❌"
     "|已?(拒绝|驳回|删除)|[不未]通过|待审核?|草稿|停用"
 )
-_NOTE_OF_REJECTION = re.compile(r"(rejected|(do not|don['’]t) use|not approved|withdrawn)\b")
-_COUNT = re.compile(r"\d[\d,. ]*")
+_NOTE_OF_REJECTION = re.compile(
+    r"(reject(s|ed)|(do not|don['’]t) use|(not |un)approved|withdrawn)\b|已?拒绝|[不未]通过"
+)
+_COUNT = re.compile(r"\d[\d,. ]*([Ee]\+\d+)?")
 
 # A comma within 10,000 or 2,5 mg separates nothing.
 _BETWEEN_PHRASES = regex.compile(
@@ -85,20 +87,24 @@ def role_of(sheet: str, heading: str, cells: Sequence[str]) -> Role:
         raise InputError(f"{sheet}: the column {heading} may hold triggers; {_rename('triggers')}")
     if filled and is_misspelt(heading, "focus", 2):
         raise InputError(f"{sheet}: the column {heading} may hold focuses; {_rename('focus')}")
-    # A column such as "Approved by" withholds nothing, provided that it is filled in on every row.
-    is_incomplete = _LIKE_A_VERDICT.search(name) and len(filled) < len(cells)
-    words = {word for word in filled if not word.isdigit()}
-    if (
-        (is_incomplete and not re.search("note|comment", name))
-        or any(_NOT_APPROVED.fullmatch(word) or _NOTE_OF_REJECTION.match(word) for word in words)
-        or (words & _NO and (words <= _YES | _NO or _LIKE_A_VERDICT.search(name)))
-        or (len(filled) < len(cells) and words and all(map(_approves, words)))
-    ):
+    if _may_hold_verdicts(name, filled, has_blanks=len(filled) < len(cells)):
         raise InputError(
             f"{sheet}: the column {heading} may say which rows are approved; "
             "head it approved and write yes or no in it, or remove it"
         )
     return Role.IGNORED
+
+
+def _may_hold_verdicts(name: str, filled: list[str], has_blanks: bool) -> bool:
+    """A column such as "Approved by" withholds nothing, provided that every row has a name."""
+    words = set(filled)
+    if any(_NOT_APPROVED.fullmatch(word) or _NOTE_OF_REJECTION.match(word) for word in words):
+        return True
+    if _LIKE_A_VERDICT.search(name) and not re.search("note|comment", name):
+        return has_blanks or bool(words & _NO)
+    are_marks = all(_approves(word) or word in _NO or word == "x" for word in words)
+    is_index = len(words) == len(filled) and all(map(str.isdigit, words)) and not has_blanks
+    return bool(words) and are_marks and not is_index and (has_blanks or bool(words & _NO))
 
 
 def _rename(heading: str) -> str:
@@ -153,8 +159,11 @@ def phrases_in(cell: str) -> Iterator[str]:
             yield phrase
 
 
-def names_rejected_rows(tab: str) -> bool:
-    name = fold(tab) or ""
-    words = [name, *re.findall(r"[^\W\d_]+", name)]
-    words += [word.removesuffix("s") for word in words]
-    return any(_NOT_APPROVED.fullmatch(word) or word in ("old", "not", "archive") for word in words)
+def is_set_aside(tab: str) -> bool:
+    """Whether a sheet's name says only that its rows are not in use, as "Old replies" does."""
+    name = re.sub(r"[\W_\d]+|\b(replies|rows|ones|by .*)\b", " ", fold(tab) or "").strip()
+    return bool(_NOT_APPROVED.fullmatch(name.removesuffix("s"))) or name in ("old", "archive")
+
+
+def may_be_rejected(tab: str) -> bool:
+    return bool(_NOTE_OF_REJECTION.search(fold(tab) or ""))

@@ -88,6 +88,13 @@ def test_a_column_of_verdicts_is_obeyed(approved, capsys, heading, cells):
     assert f"left out 2 rows not approved in the column {heading}" in capsys.readouterr().err
 
 
+def test_a_draft_may_keep_its_name_and_gain_a_total_or_a_fence(approved):
+    rows = [["", "text", "count"], [0, "Wait.", 4], [1, "Go.", 2], [None, "Total", 6]]
+    assert list(approved(workbook(draft=rows[:3]))) == ["Wait.", "Go."]
+    assert list(approved(workbook(draft=[row[1:] for row in rows]))) == ["Wait.", "Go."]
+    assert list(approved("```csv\ntext\nWait.\n```\n")) == ["Wait."]
+
+
 STRUCK = Font(strike=True)
 
 
@@ -141,6 +148,7 @@ NOT_PLAIN = {
     "condition": ("text,When they say\nWait.,faint\n", "may hold triggers"),
     "verdict": ("text,status\nWait.,maybe\n", "line 2: status is 'maybe'"),
     "yes or no": ("text,Legal\nWait.,yes\nGo.,no\n", "the column Legal may say which"),
+    "ones": ("text,Legal\nWait.,1\nGo.,0\nSit.,1\n", "the column Legal may say which"),
     "note": ("text,notes\nWait.,Do not use until May\n", "the column notes may say which"),
     "unsigned": ("text,Approved by\nWait.,Ann\nGo.,\n", "the column Approved by may say which"),
     "none approved": ("text,approved\nWait.,\n", "has no reply that is approved"),
@@ -151,7 +159,7 @@ NOT_PLAIN = {
     "struck part": (edited(with_runs(("Not ", True), ("two.", False))), "cell A3 are struck"),
     "rule": (edited(strike_by_rule), "a conditional format may strike out A2:A4"),
     "two sheets": (edited(May=[["text"], ["Four."]]), "which of the sheets Replies, May"),
-    "only drafts": (workbook(Drafts=[["text"], ["Four."]]), "which of the sheets Drafts"),
+    "only rejects": (workbook(Rejects=[["text"], ["Four."]]), "which of the sheets Rejects"),
 }
 
 

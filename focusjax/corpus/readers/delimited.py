@@ -22,7 +22,8 @@ from focusjax.corpus.words import fold
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"  # for one column, in which a comma is only text
-_RULE = re.compile(r"\|(?: ?:?-+:? ?\|)+\s*")  # under the header of a Markdown table
+# Under the header of a Markdown table, or after a table that was copied as a block of code.
+_RULE = re.compile(r"(\|(?: ?:?-+:? ?\|)+|```)\s*")
 _SENTENCE_END = re.compile(r"[.!?。！？][\"'”’」)]?\s*\Z")
 _ABBREVIATION = re.compile(r"(\.\w|\betc)\.\Z")
 _SHORT_LABEL = re.compile(r"[A-Z]\S*")  # such as Misc.
