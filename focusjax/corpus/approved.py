@@ -103,7 +103,9 @@ def _roles(path: Path, rows: list[dict[str, str]]) -> Roles:
 
 
 def _reply(place: str, line: int, cells: dict[str, str], roles: Roles) -> ApprovedReply:
-    text, focus, triggers = "", None, []
+    text = ""
+    focus = None
+    triggers: list[str] = []
     for heading, cell in cells.items():
         match roles[heading]:
             case Role.TEXT:

@@ -21,6 +21,7 @@ from focusjax.core.streams import Spool, chunks
 from focusjax.corpus.folders import SPLITS, Layout, checked_layout, split_named
 from focusjax.corpus.lots import first_places, shuffled_lots, stable_lots
 from focusjax.corpus.readers import read_files, read_records
+from focusjax.corpus.readers.columns import for_split
 from focusjax.corpus.readers.fields import Placed, seen_from
 from focusjax.corpus.readers.formats import READ
 from focusjax.corpus.readers.memory import IN_MEMORY, read_items
@@ -100,8 +101,11 @@ def load_corpus(data: Data, seed: int, config: Reading) -> Corpus:
     refuse_buckets(path)
 
     if isinstance(data, Mapping):
-        parts = _named_splits(data).items()
-        return Corpus(path, {name: _checked(path, read_items(own, config)) for name, own in parts})
+        splits = {
+            name: _checked(path, read_items(items, for_split(config, name)))
+            for name, items in _named_splits(data).items()
+        }
+        return Corpus(path, splits)
     if path is IN_MEMORY:
         whole = _checked(path, read_items(data, config))
     elif not path.is_dir():
@@ -118,7 +122,10 @@ def load_corpus(data: Data, seed: int, config: Reading) -> Corpus:
 
 def _read_splits(folder: Path, layout: Layout, seed: int, config: Reading) -> dict[str, Records]:
     splits = {
-        name: _checked(files[0], read_files(folder, files, config, True, layout.are_conversations))
+        name: _checked(
+            files[0],
+            read_files(folder, files, for_split(config, name), True, layout.are_conversations),
+        )
         for name, files in layout.splits.items()
     }
     if layout.may_lack_valid and splits.keys() == {"train", "test"}:

@@ -46,7 +46,9 @@ def read_tabs(
     phrases: re.Pattern[str] | None = None,
 ) -> list[FilledSheet]:
     """The tables that have `columns`. `phrases` finds the headings of other columns of words."""
-    wanted = Wanted({name: name for name in (*columns, *optional)}, [columns], phrases)
+    wanted = Wanted(
+        {name: name for name in (*columns, *optional)}, [columns], phrases, refuses_struck=False
+    )
 
     def rows(table: HeadedRows) -> Iterator[tuple[int, dict[str, str]]]:
         with _without_keys(columns):

@@ -90,6 +90,8 @@ def test_a_label_of_0_or_1_is_refused_until_its_meaning_is_given(learnt):
     table = "post,response,label\nHi,Yes,1\nHi,No,0\n"
     with pytest.raises(InputError, match="label is 0 or 1"):
         learnt(table, "c.csv")
+    with pytest.raises(InputError, match="label is 0 or 1"):
+        learnt([chat("Yes", label=1)] * 300 + [chat("No", label=0)])
     assert learnt(table, "c.csv", leave_out="label=0") == ["Yes"]
     assert learnt(table, "c.csv", columns={"history_only": None}) == ["Yes", "No"]
 
@@ -139,6 +141,15 @@ def test_a_misspelt_field_is_refused(learnt, form, field, key):
 def test_a_key_that_names_no_field_is_refused(learnt, form, key, name):
     with pytest.raises(InputError, match=f"no column {name} among"):
         learnt(corpus(form, ("Yes", {"meta": {"kind": "x"}})), columns={key: name})
+
+
+def test_only_the_training_split_must_have_a_named_mark(save):
+    marked, plain = lines([on_turn("No", skip=True)]), lines([chat("Yes")])
+    config = Reading(columns={"history_only": "skip"})
+    corpus = load_corpus(save({"train.jsonl": marked, "valid.jsonl": plain}), 0, config)
+    assert [len(list(examples_of(corpus.split(name), "bot"))) for name in corpus.splits] == [0, 1]
+    with pytest.raises(InputError, match=r"train\.jsonl: no column skip"):
+        load_corpus(save({"train.jsonl": plain, "valid.jsonl": marked}), 0, config)
 
 
 def test_the_keys_of_a_source_do_not_refuse_what_was_written_from_it(save, tmp_path):

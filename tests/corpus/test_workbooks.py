@@ -4,6 +4,7 @@ import zipfile
 from datetime import date, datetime, time, timedelta
 
 import pytest
+from openpyxl.styles import Font
 
 from focusjax import InputError
 from focusjax.corpus.readers.number_formats import as_shown
@@ -73,6 +74,18 @@ def test_a_text_is_read_as_it_is_shown(read, value, number_format, text):
 def test_a_cell_that_cannot_be_read_is_named(read, value, number_format, fault):
     with pytest.raises(InputError, match=f"sheet a, row 3: cell D3 holds {fault}"):
         read(with_cell(value, number_format))
+
+
+def test_a_struck_out_text_is_not_learnt(read):
+    def struck(name):
+        def change(book):
+            book["a"][name].font = Font(strike=True)
+
+        return {"c.xlsx": workbook(change, a=[[*HEADER, "note"], ["c", "a", "Hi", "To do"]])}
+
+    assert read(struck("D2")) == {"c": [("a", "Hi")]}
+    with pytest.raises(InputError, match="cell C2 holds words that are struck out"):
+        read(struck("C2"))
 
 
 def test_a_number_is_refused_as_a_text_where_formats_cannot_be_seen(read, monkeypatch):

@@ -21,6 +21,7 @@ class Wanted(NamedTuple):
     columns: Mapping[str, str]  # the user's name for each of our keys
     layouts: Sequence[Sequence[str]]  # a header has every key of one
     phrases: re.Pattern[str] | None = None  # finds the headings of further columns of words
+    refuses_struck: bool = True  # a text that is struck out in a workbook
 
     def places(self, cells: Sequence[str]) -> dict[str, int]:
         names = [fold(cell) for cell in cells]

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from rapidfuzz.distance import OSA
 
-from focusjax.core.config import Columns
+from focusjax.core.config import Columns, Reading
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.fields import Fields, Naming, as_cell, letters_of, listed
 
@@ -18,6 +18,17 @@ _NOT_WORDS = re.compile(
     r"|conversation|(^|[_ ]|uu)(id|ip|at|name|model)$|(?-i:Id|At)$",
     re.IGNORECASE,
 )
+
+
+class _HeldOutColumns(Columns):
+    """The names for a split that may have no label and no mark, though the training split has."""
+
+
+def for_split(config: Reading, split: str) -> Reading:
+    """Only the training split must have the fields that are named for labels and marks."""
+    if split == "train":
+        return config
+    return config.model_copy(update={"columns": _HeldOutColumns(**config.columns.model_dump())})
 
 
 def spellings(name: str | None) -> list[str | None]:
@@ -43,9 +54,11 @@ def has_no_words(fields: Fields, speaker: object) -> bool:
 class FieldNames:
     """Sees the fields of every item, to refuse a misspelt name and a key that names no field."""
 
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, columns: Columns, are_sparse: bool = False) -> None:
+        """Fields `are_sparse` where an item has only those that hold something, as in JSON."""
         names = columns.model_dump(exclude_none=True)
-        self._unused = {key: name for key, name in names.items() if name != key}
+        optional = _SLIPS.keys() if are_sparse and isinstance(columns, _HeldOutColumns) else ()
+        self._unused = {k: name for k, name in names.items() if name != k and k not in optional}
         self._naming = Naming({key: [name] for key, name in self._unused.items()})
         self._usual = [key for key in _SLIPS if names.get(key) == key]
         self._misspelt = lru_cache(maxsize=256)(self._find_misspelt)

@@ -1,7 +1,6 @@
 """Replies that are not to be learnt: those marked as rejected, and a model's reasoning."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +9,7 @@ from focusjax.core.errors import InputError
 from focusjax.corpus.readers.fields import Fields, as_cell, letters_of
 from focusjax.corpus.words import fold
 
-YES = frozenset({"true", "yes", "y", "t", "on", "1"})
+YES = frozenset({"true", "yes", "y", "t", "on", "1", "x"})
 _NO = frozenset({"false", "no", "0"})
 _DOWN = frozenset({"thumbsdown", "thumbdown", "👎", "downvote", "downvoted", "dislike", "disliked"})
 _BAD = _DOWN | {"rejected", "reject", "undesirable", "unhelpful", "nothelpful"}
@@ -47,6 +46,7 @@ class Marks:
     def __init__(self, columns: Columns) -> None:
         self._is_on = columns.history_only is not None
         self._taken = set(map(fold, columns.model_dump().values()))
+        self._labels = set[str]()
         self._rules = lru_cache(maxsize=256)(self._find_rules)
 
     def rejecting(self, fields: Fields, is_reply: bool) -> str | None:
@@ -56,14 +56,19 @@ class Marks:
                 return field
         return None
 
-    def refuse_if_unclear(self, file: str, items: Sequence[Fields]) -> None:
-        """A label of 0 or 1 beside a pair or a conversation may be a verdict, or else a class."""
-        for field, _ in self._rules(tuple(items[0]), False):
-            if fold(field) == "label" and {as_cell(i.get(field)) for i in items} == {"0", "1"}:
-                raise InputError(
-                    f"{file}: {field} is 0 or 1, which may mark rejected replies; if so add "
-                    f"data.leave_out={field}=0, and if not, data.columns.history_only=null"
-                )
+    def see_label(self, fields: Fields) -> None:
+        """The fields are those of a pair or a conversation."""
+        for field, _ in self._rules(tuple(fields), False):
+            if fold(field) == "label" and len(self._labels) <= 3:
+                self._labels.add(as_cell(fields[field]))
+
+    def refuse_if_unclear(self, file: str) -> None:
+        """A label that is always 0 or 1 may be a verdict, or else a class."""
+        if self._labels - {""} == {"0", "1"}:
+            raise InputError(
+                f"{file}: label is 0 or 1, which may mark rejected replies; if so add "
+                "data.leave_out=label=0, and if not, data.columns.history_only=null"
+            )
 
     def _find_rules(self, fields: tuple[str, ...], is_reply: bool) -> list[tuple[str, set[str]]]:
         rules = _ANYWHERE | _ON_A_REPLY if is_reply else _ANYWHERE

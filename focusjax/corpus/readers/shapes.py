@@ -81,14 +81,15 @@ class _Shaper:
 
     def __init__(self, name: str, columns: Columns, responses: bool) -> None:
         fixed = ("responses", "instruction", "output", "history", "system", *_PASSED_ON)
-        self.of_record = Naming(
-            {key: [key] for key in fixed}
-            | {key: [getattr(columns, key)] for key in (*tables.UTTERANCES, "response")}
-            | {"input": ["input", "context"], "history_only": spellings(columns.history_only)}
-            | {"post": [columns.post, "post"], "turns": ["turns", "messages", "conversations"]}
-        )
+        names: dict[str, list[str | None]] = {key: [key] for key in fixed}
+        names |= {key: [getattr(columns, key)] for key in (*tables.UTTERANCES, "response")}
+        names["input"] = ["input", "context"]
+        names["history_only"] = spellings(columns.history_only)
+        names["post"] = [columns.post, "post"]
+        names["turns"] = ["turns", "messages", "conversations"]
+        self.of_record = Naming(names)
         history_only = spellings(columns.history_only and "history_only")
-        self._turn_names = {
+        self._turn_names: dict[str, list[str | None]] = {
             "speaker": [columns.speaker, "speaker", "role", "from", "sender_name"],
             "text": [columns.text, "text", "content", "value", "parts"],
             "focus": [columns.focus, columns.focus and "focus"],
@@ -96,22 +97,25 @@ class _Shaper:
         }
         self._of_turn = Naming(self._turn_names)
         self._name, self._columns, self._responses = name, columns, responses
-        self._marks, self._field_names = Marks(columns), FieldNames(columns)
-        self._left_out, self._order = LeftOut(), Order()
+        self._marks = Marks(columns)
+        self._field_names = FieldNames(columns, are_sparse=True)
+        self._left_out = LeftOut()
+        self._order = Order()
 
     def records(self, first: list[Fields], items: Items) -> Placed:
         """`first` are the fields of the first items, which tell the order of the turns."""
-        if self._responses:
-            self._marks.refuse_if_unclear(self._name, first)
         self._order = self._find_order(first)
         self._of_turn = Naming(self._turn_names | {"turn": [self._order.column]})
-        has_ids, has_text = True, False
+        has_ids = True
+        has_text = False
         for place, fields in items:
             if record := self._record(place, fields):
                 has_ids &= record.id is not None
                 has_text = has_text or bool(record.spoken)
                 yield place, record
         self._left_out.report(self._name)
+        if self._responses:
+            self._marks.refuse_if_unclear(self._name)
         # What `data split` and `--record` write has our names, whatever the source called them.
         if self._responses:
             has_usual_names = has_ids and self._field_names.seen <= _OUR_FIELDS
@@ -144,7 +148,9 @@ class _Shaper:
         """A rejected pair gives none."""
         self._field_names.see(place, fields)
         found = self.of_record(fields)
-        shaped = {key: found.get(key) for key in _PASSED_ON} | self._shaped(place, fields, found)
+        shaped: Fields = {key: found.get(key) for key in _PASSED_ON}
+        shaped |= self._shaped(place, fields, found)
+        self._marks.see_label(fields)
         mark = self._marks.rejecting(fields, is_reply="post" in shaped)
         if as_cell(found.get("history_only")).lower() in YES:
             mark = self._columns.history_only

@@ -69,22 +69,22 @@ class _Table:
     def __init__(self, name: str, first: list[Fields], columns: Columns, responses: bool) -> None:
         self._name, self._responses = name, responses
         self._names = columns.model_dump(exclude_none=True)
-        self._marks, self._field_names = Marks(columns), FieldNames(columns)
+        self._marks = Marks(columns)
+        self._field_names = FieldNames(columns)
         self._left_out = LeftOut()
         naming = Naming({key: spellings(column) for key, column in self._names.items()})
-        has, (_, pair) = naming(first[0]).keys(), layouts(responses)
+        has = naming(first[0]).keys()
+        _, pair = layouts(responses)
         self.layout = UTTERANCES if has >= {*UTTERANCES} or not has & {*pair} else pair
         keys = [*self.layout, *(_OPTIONAL if self.layout == UTTERANCES else ["history_only"])]
-        for key in has & keys:
-            if [*map(fold, first[0])].count(fold(self._names[key])) > 1:
-                raise InputError(f"{name}: {self._names[key]} must be one column; rename the other")
+        headings = list(map(fold, first[0]))
+        names = (self._names[key] for key in has & keys)
+        self._doubled = [name for name in names if headings.count(fold(name)) > 1]
         self.order = Order()
         if self.layout == UTTERANCES and columns.turn:
             self.order = self._find_order(first, naming, columns.turn)
-        elif "response" in self.layout:
-            self._marks.refuse_if_unclear(name, first)
-        names = self._names | {"turn": self.order.column}
-        self._naming = Naming({key: spellings(names.get(key)) for key in keys})
+        used = self._names | {"turn": self.order.column}
+        self._naming = Naming({key: spellings(used.get(key)) for key in keys})
 
     def _find_order(self, first: list[Fields], naming: Naming, column: str) -> Order:
         found = [naming(fields) for fields in first]
@@ -103,10 +103,13 @@ class _Table:
             if is_input or (any(cells.values()) and self._screen(place, cells, fields)):
                 yield place, cells
         self._left_out.report(self._name)
+        self._marks.refuse_if_unclear(self._name)
         if self._responses:
             self._field_names.refuse_unused(self._name)
 
     def _cells(self, place: str, fields: Fields) -> dict[str, str]:
+        if self._doubled:
+            raise InputError(f"{place}: {self._doubled[0]} must be one column; rename the other")
         found = self._naming(fields)
         missing = [key for key in self.layout if key not in found]
         if missing == ["text"] and has_no_words(fields, found["speaker"]):
@@ -123,8 +126,10 @@ class _Table:
         """Takes out of `cells` what is not to be learnt. Returns whether the row stays."""
         is_pair = "response" in cells
         mark = self._marks.rejecting(fields, is_reply=is_pair)
-        if is_pair and cells.get("history_only", "").lower() in YES:
-            mark = self._names["history_only"]
+        if is_pair:
+            self._marks.see_label(fields)
+            if cells.get("history_only", "").lower() in YES:
+                mark = self._names["history_only"]
         if mark and is_pair:
             self._left_out.add(place, "response", f"marked as rejected in {mark}")
             return False

@@ -32,7 +32,13 @@ from focusjax.corpus.readers.fields import EXACT, as_cell
 from focusjax.corpus.readers.leaving_out import LeftOut
 from focusjax.corpus.readers.lines import refuse_if_swollen
 from focusjax.corpus.readers.number_formats import as_shown
-from focusjax.corpus.readers.styles import Formats, Position, cell_name, read_formats
+from focusjax.corpus.readers.styles import (
+    Formats,
+    Position,
+    cell_name,
+    read_formats,
+    read_row_styles,
+)
 
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]{1,3})(\d+)[^<>]*(?<!/)>""")
 _SHARED_TEXT = re.compile(rb"""\bt=["']s["'][^<>]*>\s*<(?:\w+:)?v>(\d+)""")
@@ -40,6 +46,7 @@ _RANGE = re.compile(
     rb"""<(?:\w+:)?(?:mergeCell|hyperlink)\s[^<>]*?\bref=["']([A-Z]+)(\d+):([A-Z]+)(\d+)"""
 )
 _NO_RESULT = re.compile(rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f\s[^<>]*/>)(?!\s*<(?:\w+:)?v>[^<])")
+_STRIKE = re.compile(rb"""<(?:\w+:)?strike\b(?!\s+val=["'](?:0|false))""")
 _BYTES_A_CELL = 8
 _BYTES_AN_OBJECT = 100
 _SAID_ONCE = "text", "response"
@@ -117,6 +124,7 @@ class _Sheet:
         self._title = f"{path}, sheet {sheet.name}"
         self._has_formats = parts is not None
         self._may_lack_results = any(map(_NO_RESULT.search, (parts or {}).values()))
+        self._may_have_strikes = any(map(_STRIKE.search, (parts or {}).values()))
         first_row, self._left = sheet.start or (0, 0)
         rows = islice(enumerate(sheet.iter_rows(), start=1), first_row + HEADER_LINES)
         top = ((number, list(map(as_cell, values))) for number, values in rows)
@@ -134,6 +142,8 @@ class _Sheet:
 
     def _rows(self) -> Iterator[Cells]:
         """Below the header, and from the first column that is used."""
+        if self._may_have_strikes and self._wanted.refuses_struck:
+            self._refuse_struck()
         lacking = set[Position]()
         if self._may_lack_results:
             lacking = {
@@ -157,6 +167,15 @@ class _Sheet:
                 min(lacking), "a formula without its result; open the workbook, and save it again"
             )
         left_out.report(self._title)
+
+    def _refuse_struck(self) -> None:
+        last_row, _ = self._sheet.end or (0, 0)
+        numbers = range(self._header_row + 1, last_row + 2)
+        for number, style in read_row_styles(self._path, self._sheet.name, numbers).items():
+            for position in ((number, self._left + at + 1) for at in self._said):
+                if style.struck and cell_name(position) in style.struck:
+                    fault = "words that are struck out; delete them, or take the line off"
+                    raise self._refusal(position, fault)
 
     def _cell(self, number: int, at: int, value: Any) -> str:
         position = number, self._left + at + 1
