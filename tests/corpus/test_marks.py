@@ -143,6 +143,13 @@ def test_a_key_that_names_no_field_is_refused(learnt, form, key, name):
         learnt(corpus(form, ("Yes", {"meta": {"kind": "x"}})), columns={key: name})
 
 
+def test_an_input_needs_only_the_field_that_holds_its_text(save):
+    config = Reading(columns={"post": "asked", "response": "answer", "focus": "topic"})
+    assert len(read_prompts(save({"c.jsonl": lines([{"asked": "Hi"}])}), config)) == 1
+    with pytest.raises(InputError, match="no column asked among"):
+        read_prompts(save({"c.jsonl": lines([{"post": "Hi", "askd": "So"}])}), config)
+
+
 def test_only_the_training_split_must_have_a_named_mark(save):
     marked, plain = lines([on_turn("No", skip=True)]), lines([chat("Yes")])
     config = Reading(columns={"history_only": "skip"})

@@ -1,6 +1,7 @@
 """Checks that no field is passed over which the user meant to be read."""
 
 import re
+from collections.abc import Collection
 from functools import lru_cache
 
 from rapidfuzz.distance import OSA
@@ -77,10 +78,10 @@ class FieldNames:
                 if key in self._unused and (value is not None or "." not in self._unused[key]):
                     del self._unused[key]
 
-    def refuse_unused(self, file: str) -> None:
-        for key, name in self._unused.items():
+    def refuse_unused(self, file: str, keys: Collection[str] = Columns.model_fields) -> None:
+        for key in filter(self._unused.__contains__, keys):
             raise InputError(
-                f"{file}: no column {name} among {listed(sorted(self.seen))}; "
+                f"{file}: no column {self._unused[key]} among {listed(sorted(self.seen))}; "
                 f"name yours with data.columns.{key}=NAME, or give data.columns.{key}={key}"
             )
 

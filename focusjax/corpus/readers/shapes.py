@@ -114,19 +114,19 @@ class _Shaper:
                 has_text = has_text or bool(record.spoken)
                 yield place, record
         self._left_out.report(self._name)
-        if self._responses:
-            self._marks.refuse_if_unclear(self._name)
+        seen = self._field_names.seen
+        if not self._responses:  # an input has no reply, and may well have no label or time
+            if not seen <= _OUR_FIELDS | _CHAT_FIELDS:
+                self._field_names.refuse_unused(self._name, ["text", "post"])
+            return
+        self._marks.refuse_if_unclear(self._name)
         # What `data split` and `--record` write has our names, whatever the source called them.
-        if self._responses:
-            has_usual_names = has_ids and self._field_names.seen <= _OUR_FIELDS
-        else:
-            has_usual_names = self._field_names.seen <= _OUR_FIELDS | _CHAT_FIELDS
-        if not has_usual_names:
+        if not (has_ids and seen <= _OUR_FIELDS):
             self._field_names.refuse_unused(self._name)
-        if self._responses and not has_text:
+        if not has_text:
             raise InputError(
                 f"{self._name} has no text left to read among its fields "
-                f"{listed(sorted(self._field_names.seen))}; name yours with data.columns.text=NAME"
+                f"{listed(sorted(seen))}; name yours with data.columns.text=NAME"
             )
 
     def _find_order(self, first: list[Fields]) -> Order:
