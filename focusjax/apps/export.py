@@ -3,25 +3,25 @@
 from pathlib import Path, PurePath
 
 import jax
+import yaml
 
 from focusjax import __version__
 from focusjax.apps.tables import Table, markdown
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
+from focusjax.core.files import check_empty
 from focusjax.core.settings import Overrides, flatten
 from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.floors import Report
 from focusjax.evaluation.score_names import LABELS, shown
 from focusjax.inference.responder import Responder
-from focusjax.runs.backbones import BACKBONE_KEY
-from focusjax.runs.export import best_weights, check_free, write_export
+from focusjax.runs.backbones import BACKBONE_KEY, backbone_of, license_of
+from focusjax.runs.export import best_weights, write_export
 from focusjax.runs.run import Run
 
 _CARD = """\
 ---
-library_name: focusjax
-pipeline_tag: text-generation
----
+{metadata}---
 
 # A focusjax model that suggests replies
 
@@ -47,7 +47,7 @@ vocabulary and any labeller come from the training text and can give parts of it
 
 def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Overrides) -> None:
     """The overrides become the export's own settings."""
-    check_free(out)
+    check_empty(out)
     trained = Run.open(folder)
     run = trained.for_decoding(overrides)
     if run.config.seed != trained.config.seed:
@@ -56,7 +56,8 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
         if not (isinstance(value, str | PurePath) and PurePath(value).is_absolute()):
             continue
         if key == BACKBONE_KEY and run.manifest.backbone_checksum:
-            console.print(f"the export has no backbone, so its users must add {key}=FOLDER")
+            if not run.manifest.backbone_revision:
+                console.print(f"the export has no backbone, so its users must add {key}=FOLDER")
         else:
             console.print(f"the model needs {key}={value}, so that path stays in the export")
     if run.config.decode.replies:
@@ -72,11 +73,14 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
     if best_weights(run)[0] != progress:
         raise InputError(f"{folder} has trained on meanwhile; pause its training, and export again")
 
-    backbone = str(flatten(run.config.model_dump()).get(BACKBONE_KEY, ""))
+    backbone = backbone_of(run.config)
+    terms = _backbone_metadata(run)
+    license_name = str(terms.get("license_name", terms.get("license", "see its own page")))
     facts = {
         "model": run.config.model.name,
         "needs the package": run.package or "",
         "needs the backbone": run.manifest.backbone_revision or PurePath(backbone).name,
+        "the backbone's licence": license_name if backbone else "",
         "parameters": f"{sum(leaf.size for leaf in jax.tree.leaves(params)):,}",
         "updates": f"{progress.step:,}",
         "speaks as": run.config.data.lead or "",
@@ -90,11 +94,29 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
     rows = [["fact", "value"], *([name, value] for name, value in facts.items() if value)]
     turns = [{"speaker": name, "text": "..."} for name in run.other_speakers[:1]]
     about = markdown(Table("All of its settings are in config.yaml.", rows))
-    where = f', {{"{BACKBONE_KEY}": "the/backbone"}}' * PurePath(backbone).is_absolute()
-    card = _CARD.format(facts=about, overrides=where, example=turns or "...", scores=scores)
+    needs_folder = backbone and not run.manifest.backbone_revision
+    metadata = {"library_name": "focusjax", "pipeline_tag": "text-generation", **terms}
+    card = _CARD.format(
+        metadata=yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True),
+        facts=about,
+        overrides=f', {{"{BACKBONE_KEY}": "the/backbone"}}' if needs_folder else "",
+        example=turns or "...",
+        scores=scores,
+    )
     write_export(run, progress, params, card, out)
-    size = sum(path.stat().st_size for path in out.iterdir())
+    size = sum(path.stat().st_size for path in out.iterdir() if path.is_file())
     console.print(f"wrote the weights of step {progress.step} to {out} ({size / 1e6:.1f} MB)")
+
+
+def _backbone_metadata(run: Run) -> dict[str, str | list[str]]:
+    """The fields that the hub reads. A folder has no name there, and a licence is never guessed."""
+    if not (backbone := backbone_of(run.config)):
+        return {}
+    revision = run.manifest.backbone_revision
+    terms = license_of(backbone)
+    if not terms:
+        console.print(f"found no licence of {backbone}, so the card names none; add it by hand")
+    return {"base_model": revision.partition("@")[0], **terms} if revision else terms
 
 
 def _scores(report: Report, split: str) -> str:

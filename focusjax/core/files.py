@@ -1,13 +1,15 @@
 """Paths that users give, and writing files so that nothing of theirs is lost."""
 
 import gzip
+import os
 import re
 import shutil
 import stat
 import zlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
 from uuid import uuid4
 
 from focusjax.core.errors import InputError
@@ -15,6 +17,10 @@ from focusjax.core.errors import InputError
 # With one slash too, as `Path` leaves it.
 _BUCKET = re.compile(r"(gs|gcs|s3[an]?|az|abfss?|wasbs?|adl|hdfs|oss|r2|hf):/\S*", re.IGNORECASE)
 _GZIP_FORMAT = 31
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+_STAGING = ".focusjax-staging-"
+PRIVATE_FILE = 0o600
+PRIVATE_FOLDER = 0o700
 
 
 def refuse_buckets(*paths: object) -> None:
@@ -27,24 +33,98 @@ def refuse_buckets(*paths: object) -> None:
             )
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """An interruption leaves the old file or the new one. A link and permissions are kept."""
-    target = path.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid4().hex}.partial")
+def check_writable(path: Path) -> None:
+    """Tries the nearest folder that exists, so that no work is done for a file that cannot be."""
     try:
-        partial.touch()
+        target = path.resolve()
+        folder = next(place for place in (target, *target.parents) if place.exists())
+        with TemporaryFile(dir=folder.parent if target.is_file() else folder, buffering=0) as trial:
+            trial.write(b"0")
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {path}: {error.strerror}; choose another --out"
+        ) from None
+
+
+def make_private(*paths: Path) -> None:
+    """Only their owner may use them afterwards. It follows no link, and enters no folder."""
+    for path in paths:
+        with suppress(OSError):  # It is missing, or its disk has no permissions.
+            mode = path.lstat().st_mode
+            if mode & _OTHERS and not stat.S_ISLNK(mode):
+                path.chmod(mode & ~_OTHERS)
+
+
+def write_whole(path: Path, content: bytes, *, private: bool = True) -> None:
+    """An interruption leaves the old file or the new one. A link and permissions are kept.
+
+    Most of what we write quotes the user's text, so a new file is `private` to its owner.
+    """
+    target = path.resolve()
+    with _replacing(target, path, PRIVATE_FILE if private else 0o666) as partial:
         with suppress(OSError):  # a new file, or a disk without permissions
             partial.chmod(target.stat().st_mode | stat.S_IWUSR)  # before it holds anything
         partial.write_bytes(content)
         with suppress(OSError):
             shutil.copymode(target, partial)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """For a run's own file. It replaces a link, which may lead to another run's."""
+    with _replacing(path, path, PRIVATE_FILE) as partial:
+        partial.write_bytes(content)
+
+
+@contextmanager
+def _replacing(target: Path, shown: Path, mode: int) -> Iterator[Path]:
+    partial = target.with_name(f".{uuid4().hex}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch(mode)
+        yield partial
         partial.replace(target)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        raise OSError(error.errno, error.strerror, str(shown)) from None
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def check_empty(folder: Path) -> None:
+    """A new disk has its lost+found, and a kill may have left our own staging folder."""
+    if folder.exists() and not (
+        folder.is_dir()
+        and all(name == "lost+found" or name.startswith(_STAGING) for name in os.listdir(folder))  # noqa: PTH208
+    ):
+        raise InputError(f"{folder} exists, and is not an empty folder; choose another --out")
+    check_writable(folder)
+
+
+@contextmanager
+def staged_folder(out: Path, last: str) -> Iterator[Path]:
+    """A folder to fill, whose files then appear in `out`: all of them, or after a failure none.
+
+    An `out` that exists may be a mount point, which cannot be replaced. The files are then moved
+    into it one by one, and the one named `last` shows that they are all there.
+    """
+    out = out.resolve()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=_STAGING, dir=out if out.exists() else out.parent) as work:
+        staged = Path(work, "staged")
+        staged.mkdir()
+        yield staged
+        check_empty(out)
+        if not out.exists():
+            staged.rename(out)
+            return
+        names = sorted((path.name for path in staged.iterdir()), key=last.__eq__)
+        try:
+            for name in names:
+                (staged / name).rename(out / name)
+        except BaseException:
+            for name in names:
+                (out / name).unlink(missing_ok=True)
+            raise
 
 
 def gzipped(content: bytes) -> bytes:

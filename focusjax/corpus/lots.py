@@ -1,16 +1,16 @@
 """Which split each record of one file goes to: 0 for train, 1 for valid and 2 for test."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Int, UInt64
 
 from focusjax.core.console import counted
-from focusjax.core.streams import Spool
 from focusjax.corpus.records import Record
 
 _SPLITS = 3
+FEWEST_TO_SPLIT = _SPLITS  # conversations that differ
 _HELD_OUT = 0.1  # for valid, and again for test
 
 
@@ -35,16 +35,17 @@ def learnt_hashes(train: Iterable[Record]) -> UInt64[np.ndarray, " record"]:
     return content_hashes(record for record in train if record.post or record.spoken[1:])
 
 
-def overlap_notice(
-    split: str, records: Spool[Record], learnt: UInt64[np.ndarray, " _"], trained: str
-) -> str | None:
-    """By their openings, since a conversation may have gone on."""
-    seen, count = set(learnt.tolist()), len(records)
-    if not (again := [str(own.id) for own in records if not seen.isdisjoint(opening_hashes(own))]):
-        return None
+def overlapping(records: Iterable[Record], learnt: UInt64[np.ndarray, " _"]) -> list[str]:
+    """The ids of the records that open with a learnt one, since a conversation may have gone on."""
+    seen = set(learnt.tolist())
+    return [str(record.id) for record in records if not seen.isdisjoint(opening_hashes(record))]
+
+
+def describe_overlap(split: str, ids: Sequence[str], conversations: int) -> str:
+    named = ", ".join([*ids[:5], "..."] if ids[5:] else ids)
     return (
-        f"{split} overlaps with {trained}, so its scores are too good: {len(again):,} of its "
-        f"{counted(count, 'conversation')} ({', '.join(again[:5])}{', ...' * (len(again) > 5)})"
+        f"{split} overlaps with what was trained on in {len(ids):,} of its "
+        f"{counted(conversations, 'conversation')} ({named})"
     )
 
 

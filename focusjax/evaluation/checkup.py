@@ -10,9 +10,10 @@ import numpy as np
 from focusjax.core import hosts
 from focusjax.core.candidates import Candidate
 from focusjax.core.console import console, counted
-from focusjax.core.files import write_whole
-from focusjax.core.streams import sample
+from focusjax.core.files import write_private
+from focusjax.core.streams import Stream, sample
 from focusjax.corpus.examples import Example, examples_of
+from focusjax.corpus.lots import overlapping
 from focusjax.corpus.splits import load_corpus
 from focusjax.evaluation.assisting import overlap, some_conversations, typing_scores
 from focusjax.evaluation.floors import best_constant, mention_if_no_better
@@ -36,7 +37,12 @@ def check_up(folder: Path, data: Path) -> None:
     if not hosts.is_first():
         return
     corpus = load_corpus(data, config.seed, config.data)
-    train, valid = (examples_of(corpus.split(own), config.data.lead) for own in ("train", "valid"))
+    train = examples_of(corpus.split("train"), config.data.lead)
+    all_valid = examples_of(corpus.split("valid"), config.data.lead)
+    learnt = run.trained_on()
+    left_out = set() if learnt is None else set(overlapping(corpus.split("valid"), learnt))
+    unseen = Stream(lambda: (e for e in all_valid if e.conversation_id not in left_out))
+    valid = unseen if any(unseen) else all_valid
     known = sample(train, _TRAINING_EXAMPLES, seed=0)
     examples = some_conversations(valid, _ANSWERED_IF_CAUSAL if responder.is_slow else _ANSWERED)
     console.print(f"fitting the confidence on {counted(len(examples), 'valid example')}")
@@ -60,7 +66,7 @@ def check_up(folder: Path, data: Path) -> None:
     )
     if not responder.is_slow and len(examples) >= _FEWEST_TYPED:
         gauge = replace(gauge, complete_above=_threshold(responder, examples[:_TYPED]))
-    write_whole(folder / CONFIDENCE, gauge.to_bytes())
+    write_private(folder / CONFIDENCE, gauge.to_bytes())
 
 
 def _fitted(answered: Sequence[tuple[Example, Sequence[Candidate]]], penalty: float) -> Gauge:

@@ -53,7 +53,7 @@ def compare(
     slow: SlowScores,
 ) -> Report:
     """Of the slow scores, only those among `keys` are taken."""
-    corpus, lead, examples, own = systems
+    corpus, lead, examples, own, overlap = systems
     train = floor_examples(corpus, lead, floors)
     floor = floor_candidates(train, examples) if train else {}
     candidates = own | {f"floor: {name}": replies for name, replies in floor.items()}
@@ -65,6 +65,7 @@ def compare(
     for name, scores in report["systems"].items():
         scores |= {key: {"value": x} for key, x in whole_split_scores(candidates[name]).items()}
     return report | {
+        **overlap.count(),
         "signature": signature(examples) + f" {slow.bert_signature}" * any(map(is_bert, keys)),
         "by": {
             kind: {

@@ -3,19 +3,20 @@
 from functools import cached_property
 from pathlib import Path
 
-from focusjax.core.candidates import write_predictions
+from focusjax.core.candidates import Candidate, write_predictions
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
+from focusjax.core.files import make_private, write_private
 from focusjax.core.settings import Overrides
 from focusjax.corpus.examples import Example, find_lead, split_examples
 from focusjax.corpus.folders import SPLITS
-from focusjax.corpus.lots import overlap_notice
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.evaluation.assisting import quality_by_confidence, some_conversations, typing_scores
 from focusjax.evaluation.floors import Report, floor_examples, make_report, mention_if_no_better
+from focusjax.evaluation.overlaps import find_overlap
 from focusjax.evaluation.scores import Candidates, Scores
 from focusjax.inference.responder import Request, Responder
-from focusjax.runs.folder import PREDICTIONS
+from focusjax.runs.folder import PREDICTED_AT, PREDICTIONS, latest_step
 from focusjax.runs.run import Run
 
 _MUCH_UNKNOWN = 5  # per cent
@@ -30,7 +31,7 @@ def evaluate(
     *,
     floors: bool = True,
 ) -> Report:
-    """The scores of `eval --json`. The predictions are kept in the run folder.
+    """The scores of `eval --json`. The predictions are kept in a run, but not in an export.
 
     Args:
         run: a run folder, or an export.
@@ -69,25 +70,34 @@ class Evaluation:
                 )
             corpus = corpus.unsplit(split)
         self.corpus, self._lead = corpus, find_lead(corpus.split(split), trained.config.data.lead)
-        self.examples = list(split_examples(corpus, split, self._lead))
+        self.all_examples = list(split_examples(corpus, split, self._lead))
+        self.overlap = find_overlap(corpus, split, self.all_examples, [trained.trained_on()])
+        self.examples = self.overlap.without(self.all_examples)  # Only these are scored.
+        self._latest_step = latest_step(folder)
         self.responder = Responder(self.run)
-        learnt = trained.trained_on() if split != "train" else None
-        self.overlap = None
-        if learnt is not None:
-            self.overlap = overlap_notice(split, corpus.split(split), learnt, "what the run learnt")
-        if self.overlap:
-            console.print(self.overlap)
 
     @cached_property
+    def predictions(self) -> dict[str, list[Candidate]]:
+        """By id, for the overlap too, since whoever scores the file may not know of that."""
+        found = self.responder.respond(map(Request, self.all_examples))
+        return dict(zip((example.id for example in self.all_examples), found, strict=True))
+
+    @property
     def candidates(self) -> Candidates:
-        return self.responder.respond(map(Request, self.examples))
+        return [self.predictions[example.id] for example in self.examples]
 
     def keep_predictions(self) -> None:
-        path, candidates = self.run.folder / PREDICTIONS, self.candidates
+        if self.run.manifest.exported:
+            return
+        path, predictions = self.run.folder / PREDICTIONS, self.predictions
         try:
-            write_predictions(path, (example.id for example in self.examples), candidates)
+            if path.is_symlink():  # It may lead to those of another run.
+                path.unlink()
+            make_private(path)
+            write_predictions(path, predictions.keys(), predictions.values())
+            write_private(self.run.folder / PREDICTED_AT, str(self._latest_step).encode())
             console.print(
-                f"wrote {counted(len(candidates), f'{self._split} prediction')} to {path}"
+                f"wrote {counted(len(predictions), f'{self._split} prediction')} to {path}"
             )
         except OSError as error:
             cause = f"cannot write to {path.parent}: {error.strerror}"
@@ -100,7 +110,8 @@ class Evaluation:
 
     def report(self, floors: bool = True) -> Report:
         """The scores of the candidates' text."""
-        return make_report(self.examples, self.candidates, self.train_sample if floors else [])
+        train = self.train_sample if floors else []
+        return make_report(self.examples, self.candidates, train) | self.overlap.count()
 
     def full_report(self, floors: bool = True) -> Report:
         """With the model's scores of the references."""

@@ -66,10 +66,13 @@ def write_study(
             rows.append([item, *cells, *[""] * len(study.scales)])
             items[item] = system
     key = Key(study=name, systems=list(replies), items=items)
+    sheet = sheet_bytes([["item", "history", *study.replies, *study.scales], *rows])
     write_whole(folder / KEY, key.model_dump_json(indent=1).encode())
-    write_whole(
-        folder / SHEET, sheet_bytes([["item", "history", *study.replies, *study.scales], *rows])
-    )
+    try:
+        write_whole(folder / SHEET, sheet)
+    except BaseException:
+        (folder / KEY).unlink()  # It would block the next try.
+        raise
     console.print(
         f"wrote {counted(len(rows), 'row')} to {folder / SHEET}; keep {KEY} from the raters"
     )

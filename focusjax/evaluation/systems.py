@@ -16,8 +16,10 @@ from focusjax.corpus.examples import Example, find_lead, split_examples
 from focusjax.corpus.readers.json_values import read_json
 from focusjax.corpus.splits import Corpus, Data, Records, load_corpus, split_records
 from focusjax.corpus.words import fold
+from focusjax.evaluation.evaluate import Evaluation
+from focusjax.evaluation.overlaps import Overlap, find_overlap
 from focusjax.evaluation.scores import Candidates
-from focusjax.runs.folder import MANIFEST, PREDICTIONS
+from focusjax.runs.folder import MANIFEST, PREDICTIONS, has_stale_predictions
 from focusjax.runs.presets import load_config, overridden
 from focusjax.runs.run import Run
 
@@ -29,21 +31,30 @@ class Systems(NamedTuple):
     lead: str | None
     examples: list[Example]
     candidates: dict[str, Candidates]  # by the system's name
+    overlap: Overlap = Overlap()
 
 
 def read_systems(
     paths: Sequence[Path], data: Data | None, split: str, overrides: Overrides
 ) -> Systems:
-    """A run stands for the predictions of its last `eval`. The first run knows the data."""
+    """A run stands for the predictions of its last `eval`. The first run knows the data.
+
+    An export keeps no predictions, so it makes them here.
+    """
     files = {path: path / PREDICTIONS if path.is_dir() else path for path in paths}
     runs = {
         path: Run.open(path)
         for path in paths
         if (path / MANIFEST).exists() or (path.is_dir() and not files[path].exists())
     }
+    exports = {path for path, run in runs.items() if run.manifest.exported}
     for path in runs:
-        if not files[path].exists():
+        if path not in exports and not files[path].exists():
             raise InputError(f"{path} has no predictions; run `focusjax eval {path}` first")
+        if has_stale_predictions(path):
+            raise InputError(
+                f"{path} has trained on since its predictions; run `focusjax eval {path}`"
+            )
     if first := next(iter(runs.values()), None):
         config = overridden(first.config, {**first.reading(data), **overrides})
         data = first.data(data)
@@ -52,11 +63,26 @@ def read_systems(
     else:
         raise InputError("predictions files do not say what they answer; add --data PATH")
 
-    read = {path: _read(file) for path, file in files.items()}
+    read = {
+        path: Evaluation(path, data, split, overrides).predictions
+        if path in exports
+        else _read(file)
+        for path, file in files.items()
+    }
     corpus, lead = _corpus_of(read[paths[0]], data, split, config)
-    examples = list(split_examples(corpus, split, lead))
-    joined = {str(path): _join(path, by_id, examples, split) for path, by_id in read.items()}
-    return Systems(corpus, lead, examples, joined)
+    every_example = list(split_examples(corpus, split, lead))
+    overlap = find_overlap(
+        corpus, split, every_example, (run.trained_on() for run in runs.values())
+    )
+    examples = overlap.without(every_example)
+    unscored = {example.id for example in every_example} - {example.id for example in examples}
+    joined = {
+        str(path): _join(
+            path, {k: v for k, v in by_id.items() if k not in unscored}, examples, split
+        )
+        for path, by_id in read.items()
+    }
+    return Systems(corpus, lead, examples, joined, overlap)
 
 
 def read_candidates(path: Path, examples: Sequence[Example], split: str) -> Candidates:

@@ -41,17 +41,20 @@ def license_of(backbone: str) -> dict[str, str | list[str]]:
         found = _FRONT_MATTER.match(_card_of(backbone).read_text("utf-8-sig"))
         fields = yaml.safe_load(found[1]) if found else None
         if isinstance(fields, dict) and fields.get("license"):
+            if not str(fields.get("license_link")).startswith("http"):  # It names a file of theirs.
+                fields.pop("license_link", None)
             return {name: fields[name] for name in _LICENSE_FIELDS if fields.get(name)}
     return {}
 
 
 def _card_of(backbone: str) -> Path:
-    if Path(backbone).is_dir():
+    repository, _, revision = backbone.partition("@")
+    # Without a commit it is a folder's name, which a stranger's model on the hub may have too.
+    if Path(backbone).is_dir() or not _COMMIT.fullmatch(revision):
         return Path(backbone, _CARD)
     from huggingface_hub import hf_hub_download
 
-    repository, _, revision = backbone.partition("@")
     try:
-        return Path(hf_hub_download(repository, _CARD, revision=revision or None))
+        return Path(hf_hub_download(repository, _CARD, revision=revision))
     except Exception as error:  # Its HTTP client has errors of its own, which differ by version.
         raise OSError from error

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from zipfile import BadZipFile, ZipFile
 
 from focusjax.core.errors import TrainingError
+from focusjax.core.files import PRIVATE_FILE, make_private
 from focusjax.runs.checkpoint_files import CHECKPOINTS, files_in, notes_of, own_files, steps_in
 
 
@@ -44,6 +45,7 @@ class Backups:
             return None
         self._folder.mkdir(parents=True, exist_ok=True)
         number = max(_number(self._newer), _number(self._older)) + 1
+        self._older.touch(PRIVATE_FILE)
         with ZipFile(self._older, "w") as archive:
             for file in _worth_keeping(self._run):
                 archive.write(file, file.relative_to(self._run))
@@ -74,5 +76,6 @@ class Backups:
             else:
                 with ZipFile(source) as archive:
                     archive.extractall(copy)
+            make_private(copy, *copy.rglob("*"))
             copy.rename(self._run)
         return source

@@ -17,6 +17,7 @@ from orbax.checkpoint import v1 as ocp
 from focusjax.core import hosts
 from focusjax.core.console import console
 from focusjax.core.errors import InputError, TrainingError
+from focusjax.core.files import PRIVATE_FOLDER, make_private, write_private
 from focusjax.models.base import Params, Tree
 from focusjax.runs import checkpoint_files as files
 from focusjax.runs.folder import MANIFEST, SAVED
@@ -235,7 +236,7 @@ class Checkpoints:
         self._write(str(progress.step), progress, items, f"could not save step {progress.step}")
         kept = {step for own in (progress, self._latest) for step in (own.step, own.best_step)}
         if hosts.is_first():
-            (self._run / SAVED).touch()
+            write_private(self._run / SAVED, b"")
             files.delete(self._folder, {*files.steps_in(self._folder)} - kept)
         self._latest = progress
 
@@ -249,16 +250,25 @@ class Checkpoints:
                 with hosts.together():  # the others must not look while the first deletes
                     if hosts.is_first():
                         self._check_mounted()
+                        self._check_unshared()
+                        notes["owner"] = files.Owner.of(self._run).stamp()
+                        self._folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
                         files.delete(self._folder, ())
                         stack.enter_context(files.vacated(path))
                 with _quietly():
                     ocp.save_checkpointables(path.resolve(), items, custom_metadata=notes)
+                if hosts.is_first():
+                    make_private(path, *path.rglob("*"))
         except (OSError, ValueError, RuntimeError) as error:
             raise TrainingError(
                 f"{failure}: {_in_words(error)}; {self._folder} must be mounted, have room and "
                 f"allow renaming, and the same command then goes on from step {self._latest.step}"
             ) from error
         self._has_saved = True
+
+    def _check_unshared(self) -> None:
+        if files.Owner.of(self._run).is_linked and files.has_another_runs(self._folder):
+            raise OSError("another run has begun to save its checkpoints there")
 
     def _check_mounted(self) -> None:
         """Or Orbax would make the folders anew, under the mount point of a disk that has gone."""

@@ -2,8 +2,8 @@
 
 import json
 from dataclasses import asdict, replace
+from itertools import zip_longest
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -11,12 +11,13 @@ from safetensors import numpy as safetensors
 from safetensors import safe_open
 
 from focusjax.core.errors import InputError, naming_if_damaged
-from focusjax.core.files import write_whole
-from focusjax.core.settings import flatten
+from focusjax.core.files import staged_folder
+from focusjax.corpus.approved import read_approved
+from focusjax.corpus.spreadsheets import sheet_bytes
 from focusjax.models.base import Params
-from focusjax.runs.backbones import BACKBONE_KEY
+from focusjax.runs.backbones import backbone_of, with_backbone
 from focusjax.runs.checkpoints import Checkpoints, Progress, checksum, vocabulary_checksum
-from focusjax.runs.folder import CONFIDENCE, METRICS, NAMES
+from focusjax.runs.folder import CONFIDENCE, MANIFEST, METRICS, NAMES, logged
 from focusjax.runs.presets import overridden
 from focusjax.runs.run import Run
 
@@ -24,7 +25,8 @@ WEIGHTS = "model.safetensors"
 CARD = "README.md"
 _SHEET = "replies.csv"
 
-_PATH_KEYS = "data.labels", "train.start_from", "train.word_vectors"
+# They name the owner's files, or values in the owner's data.
+_PRIVATE_KEYS = "data.labels", "data.leave_out", "train.start_from", "train.word_vectors"
 
 
 def best_weights(run: Run) -> tuple[Progress, Params]:
@@ -39,38 +41,45 @@ def best_weights(run: Run) -> tuple[Progress, Params]:
         return Progress(**notes["progress"]), unflatten_dict(flat, sep="/")
 
 
-def check_free(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} exists, and is not an empty folder; choose another --out")
-
-
 def write_export(run: Run, progress: Progress, params: Params, card: str, out: Path) -> None:
-    """The folder appears whole, or not at all."""
-    out = out.resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".focusjax-export-", dir=out.parent) as work:
-        folder, manifest = (
-            Path(work, "export"),
-            replace(run.manifest, data_path="", exported=True, commanded={}),
-        )
-        config = overridden(run.config, dict.fromkeys(_PATH_KEYS))
-        if sheet := config.decode.replies:  # without it, the export would write freely
-            write_whole(folder / _SHEET, (run.folder / sheet).read_bytes())
-            config = overridden(config, {"decode.replies": _SHEET})
-        backbone = flatten(config.model_dump()).get(BACKBONE_KEY)
-        if manifest.backbone_checksum and Path(str(backbone)).is_absolute():
-            config = config.model_copy(
-                update={
-                    "model": config.model.model_copy(update={"backbone": Path(str(backbone)).name})
-                }
-            )
-        replace(run.with_config(config), folder=folder, manifest=manifest).save()
+    """The folder appears whole, or not at all. It is made to be shared, and so is not private."""
+    with staged_folder(out, last=MANIFEST) as folder:
+        files = _shareable(run).files() | {CARD: card.encode()}
+        for name in (NAMES, CONFIDENCE):
+            if (run.folder / name).exists():
+                files[name] = (run.folder / name).read_bytes()
+        # It holds the losses from which `report` draws its curves.
+        files[METRICS] = "".join(f"{json.dumps(line)}\n" for line in logged(run.folder)).encode()
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+        if run.config.decode.replies:  # Without it, the export would write freely.
+            _write_approved_rows(run.folder / run.config.decode.replies, folder / _SHEET)
         flat = {k: np.asarray(x, order="C") for k, x in flatten_dict(params, sep="/").items()}
         checksums = [checksum(flat), vocabulary_checksum(folder)]
         notes = json.dumps({"progress": asdict(progress), "checksums": checksums})
         (folder / WEIGHTS).write_bytes(safetensors.save(flat, {"focusjax": notes}))
-        (folder / CARD).write_text(card, "utf-8")
-        for name in (NAMES, CONFIDENCE, METRICS):  # the report draws its curves from the last
-            if (run.folder / name).exists():
-                (folder / name).write_bytes((run.folder / name).read_bytes())
-        folder.replace(out)
+
+
+def _shareable(run: Run) -> Run:
+    sheet = {"decode.replies": _SHEET} if run.config.decode.replies else {}
+    config = overridden(run.config, dict.fromkeys(_PRIVATE_KEYS) | sheet)
+    backbone = Path(backbone_of(config))
+    if run.manifest.backbone_checksum and backbone.is_absolute():
+        config = with_backbone(config, run.manifest.backbone_revision or backbone.name)
+    manifest = replace(
+        run.manifest, data_path="", exported=True, run_id=None, command_ids=(), commanded={}
+    )
+    return replace(run.with_config(config), manifest=manifest)
+
+
+def _write_approved_rows(sheet: Path, out: Path) -> None:
+    """The sheet itself may also hold hidden tabs, notes, rejected rows and its author's name."""
+    rows = read_approved(sheet)
+    cells = ([row.text, row.focus or "", "; ".join(row.triggers)] for row in rows)
+    out.write_bytes(sheet_bytes([["text", "focus", "triggers"], *cells]))
+    for row, copy in zip_longest(rows, read_approved(out)):
+        if copy is None or row != copy._replace(line=row.line):
+            raise InputError(
+                f"{sheet}, line {row.line}: this row would change when saved as CSV; "
+                "shorten its triggers, or spread them over several rows"
+            )

@@ -6,7 +6,7 @@ from typing import Any
 
 from focusjax.core.console import console
 from focusjax.core.errors import InputError
-from focusjax.core.files import write_whole
+from focusjax.core.files import write_private
 from focusjax.corpus.examples import examples_of
 from focusjax.corpus.records import label_in
 from focusjax.corpus.splits import load_corpus
@@ -47,6 +47,11 @@ def describe_focuses(folder: Path, data: Path | None) -> dict[str, Any]:
 def rename_focus(folder: Path, old: str, new: str) -> None:
     """The vocabulary keeps the first names, by which training knows them."""
     run, new = _open(folder), " ".join(new.split())
+    if run.manifest.exported:
+        raise InputError(
+            f"{folder} is an export, which is never written to; "
+            "rename the focus in its run, and export that again"
+        )
     if (current := find_name(old, run.focuses)) is None:
         raise InputError(f"unknown focus {old}; this run has {', '.join(run.focuses)}")
     if label_in(new) is None or find_name(new, set(run.focuses) - {current}):
@@ -56,4 +61,6 @@ def rename_focus(folder: Path, old: str, new: str) -> None:
         raise InputError(
             f"{current} is a label of the data; only discovered focuses can be renamed"
         )
-    write_whole(folder / NAMES, json.dumps(run.renamed | {first: new}, ensure_ascii=False).encode())
+    write_private(
+        folder / NAMES, json.dumps(run.renamed | {first: new}, ensure_ascii=False).encode()
+    )

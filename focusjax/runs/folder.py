@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,17 +11,17 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from focusjax.core.errors import InputError, TrainingError
-from focusjax.core.files import write_whole
+from focusjax.core.files import PRIVATE_FILE, PRIVATE_FOLDER, make_private, write_private
 from focusjax.corpus.folders import SPLITS
 from focusjax.runs import checkpoint_files
-from focusjax.runs.checkpoint_files import CHECKPOINTS, steps_in
+from focusjax.runs.checkpoint_files import CHECKPOINTS, MANIFEST, manifest_of, steps_in
 from focusjax.tokens.codec import LABELLER, TOKENIZER, VOCABULARY
 
-MANIFEST = "run.json"
 CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
 EVENTS = "tensorboard"
 PREDICTIONS = "predictions.jsonl"
+PREDICTED_AT = ".focusjax-predicted-at"  # the latest step when they were made
 NAMES = "focus_names.json"
 CONFIDENCE = "confidence.npz"
 TRAINED_ON = "trained_on.npy"  # a hash of each conversation
@@ -31,6 +32,7 @@ SAVED = ".focusjax-saved"  # there once a checkpoint is, even if that is on anot
 _SIGNS_OF_A_CHECKPOINT = SAVED, PREDICTIONS, NAMES
 _FILES = (
     *_SIGNS_OF_A_CHECKPOINT,
+    PREDICTED_AT,
     METRICS,
     CONFIDENCE,
     TRAINED_ON,
@@ -47,6 +49,11 @@ def has_checkpoint(folder: Path) -> bool:
     if steps_in(folder / CHECKPOINTS):
         return True
     if is_run(folder) and any((folder / name).exists() for name in _SIGNS_OF_A_CHECKPOINT):
+        if checkpoint_files.has_another_runs(folder / CHECKPOINTS):
+            raise InputError(
+                f"the checkpoints in {(folder / CHECKPOINTS).resolve()} are another run's, and "
+                f"none of {folder}'s own is there; put those back, or use the other run"
+            )
         raise TrainingError(
             f"the checkpoints in {folder / CHECKPOINTS} have gone; "
             "mount their disk, or put them back"
@@ -54,21 +61,40 @@ def has_checkpoint(folder: Path) -> bool:
     return False
 
 
-def _manifest(folder: Path) -> dict[str, Any]:
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-    except (FileNotFoundError, IsADirectoryError, ValueError):
-        return {}
-    return manifest if isinstance(manifest, dict) else {}
+def latest_step(folder: Path) -> int:
+    return max(steps_in(folder / CHECKPOINTS), default=0)
+
+
+def date_predictions(folder: Path, step: int) -> None:
+    """Those that an older release made have no note of their step."""
+    if (folder / PREDICTIONS).exists() and not (folder / PREDICTED_AT).exists():
+        write_private(folder / PREDICTED_AT, str(step).encode())
+
+
+def has_stale_predictions(folder: Path) -> bool:
+    """Whether the run has trained on since they were made."""
+    note = folder / PREDICTED_AT
+    return note.exists() and note.read_bytes() != str(latest_step(folder)).encode()
 
 
 def is_run(folder: Path) -> bool:
     """Other tools write a `run.json` too."""
-    return {"format_version", "data_fingerprint"} <= _manifest(folder).keys()
+    return {"format_version", "data_fingerprint"} <= manifest_of(folder).keys()
 
 
 def is_export(folder: Path) -> bool:
-    return is_run(folder) and bool(_manifest(folder).get("exported"))
+    return is_run(folder) and bool(manifest_of(folder).get("exported"))
+
+
+def check_outside_exports(path: Path) -> None:
+    """An export is handed to others, so nothing is ever added to one."""
+    for folder in (path.resolve(), *path.resolve().parents):
+        with suppress(PermissionError):
+            if is_export(folder):
+                raise InputError(
+                    f"{folder} is not an empty folder but an export, which is never written to; "
+                    f"choose another place. To train from it, add train.start_from={folder}"
+                )
 
 
 def _holds_something(path: Path) -> bool:
@@ -79,11 +105,7 @@ def check_usable(folder: Path) -> None:
     """Refuse a place where a new run would write over someone else's files."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; --out must be a folder")
-    if is_export(folder):
-        raise InputError(
-            f"{folder} is an export, and cannot be trained on; "
-            f"choose another --out, and add train.start_from={folder}"
-        )
+    check_outside_exports(folder)
     if is_run(folder):
         return
     if (folder / MANIFEST).exists():
@@ -102,10 +124,12 @@ def check_usable(folder: Path) -> None:
 def locked(folder: Path) -> Iterator[None]:
     """Keeps other processes out. The system lets go of the lock when its holder dies."""
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
     if not is_run(folder) and (folder / LOCK).exists() and (folder / LOCK).stat().st_size:
         raise InputError(f"{folder} has another tool's {LOCK}; choose another --out")
-    lock = FileLock(folder / LOCK)
+    if is_run(folder) and (folder / LOCK).is_symlink():  # It is the lock of another run.
+        (folder / LOCK).unlink()
+    lock = FileLock(folder / LOCK, mode=PRIVATE_FILE)
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -129,20 +153,50 @@ def clear_run(folder: Path) -> None:
     for name in _SIGNS_OF_A_CHECKPOINT:
         (folder / name).unlink(missing_ok=True)
     checkpoint_files.delete(folder / CHECKPOINTS, steps, damaged_too=True)
-    for path in (folder / EVENTS).glob("events.out.tfevents.*"):
-        if path.is_file() and _IN_OWN_EVENTS in path.read_bytes():
-            path.unlink()
-    for name in _FILES:
-        (folder / name).unlink(missing_ok=True)
+    for path in (*_event_files(folder), *(folder / name for name in _FILES)):
+        path.unlink(missing_ok=True)
+
+
+def _event_files(folder: Path) -> list[Path]:
+    paths = (folder / EVENTS).glob("events.out.tfevents.*")
+    return [path for path in paths if path.is_file() and _IN_OWN_EVENTS in path.read_bytes()]
+
+
+def replace_file_links(folder: Path) -> None:
+    """With copies, since the run that they lead to may change or delete its own."""
+    for path in (folder / name for name in (MANIFEST, *_FILES)):
+        if path.is_symlink() and path.is_file():
+            write_private(path, path.read_bytes())
+
+
+def make_run_private(folder: Path) -> None:
+    """Older formats were readable by all. A user's own files and folders stay as they are."""
+    make_private(*(folder / name for name in (MANIFEST, *_FILES)), *_event_files(folder))
+    if not (folder / RECORDS).is_symlink():
+        make_private(*(folder / RECORDS / f"{split}.jsonl" for split in SPLITS))
+    owner = checkpoint_files.Owner.of(folder)
+    for step in steps_in(folder / CHECKPOINTS):
+        checkpoint = folder / CHECKPOINTS / str(step)
+        if owner.can_delete(checkpoint) and not checkpoint.is_symlink():
+            make_private(checkpoint, *checkpoint_files.own_files(checkpoint))
 
 
 def keep_records(folder: Path, splits: Path) -> None:
     """A split that is not given again stays, as this may be its only copy."""
+    records = folder / RECORDS
+    if records.is_symlink():  # It may lead to those of another run.
+        shared = records.resolve()
+        records.unlink()
+        if shared.is_dir():
+            shutil.copytree(shared, records)
+    records.mkdir(PRIVATE_FOLDER, exist_ok=True)
     for path in splits.iterdir():
-        write_whole(folder / RECORDS / path.name, path.read_bytes())
+        write_private(records / path.name, path.read_bytes())
 
 
 def drop_records(folder: Path) -> None:
+    if (folder / RECORDS).is_symlink():
+        (folder / RECORDS).unlink()
     for split in SPLITS:
         (folder / RECORDS / f"{split}.jsonl").unlink(missing_ok=True)
     with suppress(OSError):  # unless it holds something

@@ -5,9 +5,18 @@ release had, so the tables need no version numbers.
 """
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+from jaxtyping import UInt64
+
+from focusjax.core.config import Config
+from focusjax.core.errors import InputError
 from focusjax.core.settings import Overrides
+from focusjax.corpus.lots import learnt_hashes
+from focusjax.corpus.splits import load_corpus
 
 FORMAT_VERSION = 3
 
@@ -22,6 +31,10 @@ ADDED_KEYS: dict[str, Any] = {
 }
 # Keys whose default has changed, with the default that grid results of formats 1 and 2 had.
 FORMER_DEFAULTS: dict[str, Any] = {}
+
+# Reports had no checksum, and are known by all of these texts.
+UNSEALED_REPORT = b"'unsafe-inline'\">\n<title>", " · focusjax</title>\n<style>".encode()
+UNSEALED_GRID_FILES = {".md": b"rouge:rouge-score", ".tex": b"rouge:rouge-score", ".svg": b"<svg"}
 
 # What an older run.json meant by a field that it lacks.
 _ADDED_FIELDS = {
@@ -57,6 +70,17 @@ def upgrade_manifest(fields: Mapping[str, Any], stored: Overrides) -> dict[str, 
     commanded = {key: stored[key] for key in stored if key.startswith(_KEYS_OF_ONE_COMMAND)}
     upgraded["commanded"] = with_current_names(fields.get("commanded", commanded))
     return upgraded
+
+
+def recover_trained_on(
+    data: Path, config: Config, fingerprint: str
+) -> UInt64[np.ndarray, " _"] | None:
+    """Format 1 has no note of the conversations that it learnt, but its data may be unchanged."""
+    with suppress(InputError):
+        corpus = load_corpus(data, config.seed, config.data)
+        if corpus.fingerprint() == fingerprint:
+            return learnt_hashes(corpus.split("train"))
+    return None
 
 
 def former_settings(current: Overrides, explicit: Collection[str]) -> dict[str, Any]:

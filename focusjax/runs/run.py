@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
+from uuid import uuid4
 
 import numpy as np
 from jaxtyping import UInt64
@@ -14,17 +14,24 @@ from pydantic import TypeAdapter
 
 from focusjax.core.config import Config
 from focusjax.core.errors import InputError, naming_if_damaged
-from focusjax.core.files import refuse_buckets, write_whole
+from focusjax.core.files import refuse_buckets, write_private
 from focusjax.core.settings import Overrides, flatten
-from focusjax.corpus.lots import learnt_hashes
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.corpus.words import fold
 from focusjax.models.base import FROZEN, Frozen, Params
 from focusjax.models.registry import package_of
 from focusjax.runs import config_file
 from focusjax.runs.backbones import BACKBONE_KEY, backbone_of, pinned
-from focusjax.runs.folder import CONFIG, MANIFEST, NAMES, TRAINED_ON, has_checkpoint, is_export
-from focusjax.runs.migrations import FORMAT_VERSION, upgrade_manifest
+from focusjax.runs.folder import (
+    CONFIG,
+    MANIFEST,
+    NAMES,
+    TRAINED_ON,
+    has_checkpoint,
+    is_export,
+    is_run,
+)
+from focusjax.runs.migrations import FORMAT_VERSION, recover_trained_on, upgrade_manifest
 from focusjax.runs.presets import overridden
 from focusjax.tokens.codec import Codec
 from focusjax.tokens.pieces import codec_class
@@ -72,6 +79,10 @@ class Manifest:
     exported: bool = False
     backbone_checksum: str | None = None
     backbone_revision: str | None = None
+    run_id: str | None = None  # Its checkpoints have it too. A run begun before format 3 has none.
+    command_ids: tuple[
+        str, ...
+    ] = ()  # There is one for each `train` command that has worked on it.
     last_key: str = ""  # A config.yaml that lacks it was cut short.
     # What the last command set the pacing and reading keys to. Another value was set by hand.
     commanded: dict[str, Any] = field(default_factory=dict)
@@ -112,7 +123,7 @@ class Run:
                 f"{folder} is not a run folder, as it has no {MANIFEST}; "
                 "name the --out of `focusjax train`"
             )
-        if not (is_export(folder) or has_checkpoint(folder)):
+        if is_run(folder) and not (is_export(folder) or has_checkpoint(folder)):
             raise InputError(f"{folder} has no checkpoint yet; run its `focusjax train` again")
         return cls.read(folder)
 
@@ -139,15 +150,19 @@ class Run:
         settings = {MANIFEST: self._manifest_json(), CONFIG: config_file.new_yaml(self.config)}
         return settings | self.codec.files()
 
+    def with_new_command(self) -> Self:
+        command_ids = (*self.manifest.command_ids, uuid4().hex)
+        return replace(self, manifest=replace(self.manifest, command_ids=command_ids))
+
     def save(self) -> None:
         for name, content in self.files().items():
-            write_whole(self.folder / name, content)
+            write_private(self.folder / name, content)
 
     def save_settings(self) -> None:
         """Of a run that exists. The comments in its config.yaml stay."""
         path = self.folder / CONFIG
-        write_whole(path, config_file.edited_yaml(path, self.config))
-        write_whole(self.folder / MANIFEST, self._manifest_json())
+        write_private(path, config_file.edited_yaml(path, self.config))
+        write_private(self.folder / MANIFEST, self._manifest_json())
 
     def _manifest_json(self) -> bytes:
         last_key = config_file.last_key_of(self.config)
@@ -175,15 +190,14 @@ class Run:
         return path
 
     def trained_on(self) -> UInt64[np.ndarray, " _"] | None:
-        """A hash of each conversation. Without a note of them, the data may still tell."""
+        """A hash of each conversation. An export keeps none."""
         if (self.folder / TRAINED_ON).exists():
             with naming_if_damaged(self.folder / TRAINED_ON) as path:
                 return np.load(path)
-        with suppress(InputError):
-            corpus = load_corpus(self.data(None), self.config.seed, self.config.data)
-            if corpus.fingerprint() == self.manifest.data_fingerprint:
-                return learnt_hashes(corpus.split("train"))
-        return None
+        if self.manifest.exported:
+            return None
+        data = self.folder / self.manifest.data_path
+        return recover_trained_on(data, self.config, self.manifest.data_fingerprint)
 
     def reading(self, data: Data | None) -> Overrides:
         """The run's encoding is that of its own data, and would misread other files in silence."""

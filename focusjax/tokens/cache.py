@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -24,10 +24,11 @@ from platformdirs import user_cache_path
 from focusjax.core.config import Config
 from focusjax.core.console import console, track
 from focusjax.core.errors import InputError
-from focusjax.core.streams import chunks
+from focusjax.core.files import PRIVATE_FILE, PRIVATE_FOLDER, make_private
+from focusjax.core.streams import Stream, chunks
 from focusjax.corpus.examples import Example
 from focusjax.corpus.folders import files_behind
-from focusjax.corpus.lots import learnt_hashes, overlap_notice
+from focusjax.corpus.lots import describe_overlap, learnt_hashes, overlapping
 from focusjax.focuses.labels import TrainingExamples, fingerprint_of_sheet, read_training_examples
 from focusjax.tokens.batches import Pairs, map_pairs, write_pairs
 from focusjax.tokens.codec import Codec
@@ -57,20 +58,22 @@ def cached(key: str, build: Callable[[Path], None]) -> Iterator[Path]:
     with ExitStack() as stack:
         root = user_cache_path("focusjax") / "tokens"
         try:
-            root.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds the user's text
-            stack.enter_context(FileLock(root / f"{key}.lock"))
+            root.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)  # it holds the user's text
+            make_private(root)
+            stack.enter_context(FileLock(root / f"{key}.lock", mode=PRIVATE_FILE))
         except OSError:  # a read-only home only costs time
             root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         entry, seal = root / key, root / key / _CHECKSUM
         if not seal.exists() or seal.read_bytes() != _checksum(entry):
             shutil.rmtree(entry, ignore_errors=True)
-            entry.mkdir()
+            entry.mkdir(PRIVATE_FOLDER)
             try:
                 build(entry)
             except BaseException:
                 shutil.rmtree(entry)
                 raise
             seal.write_bytes(_checksum(entry))
+            make_private(*entry.rglob("*"))
             _make_room(root, entry)
         entry.touch()
         yield entry
@@ -107,7 +110,7 @@ class Tokenized(NamedTuple):
     valid: Pairs
     facts: Facts
     conversations: UInt64[np.ndarray, " record"]  # a hash of each of train
-    overlaps: list[str]  # a notice for each other split that has some of those
+    overlaps: list[str]  # a notice for each other split that has some that were trained on
 
 
 @dataclass(frozen=True)
@@ -123,8 +126,12 @@ class Tokenizing:
             lead = json.loads((entry / _NOTES).read_bytes())
             return codec_class(self.config).read(entry, self.config.with_data(lead=lead))
 
-    def pairs(self, codec: Codec) -> Tokenized:
-        with cached(self._key("pairs", codec.config, codec), partial(self._encode, codec)) as entry:
+    def pairs(
+        self, codec: Codec, inherited: Sequence[int] = (), keep_overlap: bool = False
+    ) -> Tokenized:
+        """Valid goes without the conversations of train, and those with an `inherited` hash."""
+        key = self._key(f"pairs {inherited} {keep_overlap}", codec.config, codec)
+        with cached(key, partial(self._encode, codec, inherited, keep_overlap)) as entry:
             facts = Facts(*json.loads((entry / _NOTES).read_bytes()))
             train, valid = map_pairs(entry / "train"), map_pairs(entry / "valid")
             overlaps = json.loads((entry / _OVERLAPS).read_bytes())
@@ -173,13 +180,32 @@ class Tokenizing:
         for name, content in (codec.files() | {_NOTES: json.dumps(lead).encode()}).items():
             (entry / name).write_bytes(content)
 
-    def _encode(self, codec: Codec, entry: Path) -> None:
+    def _unseen_valid(
+        self, learnt: UInt64[np.ndarray, " _"]
+    ) -> tuple[Iterable[Example], str | None]:
+        valid, records = self._read.valid, self._read.corpus.split("valid")
+        if not (ids := overlapping(records, learnt)):
+            return valid, None
+        found, left_out = describe_overlap("valid", ids, len(records)), set(ids)
+        unseen = Stream(lambda: (e for e in valid if e.conversation_id not in left_out))
+        if any(unseen):
+            return unseen, f"{found}, which validation leaves out"
+        return valid, f"{found}, so it cannot show overfitting; give it conversations of its own"
+
+    def _encode(
+        self, codec: Codec, inherited: Sequence[int], keep_overlap: bool, entry: Path
+    ) -> None:
+        learnt = learnt_hashes(self._read.corpus.split("train"))
+        np.save(entry / _CONVERSATIONS, learnt)
+        learnt = np.union1d(learnt, np.array(inherited, np.uint64))
+        valid, notice = (self._read.valid, None) if keep_overlap else self._unseen_valid(learnt)
+        notices = [notice] if notice else []
+        test = self._read.corpus.splits.get("test")
+        if test and (ids := overlapping(test, learnt)):
+            notices.append(f"{describe_overlap('test', ids, len(test))}, which scores leave out")
+        (entry / _OVERLAPS).write_bytes(json.dumps(notices).encode())
         _write(entry / "train", codec, self._read.train)
-        _write(entry / "valid", codec, self._read.valid)
-        np.save(entry / _CONVERSATIONS, learnt := learnt_hashes(self._read.corpus.split("train")))
-        held_out = (own for own in self._read.corpus.splits.items() if own[0] != "train")
-        overlaps = filter(None, (overlap_notice(*own, learnt, "train") for own in held_out))
-        (entry / _OVERLAPS).write_bytes(json.dumps(list(overlaps)).encode())
+        _write(entry / "valid", codec, valid)
         lengths = map_pairs(entry / "train").reply_lengths
         shortest, longest = np.percentile(lengths, _REPLY_LENGTH_PERCENTILES)
         # The lengths include the end token, which the limits of the search do not count.

@@ -1,12 +1,14 @@
 """`focusjax.train`: accept the input, start or resume the run folder, and fit."""
 
+import io
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 import numpy as np
 
@@ -15,9 +17,8 @@ from focusjax.core.config import Config
 from focusjax.core.console import console
 from focusjax.core.devices import describe_devices, is_older_gpu
 from focusjax.core.errors import InputError, TrainingError, naming_keys_if_out_of_memory
-from focusjax.core.files import refuse_buckets
+from focusjax.core.files import refuse_buckets, write_private
 from focusjax.core.settings import Overrides, flatten
-from focusjax.corpus.approved import read_approved
 from focusjax.corpus.examples import check_has_examples, find_lead
 from focusjax.corpus.readers.memory import IN_MEMORY
 from focusjax.corpus.splits import Data, load_corpus
@@ -35,11 +36,14 @@ from focusjax.runs.folder import (
     TRAINED_ON,
     check_usable,
     clear_run,
+    date_predictions,
     drop_records,
     has_checkpoint,
     keep_records,
     locked,
+    make_run_private,
 )
+from focusjax.runs.links import leave_shared_folders
 from focusjax.runs.run import PACING_KEYS, Manifest, Run
 from focusjax.tokens.cache import Tokenized, Tokenizing
 from focusjax.tokens.codec import Codec
@@ -85,9 +89,6 @@ def train(
                 settings = command.for_resuming(Run.read(folder))
             else:
                 settings = command.for_new_run(folder)
-            if settings.decode.replies:  # Its focuses are checked once the data has been read.
-                with _advising_on_the_sheet():
-                    read_approved(folder / settings.decode.replies)
             if isinstance(data, str | PathLike):
                 settings = fitting_sheet(path := Path(data), settings)
             else:  # as files, it goes the way of any corpus, through the cache too
@@ -110,6 +111,9 @@ def train(
                 run, pairs = _reopen(folder, command, settings, path, place)
                 weights = {} if resuming else first_weights(run.codec, origin)
                 frozen = _frozen(run.codec)
+            if resuming and hosts.is_first():
+                leave_shared_folders(folder, resuming=True)
+                make_run_private(folder)
             if in_memory and hosts.is_first():
                 keep_records(folder, path)
         progress = _fit(run, pairs, weights, run.backbone(frozen))
@@ -123,20 +127,14 @@ def _frozen(codec: Codec) -> Frozen | None:
     return stages_of(codec.config, codec.vocabulary)[-1].model.frozen(training=True)
 
 
-@contextmanager
-def _advising_on_the_sheet() -> Iterator[None]:
-    """The sheet may be one that the run has kept, and that the command does not name."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"decode.replies: {error}") from None
-
-
-def _check_sheet(run: Run) -> None:
-    if sheet := run.config.decode.replies:
-        model = stages_of(run.config, run.codec.vocabulary)[-1].model
-        with _advising_on_the_sheet():
-            Sheet(run.folder / sheet, run.codec, run.focuses if model.traits.focuses else ())
+def _check_sheet(folder: Path, codec: Codec, focuses: Sequence[str]) -> None:
+    """Its errors name the key, as the sheet may be one that the run has kept."""
+    if sheet := codec.config.decode.replies:
+        model = stages_of(codec.config, codec.vocabulary)[-1].model
+        try:
+            Sheet(folder / sheet, codec, focuses if model.traits.focuses else ())
+        except InputError as error:
+            raise InputError(f"decode.replies: {error}") from None
 
 
 def _write_checked(data: Data, config: Config, folder: Path) -> None:
@@ -156,24 +154,26 @@ def _create(
     if config.model.name not in MODELS:
         for stage in stages_of(config, codec.vocabulary):
             check_interface(stage.model)
+    _check_sheet(folder, codec, codec.vocabulary.focuses)
     frozen = _frozen(codec)
     if origin:
         origin.run.with_config(config).backbone(frozen)
-    weights, pairs = first_weights(codec, origin), tokenizing.pairs(codec)
-    manifest = Manifest(place, *pairs.facts, commanded=command.commanded)
+    weights = first_weights(codec, origin)
+    inherited = inherited_conversations(origin)
+    pairs = tokenizing.pairs(codec, inherited.tolist())
+    manifest = Manifest(place, *pairs.facts, run_id=uuid4().hex, commanded=command.commanded)
     if frozen:
         manifest = replace(
             manifest, backbone_checksum=frozen.checksum, backbone_revision=frozen.revision
         )
-    run, known = Run(folder, manifest, codec), pairs.conversations
-    if origin:
-        known = np.union1d(known, inherited_conversations(origin.run, data, config))
-    _check_sheet(run)
+    run = Run(folder, manifest, codec).with_new_command()
+    leave_shared_folders(folder, resuming=False)
     clear_run(folder)
     if not data.resolve().is_relative_to((folder / RECORDS).resolve()):
         drop_records(folder)
     run.save()
-    np.save(folder / TRAINED_ON, known)
+    np.save(hashes := io.BytesIO(), np.union1d(pairs.conversations, inherited))
+    write_private(folder / TRAINED_ON, hashes.getvalue())
     return run, pairs, weights, frozen
 
 
@@ -190,8 +190,11 @@ def _reopen(
             f"resume it with the settings that it had, {build_on_it}"
         )
     run = run.with_config(config)
-    _check_sheet(run)
-    pairs = Tokenizing(data, config).pairs(run.codec)
+    _check_sheet(folder, run.codec, run.focuses)
+    keep_overlap = run.manifest.validates_on_overlap
+    known = run.trained_on() if config.train.start_from and not keep_overlap else None
+    inherited = [] if known is None else known.tolist()
+    pairs = Tokenizing(data, config).pairs(run.codec, inherited, keep_overlap)
     if run.manifest.labels_fingerprint != pairs.facts.labels_fingerprint:
         raise InputError(
             f"{folder} was trained with other data.labels; "
@@ -229,8 +232,10 @@ def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Params) -> Progr
                 _apply_to_finished(run, progress.step)
         return progress
     if progress != Progress():
-        if hosts.is_first():
-            run.save_settings()
+        with hosts.together():
+            if hosts.is_first():
+                run.with_new_command().save_settings()
+                date_predictions(run.folder, progress.step)
         console.print(f"resuming at step {progress.step}")
         optimizer = config.optimizer
         if optimizer.schedule == "cosine" and config.train.max_steps > optimizer.decay_steps:

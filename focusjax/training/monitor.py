@@ -13,7 +13,7 @@ from tensorboardX import SummaryWriter
 
 from focusjax.core import hosts
 from focusjax.core.console import console
-from focusjax.core.files import write_whole
+from focusjax.core.files import PRIVATE_FOLDER, make_private, write_private
 from focusjax.runs.folder import EVENTS, METRICS, logged
 
 _OFF_SCREEN = ("gradient_norm", "learning_rate", "kl_penalty", "bound", "temperature")
@@ -60,14 +60,17 @@ class _TwoLineBar(bars.Progress):
 def open_monitor(folder: Path, step: int) -> Iterator[Monitor]:
     """Continues the logs from `step`. What a killed run wrote past it is dropped."""
     path = folder / METRICS if hosts.is_first() else Path(os.devnull)
-    if path.is_file():
+    events_folder = folder / EVENTS
+    if hosts.is_first():
+        events_folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
         kept = (json.dumps(line) + "\n" for line in logged(folder) if line["step"] <= step)
-        write_whole(path, "".join(kept).encode())
+        write_private(path, "".join(kept).encode())
+    earlier_events = set(events_folder.glob("*"))
     columns = ("{task.description}", bars.BarColumn(), bars.MofNCompleteColumn())
     with (
         path.open("a", encoding="utf-8") as lines,
         closing(
-            SummaryWriter(str(folder / EVENTS), purge_step=step + 1, write_to_disk=hosts.is_first())
+            SummaryWriter(str(events_folder), purge_step=step + 1, write_to_disk=hosts.is_first())
         ) as events,
         _TwoLineBar(
             *columns,
@@ -78,4 +81,5 @@ def open_monitor(folder: Path, step: int) -> Iterator[Monitor]:
             refresh_per_second=2,
         ) as bar,
     ):
+        make_private(*set(events_folder.glob("events.*")) - earlier_events)
         yield Monitor(lines, events, bar)

@@ -12,8 +12,6 @@ from jaxtyping import Bool, UInt64
 from focusjax.core.config import Config
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
-from focusjax.corpus.lots import overlap_notice
-from focusjax.corpus.splits import load_corpus
 from focusjax.corpus.words import fold
 from focusjax.models.base import COUNTED, Model, Params, initial_params
 from focusjax.models.registry import model_class, stages_of
@@ -51,19 +49,15 @@ def open_origin(config: Config, out: Path) -> Origin | None:
     return Origin(origin, *best_weights(origin))
 
 
-def inherited_conversations(origin: Run, data: Path, config: Config) -> UInt64[np.ndarray, " _"]:
-    """The hashes of those that it was trained on. It names any that are now held out."""
-    if (known := origin.trained_on()) is None:
+def inherited_conversations(origin: Origin | None) -> UInt64[np.ndarray, " _"]:
+    """The hashes of those that it was trained on."""
+    known = origin.run.trained_on() if origin else None
+    if origin and known is None:
         console.print(
-            f"{origin.folder} does not say what it was trained on; "
+            f"{origin.run.folder} does not say what it was trained on; "
             "if valid or test has any of that, their scores are too good"
         )
-        return np.zeros(0, np.uint64)
-    trained = f"what {origin.folder} was trained on"
-    for name, records in load_corpus(data, config.seed, config.data).splits.items():
-        if name != "train" and (notice := overlap_notice(name, records, known, trained)):
-            console.print(notice)
-    return known
+    return np.zeros(0, np.uint64) if known is None else known
 
 
 def first_weights(codec: Codec, origin: Origin | None) -> Params:

@@ -28,7 +28,7 @@ def test_a_report_is_one_file_in_which_text_stays_text(cli, clinic_run, tmp_path
     confusion = page[page.index("A row is a label") : page.index("A calibrated")]
     assert re.findall(r">(\d+)</td>", confusion) == ["2", "0", "0", "2"]
     assert '<span lang="zh">做过胃镜' in page and "perplexity&nbsp;↓" in page
-    assert "Beware: test overlaps with what the run learnt" in page  # its records are all equal
+    assert "these scores show only recall" in page  # its records are all equal
 
 
 def test_a_report_says_what_was_scored_and_counts_labels_that_the_run_never_saw(
@@ -36,9 +36,12 @@ def test_a_report_says_what_was_scored_and_counts_labels_that_the_run_never_saw(
 ):
     long = {"speaker": CLINIC[0]["speaker"], "text": CLINIC[0]["text"] * 100}
     turns = [{**long, "text": "最早的话"}, long, CLINIC[0], CLINIC[1] | {"focus": "New"}]
-    data = write_jsonl(tmp_path / "june.jsonl", [{"id": "a", "turns": turns}, {"turns": CLINIC}])
+    greeted = [CLINIC[0] | {"text": "你好。"}, *CLINIC]
+    records = [{"id": "a", "turns": turns}, {"turns": greeted}, {"id": "b", "turns": CLINIC}]
+    data = write_jsonl(tmp_path / "june.jsonl", records)
     cli("report", clinic_run, "seed=7", "--data", data, "--out", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "in 1 of its 3 conversations (b), which the scores leave out" in page
     assert "on all of <b>june.jsonl</b>" in page and "<code>seed=7</code>" in page
     assert '<th scope="row">seed</th><td>0</td>' in page
     assert "right focus first in 66.7%" in page and "never saw the label New" in page
@@ -61,6 +64,9 @@ def test_a_report_tells_a_paused_run_and_a_fallback_from_a_finished_run(cli, frg
     page = opening()
     assert "has not finished" in page and re.search(r"scores are of step \d, in stage", page)
     assert "the checkpoint of step 10 is damaged" in page
+    edited = (tmp_path / "report.html").read_bytes().replace(b"<body>", b"<body>My notes.")
+    (tmp_path / "report.html").write_bytes(edited)
+    assert "was edited" in cli("report", run, "--out", tmp_path / "report.html", status=2)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from tests.helpers import assert_close, read_jsonl, write_jsonl
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
+from focusjax.apps.torch_baselines import finetune  # noqa: E402
 from focusjax.apps.torch_baselines.bertscore import BERTScore  # noqa: E402
 from focusjax.apps.torch_baselines.dialogue import open_dialogue_model  # noqa: E402
 
@@ -126,7 +127,9 @@ def test_transfertransfos_classifier_takes_no_part_in_the_search(models):
 @pytest.mark.parametrize(
     ("name", "recipe"), [("gpt", "plain"), ("t5", "plain"), ("gpt", "transfertransfo")]
 )
-def test_finetuning_learns_and_its_predictions_are_scored(models, tmp_path, cli, name, recipe):
+def test_finetuning_learns_and_its_predictions_are_scored(
+    models, tmp_path, cli, name, recipe, monkeypatch
+):
     def record(number, dish):
         said = ("guest", f"one {dish} please"), ("host", f"here is your {dish}")
         return {"id": number, "turns": [{"speaker": s, "text": text} for s, text in said]}
@@ -140,7 +143,16 @@ def test_finetuning_learns_and_its_predictions_are_scored(models, tmp_path, cli,
         "optimizer.learning_rate=0.01",
         "optimizer.warmup_steps=5",
     ]
+
+    def leave_a_note(
+        _, arguments, state, control, on_save=finetune._KeepLatestAndBest.on_save, **__
+    ):
+        (out / f"checkpoints/checkpoint-{state.global_step}/notes.txt").write_text("mine")
+        on_save(_, arguments, state, control)
+
+    monkeypatch.setattr(finetune._KeepLatestAndBest, "on_save", leave_a_note)
     assert cli(*command) == ""
+    assert [path.name for path in out.glob("checkpoints/*/*")] == ["notes.txt"] * 2
     report = json.loads(cli("compare", out, "--data", data, "--json", "--no-floors"))
     assert report["systems"][str(out)]["rougeL"]["value"] == 100
 

@@ -229,6 +229,19 @@ def test_a_read_only_run_is_scored(run, monkeypatch, capsys):
     assert "predictions were not kept" in capsys.readouterr().err
 
 
+def test_an_out_that_cannot_be_written_is_found_before_the_work(cli, tmp_path):
+    put(tmp_path, "file")
+    for command in (("retrieve",), ("export", "no_run"), ("grid", "frg_ablations")):
+        arguments = "--data", tmp_path / "no data", f"--out={tmp_path}/file/out"
+        assert "cannot write to" in cli(*command, *arguments, status=2)
+
+
+def test_predictions_from_before_further_training_are_not_compared(run, hearings, cli):
+    focusjax.evaluate(run, floors=False)
+    focusjax.train("cvae_tiny", hearings, run, LONGER)
+    assert "trained on since its predictions" in cli("compare", run, status=2)
+
+
 def test_a_buckets_url_reaches_no_library(cli, hearings, tmp_path, monkeypatch):
     def reached(*arguments, **options):
         raise AssertionError("the path got past the refusal")
@@ -278,7 +291,8 @@ def test_other_commands_write_over_no_file_of_the_users(
     cli, cvae_run, hearings, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("XLA_FLAGS", "")  # which the demo would change
-    mine = put(tmp_path, "synthetic_hearings/test.jsonl", "report.md", "index.html")
+    names = "synthetic_hearings/test.jsonl", "report.md", "index.html", "scores/mine.txt"
+    mine = put(tmp_path, *names, content="<title>Notes on focusjax</title>")
     assert "no report" in cli("report", cvae_run, "--out", tmp_path / "index.html", status=2)
     assert "other content" in cli("demo", "--out", tmp_path, status=2)
     grid = "grid", "frg_ablations", "--data", hearings, "--out", tmp_path

@@ -14,6 +14,8 @@ from focusjax.core.config import DataConfig
 from focusjax.corpus.examples import Example
 from focusjax.corpus.records import Turn
 from focusjax.corpus.splits import load_corpus
+from focusjax.evaluation.evaluate import Evaluation
+from focusjax.evaluation.floors import signature
 from focusjax.inference.responder import Responder
 from focusjax.runs.checkpoints import Checkpoints
 from focusjax.runs.presets import load_config
@@ -182,7 +184,7 @@ def test_starting_weights_are_kept_unless_they_are_beaten(frg_run, hearings, tmp
     assert first["step"] == 0 and len(later) == 3
 
 
-def test_held_out_conversations_that_the_origin_learnt_are_named(
+def test_held_out_conversations_that_the_origin_learnt_are_left_out_of_scores(
     frg_run, hearings, tmp_path, capsys
 ):
     data = shutil.copytree(hearings, tmp_path / "data")
@@ -193,11 +195,10 @@ def test_held_out_conversations_that_the_origin_learnt_are_named(
     for name, origin in (("next", frg_run), ("after that", tmp_path / "next")):
         settings = QUICK_FRG | STANDING_STILL | {"train.start_from": origin}
         focusjax.train("frg_tiny", data, tmp_path / name, settings)
-        notices = capsys.readouterr().err
-        assert (
-            f"1 of its 3 conversations ({learnt['id']})" in notices
-            and "valid overlaps" not in notices
-        )
+        assert f"1 of its 3 conversations ({learnt['id']})" in capsys.readouterr().err
+    scores = focusjax.evaluate(tmp_path / "after that", floors=False)
+    clean = Evaluation(frg_run, None, "test", {}).examples
+    assert (scores["overlap_left_out"], scores["signature"]) == (1, signature(clean))
 
 
 def test_a_run_of_format_1_keeps_its_split(hearings, tmp_path, cli):

@@ -1,6 +1,8 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
+from itertools import pairwise
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,7 +14,7 @@ from focusjax.apps.cli.process import collect_garbage_seldom, keep_freed_memory,
 from focusjax.apps.cli.training_commands import bench, demo, finetune, train
 from focusjax.apps.cli.using_commands import chat, evaluate, export, generate, report, serve
 from focusjax.core.errors import InputError, TrainingError
-from focusjax.core.files import refuse_buckets
+from focusjax.core.files import check_writable, refuse_buckets
 
 app = typer.Typer(
     help="Focus-aware dialogue response generation: FRG and the focus-constrained CVAE.",
@@ -50,6 +52,18 @@ for command in (*_FOR_A_RUN, *_FOR_COMPARING):
     app.command("eval" if command is evaluate else None)(command)
 
 
+def _check_outputs(arguments: list[str]) -> None:
+    """Every command's, before it does any work."""
+    split = (argument.partition("=")[::2] for argument in arguments)
+    for option, value in (*pairwise(arguments), *split):
+        if option in ("--out", "--record", "--profile") and value:
+            from focusjax.runs.folder import check_outside_exports
+
+            check_outside_exports(Path(value))
+            if option == "--out":
+                check_writable(Path(value))
+
+
 def main(arguments: list[str] | None = None) -> None:
     keep_freed_memory()
     collect_garbage_seldom()
@@ -57,6 +71,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         given = sys.argv[1:] if arguments is None else arguments
         refuse_buckets(*given, *(argument.partition("=")[2] for argument in given))
+        _check_outputs(given)
         app(arguments, prog_name="focusjax")
     except (InputError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)

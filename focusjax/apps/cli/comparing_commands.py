@@ -195,8 +195,7 @@ def score(
     from focusjax.evaluation.floors import floor_examples, make_report
     from focusjax.evaluation.systems import read_systems
 
-    corpus, lead, examples, own = read_systems(
-        [predictions], data, split.value, overrides_of(settings)
-    )
-    train = floor_examples(corpus, lead, floors)
-    print_report(make_report(examples, own[str(predictions)], train), json)
+    read = read_systems([predictions], data, split.value, overrides_of(settings))
+    train = floor_examples(read.corpus, read.lead, floors)
+    report = make_report(read.examples, read.candidates[str(predictions)], train)
+    print_report(report | read.overlap.count(), json)

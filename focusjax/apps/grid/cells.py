@@ -17,13 +17,14 @@ from focusjax.core.candidates import write_predictions
 from focusjax.core.config import Config, Reading, ReadingConfig
 from focusjax.core.devices import describe_devices
 from focusjax.core.errors import InputError
-from focusjax.core.files import write_whole
+from focusjax.core.files import PRIVATE_FOLDER, write_whole
 from focusjax.core.settings import Overrides, checked, flatten
 from focusjax.corpus.examples import Example, find_lead, split_examples
 from focusjax.corpus.folders import SPLITS
 from focusjax.corpus.splits import Corpus, load_corpus
 from focusjax.evaluation.floors import floor_candidates, floor_examples, signature
 from focusjax.evaluation.focus_use import tally_focus_use
+from focusjax.evaluation.overlaps import Overlap, find_overlap
 from focusjax.evaluation.retrieval import retrieve
 from focusjax.evaluation.score_names import FOCUS_USE_KEYS
 from focusjax.evaluation.scores import Candidates, Tallies
@@ -31,6 +32,7 @@ from focusjax.inference.responder import Request, Responder
 from focusjax.runs.folder import PREDICTIONS
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import Run
+from focusjax.training.command import Command
 from focusjax.training.launch import train
 
 
@@ -62,12 +64,20 @@ class Task:
         return folder
 
     @cached_property
+    def overlap(self) -> Overlap:
+        return find_overlap(self.corpus, self.split, self.examples)
+
+    def make_work_folder(self) -> None:
+        self.work.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+
+    @cached_property
     def floors(self) -> dict[str, Candidates]:
         return dict(floor_candidates(floor_examples(self.corpus, self.lead, True), self.examples))
 
 
 _RAW = "decode.raw"  # as the papers score their samples
 _DEVICE = "device.txt"
+_RESOLVED = "resolved.json"
 _FOCUS_USE = "focus_use.json"
 
 
@@ -107,6 +117,24 @@ class Cell:
         return kind | model | origin | settings
 
     @cached_property
+    def resolved(self) -> dict[str, Any]:
+        """Every setting that it would run with today, the defaults too."""
+        if not self.system.preset:
+            return self.configured
+        command = Command.read(self.system.preset, self.settings | {"seed": self.seed})
+        return flatten(command.scheduled().model_dump(mode="json"))
+
+    @property
+    def configured(self) -> dict[str, Any]:
+        """Its config by dotted key, before a schedule is stretched to the run's length."""
+        section = "data." if isinstance(self.config, Reading) else ""
+        return flatten(self.config.model_dump(mode="json"), section)
+
+    def resolved_when_run(self) -> dict[str, Any] | None:
+        path = self.folder / _RESOLVED
+        return json.loads(path.read_bytes()) if path.exists() else None
+
+    @cached_property
     def hash(self) -> str:
         described = json.dumps([self.identity, self.task.fingerprint], sort_keys=True)
         return hashlib.sha256(described.encode()).hexdigest()[:16]
@@ -122,7 +150,9 @@ class Cell:
     def predict(self) -> None:
         """Does whatever its folder lacks. The note of the device is written last."""
         if not (self.folder / _DEVICE).exists():
-            write_whole(self.folder / _DEVICE, self._predict().encode())
+            device = self._predict()
+            write_whole(self.folder / _RESOLVED, json.dumps(self.resolved).encode())
+            write_whole(self.folder / _DEVICE, device.encode())
         if self.wanted & {*FOCUS_USE_KEYS} and not (self.folder / _FOCUS_USE).exists():
             tallies = tally_focus_use(self.responder().explain(map(Request, self.task.examples)))
             lists = {key: counts.tolist() for key, counts in tallies.items()}

@@ -4,9 +4,10 @@ import gzip
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from focusjax.apps.grid.cells import Cell
+from focusjax.apps.grid.cells import Cell, Task
 from focusjax.core.files import gzipped, write_whole
 from focusjax.evaluation.floors import signature
 from focusjax.evaluation.intervals import by_conversation
@@ -14,12 +15,14 @@ from focusjax.evaluation.scores import tally, whole_split_scores
 from focusjax.evaluation.slow_scores import SlowScores, is_bert
 from focusjax.evaluation.systems import read_candidates
 from focusjax.runs.folder import PREDICTIONS
+from focusjax.runs.migrations import former_settings, with_current_names
 
 
 class CellScores(BaseModel):
     system: str
     hash: str
     settings: dict[str, Any]
+    resolved: dict[str, Any] | None = None  # the defaults too, which older results lack
     device: str
     signature: str
     asked: list[str]  # which a system may lack, as one without focuses does their accuracy
@@ -36,6 +39,7 @@ class CellScores(BaseModel):
             system=cell.name,
             hash=cell.hash,
             settings=cell.identity,
+            resolved=cell.resolved_when_run(),
             device=cell.device(),
             signature=signature(examples) + f" {slow.bert_signature}" * with_bert,
             asked=sorted(cell.wanted),
@@ -57,8 +61,30 @@ class CellScores(BaseModel):
         complete = cell.wanted <= {*record.asked, *record.counts, *record.whole}
         return record if record.hash == cell.hash and same_bert and complete else None
 
+    def stale_settings(self, cell: Cell) -> list[str]:
+        """Those that have changed since it was scored. Its hash leaves the defaults out."""
+        explicit = {*self.settings, *(f"data.{key}" for key in self.settings)}
+        then = self.resolved or former_settings(cell.configured, explicit)
+        then = former_settings(cell.resolved, ()) | with_current_names(then)
+        return [
+            f"{key} was {then[key]}, and is {value}"
+            for key, value in cell.resolved.items()
+            if then[key] != value
+        ]
+
+    def without_overlap(self, task: Task) -> Self:
+        """A record has every conversation, so that its split stays the published one."""
+        if not task.overlap.left_out:
+            return self
+        ids = np.unique([example.conversation_id for example in task.examples])
+        is_kept = ~np.isin(ids, list(task.overlap.left_out))
+        counts = {key: np.array(rows)[:, is_kept].tolist() for key, rows in self.counts.items()}
+        scored = signature(task.overlap.without(task.examples))
+        renewed = self.signature.replace(signature(task.examples), scored)
+        return self.model_copy(update={"counts": counts, "signature": renewed})
+
     def save(self, folder: Path, cell: Cell) -> None:
-        write_whole(_path(folder, cell), gzipped(self.model_dump_json().encode()))
+        write_whole(_path(folder, cell), gzipped(self.model_dump_json().encode()), private=False)
 
 
 def _path(folder: Path, cell: Cell) -> Path:

@@ -17,6 +17,7 @@ from focusjax.core.config import ReadingConfig
 from focusjax.core.console import console
 from focusjax.core.errors import InputError, require_extra
 from focusjax.core.files import write_whole
+from focusjax.core.seals import is_replaceable, sealed
 from focusjax.core.settings import Overrides, checked
 from focusjax.corpus.examples import Example, prompt
 from focusjax.corpus.records import Record
@@ -24,21 +25,34 @@ from focusjax.evaluation.score_names import LABELS
 from focusjax.evaluation.slow_scores import SlowScores, is_bert
 from focusjax.inference.responder import Request
 from focusjax.runs.folder import has_checkpoint
+from focusjax.runs.migrations import UNSEALED_GRID_FILES
 
 _READING = "data.encoding", "data.columns.", "data.leave_out", "data.split", "data.lead"
 _REPORTS = _MARKDOWN, _LATEX = "report.md", "report.tex"
+_FOCUS_MAPS = "focus_and_attention.svg"
 
 
 def open_cells(grid: Grid, data: Path, out: Path, split: str, overrides: Overrides) -> list[Cell]:
     """The keys that read the corpus apply to it. The rest apply to every preset."""
     if "seed" in overrides:
         raise InputError("a grid's seeds are in its file; change them there")
-    if not (out / "scores").is_dir() and any((out / name).exists() for name in _REPORTS):
-        raise InputError(f"{out} is not a grid's but has a report; choose another --out")
+    _check_replaceable(grid, out)
     reading = {key: value for key, value in overrides.items() if key.startswith(_READING)}
     own = checked(ReadingConfig, {"data.split": "shuffled"} | reading)  # its corpus does not grow
     task = Task.read(data, split, own.data, out / "runs")
     return cells_of(grid, task, {k: v for k, v in overrides.items() if k not in reading})
+
+
+def _check_replaceable(grid: Grid, out: Path) -> None:
+    names = [*_REPORTS, *(f"{slug(curve.title)}.svg" for curve in grid.curves)]
+    has_scores = any(out.glob("scores/*/*.json.gz"))
+    for name in (*names, _FOCUS_MAPS) if grid.focus_maps else names:
+        signs = [UNSEALED_GRID_FILES[Path(name).suffix]] if has_scores else []
+        if not is_replaceable(out / name, *signs):
+            raise InputError(
+                f"{out} has a report, {name}, that this grid did not write or that was edited; "
+                "move it, or choose another --out"
+            )
 
 
 def run_cells(cells: Sequence[Cell], scores: Path, slow: SlowScores) -> None:
@@ -65,7 +79,7 @@ def predict(cell: Cell, blocking: bool) -> None:
 
 
 def _lock(cell: Cell, blocking: bool) -> FileLock:
-    cell.task.work.mkdir(parents=True, exist_ok=True)
+    cell.task.make_work_folder()
     return FileLock(f"{cell.folder}.lock", blocking=blocking)
 
 
@@ -84,23 +98,34 @@ def run_grid(
         out / "scores" / task.split,
         SlowScores(task.examples, bert_model, open_bertscore),
     )
+    notices = list(filter(None, [task.overlap.notice]))
     scores.mkdir(parents=True, exist_ok=True)
     run_cells([cell for cell in cells if cell.name in (only or grid.systems)], scores, slow)
 
     records: dict[str, list[CellScores]] = {name: [] for name in grid.systems}
     for cell in cells:
-        records[cell.name] += filter(None, [CellScores.find(scores, cell, slow)])
+        if record := CellScores.find(scores, cell, slow):
+            records[cell.name].append(record.without_overlap(task))
+            if changes := "; ".join(record.stale_settings(cell)):
+                notices.append(f"{cell.name}, seed {cell.seed}, is stale: {changes}")
+                console.print(
+                    f"{notices[-1]}. To run it again, delete {scores / cell.label}.json.gz "
+                    f"and {cell.folder}"
+                )
     estimates = Estimates(records, [n for n, system in grid.systems.items() if system.is_trained])
     tables = list(grid_tables(grid, estimates))
+    written = [*tables, *(Table(notice, []) for notice in notices)]
     example = prompt(Record(post=post)) if post else task.examples[0]
     files = _curves(grid, estimates) | _focus_maps(grid, cells, example)
     pictures = "".join(f"![{Path(name).stem}]({name})\n\n" for name in files)
-    files[_MARKDOWN] = "".join(map(markdown, tables)) + pictures
-    files[_LATEX] = "".join(map(latex, tables))
-    task.work.mkdir(parents=True, exist_ok=True)
+    files[_MARKDOWN] = "".join(map(markdown, written)) + pictures
+    files[_LATEX] = "".join(map(latex, written))
+    task.make_work_folder()
     with FileLock(task.work / "report.lock"):
+        _check_replaceable(grid, out)
         for name, text in files.items():
-            write_whole(out / name, f"{text.rstrip()}\n".encode())
+            content = sealed(out / name, f"{text.rstrip()}\n\n".encode())
+            write_whole(out / name, content, private=False)
     console.print(f"wrote {', '.join(files)} to {out}")
     return tables
 
@@ -126,4 +151,4 @@ def _focus_maps(grid: Grid, cells: Sequence[Cell], example: Example) -> dict[str
         for name in grid.focus_maps
         if has_checkpoint(first[name].folder)
     }
-    return {"focus_and_attention.svg": plots.focus_maps(explained)} if explained else {}
+    return {_FOCUS_MAPS: plots.focus_maps(explained)} if explained else {}

@@ -1,6 +1,5 @@
 """Gathers what the report shows, and fills in its template."""
 
-import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +13,8 @@ from focusjax.apps.report import answers, failures, heat_maps
 from focusjax.apps.report.failures import Case
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
-from focusjax.core.files import write_whole
+from focusjax.core.files import check_writable, write_whole
+from focusjax.core.seals import is_replaceable, sealed
 from focusjax.core.settings import Overrides, flatten
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
@@ -30,12 +30,12 @@ from focusjax.evaluation.scores import score_of
 from focusjax.inference.explanations import Explanation, Wording
 from focusjax.inference.responder import Request
 from focusjax.runs.folder import logged
+from focusjax.runs.migrations import UNSEALED_REPORT
 from focusjax.runs.run import Run
 from focusjax.training.standing import Standing
 
 _SAMPLES, _TURNS_SHOWN = 8, 6
 _PROBED, _PROBED_IF_SLOW = 300, 100  # examples, for the use of the focus
-_TITLE_END = b" focusjax</title>"
 _NOT_CURVES = "step", "stage", "split", "kl_penalty", "temperature"
 
 
@@ -50,11 +50,8 @@ def write_report(
 ) -> None:
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise InputError(f"--out {out}: name a file that ends in .html")
-    if out.exists() and (old := out.read_bytes()) and _TITLE_END not in old:
-        raise InputError(f"{out} exists, and is no report; delete it, or choose another --out")
-    nearest = next(own for own in out.resolve().parents if own.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError(f"cannot write to {nearest}; choose another --out")
+    _check_replaceable(out)
+    check_writable(out)
     evaluation = Evaluation(folder, data, split, overrides)
     console.print(f"predicting {counted(len(evaluation.examples), f'{split} example')}")
     templates = jinja2.Environment(
@@ -68,8 +65,16 @@ def write_report(
         overrides=flatten(overrides),
         page=Page(evaluation, Run.open(folder)),
     )
-    write_whole(out, page.encode())
+    _check_replaceable(out)
+    write_whole(out, sealed(out, f"{page}\n".encode()))
     console.print(f"wrote {out}")
+
+
+def _check_replaceable(out: Path) -> None:
+    if not is_replaceable(out, *UNSEALED_REPORT):
+        raise InputError(
+            f"{out} exists, and is no report or was edited; delete it, or choose another --out"
+        )
 
 
 class Page:

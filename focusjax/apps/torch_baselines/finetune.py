@@ -5,7 +5,8 @@ from focusjax.apps.torch_baselines import hub  # noqa: F401  # first: it says wh
 # isort: split
 
 import json
-import shutil
+import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -20,10 +21,11 @@ from focusjax.apps.torch_baselines.dialogue import Causal, open_dialogue_model
 from focusjax.core.candidates import Candidate, write_predictions
 from focusjax.core.console import console, counted, track
 from focusjax.core.errors import InputError, naming_if_damaged
-from focusjax.core.files import write_whole
+from focusjax.core.files import PRIVATE_FOLDER, make_private, write_private
 from focusjax.core.settings import flatten
 from focusjax.core.streams import chunks
 from focusjax.corpus.examples import Example, find_lead, split_examples
+from focusjax.corpus.lots import learnt_hashes, overlapping
 from focusjax.corpus.splits import load_corpus
 from focusjax.runs.checkpoint_files import CHECKPOINTS
 from focusjax.runs.folder import PREDICTIONS, locked
@@ -31,7 +33,15 @@ from focusjax.runs.migrations import upgrade_settings
 
 _SETTINGS = "finetune.json"
 _MODEL = "model"
+_UNFINISHED = f"{_MODEL}.partial"
+_OUTPUTS = _MODEL, _UNFINISHED, CHECKPOINTS, PREDICTIONS
 _LOG_EVERY = 50
+_STATE = "trainer_state.json"  # It is a checkpoint's last file.
+_TRAINERS_FILE = re.compile(
+    r"""(generation_)?config\.json | model(-\d+-of-\d+)?\.safetensors(\.index\.json)?
+    | (optimizer|scheduler|scaler)\.pt | rng_state(_\d+)?\.pth | training_args\.bin""",
+    re.VERBOSE,
+)
 
 
 def finetune(source: str, config: Tuning, data: Path, out: Path, split: str) -> str:
@@ -51,8 +61,14 @@ def finetune(source: str, config: Tuning, data: Path, out: Path, split: str) -> 
         settings = flatten(config.model_dump(exclude={"decode"}))
         _claim(out, {"the model": source, "the data": corpus.fingerprint(), **settings})
         if not trained.exists():
-            _fit(model, train, valid, out)
+            seen = set(overlapping(corpus.split("valid"), learnt_hashes(corpus.split("train"))))
+            unseen = [example for example in valid if example.conversation_id not in seen]
+            if seen and unseen:
+                console.print(f"valid goes without {counted(len(seen), 'conversation')} of train")
+            _fit(model, train, unseen or valid, out)
         examples = list(wanted)
+        if (out / PREDICTIONS).is_symlink():  # It may lead to those of another run.
+            (out / PREDICTIONS).unlink()
         write_predictions(out / PREDICTIONS, (e.id for e in examples), _predict(model, examples))
     console.print(f"wrote {counted(len(examples), f'{split} prediction')} to {out / PREDICTIONS}")
     return f"{model.network.device.type} (PyTorch {torch.__version__})"
@@ -74,9 +90,14 @@ def _claim(out: Path, settings: dict[str, Any]) -> None:
             raise InputError(
                 f"{out} cannot resume with a change of {changed[0]}; choose another --out"
             )
-    elif clashes := [name for name in (_MODEL, CHECKPOINTS, PREDICTIONS) if (out / name).exists()]:
+        if (out / CHECKPOINTS).is_symlink():
+            raise InputError(
+                f"{out / CHECKPOINTS} is a link, which another run may share; "
+                "put a copy of its folder in its place"
+            )
+    elif clashes := [name for name in _OUTPUTS if os.path.lexists(out / name)]:
         raise InputError(f"{out} already has {clashes[0]}; choose another --out")
-    write_whole(out / _SETTINGS, json.dumps(settings, indent=1).encode())
+    write_private(out / _SETTINGS, json.dumps(settings, indent=1).encode())
 
 
 class _Trainer(transformers.Trainer):
@@ -99,10 +120,42 @@ class _Log(transformers.TrainerCallback):
                 console.print(f"step {state.global_step}: {name} loss {float(logs[key]):.3f}")
 
 
+def _checkpoints(folder: Path) -> list[Path]:
+    """The whole ones, the oldest first."""
+    whole = (path.parent for path in folder.glob(f"checkpoint-*/{_STATE}"))
+    named = {path.name.removeprefix("checkpoint-"): path for path in whole}
+    return [named[step] for step in sorted(filter(str.isdecimal, named), key=int)]
+
+
+def _delete(checkpoint: Path) -> None:
+    """A user's file in it stays, and so does whatever a link leads to."""
+    if checkpoint.is_symlink():
+        checkpoint.unlink()
+        return
+    (checkpoint / _STATE).unlink()
+    for path in checkpoint.iterdir():
+        if _TRAINERS_FILE.fullmatch(path.name):
+            path.unlink()
+    with suppress(OSError):
+        checkpoint.rmdir()
+
+
+class _KeepLatestAndBest(transformers.TrainerCallback):
+    """The trainer's own limit would delete whole folders, with all that they hold."""
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        *older, latest = _checkpoints(Path(args.output_dir))
+        make_private(latest, *(p for p in latest.iterdir() if _TRAINERS_FILE.fullmatch(p.name)))
+        for checkpoint in older:
+            if checkpoint.name != Path(state.best_model_checkpoint or "").name:
+                _delete(checkpoint)
+
+
 def _fit(model: Causal, train: Iterable[Example], valid: Iterable[Example], out: Path) -> None:
     """The learning rate falls to 0 at `train.max_steps`. The best checkpoint on valid is kept."""
     config = model.config
     every = min(config.train.validate_every, config.train.max_steps)
+    (out / CHECKPOINTS).mkdir(PRIVATE_FOLDER, exist_ok=True)
     arguments = transformers.TrainingArguments(
         str(out / CHECKPOINTS),
         seed=config.seed,
@@ -116,7 +169,6 @@ def _fit(model: Causal, train: Iterable[Example], valid: Iterable[Example], out:
         eval_strategy="steps",
         eval_steps=every,
         save_steps=every,
-        save_total_limit=2,
         load_best_model_at_end=True,
         prediction_loss_only=True,
         label_names=["labels"],
@@ -130,21 +182,24 @@ def _fit(model: Causal, train: Iterable[Example], valid: Iterable[Example], out:
         arguments,
         model.batch,
         *([pair for example in split for pair in model.pairs(example)] for split in (train, valid)),
-        callbacks=[_Log(), transformers.EarlyStoppingCallback(config.train.patience)],
+        callbacks=[
+            _Log(),
+            _KeepLatestAndBest(),
+            transformers.EarlyStoppingCallback(config.train.patience),
+        ],
     )
     trainer.dialogue = model
     trainer.remove_callback(transformers.PrinterCallback)
-    # That file is a checkpoint's last.
-    whole = [path.parent for path in out.glob(f"{CHECKPOINTS}/*/trainer_state.json")]
-    latest = max(whole, key=lambda path: int(path.name.split("-")[1]), default=None)
-    trainer.train(resume_from_checkpoint=latest and str(latest))
-    unfinished = out / f"{_MODEL}.partial"
+    saved = _checkpoints(out / CHECKPOINTS)
+    trainer.train(resume_from_checkpoint=str(saved[-1]) if saved else None)
+    unfinished = out / _UNFINISHED
+    unfinished.mkdir(PRIVATE_FOLDER, exist_ok=True)
     for part in (model.network, model.tokenizer):
         part.save_pretrained(unfinished)
+    make_private(*unfinished.iterdir())
     unfinished.rename(out / _MODEL)
-    for state in out.glob(f"{CHECKPOINTS}/checkpoint-*/trainer_state.json"):
-        if state.parent.name.removeprefix("checkpoint-").isdecimal():  # and so not a user's copy
-            shutil.rmtree(state.parent)
+    for checkpoint in _checkpoints(out / CHECKPOINTS):
+        _delete(checkpoint)
     with suppress(OSError):
         (out / CHECKPOINTS).rmdir()
 

@@ -1,0 +1,54 @@
+"""Held-out conversations that were trained on. They would flatter a score, and are left out."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import UInt64
+
+from focusjax.core.console import console
+from focusjax.core.errors import InputError
+from focusjax.corpus.examples import Example
+from focusjax.corpus.lots import FEWEST_TO_SPLIT, describe_overlap, learnt_hashes, overlapping
+from focusjax.corpus.splits import Corpus
+
+
+class Overlap(NamedTuple):
+    left_out: frozenset[str] = frozenset()  # the ids of conversations
+    notice: str | None = None
+
+    def count(self) -> dict[str, int]:
+        """The field of a report."""
+        return {"overlap_left_out": len(self.left_out)}
+
+    def without(self, examples: Iterable[Example]) -> list[Example]:
+        return [example for example in examples if example.conversation_id not in self.left_out]
+
+
+def find_overlap(
+    corpus: Corpus,
+    split: str,
+    examples: Sequence[Example],
+    trained_on: Iterable[UInt64[np.ndarray, " _"] | None] = (),
+) -> Overlap:
+    """With the corpus's train split, and with what runs were `trained_on`. It prints its notice."""
+    known = [hashes for hashes in trained_on if hashes is not None]
+    if "train" in corpus.splits:
+        known.append(learnt_hashes(corpus.split("train")))
+    if split == "train" or not known:
+        return Overlap()
+    learnt, records = np.unique(np.concatenate(known)), corpus.split(split)
+    if not (ids := overlapping(records, learnt)):
+        return Overlap()
+    found = describe_overlap(split, ids, len(records))
+    overlap = Overlap(frozenset(ids), f"{found}, which the scores leave out")
+    if not overlap.without(examples):
+        if len(learnt) >= FEWEST_TO_SPLIT:
+            raise InputError(
+                f"{found}, so nothing is left to score; give conversations that are new as --data"
+            )
+        overlap = Overlap(
+            notice=f"{found}, as too few differ to hold one out; these scores show only recall"
+        )
+    console.print(overlap.notice)
+    return overlap
