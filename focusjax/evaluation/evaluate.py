@@ -14,7 +14,7 @@ from focusjax.corpus.splits import Data, load_corpus
 from focusjax.evaluation.assisting import quality_by_confidence, some_conversations, typing_scores
 from focusjax.evaluation.floors import Report, floor_examples, make_report, mention_if_no_better
 from focusjax.evaluation.overlaps import find_overlap
-from focusjax.evaluation.scores import Candidates, Scores
+from focusjax.evaluation.scores import Candidates, Scores, ranker_scores
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.folder import PREDICTED_AT, PREDICTIONS, latest_step
 from focusjax.runs.run import Run
@@ -86,6 +86,15 @@ class Evaluation:
     def candidates(self) -> Candidates:
         return [self.predictions[example.id] for example in self.examples]
 
+    @cached_property
+    def ranked(self) -> Candidates:
+        """Candidates in the ranker's own order, which a sheet or a least confidence would hide."""
+        decode = self.run.config.decode
+        if not (self.responder.focuses and (decode.replies or decode.min_confidence)):
+            return self.candidates
+        free = self.run.for_decoding({"decode.replies": None, "decode.min_confidence": None})
+        return Responder(free).respond(map(Request, self.examples))
+
     def keep_predictions(self) -> None:
         if self.run.manifest.exported:
             return
@@ -111,7 +120,8 @@ class Evaluation:
     def report(self, floors: bool = True) -> Report:
         """The scores of the candidates' text."""
         train = self.train_sample if floors else []
-        return make_report(self.examples, self.candidates, train) | self.overlap.count()
+        report = make_report(self.examples, self.candidates, train)
+        return report | ranker_scores(self.examples, self.ranked) | self.overlap.count()
 
     def full_report(self, floors: bool = True) -> Report:
         """With the model's scores of the references."""

@@ -25,11 +25,15 @@ def gains_from_own_focus(
 
 
 def tally_focus_use(explained: Sequence[Sequence[Explanation]]) -> Tallies:
-    if explained[0][0].focus is None:
+    # A row that a trigger put first was not searched for, and so has no focus.
+    focused = [[reply for reply in replies if reply.focus is not None] for replies in explained]
+    if not any(focused):
         raise InputError(f"only a model with a word-level focus has {', '.join(FOCUS_USE_KEYS)}")
     rows = [
-        _counts(np.array([e.focus for e in own]), np.array([e.coverage for e in own]))
-        for own in explained
+        _counts(np.array([e.focus for e in replies]), np.array([e.coverage for e in replies]))
+        if replies
+        else [(0.0, 0)] * len(FOCUS_USE_KEYS)
+        for replies in focused
     ]
     return dict(zip(FOCUS_USE_KEYS, np.array(rows).swapaxes(0, 1) * (100, 1), strict=True))
 

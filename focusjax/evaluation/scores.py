@@ -56,6 +56,11 @@ def score_candidates(examples: Sequence[Example], candidates: Candidates) -> Sco
     return scores | whole_split_scores(candidates)
 
 
+def ranker_scores(examples: Sequence[Example], candidates: Candidates) -> Scores:
+    tallies = _ranking(examples, candidates)
+    return {key: float(score_of(key, counts.sum(0))) for key, counts in tallies.items()}
+
+
 def whole_split_scores(candidates: Candidates) -> Scores:
     """Those that do not add up over examples."""
     texts = [text for own in replies_of(candidates) for text in own]

@@ -1,6 +1,7 @@
 """An export: a run folder with the best weights in one file, and nothing of its owner's machine."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -13,6 +14,7 @@ from safetensors import safe_open
 from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.core.files import staged_folder
 from focusjax.corpus.approved import read_approved
+from focusjax.corpus.records import label_in
 from focusjax.corpus.spreadsheets import sheet_bytes
 from focusjax.models.base import Params
 from focusjax.runs.backbones import backbone_of, with_backbone
@@ -72,10 +74,15 @@ def _shareable(run: Run) -> Run:
     return replace(run.with_config(config), manifest=manifest)
 
 
+def _cell_of(triggers: Sequence[str]) -> str:
+    cell = "; ".join(triggers)
+    return f"{cell};" if cell and label_in(cell) is None else cell  # Alone, "none" reads as empty.
+
+
 def _write_approved_rows(sheet: Path, out: Path) -> None:
     """The sheet itself may also hold hidden tabs, notes, rejected rows and its author's name."""
     rows = read_approved(sheet)
-    cells = ([row.text, row.focus or "", "; ".join(row.triggers)] for row in rows)
+    cells = ([row.text, row.focus or "", _cell_of(row.triggers)] for row in rows)
     out.write_bytes(sheet_bytes([["text", "focus", "triggers"], *cells]))
     for row, copy in zip_longest(rows, read_approved(out)):
         if copy is None or row != copy._replace(line=row.line):

@@ -1,5 +1,6 @@
 import re
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from focusjax.apps.report import answers, failures, heat_maps
 from focusjax.core.candidates import Candidate
 from focusjax.corpus.examples import Example
 from focusjax.corpus.records import Turn
+from focusjax.evaluation.evaluate import Evaluation
+from focusjax.evaluation.focus_use import tally_focus_use
 from focusjax.evaluation.metrics import reliability
 from focusjax.runs.checkpoints import Progress
 from focusjax.runs.presets import load_config
@@ -93,6 +96,29 @@ def test_each_stage_has_its_own_trend():
     standing = Standing(["first", "second"], last, last, True, [])
     said = " ".join(answers.training(standing, lines, load_config("frg_tiny")))
     assert "first fell from 4.00 to 2.00" in said and "second fell from 3.00 to 2.50" in said
+    assert said.startswith("Yes. ") and said.count("still falling") == 1
+
+
+def test_no_verdict_rests_on_few_conversations_or_on_a_gain_that_chance_gives():
+    gains = {"rougeL": 30.0, "context_gain_rougeL": 4.0}
+    scores = gains | {"floors": {"random": gains}}
+    assert "too few to tell" in answers.floors(scores, None, 2)[0]
+    assert "hardly heeds" in answers.floors(scores, None, 50)[-1]
+
+
+def test_the_ranker_is_scored_by_its_own_order(frg_run):
+    plain, strict = (
+        Evaluation(frg_run, None, "test", settings).report(floors=False)
+        for settings in ({}, {"decode.min_confidence": 1})
+    )
+    assert strict["rougeL"] == 0 < plain["focus_accuracy_at_3"] == strict["focus_accuracy_at_3"]
+
+
+def test_a_triggered_row_counts_in_no_score_of_the_word_focus():
+    searched = SimpleNamespace(focus=np.array([1.0, 0.0]), coverage=np.array([0.6, 0.4]))
+    triggered = SimpleNamespace(focus=None, coverage=np.zeros(2))
+    tallies = tally_focus_use([[triggered, searched], [triggered], []])
+    assert tallies["focus_followed"].tolist() == [[100, 1], [0, 0], [0, 0]]
 
 
 def test_a_report_fits_a_phone(cli, clinic_run, tmp_path):

@@ -1,7 +1,7 @@
 """The sentences that open a report."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -20,6 +20,7 @@ _LEAST_GAIN = 0.5  # nats a reply, or points of ROUGE-L
 # Per cent. A focus that steers is far above these, and the paper's at a small size far below.
 _LEAST_SPREAD, _LEAST_HELD = 20, 50
 _FEWEST_CASES = 10
+_FEWEST_CONVERSATIONS = 5  # Resampling fewer gives an interval that is far too narrow.
 _LOW_ROUGE = 10
 
 
@@ -37,32 +38,44 @@ def training(standing: Standing, lines: Lines, config: Config) -> list[str]:
     else:
         said = [f"Training finished at step {latest.step:,}, by reaching train.max_steps."]
     for name in stages[: used.stage + 1]:  # each has a loss of its own
-        valid = [
-            own.get("bound") for own in lines if (own["split"], own["stage"]) == ("valid", name)
+        losses = [
+            line.get("bound") for line in lines if (line["split"], line["stage"]) == ("valid", name)
         ]
-        if valid or name == stages[used.stage]:
-            said += _trend(valid, f" in the stage {name}" * (len(stages) > 1))
+        trend = _trend(losses, f" in the stage {name}" if stages[1:] else "")
+        if name == stages[used.stage]:  # It writes the replies, so it alone is judged.
+            said = [trend.verdict, *said, trend.course, *filter(None, [trend.advice])]
+        elif losses:
+            said.append(trend.course)
     return said
 
 
-def _trend(losses: Sequence[Any], where: str) -> list[str]:
+class _Trend(NamedTuple):
+    verdict: str
+    course: str
+    advice: str = ""
+
+
+def _trend(losses: Sequence[Any], where: str) -> _Trend:
     subject = f"The loss on valid{where}"
     if None in losses:
-        return [f"{subject} was not always finite; lower optimizer.learning_rate."]
+        return _Trend("No.", f"{subject} was not always finite.", "Lower optimizer.learning_rate.")
     if len(losses) < 2:
-        return [f"There were too few validations{where} to show a trend."]
+        return _Trend("It is too early to tell.", f"There were too few validations{where}.")
     first, best, last = losses[0], min(losses), losses[-1]
     if best == first:
-        return [f"{subject} never fell below its first value, {first:#.3g}."]
+        return _Trend("No.", f"{subject} never fell below its first value, {first:#.3g}.")
     if first > best * (1 + _NOTABLE):
-        said = [f"{subject} fell from {first:#.3g} to {best:#.3g}."]
+        trend = _Trend("Yes.", f"{subject} fell from {first:#.3g} to {best:#.3g}.")
     else:
-        said = [f"{subject} hardly fell below its first value, {first:#.3g}."]
+        trend = _Trend("Hardly.", f"{subject} hardly fell below its first value, {first:#.3g}.")
     if last > best * (1 + _NOTABLE):
-        said.append(f"It then rose to {last:#.3g}, which is overfitting; more data would help.")
-    elif last < losses[-2] * (1 - _NOTABLE):
-        said.append("It was still falling, so longer training would probably help.")
-    return said
+        advice = f"It then rose to {last:#.3g}, which is overfitting; more data would help."
+        return trend._replace(advice=advice)
+    if last < losses[-2] * (1 - _NOTABLE):
+        return trend._replace(
+            advice="It was still falling, so longer training would probably help."
+        )
+    return trend
 
 
 def checkpoint(standing: Standing, config: Config) -> list[str]:
@@ -86,9 +99,14 @@ def _stage(names: Sequence[str], number: int) -> str:
     return f"stage {number + 1} of {len(names)} ({names[number]})"
 
 
-def floors(scores: Report, lead: tuple[str, Estimate] | None) -> list[str]:
+def floors(scores: Report, lead: tuple[str, Estimate] | None, conversations: int) -> list[str]:
     """`lead` is over the strongest floor, by ROUGE-L."""
     ours = f"Its ROUGE-L is {scores['rougeL']:.1f}"
+    if conversations < _FEWEST_CONVERSATIONS:
+        return [
+            f"There are too few to tell: {counted(conversations, 'conversation')}, where it takes "
+            f"at least {_FEWEST_CONVERSATIONS}. {ours}."
+        ]
     if lead is None:
         said = [f"{ours}. There are no floors, as this data has no train split to make them from."]
     else:
@@ -101,7 +119,10 @@ def floors(scores: Report, lead: tuple[str, Estimate] | None) -> list[str]:
         ]
     if (gain := scores.get("context_gain_rougeL")) is not None:
         lost = f"Dealt to the wrong inputs, its replies lose {gain:z.1f}"
-        said.append(f"{lost}, so it {'hardly heeds' if gain < _LEAST_GAIN else 'heeds'} its input.")
+        by_chance = max(0, scores["floors"].get("random", {}).get("context_gain_rougeL", 0))
+        heeds = "hardly heeds" if gain - by_chance < _LEAST_GAIN else "heeds"
+        chance = f", and random ones {by_chance:.1f}" if by_chance >= _LEAST_GAIN else ""
+        said.append(f"{lost}{chance}, so it {heeds} its input.")
     return said
 
 
@@ -135,7 +156,7 @@ def word_focus(scores: Report, figures: Mapping[str, float]) -> list[str]:
         verdict = "Yes."
     said = [
         f"{verdict} Between two samples, {focus:.0f}% of the focus moves, and {attention:.0f}% of "
-        f"the attention. Of the replies, {held:.0f}% hold a word that they focused on."
+        f"the attention. Of the replies, {held:.0f}% hold the word that they focused on most."
     ]
     if gain is not None:
         said.append(f"A true reply loses {gain:z.2f} nats if its latent is drawn from the prior.")

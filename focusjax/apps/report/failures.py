@@ -22,6 +22,7 @@ class Case(NamedTuple):
     candidates: Sequence[Candidate]
     rouges: list[float]  # ROUGE-L of each
     label: str | None
+    ranked: Sequence[Candidate]  # in the ranker's own order
 
     @property
     def first(self) -> float:
@@ -29,11 +30,11 @@ class Case(NamedTuple):
 
     @property
     def guess(self) -> str | None:
-        return self.candidates[0].focus if self.candidates else None
+        return self.ranked[0].focus if self.ranked else None
 
     @property
     def probability(self) -> float:
-        return (self.candidates[0].probability or 0.0) if self.candidates else 0.0
+        return (self.ranked[0].probability or 0.0) if self.ranked else 0.0
 
 
 class OfAFocus(NamedTuple):
@@ -47,11 +48,15 @@ class OfAFocus(NamedTuple):
 
 
 def cases_of(
-    examples: Sequence[Example], candidates: Candidates, labels: Sequence[str | None]
+    examples: Sequence[Example],
+    candidates: Candidates,
+    labels: Sequence[str | None],
+    ranked: Candidates | None = None,
 ) -> list[Case]:
+    rows = zip(examples, candidates, labels, ranked or candidates, strict=True)
     return [
-        Case(example, own, [overlap(each.text, example) for each in own], label)
-        for example, own, label in zip(examples, candidates, labels, strict=True)
+        Case(example, replies, [overlap(reply.text, example) for reply in replies], label, order)
+        for example, replies, label, order in rows
     ]
 
 

@@ -94,7 +94,7 @@ class Page:
         self.is_model_labelled = bool(known and self._run.codec.labeller and not is_scored)
         if self.is_model_labelled:
             labels = failures.model_labels(examples, self._run)
-        self._cases = failures.cases_of(examples, evaluation.candidates, labels)
+        self._cases = failures.cases_of(examples, evaluation.candidates, labels, evaluation.ranked)
         self._ranked = [case for case in self._cases if case.label and known]
         self.focuses, self.worst = failures.by_focus(self._cases), failures.worst(self._cases)
         self.samples = sample(self._cases, _SAMPLES, seed=0)
@@ -103,10 +103,13 @@ class Page:
 
     def answers(self) -> dict[str, list[str]]:
         config, known = self._run.config, self._responder.focuses
+        conversations = len({example.conversation_id for example in self.evaluation.examples})
         return {
             "Did training go well?": answers.training(self._standing, self._lines, config),
             "Which checkpoint is this?": answers.checkpoint(self._standing, config),
-            "Does it beat the floors?": answers.floors(self.scores, self._lead_over_floors()),
+            "Does it beat the floors?": answers.floors(
+                self.scores, self._lead_over_floors(), conversations
+            ),
             "Is the focus used?": self._focus_use(),
             "Where does it fail?": answers.failures(self._cases, self.focuses, known),
         }
@@ -127,8 +130,9 @@ class Page:
     def _word_focus_scores(self) -> Report:
         if not any(own.focus is not None for replies in self._explained for own in replies):
             return {}
-        explained = [own for own in self._responder.explain(map(Request, self._probed)) if own]
-        tallies = tally_focus_use(explained) if explained else {}
+        explained = self._responder.explain(map(Request, self._probed))
+        has_focus = any(reply.focus is not None for replies in explained for reply in replies)
+        tallies = tally_focus_use(explained) if has_focus else {}
         return {key: float(score_of(key, counts.sum(0))) for key, counts in tallies.items()}
 
     def _focus_use(self) -> list[str]:
