@@ -1,5 +1,7 @@
 """An export: a run folder with the best weights in one file, and nothing of its owner's machine."""
 
+import csv
+import io
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -83,7 +85,11 @@ def _write_approved_rows(sheet: Path, out: Path) -> None:
     """The sheet itself may also hold hidden tabs, notes, rejected rows and its author's name."""
     rows = read_approved(sheet)
     cells = ([row.text, row.focus or "", _cell_of(row.triggers)] for row in rows)
-    out.write_bytes(sheet_bytes([["text", "focus", "triggers"], *cells]))
+    escaped = csv.reader(io.StringIO(sheet_bytes(cells).decode("utf-8-sig"), newline=""))
+    with out.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file).writerow(["text", "focus", "triggers"])
+        # Without quotes, a cell could pass for the rest of a text that a comma has cut.
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(escaped)
     for row, copy in zip_longest(rows, read_approved(out)):
         if copy is None or row != copy._replace(line=row.line):
             raise InputError(
