@@ -93,6 +93,8 @@ def test_every_layout_gives_the_same_conversations(read, files):
         "[7/11/23, 4:20:05\u202fp.m.]",
         "[2023/11/7 晚上8:20:05]",
         "[7.11.2023, 16.20.05]",
+        "[16:20, 7/11/2023]",
+        "7/11/23, 4:20:05 PM:",
     ],
 )
 def test_whatsapp_is_read_in_any_locales_clock(stamp):
@@ -123,6 +125,7 @@ IPHONE = "[7/11/23, 16:20:05] "
         ("Vans: Two\nleft <Ce message a été modifié>", "Two left"),
         ("Vans: Two <Tätä viestiä on muokattu>", "Two"),
         ('Amy changed the group name to "Vans: hire"', None),
+        ("Kim changed the subject to: Hire", None),
         ("Amy changed the group description\nOpen daily", None),
         ("Vans: I deleted this message <3", "I deleted this message <3"),
         ("Vans: See list.pdf (the new one)", "See list.pdf (the new one)"),
@@ -235,6 +238,31 @@ LAYOUTS = {
         "第 2 页\n问 之后呢？\n答 回家了。",
         ["审判长|开始。", "问|你几点到的？", "答|九点。", "问|之后呢？", "答|回家了。"],
     ),
+    "a question without an answer": (
+        "THE COURT: Go on.\nQ. Did you pay?\nMs. Bell: I object.\nTHE COURT: Sustained.",
+        ["THE COURT|Go on.", "Q|Did you pay?", "Ms. Bell|I object.", "THE COURT|Sustained."],
+    ),
+    "running headers": (
+        "Q) Who\nPage 1\nKoss v. Lund\npaid?\nA) Me.\nPage 2\nKoss v. Lund\nQ) Why?",
+        ["Q|Who paid?", "A|Me.", "Q|Why?"],
+    ),
+    "a by-line is no examination": (
+        "Amy: One more thing,\nby the way:\nis it red?\nVans: Yes.",
+        ["Amy|One more thing, by the way: is it red?", "Vans|Yes."],
+    ),
+    "a bot and reactions": (
+        "Amy  9:01 AM\nHelp?\n:eyes:\n2\nVan Bot\nAPP  9:02 AM\nHere.\n"
+        "front desk two  9:03 AM\nHi.",
+        ["Amy|Help?", "Van Bot|Here.", "front desk two|Hi."],
+    ),
+    "one sender's form": (
+        f"{ANDROID}Amy: Hi.\n{ANDROID}Amy: I need\nSeats: 3\nDoors: 5\n",
+        ["Amy|Hi.", "Amy|I need Seats: 3 Doors: 5"],
+    ),
+    "any name in a meeting": (
+        vtt("Amy: Hi.", "[Host] Jo: Hi.", "#1 fan of vans!: Hello.", "Amy: Bye."),
+        ["Amy|Hi.", "[Host] Jo|Hi.", "#1 fan of vans!|Hello.", "Amy|Bye."],
+    ),
     "counted questions": (
         "Q1: Who?\nA1: Me.\nQ2: Why?\nA2: For fun.",
         ["Q|Who?", "A|Me.", "Q|Why?", "A|For fun."],
@@ -324,6 +352,7 @@ def paged(lines, number):
     "write",
     [
         "\n".join,
+        lambda lines: "".join(f"31:{n:02} {line}\n" for n, line in enumerate(lines, start=1)),
         lambda lines: paged(lines, lambda _, line: f"{line}\n"),
         lambda lines: paged(lines, lambda n, line: f"{n:>2}  {line}\n\n"),
         lambda lines: paged(
@@ -379,6 +408,7 @@ REFUSED = {
         {"c.vtt": vtt("Hello.", "Yes?", "Problem: it is flat.", "Oh.")},
         "names no speaker",
     ),
+    "times and no colons": ({"c.txt": "9:01 Amy Hi all\n9:02 Bo Yes\n9:03 Amy Ok"}, "nor speakers"),
     "only arrows": ({"c.vtt": vtt(">> Hello.", ">> Yes?")}, "names no speaker"),
     "a video's times": ({"c.txt": "0:00\nhello all\n0:03\nwelcome\n0:05\nso"}, "nor speakers"),
     "prose with a colon": ({"c.txt": "It rained.\n" * 5 + "Then: sun.\n"}, "nor speakers"),

@@ -60,6 +60,12 @@ _OMITTED = (
     "|<attached: [^<>]+>|live location shared|waiting for this message(?:\\. .{1,40})?"
     r"|\p{L}{1,12} ?: https://maps\.google\.com/\?q=[\d.,-]+"
 )
+_ENCRYPTED = (
+    "(?:messages (?:and calls|to this (?:chat|group)(?: and calls)?) are (?:now secured with )?"
+    "end-to-end encrypt|nachrichten und anrufe sind ende-zu-ende|los mensajes y las llamadas están "
+    "cifrados|les messages et les appels sont chiffrés|as mensagens e (?:as )?"
+    "(?:chamadas|ligações) são protegidas).*"
+)
 _ATTACHED = (
     r"(?:IMG|VID|AUD|PTT|STK|DOC)-\d{8}-WA\d+\.?\w* \([^()]+\)"
     r"|.{1,200}\.\w{2,5} \((?:file attached|datei angehängt|archivo adjunto|fichier joint"
@@ -75,7 +81,8 @@ _REACTION = (
     r"|replying to [\"“].*[\"”]:?|(?:joined|left) #[\w-]+|image\.png)"
 )
 _PLACEHOLDER = regex.compile(
-    rf"(?i)(?:{_DELETED}|{_CALL}|{_OMITTED}|{_ATTACHED}|{_BRACKETED}|{_REACTION})[.。]?"
+    rf"(?i)(?:{_DELETED}|{_CALL}|{_OMITTED}|{_ENCRYPTED}|{_ATTACHED}"
+    rf"|{_BRACKETED}|{_REACTION})[.。]?"
 )
 _MARK = regex.compile(
     r"\[(?:图片|圖片|照片|语音|語音|语音消息|视频|視頻|影片|文件|檔案|表情|动画表情|貼圖|位置|名片"

@@ -4,6 +4,7 @@ The libraries for them pass over the words after a blank line, and whole cues wi
 """
 
 import html
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,7 +14,7 @@ import regex
 
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.transcripts import names
-from focusjax.corpus.readers.transcripts.drafts import Draft, Line, Remark
+from focusjax.corpus.readers.transcripts.drafts import Draft, Line, Remark, is_finished
 
 UNKNOWN = "unknown"
 
@@ -23,14 +24,16 @@ _BROKEN_TIMES = regex.compile(
     r"\s*+-?\d+:\d\d?[:.,].*-->|\s*+\d\d:\d\d:\d\d[.,]\d{3}\b|\s*+--> ?\d"
 )
 _COMMENT = regex.compile(r"NOTE(?:\s.*)?|STYLE|REGION")
-_VOICE = regex.compile(r"<v(?:\.[^\s<>]*+)?\s([^<>]*+)>")
+_VOICE = regex.compile(r"<v(?:\.[^\s<>]*+)?((?:\s[^<>]*+)?)>")
 _TAG = regex.compile(r"</?(?:[bciuv]|lang|ruby|rt|font|\d[\d:.]++)(?:[\s.][^<>]*+)?>|\{\\an\d\}")
 _NEW_SPEAKER = regex.compile(r"(?:^|(?<=\s))>{2,3}+")
 _DASH = regex.compile(r"^[-–](?![\d-])\s?")
 _SOUND = regex.compile(
     r"\[[^\[\]:]++\]|\([^()\p{Ll}\d]++\)|[♪♫\s]++|\((?i:laugh|applau|music)\w*\)"
 )
+_ANY_NAME = regex.compile(r"(?<name>[^:]{1,80}): (?<text>\P{Ll}.*)")
 _LONGEST_PAUSE = 2  # seconds, within a sentence
+_NEARLY_ALL = 0.8
 _ROLLED_LINES = 4
 
 
@@ -63,9 +66,10 @@ def read(lines: Sequence[Line], draft: Draft, name: str) -> None:
     starts = names.inline_starts([piece.line for piece in pieces])
     if not _names_speakers(pieces, starts.found):
         return
+    starts.found.update(_odd_names(pieces, starts.found))
     named = [starts.found.get(at) for at, piece in enumerate(pieces) if _opens_cue(pieces, at)]
     names_every_cue = any(a and b and a.speaker == b.speaker for a, b in pairwise(named))
-    doubted = set(starts.doubted)
+    doubted = set(starts.doubted) - starts.found.keys()
     ended = 0
     for at, (cue, line, is_new_speaker) in enumerate(pieces):
         start = starts.found.get(at)
@@ -92,13 +96,28 @@ def _opens_cue(pieces: Sequence[_Piece], at: int) -> bool:
 
 def _names_speakers(pieces: Sequence[_Piece], starts: dict[int, names.Start]) -> bool:
     """Captions without speakers may still have a colon here and there."""
-    speakers = [start.speaker for start in starts.values() if not names.is_label(start.speaker)]
     if any(pieces[at].line.speaker or pieces[at].is_new_speaker for at in starts):
         return True
-    if len(set(speakers)) < len(speakers) or any(map(str.isupper, speakers)):
-        return True
+    turns = Counter(start.speaker for start in starts.values() if not names.is_label(start.speaker))
+    sure = [speaker for speaker, count in turns.items() if count > 1 or speaker.isupper()]
     cues = sum(_opens_cue(pieces, at) for at in range(len(pieces)))
-    return 2 * len(speakers) > cues or (0 in starts and len(speakers) > 1)
+    opens = 0 in starts and (bool(sure) or len(turns) > 1)
+    return opens or len(sure) > 1 or 2 * turns.total() > cues
+
+
+def _odd_names(pieces: Sequence[_Piece], starts: dict[int, names.Start]) -> dict[int, names.Start]:
+    """Where a meeting program names nearly every cue, people may call themselves anything."""
+    cues = [at for at in range(len(pieces)) if _opens_cue(pieces, at)]
+    named = sum(at in starts and not pieces[at].line.speaker for at in cues)
+    odd = {
+        at: names.Start(match["name"], match["text"])
+        for at in cues
+        if at not in starts
+        and (match := _ANY_NAME.fullmatch(pieces[at].line.text))
+        and not names.is_label(match["name"])
+        and (at == 0 or is_finished(pieces[at - 1].line.text))
+    }
+    return odd if named + len(odd) >= _NEARLY_ALL * len(cues) and named >= len(odd) else {}
 
 
 def _goes_on(before: str, after: str) -> bool:

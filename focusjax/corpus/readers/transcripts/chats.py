@@ -1,15 +1,22 @@
 """The exports of WhatsApp, Zoom and LINE, where only a line with a time begins a message."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import regex
 
 from focusjax.corpus.readers.transcripts.drafts import Draft, Line, Remark, without_direction_marks
 from focusjax.corpus.readers.transcripts.names import inline_match
-from focusjax.corpus.readers.transcripts.stamps import CLOCK, DATED_STAMP, LONE_DATE, STAMP
+from focusjax.corpus.readers.transcripts.stamps import (
+    CLOCK,
+    DATED_STAMP,
+    LONE_DATE,
+    NUMERIC_DATE,
+    STAMP,
+)
 
-_ANDROID = regex.compile(rf"{DATED_STAMP}\s[-–]\s(?<rest>.*)")
-_IPHONE = regex.compile(rf"\[{DATED_STAMP}\]\s(?<rest>.*)")
+_ANDROID = regex.compile(rf"(?:{DATED_STAMP}\s[-–]|{NUMERIC_DATE},? {CLOCK}:)\s(?<rest>.*)")
+_IPHONE = regex.compile(rf"\[(?:{DATED_STAMP}|{CLOCK}, {NUMERIC_DATE})\]\s(?<rest>.*)")
 _SENT = regex.compile(
     r"(?:[-*>~]{1,2}\s?)?[\[【]?(?<name>[^:：]{1,100}?)[\]】]?\**\s*+"
     r"(?!(?<=\d):\d\d|://)[:：]\**(?<text>.*)"
@@ -87,7 +94,7 @@ def _is_export(lines: Sequence[Line], heads: dict[int, regex.Match]) -> bool:
         return False
     below = [name for at, name in others.items() if at > first]
     if len(senders) == 1:
-        return len(below) < len(heads)
+        return not below or (len(heads) > 1 and len(set(below)) == len(below))
     return 2 * sum(name in senders for name in below) < len(heads)
 
 
@@ -125,7 +132,7 @@ def _is_day(text: str) -> bool:
 
 
 def _read_whatsapp(lines: Sequence[Line], heads: dict[int, regex.Match], draft: Draft) -> None:
-    senders = {*filter(None, map(_sender, heads.values())), "You"}
+    senders = Counter([*filter(None, map(_sender, heads.values())), "You"])
     omitting: Remark | None = None  # the further lines of what was left out go with it
     for at, line in enumerate(lines):
         if not (head := heads.get(at)):
@@ -150,13 +157,13 @@ def _read_whatsapp(lines: Sequence[Line], heads: dict[int, regex.Match], draft: 
                 draft.begin_turn(sent["name"], line.saying(typed))
 
 
-def _is_deed(name: str, senders: set[str]) -> bool:
+def _is_deed(name: str, senders: Counter[str]) -> bool:
     """An event may hold a colon too, as when someone renames the group to "Plan: B"."""
     words = name.split()
-    return bool(_OPEN_QUOTE.fullmatch(name)) or any(
-        " ".join(words[:count]) in senders and sum(map(str.islower, words[count:])) > 2
-        for count in range(1, len(words))
-    )
+    has_doer = any(" ".join(words[:count]) in senders for count in range(1, len(words)))
+    is_sentence = sum(map(str.islower, words)) > (2 if has_doer else 3)
+    is_rare = senders[name] == 1 and not name.islower()
+    return bool(_OPEN_QUOTE.fullmatch(name)) or (is_sentence and (has_doer or is_rare))
 
 
 def _typed(line: Line, text: str, draft: Draft, is_first: bool = False) -> str:

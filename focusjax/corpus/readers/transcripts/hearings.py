@@ -3,6 +3,7 @@
 They are tidied into lines that the plain reader can take.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -14,17 +15,18 @@ from focusjax.corpus.readers.transcripts.stamps import STAMP
 
 _NUMBERED = regex.compile(r"[\s·]*+(?<number>\d{1,5})(?:[.)、]?[\s·]++|$)(?<text>.*)")
 _MARGIN_CLOCK = regex.compile(r"(?:^|(?<=\s\s))\d\d:\d\d(?::\d\d)?(?:[AP]M)?$|^\d\d:\d\d:\d\d\s\s")
+_CITED = regex.compile(r"\s*+\[?\d{1,4}:\d\d?(?::\d\d)?\]?(?:\s++|$)")  # page and line, or a time
 _MOST_LINES_SKIPPED = 5
 _MARK = regex.compile(
     r"\s*+(?<mark>[QA问問答])(?<count>\d{0,3})"
-    r"(?<style>\.(?=\s|$|\p{Lo}|\p{Lu}\p{Ll})|[．、]|\s?[:：]|\s\s|\t|\s)(?<text>.*)"
+    r"(?<style>\.(?=\s|$|\p{Lo}|\p{Lu}\p{Ll})|[．、]|\)(?=\s)|\s[-–—](?=\s)|\s?[:：]|\s\s|\t|\s)(?<text>.*)"
 )
 _QUESTION = "Q", "问", "問"
 _TIMED = regex.compile(rf"\s*+{STAMP}(?:$|[:：])")  # a speaker may be called Q
-_COUNSEL = r"(?:MR|MS|MRS|MISS|DR|ATTORNEY|ATTY|JUDGE|JUSTICE|THE)\b[^:()]{1,40}"
+_COUNSEL = r"(?i:(?:mr|ms|mrs|miss|dr|attorney|atty|judge|justice)\b[^:()]{1,40}|the court)"
 _BY = regex.compile(
-    rf"\s*+(?:(?:[A-Z-]+ ){{0,3}}(?:BY {_COUNSEL}:?|(?i:by {_COUNSEL}:))(?: ?\([^()]*\):?)?$"
-    rf"|(?:BY {_COUNSEL}:|(?i:\(by {_COUNSEL}:?\):?)))"
+    rf"\s*+(?:(?:[A-Z-]+ ){{0,3}}(?:BY {_COUNSEL}:?|By {_COUNSEL}:)(?: ?\([^()]*\):?)?$"
+    rf"|BY {_COUNSEL}:|\((?:BY|By) {_COUNSEL}:?\):?)"
 )
 _OF_A_COURT = regex.compile(
     r"\s*+(?:THE (?:COURT|WITNESS)|(?:CHIEF )?JUSTICE \w+|审判[长员]) ?[:：]"
@@ -45,10 +47,11 @@ _CENTRED = 20  # columns
 
 def tidied(lines: Sequence[Line], draft: Draft) -> Sequence[Line]:
     """Any other transcript comes back as it was, but for the numbers of its lines."""
-    unnumbered = _without_line_numbers(lines, draft)
+    unnumbered = _without_citations(lines) or _without_line_numbers(lines, draft)
     lines = unnumbered or lines
-    marks = _questions_and_answers(lines)
-    is_of_a_court = any(_OF_A_COURT.match(line.text) or _BY.match(line.text) for line in lines)
+    is_of_a_court = any(_OF_A_COURT.match(line.text) for line in lines)
+    marks = _questions_and_answers(lines, needs_both=not is_of_a_court)
+    is_of_a_court |= bool(marks) and any(_BY.match(line.text) for line in lines)
     if not (is_of_a_court or unnumbered) and all(map(_is_ordinary_name, marks.values())):
         return lines
     if marks or unnumbered:  # a reporter indents each kind of line in their own way
@@ -59,6 +62,20 @@ def tidied(lines: Sequence[Line], draft: Draft) -> Sequence[Line]:
 def _names_a_speaker(text: str) -> bool:
     match = inline_match(text)
     return bool(match and not is_label(match["name"]))
+
+
+def _without_citations(lines: Sequence[Line]) -> list[Line] | None:
+    """The plain reader takes a time before a name, but would not see a `Q.` behind one."""
+    cited = [_CITED.match(line.text) for line in lines]
+    if 2 * sum(map(bool, cited)) <= len(lines):
+        return None
+    bare = [
+        line.saying(line.text[match.end() :]) if match else line
+        for line, match in zip(lines, cited, strict=True)
+    ]
+    bare = [line for line in bare if line.text]
+    is_ordinary = all(map(_is_ordinary_name, _questions_and_answers(bare).values()))
+    return None if is_ordinary and not any(_OF_A_COURT.match(line.text) for line in bare) else bare
 
 
 def _without_line_numbers(lines: Sequence[Line], draft: Draft) -> list[Line] | None:
@@ -112,8 +129,10 @@ def _holds_the_turns(lines: Sequence[Line], numbered: dict[int, regex.Match]) ->
     return len(named) > 1 and counts_up and bool(opens)
 
 
-def _questions_and_answers(lines: Sequence[Line]) -> dict[int, regex.Match]:
-    """The lines that begin with `Q.` or `A.`, if there are both."""
+def _questions_and_answers(
+    lines: Sequence[Line], needs_both: bool = True
+) -> dict[int, regex.Match]:
+    """The lines that begin with `Q.` or `A.`. One kind alone may be a list or an initial."""
     found = {at: match for at, line in enumerate(lines) if (match := _MARK.match(line.text))}
     styles = {_style(match) for match in found.values() if match["mark"] in _QUESTION}
     found = {
@@ -122,7 +141,7 @@ def _questions_and_answers(lines: Sequence[Line]) -> dict[int, regex.Match]:
         if (_style(match) in styles or match["style"] == ".")
         and not (match["style"].isspace() and _TIMED.match(match["text"]))
         and not (match["style"] == " " and match["text"][:1].islower())
-        and not any(regex.match(r"\s*B\.\s", line.text) for line in lines[at + 1 : at + 2])
+        and not any(regex.match(r"\s*B[.)]\s", line.text) for line in lines[at + 1 : at + 2])
     }
     asks = {at: match["mark"] in _QUESTION for at, match in found.items()}
     order = list(found)
@@ -133,7 +152,11 @@ def _questions_and_answers(lines: Sequence[Line]) -> dict[int, regex.Match]:
         is_doubled = not asks[at] and sum(not asks[near] for near in neighbours) > 1
         if not (is_doubled and _can_be_wrapped(found[at], lines, at, marks)):
             marks[at] = found[at]
-    return marks if len({asks[at] for at in marks}) == 2 else {}
+    if len({asks[at] for at in marks}) == 2:
+        return marks
+    if needs_both:
+        return {}
+    return {at: mark for at, mark in marks.items() if at and is_finished(lines[at - 1].text)}
 
 
 def _is_ordinary_name(mark: regex.Match) -> bool:
@@ -160,6 +183,7 @@ def _without_notes(
     kept: list[Line] = []
     note_end = 0
     is_under_heading = False
+    headers = _running_headers(lines) if has_page_numbers else set()
     for at, line in enumerate(lines):
         if mark := marks.get(at):
             question = _BY.sub("", mark["text"], count=1)
@@ -167,7 +191,7 @@ def _without_notes(
             is_under_heading = False
         elif at < note_end or (note_end := _end_of_note(lines, at, marks, kept)):
             draft.note(Remark.EVENT, line)
-        elif has_page_numbers and _is_page_number(line, kept):
+        elif has_page_numbers and (line.text in headers or _is_page_number(line, kept)):
             draft.note(Remark.PAGE, line)
         elif by := _BY.match(line.text):
             draft.note(Remark.EVENT, line.saying(by[0]))
@@ -189,6 +213,19 @@ def _without_notes(
             kept.append(line)
             is_under_heading = False
     return kept
+
+
+def _running_headers(lines: Sequence[Line]) -> set[str]:
+    """The lines that stand beside most of the pages' numbers."""
+    pages = [
+        at for at, line in enumerate(lines) if _PAGE.fullmatch(line.text) or line.text.isdecimal()
+    ]
+    beside = Counter(line.text for at in pages for line in lines[max(0, at - 1) : at + 2])
+    return {
+        text
+        for text, count in beside.items()
+        if count > max(1, len(pages) / 2) and not (text.isdecimal() or _names_a_speaker(text))
+    }
 
 
 def _is_set_off(text: str) -> bool:

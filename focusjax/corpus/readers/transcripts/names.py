@@ -10,11 +10,11 @@ import regex
 from focusjax.corpus.readers.transcripts.drafts import Line, is_finished
 from focusjax.corpus.readers.transcripts.stamps import LONE_STAMP, STAMP
 
-_ROLE = r"[(（][^()（）:]{1,20}[)）] ?(?=[\p{Lu}\p{Lo}])"
+_ROLE = r"[(（\[【][^()（）\[\]【】:]{1,20}[)）\]】] ?(?=[\p{Lu}\p{Lo}])"
 _NICKNAME = r"(?<= )[\"“]\p{Lu}\p{L}{0,20}[\"”](?= \p{Lu})"
 _ADDRESS = r"<[^<>\s@]{1,40}@[^<>\s]{1,40}>"
 _NAME = (
-    rf"[\[【]?(?<name>(?:{_ROLE})?[\p{{L}}\p{{N}}\p{{So}}@+]"
+    rf"(?:(?!{_ROLE})[\[【])?(?<name>(?:{_ROLE})?[\p{{L}}\p{{N}}\p{{So}}@+]"
     rf"(?:[^:：?!。，？！\"“=<>]|{_NICKNAME}|{_ADDRESS}){{0,59}}?)[\]】]?"
 )
 _BETWEEN = r"(?:,| [—–•·|-])"
@@ -29,12 +29,15 @@ _HEADING = regex.compile(
 )
 _LONE_NAME = regex.compile(rf"\s*+{_NAME}(?<![,;]|\p{{Ll}}\.)")
 _PHONE_DIGITS = 5
+_MOST_HEADINGS = 0.7  # of all lines, since each has its text below it
 _PARTICLES = {"de", "del", "la", "da", "dos", "di", "van", "von", "der", "den", "bin", "al"}
 BEFORE_A_TIME = regex.compile(
     r"(?:\b(?:at|until|till|by|from|to|before|after|around|about|is|or|and|um|bis|à|las|às|alle)"
     r"|^(?:At|Until|Till|By|From|Before|After|Around|About))$"
 )
 _MID_SENTENCE = regex.compile(r"\b(?:the|an?|of|my|your|our|and)$")
+_TITLED = regex.compile(r"(?:Mrs?|Ms|Dr|Judge|Justice|The)\.? \p{Lu}.*|.*\p{Lu}")
+_BADGES = "APP", "BOT"  # which follow a name, on the next line
 # These head a form's fields, however often they come.
 _FIELD = regex.compile(
     r"(?i)(?:(?:full|first|last|my|your|start|end) )?(?:name|date|time|address|e-?mail|phone|tel"
@@ -75,7 +78,7 @@ def _is_plainly_a_name(name: str) -> bool:
     words = name.split()
     if words[-1][0].isupper():
         words = [word for word in words if word not in _PARTICLES]
-    if name.startswith(("(", "（")):
+    if name[0] in "(（[【":
         return not any(word[0].islower() for word in words)
     return len(words) <= 2 or 2 * sum(word[0].islower() for word in words) < len(words)
 
@@ -181,7 +184,7 @@ class _Style:
         return not (
             is_label(name)
             or (self._is_always_stamped and at > self._first_stamped)
-            or (self.is_in_capitals and any(map(str.islower, name)) and not name[-1].isupper())
+            or (self.is_in_capitals and any(map(str.islower, name)) and not _TITLED.fullmatch(name))
             or (self._is_never_bulleted and is_list_item)
             or (is_phrase and match["text"].lstrip()[:1].islower())
         )
@@ -219,15 +222,21 @@ def heading_starts(lines: Sequence[Line]) -> Starts:
     shapes = set(map(shape, usual))
     is_spaced = bool(usual[1:]) and all(lines[at].after_blank for at in usual)
     starts = Starts({}, [])
+    if sum(bool(match["before"]) for match in matches.values()) > _MOST_HEADINGS * len(lines):
+        return starts  # each line has a time, and nothing tells where its name ends
     for at, match in matches.items():
-        if counts[match["name"]] > 1 or (
-            _is_plainly_a_name(match["name"])
-            and shape(at) in shapes
+        name = match["name"]
+        is_set_wide = match["gap"] != " " and not match["before"]
+        fits = (
+            (is_set_wide or (_is_plainly_a_name(name) and shape(at) in shapes))
             and (lines[at].after_blank or not (is_spaced or at - 1 in starts.found))
             and at + 1 < len(lines)
             and not (at + 1 in matches and counts[matches[at + 1]["name"]] > 1)
-        ):
-            starts.found[at] = Start(match["name"], stamp=_stamp_of(match))
+        )
+        if name in _BADGES and at > 0 and at - 1 not in starts.found:
+            starts.found[at - 1] = Start(lines[at - 1].text, stamp=lines[at].text)
+        elif counts[name] > 1 or fits:
+            starts.found[at] = Start(name, stamp=_stamp_of(match))
     return starts
 
 

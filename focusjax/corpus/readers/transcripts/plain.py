@@ -12,6 +12,7 @@ from focusjax.corpus.readers.transcripts.names import Start, Starts
 from focusjax.corpus.readers.transcripts.stamps import LONE_DATE, LONE_STAMP, STAMP, minutes_in
 
 _STAMPED = regex.compile(rf"\s*+{STAMP}[\s|–-]++")
+_REACTION = regex.compile(r"\s*+(?::[\w+:-]{1,60}:|like|heart|laugh)\s++\d{1,3}")
 _FOLLOW_UP_MINUTES = 15  # within which Slack shows a sender's next message under a bare time
 _FEWEST_FIELDS = 2
 _MOST = 0.8
@@ -23,6 +24,12 @@ def read(lines: Sequence[Line], draft: Draft) -> None:
     times = _lone_times(lines, starts.found, has_headings)
     if has_headings:
         times |= _dividers(lines, starts.found)
+        times |= {
+            at + 1
+            for at, start in starts.found.items()
+            if any(line.text == start.stamp for line in lines[at + 1 : at + 2])
+        }
+    reactions = _reactions(lines, starts.found) if has_headings else set()
     is_log = len(starts.found) > 1 and all(_STAMPED.match(lines[at].text) for at in starts.found)
     doubted = set(starts.doubted)
     for at, line in enumerate(lines):
@@ -34,8 +41,10 @@ def read(lines: Sequence[Line], draft: Draft) -> None:
             draft.note(Remark.TIME, line)
         elif not draft.turns:
             draft.note(Remark.TITLE, line)
-        elif (is_event(line.text) and not draft.awaits_text) or (
-            is_log and _is_logged_event(line, lines[next(iter(starts.found))])
+        elif (
+            at in reactions
+            or (is_event(line.text) and not draft.awaits_text)
+            or (is_log and _is_logged_event(line, lines[next(iter(starts.found))]))
         ):
             draft.note(Remark.EVENT, line)
         else:
@@ -153,3 +162,14 @@ def _dividers(lines: Sequence[Line], starts: dict[int, Start]) -> set[int]:
         and LONE_DATE.fullmatch(lines[at].text)
         and (lines[at].after_blank or not lines[at].text.strip()[0].isalnum())
     }
+
+
+def _reactions(lines: Sequence[Line], starts: dict[int, Start]) -> set[int]:
+    """The emoji under a pasted message, each with its count."""
+    found = set[int]()
+    for at in range(1, len(lines)):
+        for end in (at + 1, at + 2):
+            text = " ".join(line.text for line in lines[at:end])
+            if at - 1 not in starts and _REACTION.fullmatch(text):
+                found.update(range(at, end))
+    return found

@@ -21,9 +21,13 @@ CLOCK = (
     rf"(?:(?:{_HALF_DAY_BEFORE})\s?)?\d{{1,3}}(?::\d\d){{1,2}}(?:[.,]\d{{1,9}})?"
     rf"(?:\s?{_HALF_DAY_AFTER})?"
 )
-_TIME = rf"(?:{_DATE},?(?: at | um | a las |\s{{1,2}}|T|(?<=\p{{L}})))?{CLOCK}"
+_TIME = rf"(?:{_DATE},?(?: (?:at|um|a las|à|às|alle) |\s{{1,2}}|T|(?<=\p{{L}})))?{CLOCK}"
 _OFFSET = r"\d\d?:\d\d?:\d\d?[.,]\d{1,3}"
-STAMP = rf"[\[(（]?(?:{_OFFSET} ?--> ?{_OFFSET}|{_TIME}(?: ?--> ?{_TIME})?)[\])）]?"
+_IN_BRACKETS = rf"\[(?:{CLOCK}, {NUMERIC_DATE}|\d{{1,5}}\.\d[\d.s >–-]{{1,24}})\]"
+STAMP = (
+    rf"(?:{_IN_BRACKETS}"
+    rf"|[\[(（]?(?:{_OFFSET} ?--> ?{_OFFSET}|{_TIME}(?: ?--> ?{_TIME})?)[\])）]?)"
+)
 
 # Beside a full date, any short words next to the clock can only be the half of the day.
 _WORDS = r"(?:\s?[\p{L}\p{M}.]{1,12}){0,3}"
