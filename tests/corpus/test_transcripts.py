@@ -263,6 +263,10 @@ LAYOUTS = {
         vtt("Amy: Hi.", "[Host] Jo: Hi.", "#1 fan of vans!: Hello.", "Amy: Bye."),
         ["Amy|Hi.", "[Host] Jo|Hi.", "#1 fan of vans!|Hello.", "Amy|Bye."],
     ),
+    "timed questions": (
+        "[9:01] Q. When?\n[9:02] A. It was\n8:30 or so.\n[9:03] THE COURT: Go on.",
+        ["Q|When?", "A|It was 8:30 or so.", "THE COURT|Go on."],
+    ),
     "counted questions": (
         "Q1: Who?\nA1: Me.\nQ2: Why?\nA2: For fun.",
         ["Q|Who?", "A|Me.", "Q|Why?", "A|For fun."],

@@ -16,6 +16,7 @@ from focusjax.corpus.readers.transcripts.stamps import STAMP
 _NUMBERED = regex.compile(r"[\s·]*+(?<number>\d{1,5})(?:[.)、]?[\s·]++|$)(?<text>.*)")
 _MARGIN_CLOCK = regex.compile(r"(?:^|(?<=\s\s))\d\d:\d\d(?::\d\d)?(?:[AP]M)?$|^\d\d:\d\d:\d\d\s\s")
 _CITED = regex.compile(r"\s*+\[?\d{1,4}:\d\d?(?::\d\d)?\]?(?:\s++|$)")  # page and line, or a time
+_NEARLY_ALL = 0.9
 _MOST_LINES_SKIPPED = 5
 _MARK = regex.compile(
     r"\s*+(?<mark>[QA问問答])(?<count>\d{0,3})"
@@ -67,15 +68,21 @@ def _names_a_speaker(text: str) -> bool:
 def _without_citations(lines: Sequence[Line]) -> list[Line] | None:
     """The plain reader takes a time before a name, but would not see a `Q.` behind one."""
     cited = [_CITED.match(line.text) for line in lines]
-    if 2 * sum(map(bool, cited)) <= len(lines):
+    if not any(cited):
         return None
-    bare = [
-        line.saying(line.text[match.end() :]) if match else line
-        for line, match in zip(lines, cited, strict=True)
-    ]
-    bare = [line for line in bare if line.text]
-    is_ordinary = all(map(_is_ordinary_name, _questions_and_answers(bare).values()))
-    return None if is_ordinary and not any(_OF_A_COURT.match(line.text) for line in bare) else bare
+    is_on_every_line = sum(map(bool, cited)) >= _NEARLY_ALL * len(lines)
+    bare = []
+    for line, match in zip(lines, cited, strict=True):
+        text = line.text[match.end() :] if match else line.text
+        # Otherwise a wrapped line may begin with a time that was said.
+        if not (is_on_every_line or _MARK.match(text) or _names_a_speaker(text)):
+            bare.append(line)
+        elif text:
+            bare.append(line.saying(text))
+    marks = _questions_and_answers(bare)
+    is_of_a_court = any(_BY.match(line.text) for line in bare)
+    is_ordinary = all(map(_is_ordinary_name, marks.values())) and not (marks and is_of_a_court)
+    return None if is_ordinary or len(marks) <= len(_questions_and_answers(lines)) else bare
 
 
 def _without_line_numbers(lines: Sequence[Line], draft: Draft) -> list[Line] | None:
