@@ -267,6 +267,10 @@ LAYOUTS = {
         "[9:01] Q. When?\n[9:02] A. It was\n8:30 or so.\n[9:03] THE COURT: Go on.",
         ["Q|When?", "A|It was 8:30 or so.", "THE COURT|Go on."],
     ),
+    "from a terminal": (
+        "```text\nAmy: Hi.\0\n\x1b[1;32mVans: Yes.\x1b[0m\n```",
+        ["Amy|Hi.", "Vans|Yes."],
+    ),
     "counted questions": (
         "Q1: Who?\nA1: Me.\nQ2: Why?\nA2: For fun.",
         ["Q|Who?", "A|Me.", "Q|Why?", "A|For fun."],

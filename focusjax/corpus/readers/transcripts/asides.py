@@ -4,7 +4,7 @@ import regex
 
 from focusjax.corpus.readers.transcripts.drafts import Draft, DraftTurn, Line, Remark
 
-_RULE = regex.compile(r"\s*+(?:[-=_*—–]\s?){5,}+")
+_RULE = regex.compile(r"\s*+(?:[-=_*—–]\s?){5,}+|```\w*")
 _SOMEONE = r"(?!(?:I|We|You|He|She|They|It|Who)\b)(?:[\p{Lu}\p{Lo}\d+@][^\s:]{0,30} ){1,5}"
 _EVENT = regex.compile(
     rf"{_SOMEONE}(?:has )?(?:joined|left|entered|ended) the (?:chat\.?|meeting|call|conversation)"

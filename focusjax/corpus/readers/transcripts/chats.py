@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import regex
 
-from focusjax.corpus.readers.transcripts.drafts import Draft, Line, Remark, without_direction_marks
+from focusjax.corpus.readers.transcripts.drafts import Draft, Line, Remark, visible
 from focusjax.corpus.readers.transcripts.names import inline_match
 from focusjax.corpus.readers.transcripts.stamps import (
     CLOCK,
@@ -179,7 +179,7 @@ def _typed(line: Line, text: str, draft: Draft, is_first: bool = False) -> str:
 
 def _before_iphones_words(line: Line, text: str, is_first: bool) -> str:
     """An iPhone puts a mark before its own words, and another before a line with media."""
-    _, *marked = map(without_direction_marks, line.raw.lstrip(_MARK).split(_MARK))
+    _, *marked = map(visible, line.raw.lstrip(_MARK).split(_MARK))
     if not marked or (is_first and not line.text.startswith("[")):
         return text
     from_mark = "".join(marked).strip()

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import regex
 
-_DIRECTION_MARK = regex.compile(r"\p{Bidi_Control}")
+# These are direction marks, a terminal's colours and the padding of fixed-width exports.
+_INVISIBLE = regex.compile(r"\p{Bidi_Control}|\x1b\[[\d;]{0,40}m|\x00")
 
 
 class Line(NamedTuple):
@@ -22,14 +23,14 @@ class Line(NamedTuple):
         return self._replace(text=text)
 
 
-def without_direction_marks(text: str) -> str:
-    return str(_DIRECTION_MARK.sub("", text))
+def visible(text: str) -> str:
+    return str(_INVISIBLE.sub("", text))
 
 
 def lines_of(text: str) -> list[Line]:
     lines: list[Line] = []
     for number, raw in enumerate(regex.split(r"\r\n?|\n", text.removeprefix("\ufeff")), start=1):
-        if tidied := without_direction_marks(raw).rstrip():
+        if tidied := visible(raw).rstrip():
             after_blank = not lines or lines[-1].number < number - 1
             lines.append(Line(number, tidied, after_blank, raw))
     return lines

@@ -70,6 +70,8 @@ def _without_citations(lines: Sequence[Line]) -> list[Line] | None:
     cited = [_CITED.match(line.text) for line in lines]
     if not any(cited):
         return None
+    if any(match and "[" in match[0] for match in cited):
+        cited = [match if match and "[" in match[0] else None for match in cited]
     is_on_every_line = sum(map(bool, cited)) >= _NEARLY_ALL * len(lines)
     bare = []
     for line, match in zip(lines, cited, strict=True):
