@@ -55,7 +55,7 @@ def read_prompts(path: Path, config: Reading) -> list[tuple[Record, Example]]:
     if not path.is_dir():
         records = read_files(path.parent, [path], config, responses=False)
     elif (layout := checked_layout(path)).whole:
-        records = read_files(path, layout.whole, config, False, layout.are_conversations)
+        records = read_files(path, layout.whole, config, layout.are_conversations, responses=False)
     else:
         raise InputError(f"{path} holds several splits; name one's file or folder")
     for place, record in records:

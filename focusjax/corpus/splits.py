@@ -114,9 +114,7 @@ def load_corpus(data: Data, seed: int, config: Reading) -> Corpus:
         layout = checked_layout(path)
         if not layout.whole:
             return Corpus(path, _read_splits(path, layout, seed, config))
-        whole = _checked(
-            path, read_files(path, layout.whole, config, True, layout.are_conversations)
-        )
+        whole = _checked(path, read_files(path, layout.whole, config, layout.are_conversations))
     return Corpus(path, split_records(whole, seed, config.split), whole)
 
 
@@ -124,7 +122,7 @@ def _read_splits(folder: Path, layout: Layout, seed: int, config: Reading) -> di
     splits = {
         name: _checked(
             files[0],
-            read_files(folder, files, for_split(config, name), True, layout.are_conversations),
+            read_files(folder, files, for_split(config, name), layout.are_conversations),
         )
         for name, files in layout.splits.items()
     }
@@ -132,7 +130,7 @@ def _read_splits(folder: Path, layout: Layout, seed: int, config: Reading) -> di
         console.print(f"{folder} has no validation split, so a tenth of train serves as one")
         both = splits["train"]
         is_valid = stable_lots(both, seed) == SPLITS.index("valid")
-        train, valid = (Records(compress(both, own)) for own in (~is_valid, is_valid))
+        train, valid = (Records(compress(both, mask)) for mask in (~is_valid, is_valid))
         return {"train": train, "valid": valid, "test": splits["test"]}
     return splits
 

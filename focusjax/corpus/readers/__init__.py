@@ -24,8 +24,9 @@ def read_files(
     folder: Path,
     paths: Sequence[Path],
     config: Reading,
-    responses: bool = True,
     are_conversations: bool = False,
+    *,
+    responses: bool = True,
 ) -> Placed:
     """Reads the files as one. A file that is a conversation is named by its path in `folder`.
 

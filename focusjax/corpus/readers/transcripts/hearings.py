@@ -154,7 +154,7 @@ def _questions_and_answers(
     }
     asks = {at: match["mark"] in _QUESTION for at, match in found.items()}
     order = list(found)
-    marks = {}
+    marks: dict[int, regex.Match] = {}
     for place, at in enumerate(order):
         # A sentence may be wrapped just before an initial, or before the word "A".
         neighbours = order[max(0, place - 1) : place + 2]
