@@ -65,7 +65,7 @@ def compare(
     for name, scores in report["systems"].items():
         scores |= {key: {"value": x} for key, x in whole_split_scores(candidates[name]).items()}
     return report | {
-        **overlap.count(),
+        **overlap.as_field(),
         "signature": signature(examples) + f" {slow.bert_signature}" * any(map(is_bert, keys)),
         "by": {
             kind: {

@@ -82,7 +82,7 @@ class Evaluation:
         found = self.responder.respond(map(Request, self.all_examples))
         return dict(zip((example.id for example in self.all_examples), found, strict=True))
 
-    @property
+    @cached_property
     def candidates(self) -> Candidates:
         return [self.predictions[example.id] for example in self.examples]
 
@@ -97,6 +97,7 @@ class Evaluation:
 
     def keep_predictions(self) -> None:
         if self.run.manifest.exported:
+            console.print("the predictions were not kept, as an export is never written to")
             return
         path, predictions = self.run.folder / PREDICTIONS, self.predictions
         try:
@@ -121,7 +122,7 @@ class Evaluation:
         """The scores of the candidates' text."""
         train = self.train_sample if floors else []
         report = make_report(self.examples, self.candidates, train)
-        return report | ranker_scores(self.examples, self.ranked) | self.overlap.count()
+        return report | ranker_scores(self.examples, self.ranked) | self.overlap.as_field()
 
     def full_report(self, floors: bool = True) -> Report:
         """With the model's scores of the references."""

@@ -17,8 +17,8 @@ class Overlap(NamedTuple):
     left_out: frozenset[str] = frozenset()  # the ids of conversations
     notice: str | None = None
 
-    def count(self) -> dict[str, int]:
-        """The field of a report."""
+    def as_field(self) -> dict[str, int]:
+        """Their number, for a report."""
         return {"overlap_left_out": len(self.left_out)}
 
     def without(self, examples: Iterable[Example]) -> list[Example]:

@@ -18,16 +18,19 @@ from focusjax.core.files import staged_folder
 from focusjax.corpus.approved import read_approved
 from focusjax.corpus.records import label_in
 from focusjax.corpus.spreadsheets import sheet_bytes
+from focusjax.focuses.labeller import Labeller, Linear, TfIdf
 from focusjax.models.base import Params
 from focusjax.runs.backbones import backbone_of, with_backbone
 from focusjax.runs.checkpoints import Checkpoints, Progress, checksum, vocabulary_checksum
 from focusjax.runs.folder import CONFIDENCE, MANIFEST, METRICS, NAMES, logged
 from focusjax.runs.presets import overridden
 from focusjax.runs.run import Run
+from focusjax.tokens.codec import Codec
 
 WEIGHTS = "model.safetensors"
 CARD = "README.md"
 _SHEET = "replies.csv"
+_IDF_GAP = 1.0  # It parts the terms of five replies or more from a term of one.
 
 # They name the owner's files, or values in the owner's data.
 _PRIVATE_KEYS = "data.labels", "data.leave_out", "train.start_from", "train.word_vectors"
@@ -73,7 +76,20 @@ def _shareable(run: Run) -> Run:
     manifest = replace(
         run.manifest, data_path="", exported=True, run_id=None, command_ids=(), commanded={}
     )
-    return replace(run.with_config(config), manifest=manifest)
+    codec = run.codec if run.manifest.exported else without_rare_terms(run.codec)
+    return replace(run, codec=replace(codec, config=config), manifest=manifest)
+
+
+def without_rare_terms(codec: Codec) -> Codec:
+    """A labeller lists the words of the training replies, down to a name that was said once."""
+    if codec.labeller is None:
+        return codec
+    terms, linear = codec.labeller.terms, codec.labeller.linear
+    is_common = terms.idf <= terms.idf.max() - _IDF_GAP
+    is_common[terms.idf.argmin()] = True  # A labeller cannot be empty.
+    common_terms = TfIdf(terms.names[is_common], terms.idf[is_common])
+    labeller = Labeller(common_terms, Linear(linear.weights[is_common], linear.bias))
+    return replace(codec, labeller=labeller)
 
 
 def _cell_of(triggers: Sequence[str]) -> str:

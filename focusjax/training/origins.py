@@ -16,7 +16,7 @@ from focusjax.corpus.words import fold
 from focusjax.models.base import COUNTED, Model, Params, initial_params
 from focusjax.models.registry import model_class, stages_of
 from focusjax.runs.checkpoints import Progress
-from focusjax.runs.export import best_weights
+from focusjax.runs.export import best_weights, without_rare_terms
 from focusjax.runs.run import Run
 from focusjax.tokens.codec import Codec
 from focusjax.tokens.word_vectors import read_word_vectors
@@ -77,7 +77,10 @@ def _shapes(model: Model) -> Params:
 def _same_focuses(codec: Codec, origin: Run) -> Bool[np.ndarray, "new old"]:
     """By name. A discovered focus's says nothing, unless the same labeller found it."""
     new, old = codec.vocabulary.focuses or (None,), origin.focuses
-    if codec.labeller and codec.files() == origin.codec.files():
+    if codec.labeller and origin.codec.files() in (
+        codec.files(),
+        without_rare_terms(codec).files(),
+    ):
         return np.eye(len(old), dtype=bool)
     names = [None if name and codec.is_discovered(name) else fold(name) for name in new]
     return np.array([[name == fold(theirs) for theirs in old] for name in names])

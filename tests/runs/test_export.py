@@ -14,11 +14,12 @@ import focusjax
 from focusjax import InputError
 from focusjax.apps.export import _backbone_metadata, export
 from focusjax.corpus.approved import read_approved
+from focusjax.focuses.labeller import Labeller, Linear, TfIdf
 from focusjax.runs.checkpoints import Checkpoints
 from focusjax.runs.export import best_weights, write_export
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import Run
-from tests.helpers import QUICK_FRG, assert_close, write_jsonl
+from tests.helpers import QUICK_FRG, ROOT, assert_close, write_jsonl
 from tests.training.runs import files_of, state_of
 
 pytestmark = pytest.mark.slow
@@ -111,6 +112,15 @@ def test_it_holds_the_approved_rows_and_no_more_of_their_workbook(frg_run, tmp_p
     assert (out / "replies.csv").read_text("utf-8-sig").startswith("text,focus,triggers\n")
     assert read_approved(out / "replies.csv") == read_approved(sheet)
     assert not any(b"Zedekiah" in content for content in files_of(out).values())
+
+
+def test_its_labeller_lacks_the_words_of_few_replies(tmp_path):
+    run = Run.open(ROOT / "tests/fixtures/format_1/frg")
+    terms = TfIdf.learn(["thanks Zedekiah", *["thanks again"] * 4])
+    linear = Linear(np.ones((len(terms.names), 2)), np.zeros(2))
+    run = replace(run, codec=replace(run.codec, labeller=Labeller(terms, linear)))
+    write_export(run, *best_weights(run), "", tmp_path)
+    assert Run.open(tmp_path).codec.labeller.terms.names.tolist() == ["thanks"]
 
 
 def test_it_fills_a_mount_point_whole_or_not_at_all(frg_run, tmp_path, monkeypatch):

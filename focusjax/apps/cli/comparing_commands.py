@@ -198,4 +198,4 @@ def score(
     read = read_systems([predictions], data, split.value, overrides_of(settings))
     train = floor_examples(read.corpus, read.lead, floors)
     report = make_report(read.examples, read.candidates[str(predictions)], train)
-    print_report(report | read.overlap.count(), json)
+    print_report(report | read.overlap.as_field(), json)

@@ -122,7 +122,8 @@ class Cell:
         if not self.system.preset:
             return self.configured
         command = Command.read(self.system.preset, self.settings | {"seed": self.seed})
-        return flatten(command.scheduled().model_dump(mode="json"))
+        decay_steps = command.scheduled().optimizer.decay_steps
+        return self.configured | {"optimizer.decay_steps": decay_steps}
 
     @property
     def configured(self) -> dict[str, Any]:
