@@ -70,17 +70,19 @@ class Evaluation:
                 )
             corpus = corpus.unsplit(split)
         self.corpus, self._lead = corpus, find_lead(corpus.split(split), trained.config.data.lead)
-        self.all_examples = list(split_examples(corpus, split, self._lead))
-        self.overlap = find_overlap(corpus, split, self.all_examples, [trained.trained_on()])
-        self.examples = self.overlap.without(self.all_examples)  # Only these are scored.
+        examples = list(split_examples(corpus, split, self._lead))
+        self.overlap = find_overlap(corpus, split, examples, [trained.trained_on()])
+        self.examples = self.overlap.without(examples)
+        self._unscored = [e for e in examples if e.conversation_id in self.overlap.left_out]
         self._latest_step = latest_step(folder)
         self.responder = Responder(self.run)
 
     @cached_property
     def predictions(self) -> dict[str, list[Candidate]]:
         """By id, for the overlap too, since whoever scores the file may not know of that."""
-        found = self.responder.respond(map(Request, self.all_examples))
-        return dict(zip((example.id for example in self.all_examples), found, strict=True))
+        examples = [*self.examples, *self._unscored]
+        found = self.responder.respond(map(Request, examples))
+        return dict(zip((example.id for example in examples), found, strict=True))
 
     @cached_property
     def candidates(self) -> Candidates:

@@ -43,12 +43,11 @@ def find_overlap(
     found = describe_overlap(split, ids, len(records))
     overlap = Overlap(frozenset(ids), f"{found}, which the scores leave out")
     if not overlap.without(examples):
-        if len(learnt) >= FEWEST_TO_SPLIT:
+        # Training data that is given by itself is meant, and a tiny corpus has nothing else.
+        if "train" in corpus.splits and len(learnt) >= FEWEST_TO_SPLIT:
             raise InputError(
                 f"{found}, so nothing is left to score; give conversations that are new as --data"
             )
-        overlap = Overlap(
-            notice=f"{found}, as too few differ to hold one out; these scores show only recall"
-        )
+        overlap = Overlap(notice=f"{found}, so these scores show only recall")
     console.print(overlap.notice)
     return overlap
