@@ -29,7 +29,8 @@ DOWNLOAD := $(PYTHON) -m pip download --quiet --dest wheels --only-binary :all: 
 wheels:
 	rm -f wheels/*.whl
 	$(DOWNLOAD) pydantic platformdirs nltk rapidfuzz rouge python-calamine openpyxl python-dateutil
-	$(DOWNLOAD) --no-deps safetensors 'tokenizers<1' tensorboardX protobuf packaging absl-py ruamel.yaml
+	$(DOWNLOAD) ruamel.yaml simplemma rjieba
+	$(DOWNLOAD) --no-deps safetensors 'tokenizers<1' tensorboardX protobuf packaging absl-py
 	$(PYTHON) -m pip wheel --quiet --wheel-dir wheels --no-deps rouge-score
 
 .venv/.installed: pyproject.toml requirements.txt

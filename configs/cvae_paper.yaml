@@ -33,6 +33,7 @@ model:
   free_bits: 0.0               # nats of KL in each latent unit that cost nothing
 
 data:
+  blanks: false                # it learns the text as it is, made-up values too
   vocab_size: 50003
   max_source_length: 64
   max_target_length: 32

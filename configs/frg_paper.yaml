@@ -22,6 +22,7 @@ model:
   focal_learning_rate_scale: 1.0  # stage 2's learning rate over stage 1's
 
 data:
+  blanks: false                # it learns the text as it is, made-up values too
   vocab_size: 50000
   max_turns: 20
   max_source_length: 200

@@ -15,7 +15,7 @@ model:
 
 data:
   vocab_size: 1600             # about single characters in Chinese; rarer ones are copied
-  max_source_length: 56        # the last few turns: time buys more in updates than in history
+  max_source_length: 128       # enough to see a lookup of a few turns ago
   max_target_length: 40
 
 optimizer:

@@ -40,7 +40,7 @@ print(model.suggest({example!r}))
 
 {scores}## Limits
 
-Its suggestions can be wrong or made up, so a person must check each one. The weights, the
+Its suggestions can be wrong, so a person must check each one. The weights, the
 vocabulary and any labeller come from the training text and can give parts of it away.
 """
 

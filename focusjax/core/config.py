@@ -48,6 +48,11 @@ class ModelConfig(Section):
     inherited: ClassVar[tuple[str, ...]] = ()  # keys that must equal those of `train.start_from`
     codec: ClassVar[Any] = None  # a subclass of `Codec`, in place of the one that learns its pieces
 
+    @property
+    def copies_values(self) -> bool:
+        """Whether it has a pointer, for which each value of the input is one token."""
+        return False
+
 
 class Columns(Section):
     """What a table calls each column."""
@@ -103,6 +108,7 @@ class DataConfig(Reading):
     label_rest: bool = False
     tokenizer: Literal["sentencepiece", "words"] = "sentencepiece"
     vocab_size: PositiveInt = 8000
+    blanks: bool = True
 
     @property
     def has_labeller(self) -> bool:

@@ -10,7 +10,7 @@ from filelock import FileLock
 from focusjax.core.errors import InputError
 from focusjax.core.files import write_whole
 from focusjax.corpus.records import Record, Turn, json_line
-from focusjax.corpus.words import fold
+from focusjax.corpus.words import BLANK, fold
 
 
 def _privately(path: str, flags: int) -> int:
@@ -33,6 +33,8 @@ class Choices:
         self, history: tuple[Turn, ...], text: str, focus: str | None, key: str | None = None
     ) -> str:
         """It takes the place of an earlier choice with that key. Returns the key."""
+        if BLANK in text:
+            raise InputError(f"the reply has an open blank, {BLANK}; fill it in first")
         key = key or uuid4().hex  # its line's number could be another record's id
         line = json_line(self._record(f"chosen-{key}", history, text, focus))
         with self._lock:

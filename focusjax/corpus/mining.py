@@ -19,24 +19,6 @@ _BETWEEN_SENTENCES = regex.compile(
     r"(?<=[.!?])(?<!\b(?:mr|mrs|ms|dr|prof|st|vs|etc|\p{L})\.)\s+|(?<=[。！？])(?![。！？”」])",
     regex.IGNORECASE,
 )
-# It errs towards leaving out: the user can add a row, but might overlook one.
-_CONTACT = regex.compile(
-    r"""
-      (?:\d[\s().+/–-]{0,3}){5}  # a phone, a zip or a reference
-    | \b\d-\d{3}-\w | [零〇一二三四五六七八九幺]{7}
-    | \w@\w | https?: | \bwww\. | \w\.(?:com|org|net|gov|edu|cn|co\.uk)\b
-    | \b[a-z]\.?\s?[a-z]?\.?\s?\d[\s,]*[\da-z]?[\s,]*\d\s?[a-z]\.?\s?[a-z]\b  # a British postcode
-    | \b(?!(?:the|a|this|that|your|on|of|to|can|you)\b)\w+\s
-      (?:street|st|road|rd|avenue|ave|lane|drive|boulevard|blvd|square|parade|terrace|crescent)\b
-    | \b\d+\w?,?\s(?:\w+\s){1,2}
-      (?:way|place|court|close|row|hill|park|highway|street|avenue|road|gardens|dr|sq|ln|ct)\b
-    | \b(?:address|post\s?code|zip\s?code|phone\snumber)\s*(?:is\b|:) | \bp\.?\s?o\.?\sbox
-    | \b(?:apt|suite)\.?\s\d | \blocated\s(?:at|on)\b | \w(?:straße|strasse)\b
-    | [路街巷弄道村][\d一二三四五六七八九十百零]+[号號弄] | \d[号號][楼樓院]
-    | [省市]\p{Han}{1,6}[区區县縣]
-    """,
-    regex.IGNORECASE | regex.VERBOSE,
-)
 
 
 class Said(NamedTuple):
@@ -75,6 +57,7 @@ def _parts(replies: Iterable[Said]) -> Iterator[tuple[Said, str, tuple[str, ...]
 def mine(replies: Iterable[Said]) -> list[tuple[str, str, str]]:
     """Text, focus and count of the replies and sentences that several conversations have.
 
+    The replies have blanks for their values already.
     It walks `replies` twice, so that the many which were said once take little memory.
     """
     first, repeated = dict[int, int](), set[int]()
@@ -83,7 +66,7 @@ def mine(replies: Iterable[Said]) -> list[tuple[str, str, str]]:
             repeated.add(hash(words))
     uses = defaultdict[tuple[str, ...], _Use](_Use)
     for said, part, words in _parts(replies):
-        if hash(words) in repeated and not _CONTACT.search(part):
+        if hash(words) in repeated:
             uses[words].conversations.add(said.conversation)
             uses[words].spellings[part] += 1
             uses[words].focuses[said.focus] += 1

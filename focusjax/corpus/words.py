@@ -1,5 +1,6 @@
 """How names are compared, and how a text is split into words apart from any model's tokens."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +16,8 @@ from rapidfuzz.process import cdist
 Text = TypeVar("Text", bound=str | None)
 Result = TypeVar("Result")
 
+BLANK = "___"  # stands for a value that a person must fill in
+
 _NEAR = 0.799  # four words of five
 _LONGEST_CACHED, _MOST_CACHED = 160, 4096
 _PLAIN_MARKS = str.maketrans(
@@ -29,6 +32,14 @@ _DECISIVE = regex.compile(
     | .*\d.* | [不没沒无無未别別非否勿莫禁零〇半二两兩三四五六七八九十百千万萬亿億]""",
     regex.VERBOSE,
 )
+# In a text's tokens, each with a space before it.
+_STUTTER = regex.compile(
+    r" (the|an?|of|to|and|for|with|your|any) \1 "
+    r"| (\p{LC}+)(?: \2){2} "
+    r"|((?: \p{LC}+){2,6})\3 "
+    r"|((?: \p{Han}){2,12})\4{2} "
+    r"|((?: [^_\s]+){1,12})\5{3} "
+)
 _NEGATING_PREFIXES = "un", "in", "im", "ir", "il", "non", "dis", "ab"
 
 
@@ -38,7 +49,8 @@ def _cached_if_short(function: Callable[[Text], Result]) -> Callable[[Text], Res
 
     @wraps(function)
     def call(text: Text) -> Result:
-        return function(text) if text and len(text) > _LONGEST_CACHED else cached(text)
+        is_long = isinstance(text, str) and len(text) > _LONGEST_CACHED
+        return function(text) if is_long else cached(text)
 
     return call
 
@@ -52,7 +64,7 @@ def fold(name: str | None) -> str | None:
 def loosely(text: str) -> str:
     """The text in any letter case, width or style of quote. A space at its end is kept."""
     folded = unicodedata.normalize("NFKC", text.translate(_PLAIN_MARKS)).casefold()
-    return regex.sub(r"\s+", " ", folded)
+    return re.sub(r"\s+", " ", folded)
 
 
 def count_names(names: Iterable[str | None]) -> dict[str, int]:
@@ -121,6 +133,11 @@ def near_copies(
     for row, column in zip(*near.nonzero(), strict=True):
         near[row, column] = not _contradict(texts[row], others[column])
     return near
+
+
+def stutters(text: str) -> bool:
+    """Whether a word or a phrase comes again and again, as from a model that is stuck."""
+    return bool(_STUTTER.search("".join(f" {word}" for word in tokenize(text)) + " "))
 
 
 def spans(text: str, phrase: str) -> list[range]:

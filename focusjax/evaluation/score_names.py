@@ -37,6 +37,8 @@ LABELS = {
     "inter_dist1": "Inter-Dist-1",
     "inter_dist2": "Inter-Dist-2",
     "duplicate_rate": "duplicate rate",
+    "invented": "replies with an invented value",
+    "blank_rate": "replies with a blank",
     "copy_rate": "copy rate",
     "focus_word_held": "replies that hold their word",
     "focus_gap": "gap of focus and attention",
@@ -52,7 +54,7 @@ LABELS = {
 }
 FOCUS_USE_KEYS = "focus_gap", "focus_spread", "attention_spread", "focus_followed"
 LOWER_IS_BETTER = {"calibration_error", "duplicate_rate", "focus_gap", "perplexity"}
-LOWER_IS_BETTER |= {"bits_per_character", "reference_unknown_rate"}
+LOWER_IS_BETTER |= {"bits_per_character", "reference_unknown_rate", "invented", "blank_rate"}
 NEITHER_IS_BETTER = {"copy_rate", "reference_copy_rate"}  # they should be alike
 _OF_EVAL_ALONE = (
     "perplexity",

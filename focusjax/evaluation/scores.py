@@ -10,15 +10,17 @@ from jaxtyping import Real
 
 from focusjax.core.candidates import TOP, Candidate
 from focusjax.corpus.examples import Example
-from focusjax.corpus.words import fold, spans
+from focusjax.corpus.words import BLANK, fold, spans
 from focusjax.evaluation import metrics
 from focusjax.evaluation.metrics import Counts, Figures, Texts
+from focusjax.facts.screen import Known, Screen
 
 Scores = dict[str, float]
 Tallies = dict[str, Real[np.ndarray, "examples _"]]  # by score
 Candidates = Sequence[Sequence[Candidate]]
 
 _DEALS = 3  # how many wrong dealings the context gain averages
+_PATTERNS = Screen()
 _FIRST_OR_BEST = {"": 1, "best3_": TOP}
 
 
@@ -75,6 +77,8 @@ def tally(examples: Sequence[Example], candidates: Candidates) -> Tallies:
         tallies[f"intra_dist{n}"] = _mean_of(metrics.distinct(texts, n) for texts in replies)
     tallies["duplicate_rate"] = np.array([(100 * (len(t) - len(set(t))), len(t)) for t in replies])
     tallies["copy_rate"] = _copied(replies, examples)
+    tallies["invented"] = np.array(list(map(_invented, replies, examples)))
+    tallies["blank_rate"] = np.array([(100 * sum(BLANK in t for t in r), len(r)) for r in replies])
     if any(candidate.focus_words for own in candidates for candidate in own):
         tallies["focus_word_held"] = np.array([_held(own[:TOP]) for own in candidates])
     return tallies | _context_gain(tallies, replies, references) | _ranking(examples, candidates)
@@ -82,6 +86,13 @@ def tally(examples: Sequence[Example], candidates: Candidates) -> Tallies:
 
 def reference_copy_rate(examples: Sequence[Example]) -> float:
     return float(_ratio(_copied([example.replies for example in examples], examples).sum(0)))
+
+
+def _invented(texts: Texts, example: Example) -> tuple[int, int]:
+    """By patterns alone, which judge every system alike."""
+    doubtful = [text for text in texts if _PATTERNS.values(text)]
+    known = _PATTERNS.known_in(example.history) if doubtful else Known()
+    return 100 * sum(bool(_PATTERNS.made_up(text, known)) for text in doubtful), len(texts)
 
 
 def _held(candidates: Sequence[Candidate]) -> tuple[int, int]:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import regex
 from jaxtyping import Bool, Int
+from rapidfuzz.distance import Prefix
 
 from focusjax.corpus.words import UNSPACED
+from focusjax.facts.screen import Known
 from focusjax.inference.continuations import MOST_TYPED, Continuations, Tokens
 from focusjax.tokens.codec import Codec, Source
 from focusjax.tokens.vocabulary import UNK
@@ -56,16 +58,23 @@ class Typing:
         spellings: Spellings,
         source: Source,
         copies: bool,
+        known: Known | None,
     ) -> None:
+        """Completions are screened against what is `known`, unless that is None."""
+        self._known = known
         self.after, self._spellings, codec = continuations.after, spellings, spellings.codec
         self._codec = codec
         self.source = source if copies else source._replace(unknown={})
-        self._copyable = {own: codec.spell(piece) for piece, own in self.source.unknown.items()}
+        self._copyable = [
+            (token, codec.spell(piece)) for piece, token in self.source.unknown.items()
+        ]
+        if codec.copies_values:  # A value has no space of its own, and may follow one.
+            self._copyable += [(token, f" {text}") for token, text in self._copyable]
 
     def _longer(self, rest: str) -> Int[np.ndarray, " token"]:
         texts = self._spellings.texts
         first = bisect_right(texts, rest) if rest else 0  # a byte of a character has no text yet
-        copied = [n for n, text in self._copyable.items() if text.startswith(rest) and text != rest]
+        copied = list({n for n, text in self._copyable if text.startswith(rest) and text != rest})
         return np.append(
             self._spellings.ids[first : bisect_left(texts, rest + _LAST)], copied
         ).astype(int)
@@ -78,18 +87,13 @@ class Typing:
                 found.append((int(self._spellings.ids[place]), rest[length:]))
         return found
 
-    def _spelt(self, text: str) -> tuple[Tokens, list[str]]:
-        """Its usual tokens, and their texts, those of unknown ones too."""
-        codec = self._codec
-        encoded = {text: codec.encode_prefix(text)}
-        known = iter(codec.pieces([n for n in encoded[text] if isinstance(n, int)], self.source))
-        pieces = [own if isinstance(own, str) else next(known) for own in encoded[text]]
-        return tuple(codec.target(text, self.source, encoded)[:-1]), [*map(codec.spell, pieces)]
-
     def cuts(self, typed: str) -> list[Cut]:
         """The likely ways to read it. There are none if it is too long."""
         text = " ".join(typed.split())
-        (ids, spelt), space = self._spelt(text), " " * (bool(text) and typed[-1].isspace())
+        tokens = self._codec.spelt(text, self.source)
+        ids = tuple(token for token, _ in tokens)
+        spelt = [spelling for _, spelling in tokens]
+        space = " " if text and typed[-1].isspace() else ""
         if len(ids) >= MOST_TYPED - 1:
             return []
         sure = len(ids)
@@ -120,6 +124,16 @@ class Typing:
         if not cut.rest:
             return cut.odds
         return cut.odds * float(self.after(cut.stem).next_token[cut.fitting].sum())
+
+    def probability(self, before: str, text: str, least: float = 0.0) -> float:
+        """That a reply which begins with `before` goes on to `text`. It is 0 below `least`."""
+        given, ids = ([n for n, _ in self._codec.spelt(t, self.source)] for t in (before, text))
+        probability = 0.0 if len(ids) >= MOST_TYPED else 1.0
+        for place in range(Prefix.similarity(given, ids), len(ids)):
+            if probability <= least:
+                break
+            probability *= float(self.after(tuple(ids[:place])).next_token[ids[place]])
+        return probability if probability > least else 0.0
 
     def rest_of(self, tokens: Tokens, cut: Cut) -> str | None:
         """What a reply adds to the typed text, unless it does not go on from it."""
@@ -157,4 +171,7 @@ class Typing:
                     best = Offer(text, max(whole, best.probability))
             tokens, odds = self._likeliest(tokens, every)
             chance *= odds
-        return best
+        if self._known is None or not best.text:
+            return best
+        safe = self._codec.screen.safe_completion(typed, best.text, self._known)
+        return best._replace(text=safe) if len(safe) > 1 else Offer()

@@ -82,8 +82,10 @@ class Wording:
 
     def lacking(self, turns: Sequence[str]) -> list[int]:
         """The places of the turns that are not here whole. A model may keep the first ones."""
-        left = "".join("".join(token.text.split()) for token in self.tokens if not token.is_mark)
-        texts = ["".join(text.split()) for text in turns]
+        left = "".join(
+            "".join(token.text.split()) for token in self.tokens if not token.is_mark
+        ).lower()
+        texts = ["".join(text.lower().split()) for text in turns]
         while texts and (start := left.rfind(texts[-1])) >= 0:
             left = left[:start]
             texts.pop()

@@ -6,6 +6,7 @@ that chose it, whatever else they ask for.
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import count
 from numbers import Integral
@@ -21,8 +22,12 @@ from focusjax.core.devices import by_rows, replicate
 from focusjax.core.errors import InputError, naming_keys_if_out_of_memory
 from focusjax.core.streams import chunks
 from focusjax.corpus.examples import Example
-from focusjax.corpus.words import find_name
+from focusjax.corpus.records import Turn
+from focusjax.corpus.words import BLANK, find_name
+from focusjax.facts.capitals import in_ordinary_case
+from focusjax.facts.screen import Known
 from focusjax.inference import decoding
+from focusjax.inference.blanks import filled_by_model
 from focusjax.inference.completion import Spellings, Typing
 from focusjax.inference.confidence import Gauge
 from focusjax.inference.continuations import MOST_TYPED, Continuations
@@ -82,9 +87,17 @@ class Responder:
         self.step, self.is_slow = progress.step, causal
         gauge = Gauge.read(run.folder / CONFIDENCE)
         self.gauge = gauge if gauge.step == self.step else Gauge()  # unless it has trained on
+        if run.codec.facts is None and not (self._decode.raw or self._decode.replies):
+            again = "run its `train` command again" + (
+                ", and export it" if run.manifest.exported else ""
+            )
+            console.print(
+                f"{run.folder} lacks its corpus's statistics, so only values that a pattern finds "
+                f"become blanks, and none is a standing fact; to add them, {again}"
+            )
         self._searcher = self._new_searcher()
         self._sheet_lock = threading.Lock()
-        self._typing: tuple[Source, Typing] | None = None  # of the latest input
+        self._typing: tuple[tuple[Turn, ...], Typing] | None = None  # of the latest input
 
     def _new_searcher(self) -> Searcher:
         run, path = self.run, self._decode.replies
@@ -138,14 +151,30 @@ class Responder:
 
     def typing(self, example: Example) -> Typing:
         """It is kept for the next key."""
-        source = self.run.codec.source(example)
-        if self._typing is None or self._typing[0] != source:
-            ((_, encoded, (log_ranks,), _),) = self._groups(Ragged.of([source.ids]), "", True)
-            inputs = encoded, ranker.tempered(log_ranks, self._temperature), self._searcher.key
-            copies = self._model.traits.copies
-            continuations = Continuations(self._model, self._params, *inputs)
-            self._typing = source, Typing(continuations, self._spellings, source, copies)
+        if self._typing is None or self._typing[0] != example.history:
+            self._typing = example.history, self._new_typing(example)
         return self._typing[1]
+
+    def _new_typing(self, example: Example) -> Typing:
+        source = self.run.codec.source(self._in_ordinary_case(example))
+        ((_, encoded, (log_ranks,), _),) = self._groups(Ragged.of([source.ids]), "", True)
+        inputs = encoded, ranker.tempered(log_ranks, self._temperature), self._searcher.key
+        continuations = Continuations(self._model, self._params, *inputs)
+        known = None if self._decode.raw else self.known(example)
+        return Typing(continuations, self._spellings, source, self._model.traits.copies, known)
+
+    def known(self, example: Example) -> Known:
+        """What the whole conversation holds, and not only the part that the model reads."""
+        return self.run.codec.screen.known_in(self._in_ordinary_case(example).history)
+
+    def _in_ordinary_case(self, example: Example) -> Example:
+        if self._decode.raw:
+            return example
+        screen = self.run.codec.screen
+        turns = (
+            replace(turn, text=in_ordinary_case(turn.text, screen)) for turn in example.history
+        )
+        return example._replace(conversation=tuple(turns))
 
     @cached_property
     def _spellings(self) -> Spellings:
@@ -205,7 +234,7 @@ class Responder:
             copied = codec.source(example).unknown if self._model.traits.copies else {}
             encoded = codec.encode(example.replies)
             for reply in example.replies:
-                lost = (t for t in encoded[reply] if isinstance(t, str) and t not in copied)
+                lost = (t for t in encoded[reply] if type(t) is str and t not in copied)
                 unknown += sum(len(codec.spell(piece).strip()) for piece in lost)
                 total += sum(map(len, reply.split()))
         return 100 * unknown / total
@@ -238,6 +267,7 @@ class Responder:
     @naming_keys_if_out_of_memory(_SEARCH_KEYS)
     def _replies(self, requests: Sequence[Request], traced: bool) -> list[list[Reply]]:
         codec, config, searcher = self.run.codec, self.run.config, self._current_searcher()
+        requests = [r._replace(example=self._in_ordinary_case(r.example)) for r in requests]
         for request in requests:
             if not (isinstance(request.top, Integral) and 1 <= request.top <= MAX_TOP):
                 raise InputError(f"top must be between 1 and {MAX_TOP}, not {request.top!r}")
@@ -258,7 +288,7 @@ class Responder:
                     break
                 searcher.search(encoded, group.height, waiting, attempt, traced)
             for row, own in zip(group.rows, selections, strict=True):
-                replies[row] = self._trusted(requests[row], own.replies)
+                replies[row] = self._filled(own, self._trusted(requests[row], own.replies))
         return [replies[row] for row in range(len(requests))]
 
     def _guided(
@@ -269,7 +299,8 @@ class Responder:
             marked = marks.pad(rows, *encoded.source.shape).astype(np.float32)
             guides["emphasis"] = self._decode.steering * marked
             guides["onset"] = None if self._decode.raw else np.full(len(rows), _ONSET, np.float32)
-        if self._model.traits.copies and not (self._decode.raw or self._decode.replies):
+        copies_pieces = self._model.traits.copies and not self.run.codec.copies_values
+        if copies_pieces and not (self._decode.raw or self._decode.replies):
             joined = Ragged.of([wordings(row).joined() for row in group.rows])
             guides["joined"] = joined.pad(np.arange(len(rows)), *encoded.source.shape) > 0
         return encoded._replace(**guides)
@@ -301,10 +332,26 @@ class Responder:
             typed = typing, max(cuts, key=typing.odds)
             log_ranks = typing.after(typed[1].stem).log_focuses
         one_each = len(self.focuses) > 1 and named is None
-        order = Order(request, source, ranker.choose(log_ranks, named), one_each, self._decode.raw)
+        focuses, lead = ranker.choose(log_ranks, named), self.run.config.data.lead
+        known = self.known(request.example)
+        order = Order(request, source, focuses, one_each, self._decode.raw, lead, known)
         if sheet:
-            return Picking(order, sheet, self.focuses, self.run.config.data.lead)
+            return Picking(order, sheet, self.focuses)
         return Writing(order, self.run.codec, typed)
+
+    def _filled(self, selection: Selection, replies: list[Reply]) -> list[Reply]:
+        """The blanks of approved rows take the conversation's values where the model is sure."""
+        values = selection.known.latest()
+        has_blanks = any(BLANK in reply.candidate.text for reply in replies)
+        if not (isinstance(selection, Picking) and has_blanks and values):
+            return replies
+        typing = self._new_typing(selection.request.example)
+        filled: dict[str, Reply] = {}
+        for reply in replies:
+            text = filled_by_model(reply.candidate.text, values, typing)
+            candidate = reply.candidate.model_copy(update={"text": text})
+            filled.setdefault(text, reply._replace(candidate=candidate))
+        return list(filled.values())
 
     def _trusted(self, request: Request, replies: list[Reply]) -> list[Reply]:
         """With their confidence, and without those that have too little."""

@@ -185,4 +185,5 @@ def rules_of(run: Run) -> Rules:
         run.codec.space,
         decode.end_above,
         decode.end_after,
+        run.codec.repeatable if decode.block_ngrams else (),
     )

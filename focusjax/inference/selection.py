@@ -12,7 +12,8 @@ from jaxtyping import Bool, Int
 
 from focusjax.core.candidates import TOP, Candidate
 from focusjax.corpus.examples import Example
-from focusjax.corpus.words import bare_words, near_copies
+from focusjax.corpus.words import bare_words, fold, near_copies, stutters
+from focusjax.facts.screen import Known
 from focusjax.inference.completion import Cut, Typing
 from focusjax.inference.explanations import Reply
 from focusjax.inference.sheet import Rows, Sheet
@@ -40,11 +41,14 @@ class Order(NamedTuple):
     focuses: dict[int, float]  # all that may be used, with their probabilities, likeliest first
     one_each: bool
     raw: bool
+    lead: str | None
+    known: Known  # of the whole conversation
 
 
 class Selection:
     def __init__(self, order: Order) -> None:
-        self.request, self.source, self.focuses, self._one_each, self._raw = order
+        self.request, self.source, self.focuses, self._one_each, self._raw, *_ = order
+        self.known = order.known
         # The shape of every search, so that a later one compiles nothing.
         self.conditions, self.each = len(self.chosen), 1 if self._one_each else self.request.top
         self._first: list[Reply] = []
@@ -105,6 +109,11 @@ class Writing(Selection):
         super().__init__(order)
         self._typed, self._seen = typed, list[list[int]]()
         self._searches = 0
+        self._screen = codec.screen
+        said = (
+            turn for turn in self.request.example.history if fold(turn.speaker) == fold(order.lead)
+        )
+        self._last_said = [bare_words(turn.text) for turn in said][-1:]
         self.stem = typed[1].stem if typed else ()
         for text in self.request.shown:
             self._seen.append(codec.target(text, self.source)[len(self.stem) : -1])
@@ -122,9 +131,16 @@ class Writing(Selection):
             if (rest := typing.rest_of(tokens, cut)) is None:
                 return None
             text = self.request.prefix + rest.rstrip()
+        if self._raw:
+            return text
+        prefix = self.request.prefix
+        text = self._screen.blanked(text, self.known, len(prefix))
         marked = {word for phrase in self.request.dwell_on for word in bare_words(phrase)}
         is_bare = bool(marked) and marked.issuperset(bare_words(text))
-        return None if is_bare and not self._raw and self._fruitless < _PATIENCE else text
+        is_echo = not prefix and bare_words(text) in self._last_said
+        if stutters(text[len(prefix) :]) or ((is_bare or is_echo) and self._fruitless < _PATIENCE):
+            return None
+        return text
 
     def closed(self, size: int) -> Int[np.ndarray, " extended"]:
         """For how many steps after the stem each token may not come."""
@@ -143,13 +159,13 @@ class Writing(Selection):
 class Picking(Selection):
     """Of the rows of a sheet. A person approved each, so none is dropped for being like another."""
 
-    def __init__(self, order: Order, sheet: Sheet, names: Sequence[str], lead: str | None) -> None:
+    def __init__(self, order: Order, sheet: Sheet, names: Sequence[str]) -> None:
         super().__init__(order)
         request, self._sheet = self.request, sheet
         self._all_focuses = self.focuses
         self._rows = sheet.beginning_with(request.prefix) & ~sheet.same_as(request.shown)
-        for row in sheet.triggers.rows_for(unanswered(request.example.history, lead)):
-            text, focus = sheet.rows[row].text, sheet.focus(row)
+        for row in sheet.triggers.rows_for(unanswered(request.example.history, order.lead)):
+            text, focus = self._text(row), sheet.focus(row)
             if self._rows[row] and text not in self._texts():
                 candidate = Candidate(
                     text=text,
@@ -187,8 +203,11 @@ class Picking(Selection):
         return self._offered & self._sheet.under(focus)
 
     def _wording(self, focus: int, reply: Reply) -> str | None:
-        row = self._sheet.row(reply.tokens, self._left(focus))
-        return None if row is None else self._sheet.rows[row].text
+        row = self._sheet.row(reply.tokens, self._left(focus), self.known)
+        return None if row is None else self._text(row)
+
+    def _text(self, row: int) -> str:
+        return self._sheet.text(row, self.request.prefix) or self._sheet.rows[row].text
 
     def _is_new(self, text: str) -> bool:
         """Several focuses may find one row in the same search."""

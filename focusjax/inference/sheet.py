@@ -13,11 +13,13 @@ from focusjax.core.candidates import Candidate
 from focusjax.core.console import counted
 from focusjax.core.errors import InputError
 from focusjax.corpus.approved import ApprovedReply, read_approved
-from focusjax.corpus.words import WORD, bare_words, find_name, is_decisive, loosely, tokenize
+from focusjax.corpus.words import BLANK, WORD, bare_words, find_name, is_decisive, loosely, tokenize
+from focusjax.facts.screen import Known
+from focusjax.inference.blanks import filled_as_typed
 from focusjax.inference.triggers import Triggers
 from focusjax.search.trie import Trie
 from focusjax.tokens.codec import Codec, Source
-from focusjax.tokens.vocabulary import PAD
+from focusjax.tokens.vocabulary import PAD, UNK
 
 Rows = Bool[np.ndarray, " row"]
 
@@ -34,6 +36,21 @@ def _version_of(path: Path) -> tuple[int, ...] | None:
     return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
+def _tokens_of(texts: Sequence[str], codec: Codec) -> tuple[list[list[int]], list[tuple[int, int]]]:
+    """Each row's tokens, and the places of those that stand for any value."""
+    encoded, nothing, wildcards = codec.encode(texts), Source([], {}), []
+    rows = [codec.target(text, nothing, encoded)[:-1] for text in texts]
+    blank = codec.vocabulary.piece_ids[BLANK] if codec.copies_values else None
+    for number, (text, ids) in enumerate(zip(texts, rows, strict=True)):
+        if blank in ids:  # A pointer reads each value that it has copied as an unknown word.
+            wildcards += [(number, place) for place, token in enumerate(ids) if token == blank]
+            rows[number] = [UNK if token == blank else token for token in ids]
+        elif BLANK in text:
+            spelt = enumerate(codec.spelt(text, nothing))
+            wildcards += [(number, place) for place, (_, piece) in spelt if "_" in piece]
+    return rows, wildcards
+
+
 class Sheet:
     def __init__(self, path: Path, codec: Codec, focuses: Sequence[str]) -> None:
         self.path = path
@@ -41,10 +58,11 @@ class Sheet:
         self.rows = read_approved(path)
         self.triggers = Triggers(row.triggers for row in self.rows)
         texts = [row.text for row in self.rows]
-        encoded = codec.encode(texts)
-        self.ids = [codec.target(text, Source([], {}), encoded)[:-1] for text in texts]
-        self.trie, self._paths = Trie.of(self.ids)
-        self._spelt_by: dict[tuple[int, ...], list[int]] = {}  # unknown characters are all alike
+        self._screen = codec.screen
+        self._with_blanks = [number for number, text in enumerate(texts) if BLANK in text]
+        self.ids, wildcards = _tokens_of(texts, codec)
+        self.trie, self._paths = Trie.of(self.ids, wildcards)
+        self._spelt_by: dict[tuple[int, ...], list[int]] = {}  # Unknown words are all alike.
         for number, ids in enumerate(self.ids):
             self._spelt_by.setdefault(tuple(ids), []).append(number)
         self._loose_texts = [loosely(text) for text in texts]
@@ -76,13 +94,27 @@ class Sheet:
     def beginning_with(self, prefix: str) -> Rows:
         if not (typed := loosely(prefix).lstrip()):
             return np.ones(len(self.rows), bool)
-        return np.array([text.startswith(typed) for text in self._loose_texts])
+        rows = np.array([text.startswith(typed) for text in self._loose_texts])
+        rows[self._with_blanks] = [bool(self.text(row, prefix)) for row in self._with_blanks]
+        return rows
+
+    def text(self, row: int, typed: str) -> str | None:
+        """The row with the typed text's values in its blanks, unless it begins otherwise."""
+        values = [value.text for value in self._screen.values(typed)]
+        return filled_as_typed(self.rows[row].text, typed, values)
 
     def under(self, focus: int) -> Rows:
         return (self._focuses == focus) | (self._focuses == _ANY)
 
-    def same_as(self, texts: Iterable[str]) -> Rows:
-        return np.isin(self._text_hashes, [hash(loosely(text)) for text in texts])
+    def same_as(self, texts: Sequence[str]) -> Rows:
+        """The rows that are one of the texts, or become it once their blanks are filled."""
+        rows = np.isin(self._text_hashes, [hash(loosely(text)) for text in texts])
+        for text in texts if self._with_blanks else ():
+            loose = loosely(text)
+            for row in self._with_blanks:
+                if loose.startswith(self._loose_texts[row].partition(BLANK)[0]):
+                    rows[row] |= loosely(self.text(row, text) or "") == loose
+        return rows
 
     def with_words_of(self, texts: Iterable[str]) -> Rows:
         """The rows that differ from one of the texts in their punctuation at most."""
@@ -93,9 +125,16 @@ class Sheet:
         is_open[self._paths[rows]] = True
         return is_open
 
-    def row(self, tokens: Int[np.ndarray, " length"], among: Rows) -> int | None:
+    def row(self, tokens: Int[np.ndarray, " length"], among: Rows, known: Known) -> int | None:
+        """Of rows that differ only in their values, the one with the conversation's own."""
         spelt = self._spelt_by.get(tuple(tokens[tokens != PAD].tolist()), ())
-        return next((number for number in spelt if among[number]), None)
+        rows = [number for number in spelt if among[number]]
+
+        def misfit(row: int) -> tuple[int, int]:
+            text = self.rows[row].text
+            return len(self._screen.made_up(text, known)), text.count(BLANK)
+
+        return min(rows, key=misfit) if rows[1:] else next(iter(rows), None)
 
     def completion(self, prefix: str, ranked: Sequence[Candidate]) -> str:
         """What follows `prefix` in the best of the rows that begin with it, as far as is sure."""
@@ -105,7 +144,7 @@ class Sheet:
         best = ranked[0].text
         start = bisect_left(range(len(best)), len(typed), key=lambda end: len(loosely(best[:end])))
         sure_words, seen, end = self._words_before_a_fork(best, prefix), 0, 0
-        for word in WORD.finditer(best):
+        for word in WORD.finditer(best.partition(BLANK)[0]):
             seen += sum(token[0].isalnum() for token in tokenize(word.group()))
             if seen > sure_words or not _most_begin_with(best[: word.end()], ranked):
                 break
@@ -117,7 +156,8 @@ class Sheet:
         """Between "was repaid" and "was not repaid", or two doses, only a person may choose."""
         words = bare_words(text)
         sure = len(words)
-        for row in np.flatnonzero(self.beginning_with(prefix) & ~self.with_words_of([text])):
+        same = self.same_as([text]) | self.with_words_of([text])
+        for row in np.flatnonzero(self.beginning_with(prefix) & ~same):
             rival = self._words[row]
             if (shared := Prefix.similarity(words, rival)) < sure and (
                 any(map(is_decisive, words[shared : shared + 1] + rival[shared : shared + 1]))

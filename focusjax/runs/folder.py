@@ -15,7 +15,7 @@ from focusjax.core.files import PRIVATE_FILE, PRIVATE_FOLDER, make_private, writ
 from focusjax.corpus.folders import SPLITS
 from focusjax.runs import checkpoint_files
 from focusjax.runs.checkpoint_files import CHECKPOINTS, MANIFEST, manifest_of, steps_in
-from focusjax.tokens.codec import LABELLER, TOKENIZER, VOCABULARY
+from focusjax.tokens.codec import FACTS, LABELLER, TOKENIZER, VOCABULARY
 
 CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
@@ -36,6 +36,7 @@ _FILES = (
     METRICS,
     CONFIDENCE,
     TRAINED_ON,
+    FACTS,
     LABELLER,
     TOKENIZER,
     VOCABULARY,

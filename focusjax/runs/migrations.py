@@ -1,6 +1,6 @@
 """Opens what earlier releases stored. It works in memory, so an old run may be read-only.
 
-A change of a key adds a line to one of the four tables. A stored config lists every key that its
+A change of a key adds a line to one of the tables. A stored config lists every key that its
 release had, so the tables need no version numbers.
 """
 
@@ -28,9 +28,14 @@ DROPPED_KEYS: set[str] = set()
 # a line only if that is not its default. A `model.*` key applies to the models that have it.
 ADDED_KEYS: dict[str, Any] = {
     "data.split": "shuffled",
+    "data.blanks": False,
 }
 # Keys whose default has changed, with the default that grid results of formats 1 and 2 had.
 FORMER_DEFAULTS: dict[str, Any] = {}
+# A value that presets had, and the one that took its place. Stored runs and grids keep the first.
+CHANGED_PRESETS: dict[str, tuple[Any, Any]] = {
+    "data.max_source_length": (56, 128),
+}
 
 # Reports had no checksum, and are known by all of these texts.
 UNSEALED_REPORT = b"'unsafe-inline'\">\n<title>", " · focusjax</title>\n<style>".encode()
@@ -62,6 +67,12 @@ def upgrade_settings(stored: Overrides, known_keys: Collection[str]) -> dict[str
         if settings.get(key) == "":
             settings[key] = None
     return settings
+
+
+def former_preset_values(settings: Overrides, named: Collection[str]) -> dict[str, Any]:
+    """What the keys that only a preset has set, and that no user has `named`, used to be."""
+    changed = CHANGED_PRESETS.items()
+    return {key: old for key, (old, new) in changed if settings[key] == new and key not in named}
 
 
 def upgrade_manifest(fields: Mapping[str, Any], stored: Overrides) -> dict[str, Any]:

@@ -9,25 +9,29 @@ from focusjax.core.files import write_new
 from focusjax.core.streams import Spool, chunks
 from focusjax.corpus.examples import Example
 from focusjax.corpus.mining import Said, draft_bytes, mine
+from focusjax.facts.screen import Known, Screen
+from focusjax.facts.statistics import learn_screen
 from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.runs.focus_names import examples_as_trained
 from focusjax.runs.run import Run
 
 
-def _said(run: Run, examples: list[Example]) -> Iterator[Said]:
+def _said(run: Run, screen: Screen, examples: list[Example]) -> Iterator[Said]:
     focuses = iter(run.codec.focuses(examples))
     for example in examples:
         for reply, focus in zip(example.replies, focuses, strict=False):
             name = None if focus == NO_FOCUS else run.focuses[focus]
-            yield Said(example.conversation_id, reply, name)
+            yield Said(example.conversation_id, screen.blanked(reply, Known()), name)
 
 
 def write_draft(folder: Path, data: Path | None, out: Path) -> None:
     if out.suffix.lower() != ".csv":
         raise InputError(f"the sheet is written as CSV; name a .csv file, not {out}")
     run, replies = Run.open(folder), Spool[Said]()
-    for examples in chunks(examples_as_trained(run, data).train, 4096):
-        for said in _said(run, examples):
+    train = examples_as_trained(run, data).train
+    screen = run.codec.facts or learn_screen(train)
+    for examples in chunks(train, 4096):
+        for said in _said(run, screen, examples):
             replies.append(said)
     if not (rows := mine(replies)):
         raise InputError(
@@ -36,6 +40,6 @@ def write_draft(folder: Path, data: Path | None, out: Path) -> None:
         )
     write_new({out: draft_bytes(rows)})
     console.print(
-        f"wrote {counted(len(rows), 'row')} to {out}. Read each, since it may name a person or "
-        f"state a fact, and then add decode.replies={out}"
+        f"wrote {counted(len(rows), 'row')} to {out}. Keep those that you approve, "
+        f"and then add decode.replies={out}"
     )

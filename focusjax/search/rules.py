@@ -3,12 +3,13 @@
 Leading axes, written "...", are batch axes: [batch, condition] for a model.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from focusjax.layers.kernels.next_token import NextToken
@@ -58,6 +59,9 @@ class Rules:
     space: int | None = None  # the piece that is only a space: a word must follow it
     end_above: float = 1.0  # a reply ends once its end is likelier than this
     end_after: int = 0  # a shorter reply ends only if that is likelier than not
+    repeatable: tuple[
+        int, ...
+    ] = ()  # An n-gram with one of these, such as a digit, is not blocked.
 
     def score(
         self, log_probability: Float[Array, "..."], scored_tokens: Int[Array, "..."] | int
@@ -91,7 +95,8 @@ class Rules:
                 is_typed = written < 0
                 due = jnp.where(is_typed, typed, later)
         if self.block_ngrams:
-            next_token = next_token.without(repeating_tokens(tokens, length, self.block_ngrams))
+            blocked = repeating_tokens(tokens, length, self.block_ngrams, self.repeatable)
+            next_token = next_token.without(blocked)
         if count is None:
             values = next_token.dense()
             words = jnp.broadcast_to(jnp.arange(values.shape[-1]), values.shape)
@@ -120,12 +125,17 @@ class Rules:
         return Allowed(words, values, jnp.where(may_end, ending, -jnp.inf))
 
 
-def repeating_tokens(tokens: Tokens, length: Int[Array, ""], n: int) -> Tokens:
+def repeating_tokens(
+    tokens: Tokens, length: Int[Array, ""], n: int, repeatable: Sequence[int] = ()
+) -> Tokens:
     """Each earlier token that would repeat an n-gram if it came next, and PAD elsewhere."""
-    positions = jnp.arange(tokens.shape[-1])
-    repeats = (positions >= n - 1) & (positions < length)
+    positions, table = jnp.arange(tokens.shape[-1]), np.ones(max(repeatable, default=0) + 2, bool)
+    table[list(repeatable)] = False
+    counts = jnp.take(table, tokens, mode="clip")
+    repeats = (positions >= n - 1) & (positions < length) & counts
     for back in range(1, n):
         repeats &= jnp.roll(tokens, back, axis=-1) == tokens[..., length - back, None]
+        repeats &= jnp.roll(counts, back, axis=-1)
     return jnp.where(repeats, tokens, PAD)
 
 

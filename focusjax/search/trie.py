@@ -1,11 +1,11 @@
 """A list of replies as a tree of their tokens, to which a search can be held."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from focusjax.layers.kernels.next_token import NO_WORD, NextToken
 from focusjax.layers.masking import LOG_ZERO
@@ -13,6 +13,7 @@ from focusjax.tokens.vocabulary import END, START
 
 _NO_LOGITS = 8
 _LEAST_LOG_PROB = -30.0  # A reply with a token that the model never writes can still be found.
+_WILDCARD_LOG_PROB = -1.0
 
 
 def _room_for(count: int | np.integer) -> int:
@@ -27,10 +28,16 @@ class Trie(NamedTuple):
     tokens: Int[Array | np.ndarray, " node"]  # by which each is reached
     first_child: Int[Array | np.ndarray, " node+1"]
     ranks: Int[Array | np.ndarray, " child"]  # from 0, at least as many as any node has children
+    floors: Float[Array | np.ndarray, " node"]  # the least log-probability of each one's token
 
     @classmethod
-    def of(cls, replies: Sequence[Sequence[int]]) -> tuple["Trie", Int[np.ndarray, "reply depth"]]:
-        """With the nodes that each reply passes, its end included, and then zeros."""
+    def of(
+        cls, replies: Sequence[Sequence[int]], wildcards: Iterable[tuple[int, int]] = ()
+    ) -> tuple["Trie", Int[np.ndarray, "reply depth"]]:
+        """With the nodes that each reply passes, its end included, and then zeros.
+
+        A wildcard is the number of a reply and the place of a token that stands for many others.
+        """
         table = np.zeros((len(replies), max(map(len, replies)) + 1), np.int64)
         for row, reply in zip(table, replies, strict=True):
             row[: len(reply) + 1] = *reply, END
@@ -47,7 +54,9 @@ class Trie(NamedTuple):
         first_child = 1 + np.searchsorted(parents, np.arange(nodes + 1))
         ranks = np.arange(_room_for(max(2, np.diff(first_child).max())))
         arrays = np.pad([START, *tokens], (0, nodes - count)), first_child, ranks
-        return cls._make(np.array(own, np.int32) for own in arrays), paths
+        floors = np.full(nodes, _LEAST_LOG_PROB, np.float32)
+        floors[[paths[place] for place in wildcards]] = _WILDCARD_LOG_PROB
+        return cls._make([*(np.array(array, np.int32) for array in arrays), floors]), paths
 
     def _children(self, node: Int[Array, "..."]) -> tuple[Array, Array]:
         """Their numbers and their tokens. Places that are left over have NO_WORD."""
@@ -72,9 +81,10 @@ class Trie(NamedTuple):
         is_child = jnp.take_along_axis(is_open[:, :, None], children, -1, mode="clip")
         is_child &= tokens != NO_WORD
         found = jnp.take_along_axis(next_token.dense(), tokens, -1, mode="clip")
+        floors = jnp.take(jnp.asarray(self.floors), children, mode="clip")
         nothing = NextToken.softmax(jnp.zeros((*node.shape, _NO_LOGITS)))
         return nothing._replace(
             offset=jnp.full(node.shape, LOG_ZERO),
             words=jnp.where(is_child, tokens, NO_WORD),
-            listed=jnp.where(is_child, found.clip(_LEAST_LOG_PROB), LOG_ZERO),
+            listed=jnp.where(is_child, found.clip(floors), LOG_ZERO),
         )

@@ -138,7 +138,12 @@ class Tokenizing:
             return Tokenized(train, valid, facts, np.load(entry / _CONVERSATIONS), overlaps)
 
     def _key(self, kind: str, config: Config, codec: Codec | None) -> str:
-        reads = config.model.marks_turns, config.model.learns_focuses, codec_class(config)
+        reads = (
+            config.model.marks_turns,
+            config.model.learns_focuses,
+            codec_class(config),
+            config.model.copies_values,
+        )
         settings = (
             config.seed,
             config.data.model_dump(),
@@ -219,4 +224,4 @@ class Tokenizing:
 def _write(folder: Path, codec: Codec, examples: Iterable[Example]) -> None:
     total = sum(1 for _ in examples) if console.is_terminal else None
     shown = track(examples, f"tokenizing {folder.name}", total)
-    write_pairs(folder, map(codec.rows, chunks(shown, _EXAMPLES_A_PART)))
+    write_pairs(folder, map(codec.rows, map(codec.with_blanks, chunks(shown, _EXAMPLES_A_PART))))

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +16,8 @@ from focusjax.core.config import Config
 from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import count_names, fold
+from focusjax.facts.screen import Known, Screen
+from focusjax.facts.statistics import SEVERAL, learn_screen, merged, read_screen, screen_bytes
 from focusjax.focuses.labeller import DISCOVERED, Labeller, Labels, focus_ids
 from focusjax.tokens.batches import Pairs, Ragged
 from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, UNK, Vocabulary
@@ -23,6 +27,7 @@ Token = int | str  # a piece's id, or its text if it has none
 VOCABULARY = "vocabulary.json"
 TOKENIZER = "tokenizer.model"
 LABELLER = "labeller.npz"
+FACTS = "facts.json"
 
 MAX_SPEAKERS = 1000  # each is a token
 MAX_FOCUSES = 100  # each has a decoder
@@ -47,13 +52,18 @@ def _texts(examples: Iterable[Example]) -> Iterator[str]:
 def _names(examples: Iterable[Example], config: Config) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The speakers and the labels, as far as the model reads them."""
     model, speakers, labels, seen = config.model, Counter[str](), Counter[str | None](), None
+    conversations = Counter[str | None]()  # by speaker
     for example in examples if model.marks_turns or model.learns_focuses else ():
         if model.learns_focuses:
             labels[example.focus] += 1
         if model.marks_turns and example.conversation is not seen:
             seen = example.conversation
             speakers.update(turn.speaker for turn in seen)
-    return tuple(count_names(speakers)), tuple(count_names(labels))
+            conversations.update({fold(turn.speaker) for turn in seen})
+    # A speaker of a few conversations among many is a person, whose name must not be passed on.
+    fewest = min(SEVERAL, max(conversations.values(), default=0) / 2) if config.data.blanks else 0
+    roles = (name for name in count_names(speakers) if conversations[fold(name)] >= fewest)
+    return tuple(roles), tuple(count_names(labels))
 
 
 def _focuses(
@@ -80,6 +90,21 @@ class Codec(ABC):
     tokenizer: bytes | None  # whatever it needs to split text, which is stored with the run
     vocabulary: Vocabulary
     labeller: Labeller | None = None  # for the replies that have no label
+    facts: Screen | None = None  # Runs of formats 1 and 2 have none.
+
+    @cached_property
+    def screen(self) -> Screen:
+        return self.facts or Screen()
+
+    @property
+    def copies_values(self) -> bool:
+        """Whether each value of a source is one token."""
+        return False
+
+    @classmethod
+    def for_learning(cls, texts: Iterable[str], config: Config, facts: Screen) -> Iterable[str]:
+        """The texts as `learn_pieces` is to see them."""
+        return texts
 
     @classmethod
     @abstractmethod
@@ -104,6 +129,17 @@ class Codec(ABC):
     def space(self) -> int | None:
         """The piece that is only a space, which a word must follow."""
         return None
+
+    @cached_property
+    def repeatable(self) -> tuple[int, ...]:
+        """The tokens of numbers and blanks, and those that are only a part of a character."""
+        first, nothing = self.vocabulary.first_piece, Source([], {})
+        return tuple(
+            number
+            for number, piece in enumerate(self.vocabulary.pieces, first)
+            if any(letter in "0123456789_" for letter in piece)
+            or not (piece[-1:].isascii() or all(self.pieces([number], nothing)))
+        )
 
     def check(self) -> None:  # noqa: B027
         """Raises if the stored tokenizer is damaged."""
@@ -132,8 +168,10 @@ class Codec(ABC):
         if (room := config.data.vocab_size - FIRST_SPEAKER - len(speakers)) < 1:
             least = config.data.vocab_size - room
             raise InputError(f"raise data.vocab_size: control and speaker tokens take {least} ids")
-        tokenizer, pieces = cls.learn_pieces(_texts(examples), config, room)
-        return cls(config, tokenizer, Vocabulary(speakers, tuple(pieces), focuses), labeller)
+        facts = learn_screen(examples)
+        texts = cls.for_learning(_texts(examples), config, facts)
+        tokenizer, pieces = cls.learn_pieces(texts, config, room)
+        return cls(config, tokenizer, Vocabulary(speakers, tuple(pieces), focuses), labeller, facts)
 
     def adapted(self, examples: Iterable[Example], config: Config) -> Self:
         """For another corpus or other labels. Every token keeps its id."""
@@ -141,7 +179,9 @@ class Codec(ABC):
         self.mention_new_speakers(speakers)
         labeller, focuses = _focuses(examples, labels, config)
         vocabulary = replace(self.vocabulary, focuses=focuses)
-        return type(self)(config, self.tokenizer, vocabulary, labeller).grown(_texts(examples))
+        facts = merged(self.screen, examples)
+        codec = replace(self, config=config, vocabulary=vocabulary, labeller=labeller, facts=facts)
+        return codec.grown(self.for_learning(_texts(examples), config, facts))
 
     def is_discovered(self, focus: str) -> bool:
         numbers = range(1, 2 * MAX_FOCUSES) if self.config.data.discover else ()
@@ -152,6 +192,7 @@ class Codec(ABC):
         words = json.dumps(fields, ensure_ascii=False, indent=1).encode()
         labeller = self.labeller.to_bytes() if self.labeller else None
         files = {VOCABULARY: words, TOKENIZER: self.tokenizer, LABELLER: labeller}
+        files[FACTS] = screen_bytes(self.facts) if self.facts else None
         return {name: content for name, content in files.items() if content}
 
     @classmethod
@@ -161,8 +202,11 @@ class Codec(ABC):
             vocabulary = TypeAdapter(Vocabulary).validate_json(path.read_bytes())
         with naming_if_damaged(folder / LABELLER) as path:
             labeller = Labeller.read(path) if config.data.has_labeller else None
+        with naming_if_damaged(folder / FACTS) as path:
+            facts = read_screen(path) if config.data.blanks or path.exists() else None
         with naming_if_damaged(folder / TOKENIZER) as path:
-            codec = cls(config, path.read_bytes() if path.exists() else None, vocabulary, labeller)
+            tokenizer = path.read_bytes() if path.exists() else None
+            codec = cls(config, tokenizer, vocabulary, labeller, facts)
             codec.check()
         return codec
 
@@ -182,9 +226,9 @@ class Codec(ABC):
         while marks and tokens and tokens[0] in range(self.vocabulary.first_piece):
             del tokens[0]  # a mark that has nothing to close
 
-        if str not in map(type, tokens):
+        if set(map(type, tokens)) <= {int}:
             return Source(tokens, {})
-        tokens = [UNK if len(str(token)) > _LONGEST_UNKNOWN else token for token in tokens]
+        tokens = [UNK if type(t) is str and len(t) > _LONGEST_UNKNOWN else t for t in tokens]
         strange = dict.fromkeys(token for token in tokens if isinstance(token, str))
         unknown = {piece: number for number, piece in enumerate(strange, self.vocabulary.size)}
         return Source([unknown.get(token, token) for token in tokens], unknown)
@@ -194,6 +238,32 @@ class Codec(ABC):
     ) -> list[int]:
         tokens = (encoded or self.encode([reply]))[reply]
         return [t if isinstance(t, int) else source.unknown.get(t, UNK) for t in tokens] + [END]
+
+    def spelt(self, reply: str, source: Source) -> list[tuple[int, str]]:
+        """Each token of a reply's beginning with its text, even if it is unknown or a blank."""
+        encoded = {reply: self.encode_prefix(reply)}
+        known = iter(self.pieces([n for n in encoded[reply] if isinstance(n, int)], source))
+        pieces = [token if isinstance(token, str) else next(known) for token in encoded[reply]]
+        return list(zip(self.target(reply, source, encoded), map(self.spell, pieces), strict=False))
+
+    def with_blanks(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """The examples with a blank for each value that a reply makes up.
+
+        The lead's own earlier turns tell nothing, since what they made up was a blank too.
+        """
+        if not self.config.data.blanks or self.copies_values:  # which makes blanks in `target`
+            return examples
+        blanked, lead, screen = [], fold(self.config.data.lead), self.screen
+        for _, same in groupby(examples, lambda example: id(example.conversation)):
+            known, done = Known(), 0
+            for example in same:
+                for turn in example.conversation[done : example.position]:
+                    if fold(turn.speaker) != lead or turn.history_only:
+                        known.add(screen.known_in([turn]))
+                done = example.position
+                replies = tuple(screen.blanked(reply, known) for reply in example.replies)
+                blanked.append(example._replace(replies=replies))
+        return blanked
 
     def pairs(self, examples: Sequence[Example], cut: bool = True) -> Pairs:
         """One pair for each reply. One that is cut has no end token: it did not end there."""

@@ -3,7 +3,7 @@
 import io
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -13,7 +13,19 @@ import sentencepiece
 
 from focusjax.core.config import Config
 from focusjax.core.streams import sample
-from focusjax.tokens.codec import Codec, Token
+from focusjax.corpus.words import BLANK
+from focusjax.facts.screen import Screen
+from focusjax.tokens.codec import Codec, Source, Token
+from focusjax.tokens.values import (
+    MARKERS,
+    Slot,
+    ValuePiece,
+    blanks_in,
+    slots_of_reply,
+    space_between,
+    without_values,
+)
+from focusjax.tokens.vocabulary import END, UNK
 
 SPACE = "▁"
 _MAX_TRAINING_TEXTS = 200_000
@@ -22,6 +34,8 @@ _MAX_TRAINING_LETTERS = 3_000_000  # of distinct words: the trainer takes some 2
 _MOST_REMEMBERED = 100_000  # words
 _LONGEST_REMEMBERED = 40  # characters. Longer words seldom come again, and would fill the memory
 _RESERVED = "▅"  # SentencePiece learns nothing from a text that holds it, so it stays unknown
+_SPECIAL = {BLANK, *MARKERS.values()}
+_AFTER_A_SLOT = "\x1f"  # Python splits words at it, and no record's text keeps it.
 _UNSPACED = "\n"  # marks a first word that takes no space; no word holds one
 
 
@@ -34,10 +48,29 @@ class PieceCodec(Codec):
     def learn_pieces(
         cls, texts: Iterable[str], config: Config, room: int
     ) -> tuple[bytes | None, list[str]]:
+        special = [BLANK] if config.data.blanks else []
+        special += MARKERS.values() if special and config.model.copies_values else ()
+        room = max(1, room - len(special))
         if config.data.tokenizer == "words":
             counts = Counter(word for text in texts for word in text.split())
-            return None, [word for word, _ in counts.most_common(room)]
-        return _train_sentencepiece(texts, room, config.seed)
+            tokenizer, pieces = None, [word for word, _ in counts.most_common(room)]
+        else:
+            tokenizer, pieces = _train_sentencepiece(texts, room, config.seed)
+        return tokenizer, [piece for piece in pieces if piece not in special] + special
+
+    @classmethod
+    def for_learning(cls, texts: Iterable[str], config: Config, facts: Screen) -> Iterable[str]:
+        if not (config.data.blanks and config.model.copies_values):
+            return texts
+        return (without_values(text, facts) or BLANK for text in texts)
+
+    @cached_property
+    def copies_values(self) -> bool:
+        return self._blank is not None and self.vocabulary.piece_ids.keys() >= {*MARKERS.values()}
+
+    @cached_property
+    def _blank(self) -> int | None:
+        return self.vocabulary.piece_ids.get(BLANK) if self.config.data.blanks else None
 
     @cached_property
     def _processor(self) -> Any:
@@ -60,8 +93,9 @@ class PieceCodec(Codec):
 
     def check(self) -> None:
         """A model that is cut short can still load, with fewer pieces or without its settings."""
+        learnt = [piece for piece in self.vocabulary.pieces if piece not in _SPECIAL]
         if self._processor is not None and (
-            self._processor.unk_id() in self._processor.piece_to_id(list(self.vocabulary.pieces))
+            self._processor.unk_id() in self._processor.piece_to_id(learnt)
             or "".join(self._processor.encode("？", out_type=str)) != "？"
         ):
             raise ValueError("it does not split text into the pieces of the vocabulary")
@@ -71,8 +105,10 @@ class PieceCodec(Codec):
         old = self.vocabulary
         room = max(1, self.config.data.vocab_size - old.first_piece)
         _, pieces = self.learn_pieces(texts, self.config, room)
-        new = [p for p in pieces if p not in old.piece_ids and (len(p) == 1 or not self._processor)]
-        grown = replace(self, vocabulary=replace(old, pieces=(*old.pieces, *new)))
+        lacking = [piece for piece in pieces if piece not in old.piece_ids]
+        new = [p for p in lacking if p not in _SPECIAL and (len(p) == 1 or not self._processor)]
+        blank = [BLANK] if BLANK in lacking else []
+        grown = replace(self, vocabulary=replace(old, pieces=(*old.pieces, *new, *blank)))
         if not (self._processor and new):
             return grown
         # SentencePiece must know them too, or those that stand together would be one piece.
@@ -85,6 +121,74 @@ class PieceCodec(Codec):
         return replace(grown, tokenizer=model.SerializeToString())
 
     def encode(self, texts: Iterable[str]) -> dict[str, list[Token]]:
+        if not self._blank:
+            return self._split(texts)
+        slots = {text: self._slots(text) for text in texts}
+        return {
+            text: list(self._marked(token for token, _ in tokens))
+            for text, tokens in self._around(slots).items()
+        }
+
+    def _slots(self, text: str) -> list[Slot]:
+        values = self.screen.values(text) if self.copies_values else ()
+        copies = [Slot(value.start, value.end, ValuePiece.of(value)) for value in values]
+        return sorted(copies + blanks_in(text)) if self._blank else []
+
+    def _marked(self, tokens: Iterable[Token]) -> Iterator[Token]:
+        for token in tokens:
+            if isinstance(token, ValuePiece) and token.value.kind in MARKERS:
+                yield self.vocabulary.piece_ids[MARKERS[token.value.kind]]
+            yield token
+
+    def _around(self, slots: Mapping[str, list[Slot]]) -> dict[str, list[tuple[Token, str]]]:
+        """Each text's tokens, one for each of its slots. A slot's comes with the text it covers."""
+        stretches = {text: _between(text, found) for text, found in slots.items()}
+        split, encoded = self._split(chain.from_iterable(stretches.values())), {}
+        for text, (first, *rest) in stretches.items():
+            tokens = [(token, "") for token in split[first]]
+            for (start, end, piece), stretch in zip(slots[text], rest, strict=True):
+                tokens.append(
+                    (self._blank if piece == BLANK and self._blank else piece, text[start:end])
+                )
+                tokens += [(token, "") for token in split[stretch]]
+            encoded[text] = tokens
+        return encoded
+
+    def _of_reply(self, reply: str, source: Source) -> list[tuple[Token, str]]:
+        slots = slots_of_reply(reply, source.unknown, self.screen) if self.copies_values else None
+        return self._around({reply: self._slots(reply) if slots is None else slots})[reply]
+
+    def target(
+        self, reply: str, source: Source, encoded: Mapping[str, list[Token]] | None = None
+    ) -> list[int]:
+        if not self.copies_values:
+            return super().target(reply, source, encoded)
+        tokens = (token for token, _ in self._of_reply(reply, source))
+        return [t if isinstance(t, int) else source.unknown.get(t, UNK) for t in tokens] + [END]
+
+    def spelt(self, reply: str, source: Source) -> list[tuple[int, str]]:
+        spelt, before = [], ""
+        for number, (token, covered) in zip(
+            self.target(reply, source), self._of_reply(reply, source), strict=False
+        ):
+            piece = token if isinstance(token, str) else self.vocabulary.token(token)
+            text = space_between(before, covered) + covered if covered else self.spell(piece)
+            spelt.append((number, text))
+            before += text
+        return spelt
+
+    def pieces(self, ids: Iterable[int], source: Source) -> list[str]:
+        """A value or a blank takes its space from what it follows, and a marker has no text."""
+        pieces, before = super().pieces(ids, source), ""
+        for place, piece in enumerate(pieces if self._blank else ()):
+            if piece == BLANK or isinstance(piece, ValuePiece):
+                pieces[place] = space_between(before, piece) + piece
+            elif piece in _SPECIAL:
+                pieces[place] = ""
+            before = before[-1:] + self.spell(pieces[place])
+        return pieces
+
+    def _split(self, texts: Iterable[str]) -> dict[str, list[Token]]:
         """With one look-up a word: on a large corpus, those take most of the time."""
         if len(self._remembered) > _MOST_REMEMBERED:
             del self._remembered
@@ -129,10 +233,21 @@ def _takes_a_space(text: str) -> bool:
 
 
 def _words(text: str) -> list[str]:
+    """A text that begins with `_AFTER_A_SLOT` has no space before its first word."""
     words = text.split()
-    if words and not _takes_a_space(words[0]):
+    if words and (text.startswith(_AFTER_A_SLOT) or not _takes_a_space(words[0])):
         words[0] = _UNSPACED + words[0]
     return words
+
+
+def _between(text: str, slots: Sequence[Slot]) -> list[str]:
+    """The stretches before, between and after the slots."""
+    starts, ends = [0, *(slot.end for slot in slots)], [*(slot.start for slot in slots), len(text)]
+    first, *rest = (text[start:end] for start, end in zip(starts, ends, strict=True))
+    return [
+        first,
+        *(stretch if stretch[:1].isspace() else _AFTER_A_SLOT + stretch for stretch in rest),
+    ]
 
 
 def _train_sentencepiece(texts: Iterable[str], size: int, seed: int) -> tuple[bytes, list[str]]:

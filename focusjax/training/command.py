@@ -14,7 +14,7 @@ from focusjax.corpus.words import fold
 from focusjax.runs.backbones import BACKBONE_KEY, pinned
 from focusjax.runs.config_file import read_stored
 from focusjax.runs.folder import CONFIG
-from focusjax.runs.migrations import ADDED_KEYS, with_current_names
+from focusjax.runs.migrations import ADDED_KEYS, former_preset_values, with_current_names
 from focusjax.runs.presets import build_config, is_preset, load_config, read_source
 from focusjax.runs.run import PACING_KEYS, READING_KEYS, Run, with_whole_paths
 
@@ -86,6 +86,7 @@ class Command:
         asked = flatten(self.config.model_dump())
         stored = flatten(run.config.model_dump())
         commanded = self.commanded
+        former = former_preset_values(asked, self.named)
 
         def is_kept(key: str) -> bool:
             if key == _DECAY:  # It may have been stretched.
@@ -94,6 +95,8 @@ class Command:
                 return False
             if key in commanded:  # It is kept only if it was set by hand.
                 return stored[key] != run.manifest.commanded.get(key, asked[key])
+            if key in former:
+                return stored[key] == former[key]
             return key.startswith("decode.") or key in (BACKBONE_KEY, *ADDED_KEYS)
 
         if asked.keys() != stored.keys():  # It is another model, which the run will refuse.

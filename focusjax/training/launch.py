@@ -23,7 +23,8 @@ from focusjax.corpus.examples import check_has_examples, find_lead
 from focusjax.corpus.readers.memory import IN_MEMORY
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.evaluation.checkup import check_up
-from focusjax.focuses.labels import fitting_sheet
+from focusjax.facts.statistics import learn_screen, screen_bytes
+from focusjax.focuses.labels import fitting_sheet, read_training_examples
 from focusjax.inference.confidence import Gauge
 from focusjax.inference.sheet import Sheet
 from focusjax.models.base import LATENT_GAIN, Frozen, Params
@@ -46,7 +47,7 @@ from focusjax.runs.folder import (
 from focusjax.runs.links import leave_shared_folders
 from focusjax.runs.run import PACING_KEYS, Manifest, Run
 from focusjax.tokens.cache import Tokenized, Tokenizing
-from focusjax.tokens.codec import Codec
+from focusjax.tokens.codec import FACTS, Codec
 from focusjax.training.command import Command, with_lead_of
 from focusjax.training.loop import Context, deferred_signals, fit, is_finished
 from focusjax.training.monitor import open_monitor
@@ -282,6 +283,9 @@ def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Params) -> Progr
 def _finish(run: Run, progress: Progress, data: Path) -> None:
     """The weights are safe by now, so a failure here is only a notice."""
     try:
+        if run.codec.facts is None and hosts.is_first():  # It is of format 1 or 2.
+            train = read_training_examples(data, run.config).train
+            write_private(run.folder / FACTS, screen_bytes(learn_screen(train)))
         if hosts.on_any(Gauge.read(run.folder / CONFIDENCE).step != progress.used_step):
             check_up(run.folder, data)
     except (InputError, TrainingError, OSError) as error:

@@ -77,13 +77,13 @@ def _shapes(model: Model) -> Params:
 def _same_focuses(codec: Codec, origin: Run) -> Bool[np.ndarray, "new old"]:
     """By name. A discovered focus's says nothing, unless the same labeller found it."""
     new, old = codec.vocabulary.focuses or (None,), origin.focuses
-    if codec.labeller and origin.codec.files() in (
-        codec.files(),
-        without_rare_terms(codec).files(),
+    labellers = codec.labeller, without_rare_terms(codec).labeller
+    if (theirs := origin.codec.labeller) and theirs.to_bytes() in (
+        labeller.to_bytes() for labeller in labellers if labeller
     ):
         return np.eye(len(old), dtype=bool)
     names = [None if name and codec.is_discovered(name) else fold(name) for name in new]
-    return np.array([[name == fold(theirs) for theirs in old] for name in names])
+    return np.array([[name == fold(other) for other in old] for name in names])
 
 
 def _weights_of(

@@ -12,7 +12,7 @@ from jaxtyping import Array, Key
 
 from focusjax.core import hosts
 from focusjax.core.config import Config
-from focusjax.core.devices import OnDevices, device_memory, replicate
+from focusjax.core.devices import USABLE_MEMORY, OnDevices, device_memory, replicate
 from focusjax.core.errors import TrainingError, is_out_of_memory
 from focusjax.layers.kernels.forms import for_cpu
 from focusjax.models.base import Params, Stage, initial_params, parameter_count
@@ -22,7 +22,7 @@ from focusjax.training.optimizers import make_optimizer
 
 _FEW_PARAMETERS = 20_000_000  # up to here, optimizing their initializers takes longer than it saves
 # Of a device's memory. The rest is for gaps between buffers, and on a CPU for all else that runs.
-_USABLE, _USABLE_ON_A_CPU = 0.85, 0.5
+_USABLE_ON_A_CPU = 0.5
 
 
 class Programs:
@@ -53,7 +53,7 @@ class Programs:
 
     def fit_in_memory(self, state: step.State, longest: Batch) -> int:
         """Sets the micro-batch to the most rows of `longest` that fit, and returns that."""
-        usable = _USABLE_ON_A_CPU if jax.default_backend() == "cpu" else _USABLE
+        usable = _USABLE_ON_A_CPU if jax.default_backend() == "cpu" else USABLE_MEMORY
         budget = hosts.least(int(usable * device_memory()) // 2**10) * 2**10
 
         def bytes_for(rows: int) -> int:

@@ -126,13 +126,18 @@ def _store_run(name, preset, settings, last_step):
     }
 
 
+def files_with_paths(folder):
+    names = "run.json", "config.yaml", "_CHECKPOINT_METADATA"
+    return [path for name in names for path in folder.rglob(name)]
+
+
 def _without_this_machine(run):
     for marker in run.rglob("commit_success.txt"):
         marker.write_text("")
     for events in run.glob("tensorboard/*"):
         events.rename(events.with_name("events.out.tfevents.1700000000.host"))
-    for name in ("run.json", "config.yaml"):
-        (run / name).write_text((run / name).read_text().replace(str(Path.cwd()), HERE))
+    for path in files_with_paths(run):
+        path.write_text(path.read_text().replace(str(Path.cwd()), HERE))
 
 
 def _anonymous(member):

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import focusjax
-from tests.releases.pin import FAMILIAR, HERE, answers, losses
+from focusjax.runs.run import Run
+from tests.releases.pin import FAMILIAR, HERE, answers, files_with_paths, losses
 
 RELEASES = {
     # Release 2's frg_lm showed half a character as U+FFFD, which was a wrong answer.
@@ -31,7 +32,7 @@ def unpack(tmp_path, monkeypatch):
     def into_the_current_folder(release):
         with tarfile.open(Path(__file__).parent / release / "stored.tar.xz") as archive:
             archive.extractall(tmp_path, filter="data")
-        for path in (*tmp_path.glob("*/run.json"), *tmp_path.glob("*/config.yaml")):
+        for path in files_with_paths(tmp_path):
             path.write_text(path.read_text("utf-8").replace(HERE, str(tmp_path)), "utf-8")
         monkeypatch.chdir(tmp_path)
 
@@ -58,6 +59,16 @@ def test_a_run_answers_as_it_did_and_resumes_by_its_own_command(release, name, u
     focusjax.train(run["preset"], "data", name, run["settings"])
     assert f"resuming at step {run['paused_at']}" in capsys.readouterr().err
     assert released_part(losses(name), run["losses"]) == run["losses"]
+
+
+@pytest.mark.slow
+def test_a_run_without_statistics_says_how_to_get_them(unpack, capsys):
+    unpack("2")
+    focusjax.load("frg_guided")
+    assert "run its `train` command again" in capsys.readouterr().err
+    run = RELEASES["2"]["runs"]["frg_guided"]
+    focusjax.train(run["preset"], "data", "frg_guided", run["settings"] | {"train.max_steps": 4})
+    assert "receive" in Run.open(Path("frg_guided")).codec.screen.usage.ordinary
 
 
 @each("exports")

@@ -13,7 +13,7 @@ from focusjax.core.errors import InputError
 from focusjax.corpus.choices import Choices
 from focusjax.corpus.examples import Example, prompt
 from focusjax.corpus.records import Record, Turn, checked_record
-from focusjax.corpus.words import find_name, fold
+from focusjax.corpus.words import BLANK, find_name, fold
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.run import Run
 
@@ -21,8 +21,10 @@ _HELP = """\
 Type the turn of the speaker in the prompt, or NAME: TEXT for another speaker.
 Under suggestions, 2 takes the second, /edit 2 edits it, and your own words replace them.
 Tab completes those words, and /start WORDS suggests replies that begin with them.
+A reply with ___ asks for each blank, and Tab or Enter moves on to the next.
 /more gives more, weak ones too. /focus NAME suggests for one focus, if the run has any.
 Also /undo, /new, /help and /quit."""
+_MOST_VALUES = 12
 _NAMED = regex.compile(r"([^:：]+)[:：](.*)")
 
 
@@ -119,6 +121,8 @@ class Chat:
         return numbered[str(fold(number))]
 
     def _say(self, speaker: str, text: str, focus: str | None = None) -> None:
+        if speaker == self._lead and BLANK in text:
+            text = self._filled(text)
         for turn in checked_record({"turns": [Turn(speaker, text)]}).spoken:
             if speaker != self._lead:
                 self._other = speaker
@@ -126,6 +130,27 @@ class Chat:
                 focus = focus or self._ask_focus()
                 self._recorded[len(self._turns)] = self._choices.add(history, turn.text, focus)
             self._go_to((*self._turns, turn))
+
+    def _filled(self, text: str) -> str:
+        """Asks for each blank in turn. The conversation's values stand in the line's history."""
+        values = (
+            self._responder.known(self._input()).latest()[:_MOST_VALUES] if self._history() else []
+        )
+        if values:
+            out.print(f"  the arrow keys offer: {' | '.join(values)}", soft_wrap=True)
+        for value in reversed(values):
+            readline.add_history(value)
+        readline.parse_and_bind("tab: accept-line")
+        try:
+            filled, *parts = text.split(BLANK)
+            for after in parts:
+                if not (value := _typed(f"  {filled}> ")) or BLANK in value:
+                    raise InputError("a blank is still open, so the reply was not sent")
+                filled += value + after
+        finally:
+            readline.parse_and_bind("tab: complete")
+        out.print(f"{self._lead}: {filled}", soft_wrap=True)
+        return filled
 
     def _input(self) -> Example:
         return prompt(self._record())

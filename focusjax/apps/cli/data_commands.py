@@ -43,7 +43,7 @@ def inspect(
 @data_app.command()
 def prepare(
     name: Annotated[
-        str, typer.Argument(metavar="NAME", help="multiwoz, dailydialog_pp, esconv or meddg.")
+        str, typer.Argument(metavar="NAME", help="multiwoz, dailydialog_pp, esconv, sgd or meddg.")
     ],
     out: Annotated[Path, typer.Option(help="The folder for train, valid and test.")],
     original: Annotated[

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +32,7 @@ from focusjax.evaluation.score_names import FOCUS_USE_KEYS
 from focusjax.evaluation.scores import Candidates, Tallies
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.folder import PREDICTIONS
+from focusjax.runs.migrations import former_preset_values
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import Run
 from focusjax.training.command import Command
@@ -76,6 +79,7 @@ class Task:
 
 
 _RAW = "decode.raw"  # as the papers score their samples
+_AS_IN_THE_PAPERS = {_RAW: True, "data.blanks": False}
 _DEVICE = "device.txt"
 _RESOLVED = "resolved.json"
 _FOCUS_USE = "focus_use.json"
@@ -112,8 +116,9 @@ class Cell:
         model = {"model.name": self.config.model.name} if isinstance(self.config, Config) else {}
         origin = {"after": self.origin.hash} if self.origin else {}
         settings = flatten(self.config.model_dump(exclude_defaults=True))
-        if isinstance(self.config, Config) and not settings.pop(_RAW, False):
-            settings[_RAW] = False  # a grid's own default is true
+        for key, default in _AS_IN_THE_PAPERS.items() if isinstance(self.config, Config) else ():
+            if settings.pop(key, None) != default:  # A grid's own defaults are the other way round.
+                settings[key] = not default
         return kind | model | origin | settings
 
     @cached_property
@@ -197,21 +202,35 @@ class Cell:
         write_predictions(self.folder / PREDICTIONS, ids, candidates)
 
 
+@contextmanager
+def _naming(system: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{system}: {error}") from None
+
+
+def _defaults(preset: str) -> dict[str, Any]:
+    """A table keeps its meaning, whatever becomes of the presets."""
+    command = Command.read(preset, None)
+    former = former_preset_values(flatten(command.config.model_dump()), command.named)
+    return former | _AS_IN_THE_PAPERS
+
+
 def cells_of(grid: Grid, task: Task, overrides: Overrides) -> list[Cell]:
     """Every system's first seed comes first. All settings are checked before anything runs."""
     cells: dict[tuple[str, int], Cell] = {}
     for name, system in grid.systems.items():
         own = flatten(system.settings)
         if system.preset:
-            own = {_RAW: True} | flatten(grid.settings) | own | dict(overrides)
+            with _naming(name):
+                own = _defaults(system.preset) | flatten(grid.settings) | own | dict(overrides)
         own["data.lead"] = task.lead
         for seed in system.seeds:
             origin = cells[system.after, seed] if system.after else None
             cell = Cell(task, name, seed, system, own, grid.scores_of(name), origin)
-            try:
+            with _naming(name):
                 cell.config  # noqa: B018
-            except InputError as error:
-                raise InputError(f"{name}: {error}") from None
             if twin := [c.name for c in cells.values() if c.label == cell.label]:
                 raise InputError(f"{name} and {twin[0]} would share a file; rename one")
             cells[name, seed] = cell

@@ -70,7 +70,8 @@ def make_app(
             Request(own.example(), top, own.focus, own.dwell_on, own.prefix or "", own.shown)
             for own in questions
         )
-        return list(map(Answer.of, explained, questions))
+        values = (responder.known(question.example()).latest() for question in questions)
+        return list(map(Answer.of, explained, questions, values))
 
     # What keeps a history or a typed text for the next request must take turns.
     in_turn, queue = ThreadPoolExecutor(1), Queue(answer, _MOST_TOGETHER, _THREADS)

@@ -96,9 +96,10 @@ class Answer(BaseModel):
     input: list[InputWord] = Field(description="The end of the input, which the model read.")
     cut: list[int] = Field(description="The turns, from 0, that it did not read whole.")
     candidates: list[Suggestion] = Field(description="Best first. Triggered rows are never cut.")
+    values: list[str] = Field(description="The conversation's values for blanks, the latest first.")
 
     @classmethod
-    def of(cls, explained: list[Explanation], question: Question) -> Self:
+    def of(cls, explained: list[Explanation], question: Question, values: list[str]) -> Self:
         read = explained[0].source if explained else None
         triggered = sum(reply.candidate.score is None for reply in explained)
         explained = explained[: question.top and max(question.top, triggered)]
@@ -107,6 +108,7 @@ class Answer(BaseModel):
             input=[InputWord(**word._asdict()) for word in (read.words if read else ())],
             cut=read.lacking(texts) if read else [],
             candidates=list(map(Suggestion.of, explained)),
+            values=values[:_MOST_WORDS],
         )
 
 

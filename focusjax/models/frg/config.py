@@ -28,6 +28,10 @@ class PointerConfig(ModelConfig):
     focal_learning_rate_scale: PositiveFloat = 1.0
 
     @property
+    def copies_values(self) -> bool:
+        return self.copying
+
+    @property
     def lstm_init(self) -> Initializer:
         if self.init == "glorot":
             return nn.initializers.glorot_uniform()

@@ -51,6 +51,14 @@ def test_the_opening_turn_and_a_picked_focus_are_recorded(chat):
     assert second[-1] == {"speaker": "医生", "text": "验血了吗？", "focus": "检查"}
 
 
+def test_each_blank_is_asked_for_and_an_open_one_stops_the_reply(chat):
+    shown, chosen = chat(
+        "疼了3天了", "医生: 吃___片，___天后再来", "2", "", "医生: ___天后再来", "3", ""
+    )
+    assert "offer: 3" in shown and "  吃2片，> " in shown and "the reply was not sent" in shown
+    assert [turns[-1]["text"] for turns in chosen] == ["3天后再来"]
+
+
 def test_a_run_of_posts_answers_the_last_post(cli, monkeypatch, tmp_path):
     posts = [{"post": f"{turn['text']}{n}", "responses": ["好"]} for n, turn in enumerate(CLINIC)]
     data, record = write_jsonl(tmp_path / "posts.jsonl", posts), tmp_path / "chosen.jsonl"

@@ -60,6 +60,7 @@ def test_the_api_gives_the_librarys_suggestions(client, frg_run, asked):
         assert "".join(word["text"] for word in own["words"]).split() == other.text.split()
         assert len(own["attention"]) == len(answer["input"])
         assert sum(own["attention"]) == pytest.approx(1, abs=0.01)
+    assert answer["values"] == ["4700", "Kamo"][::-1]
     read = "".join(word["text"] for word in answer["input"] if not word["is_mark"])
     assert read.strip() == " ".join(turn["text"] for turn in TURNS)
 
@@ -135,7 +136,12 @@ def test_each_choice_becomes_one_labelled_example(client, record):
         choice = {"turns": TURNS, "text": text, "focus": focus}
         assert client.post("/api/choices", json=choice).status_code == 204
     nameless = {"turns": None, "post": "I lent it.", "text": "When?"}
-    for slip in ({"text": " "}, {"text": "When?", "focus": "Principle"}, nameless):
+    for slip in (
+        {"text": " "},
+        {"text": "Was it ___?"},
+        {"text": "When?", "focus": "Principle"},
+        nameless,
+    ):
         assert client.post("/api/choices", json={"turns": TURNS, **slip}).status_code == 422
     examples = examples_of(load_corpus(record, 0, Reading()).whole, "judge")
     assert [(e.position, *e.replies, e.focus) for e in examples] == [

@@ -102,6 +102,21 @@ def test_a_grey_completion_is_taken_with_tab(page):
     expect(page.locator("#text")).to_be_focused()
 
 
+def test_blanks_are_filled_by_tab_and_an_open_one_is_not_sent(page, record):
+    reply = "___天后来，带上___元。"
+    be_answered_with(page, values=["12", "<i>"], text=reply, words=[{"text": reply, "copied": 0}])
+    press(page, "Use")
+    page.keyboard.press("Enter")
+    expect(page.locator("#turns li")).to_have_count(1)
+    page.keyboard.press("Tab")
+    page.keyboard.insert_text("3")
+    page.keyboard.press("Tab")
+    expect(page.locator("#blanks button")).to_have_text(["12", "<i>"])
+    press(page, "12")
+    page.keyboard.press("Enter")
+    expect(page.locator("#turns span").last).to_have_text("3天后来，带上12元。")
+
+
 def test_weak_suggestions_come_only_on_request_and_then_more(page):
     say(page, "asdf qwer")
     expect(page.locator("#waiting")).to_have_text("No suggestion is good enough.")
@@ -289,9 +304,10 @@ def test_a_word_steers_and_keeps_the_keyboard(page):
     expect(word).to_have_attribute("title", f"{before}% of the attention")
 
 
-def be_answered_with(page, **fields):
+def be_answered_with(page, values=(), **fields):
     own = {"text": "胃镜", "focus": None, "probability": None, "words": [], "attention": [1]}
     answer = {"input": [{"text": "胃", "is_mark": False}], "candidates": [own | fields]}
+    answer["values"] = list(values)
     page.evaluate("own => void (window.fetch = async () => Response.json(own))", answer)
     say(page, "胃")
 

@@ -1,5 +1,6 @@
 // The text box: typing, completing, pasting and editing. It joins the page's other parts.
 import { $, inputOf, keep, latestOnly, lead, offer, recall, run } from "./basics.js";
+import * as blanks from "./blanks.js";
 import * as conversation from "./conversation.js";
 import * as suggestions from "./suggestions.js";
 
@@ -40,12 +41,13 @@ function showDraft() {
   $("editing").firstElementChild.textContent = $("remove").hidden ? `Editing a reply of ${speaker}` : `Changing turn ${editing.place + 1}`;
   $("add").textContent = $("remove").hidden ? "Add" : "Save";
   $("typed").textContent = text;
+  blanks.show(isLead);
   showGhost(isLead && text && $("ghost").textContent && known.startsWith(text) ? known.slice(text.length) : "");
   keep(DRAFT, worthKeeping());
 
   askToComplete(null);
   clearTimeout(timer);
-  if (isLead && text && !$("ghost").textContent) timer = setTimeout(complete, MILLISECONDS_TO_COMPLETE);
+  if (isLead && text && !$("ghost").textContent && $("blanks").hidden) timer = setTimeout(complete, MILLISECONDS_TO_COMPLETE);
 }
 
 // Completing
@@ -76,6 +78,7 @@ function worthKeeping() {
 function edit(turn, place) {
   editing = { draft: worthKeeping(), text: turn.text, place };
   compose(turn);
+  if (turn.speaker === lead) blanks.selectNext();
 }
 
 function stopEditing() {
@@ -109,6 +112,7 @@ function add(event) {
   const { speaker, focus } = draft();
   const [text, place, many] = [$("text").value.trim().replace(/\s+/g, " "), editing?.place, transcript($("text").value)];
   if (!text) return;
+  if (speaker === lead && !many && blanks.selectNext()) return;
   const turn = newTurn(speaker, text, (speaker === lead && focus) || null, true);
   $("text").value = "";
   stopEditing();
@@ -124,7 +128,10 @@ function afterChange() {
 
 Object.assign(conversation.events, { changed: afterChange, picked: (place) => edit(turns()[place], place) });
 Object.assign(suggestions.events, {
-  used: ({ text, focus }) => goTo([...turns(), newTurn(lead, text, focus, true)]),
+  used({ text, focus }) {
+    if (text.includes(blanks.BLANK)) edit({ speaker: lead, text, focus });
+    else goTo([...turns(), newTurn(lead, text, focus, true)]);
+  },
   edited: ({ text, focus }) => edit({ speaker: lead, text, focus }),
 });
 
@@ -155,6 +162,7 @@ $("text").onpaste = (event) => {
 $("text").onkeydown = (event) => {
   if (event.isComposing || event.shiftKey) return;
   if (event.key === "Enter") add(event);
+  else if (event.key === "Tab" && !$("blanks").hidden && blanks.hasAnother()) event.preventDefault(), blanks.selectNext();
   else if (event.key === "Tab" && $("ghost").textContent) event.preventDefault(), takeGhost();
   else if (event.key === "Escape" && !editing) showGhost("");
 };

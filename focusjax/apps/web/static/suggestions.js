@@ -1,5 +1,6 @@
 // The suggestions, and the heat map of what the model read for them.
 import { $, call, element, fromTemplate, inputOf, latestOnly, lead, offer, run } from "./basics.js";
+import { remember } from "./blanks.js";
 import { markCut, turns } from "./conversation.js";
 
 const COPIED = 0.5; // of a word's probability
@@ -12,6 +13,7 @@ export const events = { used() {}, edited() {} };
 
 export function startAgain() {
   steering.clear();
+  if (!turns().length) remember([]);
   $("focus").value = "";
   showInput([]);
   suggest(turns().length > 0 && turns().at(-1).speaker !== lead);
@@ -36,7 +38,8 @@ async function fetchSome(isMore) {
   $("problem").textContent = "";
   $("waiting").textContent = shown.length ? "" : "Thinking…";
   try {
-    const { input, cut, candidates } = await ask("api/suggest", { ...inputOf(turns()), ...question });
+    const { input, cut, candidates, values } = await ask("api/suggest", { ...inputOf(turns()), ...question });
+    remember(values ?? []);
     weak = isMore ? [] : candidates.filter(isWeak);
     shown = [...shown, ...candidates.filter((own) => !weak.includes(own))];
     if (candidates.length) showInput(input), markCut(cut ?? []);

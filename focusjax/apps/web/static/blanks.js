@@ -1,0 +1,48 @@
+// The blanks of a reply in the text box: moving to the next, and offering the conversation's values.
+import { $, element } from "./basics.js";
+
+export const BLANK = "___";
+const MOST_OFFERED = 8;
+let values = [];
+
+export function remember(latest) {
+  values = latest.slice(0, MOST_OFFERED);
+}
+
+// It selects the blank after the caret, or else the first. Typing then takes its place.
+export function selectNext() {
+  const { value, selectionEnd } = $("text");
+  const after = value.indexOf(BLANK, selectionEnd);
+  const start = after < 0 ? value.indexOf(BLANK) : after;
+  if (start < 0) return false;
+  $("text").focus();
+  $("text").setSelectionRange(start, start + BLANK.length);
+  return true;
+}
+
+export function isSelected() {
+  const { value, selectionStart, selectionEnd } = $("text");
+  return value.slice(selectionStart, selectionEnd) === BLANK;
+}
+
+// Whether Tab has a blank to move to. From the last one it goes on to the values.
+export function hasAnother() {
+  const { value, selectionEnd } = $("text");
+  return isSelected() ? value.includes(BLANK, selectionEnd) : value.includes(BLANK);
+}
+
+function fill(value) {
+  if (!isSelected()) selectNext();
+  $("text").setRangeText(value, $("text").selectionStart, $("text").selectionEnd, "end");
+  $("text").dispatchEvent(new Event("input"));
+  $("text").focus();
+  selectNext();
+}
+
+export function show(isReply) {
+  $("blanks").hidden = !(isReply && $("text").value.includes(BLANK));
+  const buttons = values.map((value) =>
+    Object.assign(element("button", value), { type: "button", onclick: () => fill(value) }),
+  );
+  $("blanks").replaceChildren(element("span", `Fill each ${BLANK} first. Tab moves to the next.`, "note"), ...buttons);
+}

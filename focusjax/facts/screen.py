@@ -1,0 +1,200 @@
+"""The rule for values: a reply may hold one only if it is known or is a standing fact."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+import regex
+
+from focusjax.corpus.records import Turn
+from focusjax.corpus.words import BLANK, WORD, tokenize
+from focusjax.facts.names import Usage
+from focusjax.facts.patterns import (
+    Kind,
+    Value,
+    find_patterns,
+    implied_keys,
+    loose_keys,
+    phrase_key,
+)
+
+_CONTEXT_SIZES = 2, 3, 4, 6  # words
+_SENTENCE_END = regex.compile(r"[.!?。！？]")
+# The value of a record's field, as in `name = Oak & Ash;` or `"name": "Oak & Ash"`.
+_FIELD = regex.compile(
+    r"""(?<== )[^;|=]{1,100}?(?=;| \||$)|(?<=["']: ?["'])[^"]{1,100}?(?=["'][,} ])"""
+)
+_BLANKS = regex.compile(r"__+(?: ?_+)*")
+_LONGEST_CACHED, _MOST_CACHED = 1000, 2048
+
+
+@dataclass
+class Known:
+    """What a conversation holds."""
+
+    values: list[Value] = field(default_factory=list)
+    keys: set[str] = field(default_factory=set)
+    words: str = ""
+
+    def add(self, other: "Known") -> None:
+        self.values += other.values
+        self.keys |= other.keys
+        self.words += other.words
+
+    def latest(self) -> list[str]:
+        """The text of each value once, from the latest turn back."""
+        return list({value.key: value.text for value in reversed(self.values)}.values())
+
+    def holds(self, value: Value) -> bool:
+        if value.key in self.keys:
+            return True
+        if value.kind in (Kind.NUMBER, Kind.TIME):
+            return False
+        if f" {phrase_key(value.text)} " in self.words:
+            return True
+        # Two values that stand side by side look like one.
+        whole, words = {known.key for known in self.values}, value.key.split()
+        halves = ((words[:cut], words[cut:]) for cut in range(1, len(words)))
+        return any({" ".join(first), " ".join(second)} <= whole for first, second in halves)
+
+
+def contexts_of(text: str, values: Sequence[Value]) -> Iterator[list[str]]:
+    """For each value, the few words of its sentence that lead up to it, in several lengths.
+
+    The words after it make up for missing ones. Values are masked, so the words name nobody.
+    """
+    tokens, places, done = list[str](), [], 0
+    for value in values:
+        tokens += tokenize(text[done : value.start])
+        places.append(len(tokens))
+        tokens.append("_")
+        done = value.end
+    tokens += tokenize(text[done:])
+
+    def sentence(words: Iterable[str]) -> list[str]:
+        kept = []
+        for word in words:
+            if _SENTENCE_END.match(word):
+                break
+            if word == "_" or word[0].isalnum():
+                kept.append(word)
+        return kept
+
+    reach = 2 * max(_CONTEXT_SIZES)
+    for place in places:
+        before = sentence(tokens[max(0, place - reach) : place][::-1])
+        after = sentence(tokens[place + 1 : place + 1 + reach])
+        yield list(
+            dict.fromkeys(
+                " ".join([*before[:size][::-1], "*", *after[: max(0, size - len(before))]])
+                for size in _CONTEXT_SIZES
+            )
+        )
+
+
+@dataclass(frozen=True)
+class Screen:
+    """It knows only what several conversations share. An empty one goes by patterns alone."""
+
+    usage: Usage = field(default_factory=Usage)
+    standing: Mapping[str, str] = field(default_factory=dict)  # a value's key for each context
+    anywhere: frozenset[str] = frozenset()  # standing facts that any words may give, as a hotline
+
+    def values(self, text: str) -> Sequence[Value]:
+        """In their order, and none within another."""
+        return self.known_from(text).values
+
+    def known_from(self, text: str) -> Known:
+        """What one turn makes known. It may be cached, so it must not be changed."""
+        return self._read(text) if len(text) > _LONGEST_CACHED else self._cached_read(text)
+
+    @cached_property
+    def _cached_read(self) -> Callable[[str], Known]:
+        return lru_cache(_MOST_CACHED)(self._read)
+
+    def _read(self, text: str) -> Known:
+        values = self._find(text)
+        keys = loose_keys(text, values).union(*map(implied_keys, values))
+        return Known(values, keys, f" {phrase_key(text)} |")
+
+    def _find(self, text: str) -> list[Value]:
+        patterns = list(find_patterns(text))
+        rest = masked(text, (value for value in patterns if value.kind != Kind.NAME))
+        names = self.usage.find_names(rest)
+        names += [value[:2] for value in patterns if value.kind == Kind.NAME]
+        starts = {start for start, _ in names}
+        names += [
+            field.span()
+            for field in _FIELD.finditer(text)
+            if not (starts.isdisjoint(range(*field.span())) or field.group()[0].islower())
+        ]
+        found: list[Value] = []
+        spans = [Value(start, end, "", Kind.NAME, "") for start, end in names]
+        for value in sorted(spans + patterns, key=lambda value: (value.start, -value.end)):
+            if found and value.start < found[-1].end:
+                if value.end <= found[-1].end:
+                    continue
+                value = Value(found.pop().start, value.end, "", Kind.NAME, "")
+            if not value.text:
+                words = text[value.start : value.end]
+                value = value._replace(text=words, key=phrase_key(words))
+            found.append(value)
+        return found
+
+    def known(self, texts: Iterable[str]) -> Known:
+        known = Known()
+        for text in texts:
+            known.add(self.known_from(text))
+        return known
+
+    def known_in(self, turns: Iterable[Turn]) -> Known:
+        """A speaker's name is known too."""
+        return self.known(text for turn in turns for text in (turn.speaker, turn.text))
+
+    def standing_in(self, text: str) -> list[Value]:
+        """The values that are standing facts, in the very words in which the lead gives them."""
+        if not (values := self.values(text) if self.standing else ()):
+            return []
+        return [
+            value
+            for value, contexts in zip(values, contexts_of(text, values), strict=True)
+            if any(self.standing.get(context) == value.key for context in contexts)
+        ]
+
+    def made_up(self, text: str, known: Known) -> list[Value]:
+        doubtful = [v for v in self.values(text) if not (known.holds(v) or v.key in self.anywhere)]
+        standing = self.standing_in(text) if doubtful else ()
+        return [value for value in doubtful if value not in standing]
+
+    def blanked(self, text: str, known: Known, typed: int = 0) -> str:
+        """The text with a blank for each made-up value.
+
+        Its first `typed` characters are the user's own. They stay, and their values are known.
+        """
+        parts, done = [], typed
+        if typed:
+            known, conversation = self.known([text[:typed]]), known
+            known.add(conversation)
+        for value in self.made_up(text, known):
+            if value.end > typed:
+                start = max(value.start, typed)
+                parts += [text[done:start], " " * text[start].isspace(), BLANK]
+                done = value.end
+        return text[:typed] + _BLANKS.sub(BLANK, "".join([*parts, text[done:]]))
+
+    def safe_completion(self, typed: str, completion: str, known: Known) -> str:
+        """As much of the completion as comes before any blank."""
+        safe, blank, _ = self.blanked(typed + completion, known, len(typed))[
+            len(typed) :
+        ].partition(BLANK)
+        ends = [word.end() for word in WORD.finditer(safe) if word.group()[0].isalnum()]
+        return safe[: max(ends, default=0)] if blank else safe
+
+
+def masked(text: str, spans: Iterable[tuple[int, int, *tuple[Any, ...]]]) -> str:
+    """The text with the characters of each span struck out, so that places stay the same."""
+    letters = list(text)
+    for start, end, *_ in spans:
+        letters[start:end] = "_" * (end - start)
+    return "".join(letters)

@@ -1,0 +1,228 @@
+"""What a training corpus tells the screen: its ordinary words, its names and its standing facts.
+
+All that is kept was said in several conversations, so the file gives nobody away.
+"""
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import regex
+from pydantic import TypeAdapter
+
+from focusjax.core.streams import sample
+from focusjax.corpus.examples import Example
+from focusjax.facts.chinese import SURNAME, chinese_words
+from focusjax.facts.english import is_english, is_only_a_name, may_be_a_name
+from focusjax.facts.names import CASED_WORD, Usage, begins_a_sentence
+from focusjax.facts.patterns import Kind, Value, phrase_key
+from focusjax.facts.screen import Known, Screen, contexts_of
+
+Item = TypeVar("Item")
+
+SEVERAL = 3  # conversations
+_NEARLY_ALWAYS = 0.9
+_BY_CHANCE = 0.05
+_DIGITS_OF_A_PHONE = 7
+_MOSTLY_CAPITALS = 0.5
+_MOST_CONVERSATIONS = 10_000
+# What these words introduce is about one person, even one who often comes back.
+_PERSONAL = regex.compile(
+    r"\b(?:pin|password|passcode|birth|born|ending|deliver|live|mr|mrs|ms|dear|hello|hi"
+    r"|your (?:\w+ )?(?:name|address|number|phone|email|code|balance))\b"
+    r"|密 码|尾 号|身 份 证|住 在|出 生|先 生|女 士"
+)
+
+
+class _Said(NamedTuple):
+    text: str
+    is_reply: bool
+    is_new: bool  # A recorded choice repeats the turns that the earlier choices had.
+
+
+Conversation = Sequence[_Said]
+
+
+def _conversation(examples: Sequence[Example]) -> Conversation:
+    turns, replies = examples[0].conversation, {example.position for example in examples}
+    old = max((place for place, turn in enumerate(turns) if turn.history_only), default=-1)
+    said = [
+        _Said(turn.text, place in replies, place > old or place in replies)
+        for place, turn in enumerate(turns)
+    ]
+    responses = examples[0].replies if len(turns) in replies else ()
+    return said + [_Said(text, True, True) for text in responses]
+
+
+def learn_screen(examples: Iterable[Example]) -> Screen:
+    grouped = groupby(examples, lambda example: example.conversation_id)
+    conversations = (_conversation(list(same)) for _, same in grouped)
+    drawn = sample(conversations, _MOST_CONVERSATIONS, seed=0)
+    usage = _usage([[said for said in turns if said.is_new] for turns in drawn])
+    return _with_standing_facts(usage, drawn)
+
+
+def merged(old: Screen, examples: Iterable[Example]) -> Screen:
+    """For a run that starts from another. A fact stands until its words give another value."""
+    new = learn_screen(examples)
+    usage = Usage(
+        (old.usage.ordinary - new.usage.names) | new.usage.ordinary,
+        (old.usage.names - new.usage.ordinary) | new.usage.names,
+        old.usage.is_english if old.usage.ordinary else new.usage.is_english,
+    )
+    kept, screen = dict(old.standing), Screen(usage)
+    for reply in (reply for example in examples for reply in example.replies) if kept else ():
+        values = screen.values(reply)
+        for value, contexts in zip(values, contexts_of(reply, values), strict=True):
+            for context in contexts:
+                if kept.get(context, value.key) != value.key:
+                    del kept[context]
+    return Screen(
+        usage, kept | dict(new.standing), (old.anywhere & {*kept.values()}) | new.anywhere
+    )
+
+
+def _common(found: Iterable[Iterable[Item]]) -> set[Item]:
+    counts = Counter(item for items in found for item in set(items))
+    return {item for item, count in counts.items() if count >= SEVERAL}
+
+
+def _usage(conversations: Sequence[Conversation]) -> Usage:
+    """Words are judged first, and the names that they make up then."""
+    usage = _usage_of_words(conversations)
+    screen, named, told, found = Screen(usage), Counter[str](), Counter[str](), []
+    for conversation in conversations:
+        heard, names = "", set[tuple[str, str]]()
+        for text, is_reply, _ in conversation:
+            for value in screen.values(text):
+                if value.kind == Kind.NAME:
+                    names.add((value.key, "" if CASED_WORD.match(value.text) else value.text))
+                    named[value.key] += 1
+                    told[value.key] += (1 if value.text in heard else -2) if is_reply else 0
+            heard += text
+        found.append(names)
+    common = _common(found)
+    # Two ordinary words that are now and then given capitals are no name.
+    cased = {key for key, chinese in common if key and not chinese} - usage.ordinary
+    cased = {key for key in cased if may_be_a_name(key) or not is_english(key)}
+    texts = (phrase_key(said.text) for conversation in conversations for said in conversation)
+    used = _count_phrases(texts, cased)
+    listed = frozenset(key for key in cased if named[key] > _MOSTLY_CAPITALS * used[key])
+    # The tagger takes many terms for names. A person's name is one that the lead is mostly told.
+    terms = {chinese for key, chinese in common if chinese and told[key] <= 0}
+    return Usage(usage.ordinary | terms, listed, usage.is_english)
+
+
+def _usage_of_words(conversations: Sequence[Conversation]) -> Usage:
+    capitals, small, said = Counter[str](), Counter[str](), []
+    for conversation in conversations:
+        words = set[str]()
+        for text, _, _ in conversation:
+            for word in CASED_WORD.finditer(text):
+                words.add(lower := word.group().lower())
+                if word.group().islower():
+                    small[lower] += 1
+                elif not (text.isupper() or begins_a_sentence(text, word.start())):
+                    capitals[lower] += 1
+            tagged = chinese_words(text)
+            words.update(word for _, word, tag in tagged if tag != "nr" or not SURNAME.match(word))
+        said.append(words)
+    in_english = (
+        2 * sum(count for word, count in small.items() if is_english(word)) >= small.total()
+    )
+
+    def is_a_name(word: str) -> bool:
+        has_capitals = capitals[word] > _MOSTLY_CAPITALS * (capitals[word] + small[word])
+        return has_capitals or (in_english and word.isascii() and is_only_a_name(word))
+
+    ordinary = frozenset(word for word in _common(said) if not is_a_name(word))
+    return Usage(ordinary, frozenset(), in_english)
+
+
+def _count_phrases(texts: Iterable[str], phrases: set[str]) -> Counter[str]:
+    lengths = defaultdict(set)
+    for phrase in phrases:
+        lengths[phrase.split()[0]].add(len(phrase.split()))
+    counts = Counter[str]()
+    for words in map(str.split, texts):
+        for place, word in enumerate(words):
+            counts.update(" ".join(words[place : place + n]) for n in lengths.get(word, ()))
+    return counts
+
+
+class _Use(NamedTuple):
+    value: Value
+    contexts: list[str]
+    is_untold: bool
+
+
+def _uses(conversation: Conversation, screen: Screen) -> Iterator[_Use]:
+    """Each value that the lead gives."""
+    known = Known()
+    for text, is_reply, _ in conversation:
+        values = screen.values(text)
+        if is_reply and values:
+            for value, contexts in zip(values, contexts_of(text, values), strict=True):
+                yield _Use(value, contexts, not known.holds(value))
+        known.add(screen.known_from(text))
+
+
+def _with_standing_facts(usage: Usage, conversations: Sequence[Conversation]) -> Screen:
+    """The lead gives each one untold in several conversations, and seldom another in its words."""
+    screen = Screen(usage)
+    uses = [list(_uses(conversation, screen)) for conversation in conversations]
+    given, untold = defaultdict[str, Counter[str]](Counter), Counter[tuple[str, str]]()
+    shortest = dict[str, str]()
+    for of_one in uses:
+        first_uses = dict[tuple[str, str], bool]()
+        for value, contexts, is_untold in of_one:
+            for context in contexts if not _PERSONAL.search(contexts[-1]) else ():
+                first_uses.setdefault((context, value.key), is_untold)
+                shortest[context] = contexts[0]
+        for (context, key), is_untold in first_uses.items():
+            given[context][key] += 1
+            untold[context, key] += is_untold
+
+    standing, fewest = {}, max(SEVERAL, math.log2(len(conversations) or 1) / 2)
+    for context, counts in given.items():
+        ((key, count),) = counts.most_common(1)
+        is_steady = count >= _NEARLY_ALWAYS * counts.total()
+        if not (is_steady and untold[context, key] >= max(fewest, count / 2)):
+            continue
+        # Among many wordings, a few have one value by luck. And "_ and *" is no wording at all.
+        wider = given[shortest[context]]
+        rivals = wider.total() - counts.total()
+        by_chance = rivals * ((wider[key] - count) / max(1, rivals)) ** (count - 1)
+        words = context.split()
+        if by_chance < _BY_CHANCE and words.count("_") < len(words) / 3:
+            standing[context] = key
+
+    # A hotline or the firm's name means the same in any words, which a price does not.
+    votes = Counter[str]()
+    for value, contexts, _ in chain.from_iterable(uses):
+        if value.kind in (Kind.NAME, Kind.CODE) or len(value.key) >= _DIGITS_OF_A_PHONE:
+            is_standing = any(standing.get(context) == value.key for context in contexts)
+            votes[value.key] += 1 if is_standing else -1
+    return Screen(usage, standing, frozenset(+votes))
+
+
+def screen_bytes(screen: Screen) -> bytes:
+    usage = screen.usage
+    fields = {
+        "usage": {
+            "ordinary": sorted(usage.ordinary),
+            "names": sorted(usage.names),
+            "is_english": usage.is_english,
+        },
+        "standing": dict(sorted(screen.standing.items())),
+        "anywhere": sorted(screen.anywhere),
+    }
+    return json.dumps(fields, ensure_ascii=False, indent=1).encode()
+
+
+def read_screen(path: Path) -> Screen:
+    return TypeAdapter(Screen).validate_json(path.read_bytes())

@@ -1,0 +1,122 @@
+"""Values as single tokens, for the models that copy.
+
+A name, a sum or an address is one word outside the vocabulary. The pointer then copies it whole
+and exactly, and the weights never learn it. A token before it tells its kind, unless it is a name.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import regex
+
+from focusjax.corpus.words import BLANK, UNSPACED
+from focusjax.facts.patterns import Kind, Value, implied_keys
+from focusjax.facts.screen import Screen, masked
+
+MARKERS = {kind: f"<{kind}>" for kind in Kind if kind != Kind.NAME}
+
+_NO_SPACE_AFTER = regex.compile(
+    rf"""[\s$£€¥#(\[{{“‘/@~，。、：；！？（-]$|(?<!\S)["']$|{UNSPACED}$"""
+)
+_NO_SPACE_BEFORE = regex.compile(UNSPACED)
+
+
+class ValuePiece(str):
+    """The text of a value, as a piece of one example's vocabulary."""
+
+    value: Value
+
+    @classmethod
+    def of(cls, value: Value) -> "ValuePiece":
+        piece = cls(value.text)
+        piece.value = value
+        return piece
+
+
+class Slot(NamedTuple):
+    """A stretch of a text that is one token."""
+
+    start: int
+    end: int
+    piece: str  # a value to copy, or the blank
+
+
+def space_between(before: str, value: str) -> str:
+    return "" if _NO_SPACE_AFTER.search(before[-2:]) or _NO_SPACE_BEFORE.match(value) else " "
+
+
+def blanks_in(text: str) -> list[Slot]:
+    return (
+        [Slot(blank.start(), blank.end(), BLANK) for blank in regex.finditer(BLANK, text)]
+        if BLANK in text
+        else []
+    )
+
+
+def without_values(text: str, screen: Screen) -> str:
+    """The text that pieces are learnt from, which names nobody. Days and small numbers stay."""
+    parts, done, standing = [], 0, screen.standing_in(text)
+    for value in screen.values(text):
+        is_harmless = value.kind == Kind.DAY or (value.kind == Kind.NUMBER and len(value.key) <= 2)
+        if not (is_harmless or value in standing):
+            parts.append(text[done : value.start].rstrip())
+            done = value.end
+    return "".join([*parts, text[done:]])
+
+
+def slots_of_reply(reply: str, pieces: Iterable[str], screen: Screen) -> list[Slot]:
+    """Where the reply copies one of the source's `pieces`, and where it has a blank.
+
+    A standing fact is in neither, since the model is to write it.
+    """
+    heard = [piece for piece in pieces if isinstance(piece, ValuePiece)][::-1]
+    standing = screen.standing_in(reply)
+    slots = _quoted_names(masked(reply, standing), heard)
+    for value in screen.values(masked(reply, [*standing, *slots]) if standing or slots else reply):
+        givers = [piece for piece in heard if _gives(piece.value, value)]
+        if copy := _copy(value, givers):
+            slots.append(copy)
+        elif not (
+            value.key in screen.anywhere or (givers and value.kind in (Kind.DAY, Kind.NUMBER))
+        ):
+            slots.append(Slot(value.start, value.end, BLANK))
+    return sorted(slots + blanks_in(reply))
+
+
+def _quoted_names(reply: str, heard: Sequence[ValuePiece]) -> list[Slot]:
+    """Names of several words are found whatever their letter case, and the longest first."""
+    slots = []
+    names = (piece for piece in heard if piece.value.kind == Kind.NAME and " " in piece)
+    for name in sorted(names, key=len, reverse=True):
+        if name.lower() in reply.lower():
+            pattern = regex.compile(rf"(?i)(?<!\w){regex.escape(name)}(?!\w)", cache_pattern=False)
+            slots += [Slot(match.start(), match.end(), name) for match in pattern.finditer(reply)]
+            reply = masked(reply, slots)
+    return slots
+
+
+def _gives(heard: Value, value: Value) -> bool:
+    if heard.kind == value.kind == Kind.NAME:
+        is_much = heard.key.startswith(value.key) or 2 * len(value.key) >= len(heard.key)
+        return is_much and f" {value.key} " in f" {heard.key} "
+    return value.key in implied_keys(heard) or _is_its_hour(heard, value)
+
+
+def _is_its_hour(heard: Value, value: Value) -> bool:
+    """As "11" is of "11 am"."""
+    rest = value.text.removeprefix(heard.text)
+    return value.kind == Kind.TIME and rest != value.text and not any(map(str.isdigit, rest))
+
+
+def _is_ordinal(text: str) -> bool:
+    return bool(regex.fullmatch(r"\d+(?:st|nd|rd|th)", text))
+
+
+def _copy(value: Value, givers: Sequence[ValuePiece]) -> Slot | None:
+    """The nearest in spelling. A date gives its weekday, but cannot stand in for it."""
+    for piece in sorted(givers, key=lambda piece: piece != value.text):
+        is_alike = piece.value.kind == value.kind or piece.value.key == value.key
+        is_alike |= _is_its_hour(piece.value, value)
+        if is_alike and (_is_ordinal(value.text) or not _is_ordinal(piece)):
+            return Slot(value.start, value.end, piece)
+    return None
