@@ -51,7 +51,7 @@ def main(run: Path, sheet: Path) -> None:
 
     texts = list(dict.fromkeys(example.replies[0] for example in free.train_sample))[:ROWS]
     sheet.write_bytes(draft_bytes([[text[:1000]] for text in texts]))
-    responder = Responder(free.run.for_decoding({"decode.replies": str(sheet)}), few_shapes=True)
+    responder = Responder(free.run.for_decoding({"decode.replies": str(sheet)}), static_shapes=True)
     times = [seconds(partial(responder.respond, [Request(own)])) for own in free.examples[:TIMED]]
     median, slowest = 1000 * statistics.median(times[1:]), 1000 * max(times[1:])
     print(f"{len(texts):,} rows: a median of {median:.0f} ms, and at most {slowest:.0f} ms")

@@ -33,7 +33,11 @@ def main(preset: str, data: Path, folder: Path, count: int, settings: list[str])
     evaluation = Evaluation(run, None, "test", {})
     evaluation.examples = some_conversations(evaluation.examples, TEST_TURNS)
     evaluation.keep_predictions()
-    print(json.dumps(evaluation.report() | evaluation.responder.surprise(evaluation.examples)))
+    print(
+        json.dumps(
+            evaluation.report() | evaluation.responder.likelihood_scores(evaluation.examples)
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from focusjax.runs.run import Run
 
 def main(folder: Path, split: str, count: int, overrides: dict[str, str]) -> None:
     run = Run.open(folder).for_decoding(overrides)
-    codec, responder, chance = run.codec, Responder(run, few_shapes=True), random.Random(0)
+    codec, responder, chance = run.codec, Responder(run, static_shapes=True), random.Random(0)
     cases = []
     for example in examples_of(folder, split, count):
         if words := markable(codec, example, 5):

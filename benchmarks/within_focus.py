@@ -28,7 +28,7 @@ _WORDS = 6
 
 def replies_of(run: Path, examples: Sequence[Example], overrides: Overrides) -> list[list[str]]:
     raw = Run.open(run).for_decoding({"decode.raw": True, **overrides})
-    responder = Responder(raw, few_shapes=True)
+    responder = Responder(raw, static_shapes=True)
     firsts = responder.respond(Request(example, 1) for example in examples)
     requests = [Request(e, 3, own[0].focus) for e, own in zip(examples, firsts, strict=True)]
     if responder.run.config.model.name == "guided_frg":

@@ -33,10 +33,10 @@ def compile_each_program_once(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def spare_the_checkup(request, monkeypatch):
+def skip_fitting_confidence(request, monkeypatch):
     """It compiles a search for every run. `train_whole` has it, and tests that are so marked."""
-    if not request.node.get_closest_marker("checkup"):
-        monkeypatch.setattr("focusjax.training.launch.check_up", lambda *_: None)
+    if not request.node.get_closest_marker("fits_confidence"):
+        monkeypatch.setattr("focusjax.training.launch.fit_confidence", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import focusjax
-from focusjax.evaluation.checkup import check_up
+from focusjax.evaluation.calibration import fit_confidence
 from focusjax.inference.decoding import Plan, encode, score_replies, search
 from focusjax.models.base import COUNTED, Given, Sizes, initial_params
 from focusjax.models.cvae.model import FocusCVAE, FocusCVAEConfig
@@ -120,8 +120,8 @@ def assert_close(actual, expected, tolerance=2e-5):
 
 
 def train_whole(*arguments):
-    """With the checkup, even while a test is spared it."""
-    with mock.patch("focusjax.training.launch.check_up", check_up):
+    """It fits the confidence, even while a test skips that."""
+    with mock.patch("focusjax.training.launch.fit_confidence", fit_confidence):
         return focusjax.train(*arguments)
 
 

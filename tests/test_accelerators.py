@@ -142,7 +142,7 @@ def test_a_bfloat16_product_rounds_its_operands_and_nothing_else():
     random = np.random.default_rng(0)
     inputs, weights, cotangent = (random.normal(size=(8, 8)).astype("float32") for _ in range(3))
     with products.precision("bfloat16"):
-        outputs, pull_back = jax.vjp(products.product, inputs, weights)
+        outputs, pull_back = jax.vjp(products.matmul, inputs, weights)
         gradients = pull_back(cotangent)
     x, w, c = (a.astype(jax.numpy.bfloat16).astype("float64") for a in (inputs, weights, cotangent))
     assert_close((outputs, *gradients), (x @ w, c @ w.T, x.T @ c), 1e-6)

@@ -96,7 +96,7 @@ def test_bad_data_is_refused_by_its_item_and_leaves_nothing(data, cause, tmp_pat
 
 
 @pytest.mark.slow
-@pytest.mark.checkup
+@pytest.mark.fits_confidence
 def test_a_mapping_and_records_train_as_files_do(frg_run, hearings, tmp_path, cli):
     def splits():
         return {path.stem: iter(read_jsonl(path)) for path in hearings.glob("*.jsonl")}

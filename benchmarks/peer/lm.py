@@ -21,7 +21,7 @@ from transformers import AutoModelForCausalLM, DynamicCache, StaticCache
 from benchmarks.peer.layers import Compile, linear, parameter
 from focusjax.layers.masking import LOG_ZERO
 from focusjax.models.base import FROZEN, Params
-from focusjax.models.lm import adapters, trunks
+from focusjax.models.lm import lora, trunks
 from focusjax.models.lm.backbone import TENSORS
 from focusjax.models.lm.codec import UNLABELLED
 from focusjax.models.lm.llama import MATRICES
@@ -77,7 +77,7 @@ class PeerLM(nn.Module):
         self.ranker = linear(params["ranker"])
         self.speakable = torch.tensor(np.where(self.tokens["speakable"], 0.0, LOG_ZERO)).float()
         self.allowed = self.speakable.index_fill(0, torch.tensor(int(self.tokens["end"])), 0.0)
-        self.surprise = fuse(functional.cross_entropy)
+        self.nll = fuse(functional.cross_entropy)
         self.layers = self.base.model.layers
         for layer in self.layers:
             for part in (layer.input_layernorm, layer.post_attention_layernorm, layer.mlp):
@@ -135,7 +135,7 @@ class PeerLM(nn.Module):
             below = self.run(range(adapted.start), embedded, positions)
         trunk = self.run(adapted, below, positions, cache)
         branches = self.run(adapted, below[places], places, cache, visible, focus)
-        generation = self.surprise(self.logits(branches, self.allowed), self.ids(target))
+        generation = self.nll(self.logits(branches, self.allowed), self.ids(target))
         ranks = self.rank(source, trunk, places[begins])
         ranking = functional.cross_entropy(ranks, focus[begins], reduction="sum") / len(places)
         return generation + self.model.config.rank_weight * ranking

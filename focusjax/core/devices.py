@@ -143,7 +143,7 @@ def take(batch: Batch, rows: Any) -> Batch:
 
 
 def by_rows(function: Callable[[Any, Batch], Batch]) -> Callable[[Any, Batch, int], Batch]:
-    """Compiles `function(shared, rows)` to take any number of rows, `height` at a time.
+    """Compiles `function(shared, rows)` to take any number of rows, `batch_size` at a time.
 
     Each local device takes a share of those. The results come back on the host.
     """
@@ -157,9 +157,11 @@ def by_rows(function: Callable[[Any, Batch], Batch]) -> Callable[[Any, Batch, in
         shares = jax.tree.map(lambda x: np.stack(np.split(x, len(devices))), rows)
         return jax.tree.map(np.concatenate, jax.device_get(mapped(shared, shares)))
 
-    def run(shared: Any, rows: Batch, height: int) -> Batch:
-        count, height = _row_count(rows), height + -height % len(devices)
-        places = np.minimum(np.arange(count + -count % height), count - 1).reshape(-1, height)
+    def run(shared: Any, rows: Batch, batch_size: int) -> Batch:
+        count, batch_size = _row_count(rows), batch_size + -batch_size % len(devices)
+        places = np.minimum(np.arange(count + -count % batch_size), count - 1).reshape(
+            -1, batch_size
+        )
         parts = [run_once(shared, take(rows, own)) for own in places]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
 

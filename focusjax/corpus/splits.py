@@ -19,13 +19,13 @@ from focusjax.core.errors import InputError
 from focusjax.core.files import refuse_buckets
 from focusjax.core.streams import Spool, chunks
 from focusjax.corpus.folders import SPLITS, Layout, checked_layout, split_named
-from focusjax.corpus.lots import first_places, shuffled_lots, stable_lots
 from focusjax.corpus.readers import read_files, read_records
 from focusjax.corpus.readers.columns import for_split
 from focusjax.corpus.readers.fields import Placed, seen_from
 from focusjax.corpus.readers.formats import READ
 from focusjax.corpus.readers.memory import IN_MEMORY, read_items
 from focusjax.corpus.records import Record, json_line
+from focusjax.corpus.split_ids import first_places, shuffled_split_ids, stable_split_ids
 from focusjax.corpus.staging import staged
 
 # A path; or in memory, records or rows, or a mapping of them by split.
@@ -129,7 +129,7 @@ def _read_splits(folder: Path, layout: Layout, seed: int, config: Reading) -> di
     if layout.may_lack_valid and splits.keys() == {"train", "test"}:
         console.print(f"{folder} has no validation split, so a tenth of train serves as one")
         both = splits["train"]
-        is_valid = stable_lots(both, seed) == SPLITS.index("valid")
+        is_valid = stable_split_ids(both, seed) == SPLITS.index("valid")
         train, valid = (Records(compress(both, mask)) for mask in (~is_valid, is_valid))
         return {"train": train, "valid": valid, "test": splits["test"]}
     return splits
@@ -167,8 +167,8 @@ def _checked(path: Path, placed: Placed) -> Records:
 
 
 def split_records(records: Records, seed: int, method: str) -> dict[str, Records]:
-    lots = (stable_lots if method == "stable" else shuffled_lots)(records, seed)
+    split_ids = (stable_split_ids if method == "stable" else shuffled_split_ids)(records, seed)
     splits = {name: Records() for name in SPLITS}
-    for record, number in zip(records, lots, strict=True):
+    for record, number in zip(records, split_ids, strict=True):
         splits[SPLITS[number]].append(record)
     return splits

@@ -20,7 +20,8 @@ from focusjax.runs.folder import PREDICTED_AT, PREDICTIONS, latest_step
 from focusjax.runs.run import Run
 
 _MUCH_UNKNOWN = 5  # per cent
-_TYPED, _TYPED_IF_SLOW = 1000, 300  # replies
+_MOST_TYPED = 1000  # replies
+_TYPED_PER_ANSWER = 3  # Typing a reply costs less than answering in full.
 
 
 def evaluate(
@@ -133,21 +134,21 @@ class Evaluation:
             rouges = report["rougeL"], report["floors"]["constant"]["rougeL"]
             mention_if_no_better(*rouges, self._split, self.run.config)
         curve = quality_by_confidence(self.examples, self.candidates)
-        return report | self.surprise() | self.typing() | {"by_confidence": curve}
+        return report | self.likelihood_scores() | self.typing() | {"by_confidence": curve}
 
-    def surprise(self) -> Scores:
+    def likelihood_scores(self) -> Scores:
         if (unknown := self.responder.unknown_rate(self.examples)) > _MUCH_UNKNOWN:
             console.print(
                 f"the model cannot write {unknown:.0f}% of the references' characters, and its "
                 "perplexity counts them as <unk>; "
                 "train on text like theirs, or raise data.vocab_size"
             )
-        return {"reference_unknown_rate": unknown} | self.responder.surprise(self.examples)
+        return {"reference_unknown_rate": unknown} | self.responder.likelihood_scores(self.examples)
 
     def typing(self) -> Scores:
         """Not with approved replies, where each key takes a search."""
         if self.run.config.decode.replies:
             return {}
-        count = _TYPED_IF_SLOW if self.responder.is_slow else _TYPED
+        count = min(_MOST_TYPED, _TYPED_PER_ANSWER * self.responder.capacity.sample_size)
         typed = some_conversations(self.examples, count)
         return typing_scores(self.responder, typed, [self.responder.complete_above])[0]

@@ -9,7 +9,7 @@ from jaxtyping import UInt64
 from focusjax.core.console import console
 from focusjax.core.errors import InputError
 from focusjax.corpus.examples import Example
-from focusjax.corpus.lots import FEWEST_TO_SPLIT, describe_overlap, learnt_hashes, overlapping
+from focusjax.corpus.split_ids import FEWEST_TO_SPLIT, describe_overlap, learnt_hashes, overlapping
 from focusjax.corpus.splits import Corpus
 
 

@@ -13,14 +13,14 @@ from focusjax.corpus.examples import Example
 from focusjax.corpus.words import BLANK, fold, spans
 from focusjax.evaluation import metrics
 from focusjax.evaluation.metrics import Counts, Figures, Texts
-from focusjax.facts.screen import Known, Screen
+from focusjax.facts.checker import Known, FactChecker
 
 Scores = dict[str, float]
 Tallies = dict[str, Real[np.ndarray, "examples _"]]  # by score
 Candidates = Sequence[Sequence[Candidate]]
 
 _DEALS = 3  # how many wrong dealings the context gain averages
-_PATTERNS = Screen()
+_PATTERNS = FactChecker()
 _FIRST_OR_BEST = {"": 1, "best3_": TOP}
 
 

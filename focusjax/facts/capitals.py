@@ -5,7 +5,7 @@ import regex
 from focusjax.facts.english import is_english, is_only_a_name
 from focusjax.facts.names import CASED_WORD, begins_a_sentence
 from focusjax.facts.patterns import Kind, find_patterns
-from focusjax.facts.screen import Screen, masked
+from focusjax.facts.checker import FactChecker, masked
 
 _FEWEST_IN_TITLE_CASE = 5  # words. Fewer may well be one name.
 
@@ -14,7 +14,7 @@ def _stem(word: str) -> str:
     return word.lower().replace("’", "'").removesuffix("n't").partition("'")[0]
 
 
-def in_ordinary_case(text: str, screen: Screen) -> str:
+def in_ordinary_case(text: str, checker: FactChecker) -> str:
     """The text with capitals only for names and first words. Codes stay as they were typed."""
     if not (text.isupper() or text.istitle()):
         return text
@@ -26,12 +26,12 @@ def in_ordinary_case(text: str, screen: Screen) -> str:
         return text
 
     named = [value for value in patterns if value.kind in (Kind.DAY, Kind.NAME)]
-    spans = [*screen.usage.find_names(text.lower()), *(value[:2] for value in named)]
+    spans = [*checker.usage.find_names(text.lower()), *(value[:2] for value in named)]
     letters = list(text)
     for word in words:
         lower = word.group().lower()
         is_name = any(start <= word.start() < end for start, end in spans)
-        is_name |= lower not in screen.usage.ordinary and (
+        is_name |= lower not in checker.usage.ordinary and (
             is_only_a_name(lower) or word.start() not in ordinary
         )
         is_first = begins_a_sentence(text, word.start()) or regex.fullmatch(r"i(?:['’]\w+)?", lower)

@@ -20,7 +20,7 @@ from focusjax.facts.chinese import SURNAME, chinese_words
 from focusjax.facts.english import is_english, is_only_a_name, may_be_a_name
 from focusjax.facts.names import CASED_WORD, Usage, begins_a_sentence
 from focusjax.facts.patterns import Kind, Value, phrase_key
-from focusjax.facts.screen import Known, Screen, contexts_of
+from focusjax.facts.checker import Known, FactChecker, contexts_of
 
 Item = TypeVar("Item")
 
@@ -58,7 +58,7 @@ def _conversation(examples: Sequence[Example]) -> Conversation:
     return said + [_Said(text, True, True) for text in responses]
 
 
-def learn_screen(examples: Iterable[Example]) -> Screen:
+def learn_checker(examples: Iterable[Example]) -> FactChecker:
     grouped = groupby(examples, lambda example: example.conversation_id)
     conversations = (_conversation(list(same)) for _, same in grouped)
     drawn = sample(conversations, _MOST_CONVERSATIONS, seed=0)
@@ -66,22 +66,22 @@ def learn_screen(examples: Iterable[Example]) -> Screen:
     return _with_standing_facts(usage, drawn)
 
 
-def merged(old: Screen, examples: Iterable[Example]) -> Screen:
+def merged(old: FactChecker, examples: Iterable[Example]) -> FactChecker:
     """For a run that starts from another. A fact stands until its words give another value."""
-    new = learn_screen(examples)
+    new = learn_checker(examples)
     usage = Usage(
         (old.usage.ordinary - new.usage.names) | new.usage.ordinary,
         (old.usage.names - new.usage.ordinary) | new.usage.names,
         old.usage.is_english if old.usage.ordinary else new.usage.is_english,
     )
-    kept, screen = dict(old.standing), Screen(usage)
+    kept, checker = dict(old.standing), FactChecker(usage)
     for reply in (reply for example in examples for reply in example.replies) if kept else ():
-        values = screen.values(reply)
+        values = checker.values(reply)
         for value, contexts in zip(values, contexts_of(reply, values), strict=True):
             for context in contexts:
                 if kept.get(context, value.key) != value.key:
                     del kept[context]
-    return Screen(
+    return FactChecker(
         usage, kept | dict(new.standing), (old.anywhere & {*kept.values()}) | new.anywhere
     )
 
@@ -94,11 +94,11 @@ def _common(found: Iterable[Iterable[Item]]) -> set[Item]:
 def _usage(conversations: Sequence[Conversation]) -> Usage:
     """Words are judged first, and the names that they make up then."""
     usage = _usage_of_words(conversations)
-    screen, named, told, found = Screen(usage), Counter[str](), Counter[str](), []
+    checker, named, told, found = FactChecker(usage), Counter[str](), Counter[str](), []
     for conversation in conversations:
         heard, names = "", set[tuple[str, str]]()
         for text, is_reply, _ in conversation:
-            for value in screen.values(text):
+            for value in checker.values(text):
                 if value.kind == Kind.NAME:
                     names.add((value.key, "" if CASED_WORD.match(value.text) else value.text))
                     named[value.key] += 1
@@ -160,21 +160,21 @@ class _Use(NamedTuple):
     is_untold: bool
 
 
-def _uses(conversation: Conversation, screen: Screen) -> Iterator[_Use]:
+def _uses(conversation: Conversation, checker: FactChecker) -> Iterator[_Use]:
     """Each value that the lead gives."""
     known = Known()
     for text, is_reply, _ in conversation:
-        values = screen.values(text)
+        values = checker.values(text)
         if is_reply and values:
             for value, contexts in zip(values, contexts_of(text, values), strict=True):
                 yield _Use(value, contexts, not known.holds(value))
-        known.add(screen.known_from(text))
+        known.add(checker.known_from(text))
 
 
-def _with_standing_facts(usage: Usage, conversations: Sequence[Conversation]) -> Screen:
+def _with_standing_facts(usage: Usage, conversations: Sequence[Conversation]) -> FactChecker:
     """The lead gives each one untold in several conversations, and seldom another in its words."""
-    screen = Screen(usage)
-    uses = [list(_uses(conversation, screen)) for conversation in conversations]
+    checker = FactChecker(usage)
+    uses = [list(_uses(conversation, checker)) for conversation in conversations]
     given, untold = defaultdict[str, Counter[str]](Counter), Counter[tuple[str, str]]()
     shortest = dict[str, str]()
     for of_one in uses:
@@ -207,22 +207,22 @@ def _with_standing_facts(usage: Usage, conversations: Sequence[Conversation]) ->
         if value.kind in (Kind.NAME, Kind.CODE) or len(value.key) >= _DIGITS_OF_A_PHONE:
             is_standing = any(standing.get(context) == value.key for context in contexts)
             votes[value.key] += 1 if is_standing else -1
-    return Screen(usage, standing, frozenset(+votes))
+    return FactChecker(usage, standing, frozenset(+votes))
 
 
-def screen_bytes(screen: Screen) -> bytes:
-    usage = screen.usage
+def screen_bytes(checker: FactChecker) -> bytes:
+    usage = checker.usage
     fields = {
         "usage": {
             "ordinary": sorted(usage.ordinary),
             "names": sorted(usage.names),
             "is_english": usage.is_english,
         },
-        "standing": dict(sorted(screen.standing.items())),
-        "anywhere": sorted(screen.anywhere),
+        "standing": dict(sorted(checker.standing.items())),
+        "anywhere": sorted(checker.anywhere),
     }
     return json.dumps(fields, ensure_ascii=False, indent=1).encode()
 
 
-def read_screen(path: Path) -> Screen:
-    return TypeAdapter(Screen).validate_json(path.read_bytes())
+def read_screen(path: Path) -> FactChecker:
+    return TypeAdapter(FactChecker).validate_json(path.read_bytes())

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int
 from rapidfuzz.distance import Prefix
 
 from focusjax.corpus.words import UNSPACED
-from focusjax.facts.screen import Known
+from focusjax.facts.checker import Known
 from focusjax.inference.continuations import MOST_TYPED, Continuations, Tokens
 from focusjax.tokens.codec import Codec, Source
 from focusjax.tokens.vocabulary import UNK
@@ -173,5 +173,5 @@ class Typing:
             chance *= odds
         if self._known is None or not best.text:
             return best
-        safe = self._codec.screen.safe_completion(typed, best.text, self._known)
+        safe = self._codec.checker.safe_completion(typed, best.text, self._known)
         return best._replace(text=safe) if len(safe) > 1 else Offer()

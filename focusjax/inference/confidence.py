@@ -63,7 +63,7 @@ def features(candidate: Candidate, length_penalty: float) -> Float[np.ndarray, "
 
 
 @dataclass(frozen=True)
-class Gauge:
+class ConfidenceModel:
     """The defaults serve a run that has not finished, and so has no fitted one."""
 
     weights: Float[np.ndarray, " feature"] = field(

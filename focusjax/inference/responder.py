@@ -25,11 +25,11 @@ from focusjax.corpus.examples import Example
 from focusjax.corpus.records import Turn
 from focusjax.corpus.words import BLANK, find_name
 from focusjax.facts.capitals import in_ordinary_case
-from focusjax.facts.screen import Known
+from focusjax.facts.checker import Known
 from focusjax.inference import decoding
 from focusjax.inference.blanks import filled_by_model
 from focusjax.inference.completion import Spellings, Typing
-from focusjax.inference.confidence import Gauge
+from focusjax.inference.confidence import ConfidenceModel
 from focusjax.inference.continuations import MOST_TYPED, Continuations
 from focusjax.inference.decoding import Encoded, Level
 from focusjax.inference.explanations import Explanation, Reply, Wording
@@ -58,35 +58,46 @@ _ONE_BY_ONE = 4  # with `few_shapes`, up to this many inputs are not padded to a
 _ONSET = 4  # tokens, over which steering sets in
 
 
+class Capacity(NamedTuple):
+    sample_size: int
+    requests_per_batch: int
+    threads: int
+
+
 class _Group(NamedTuple):
     rows: list[int]  # among all that were asked for
     encoded: Encoded
     log_ranks: Float[np.ndarray, "rows focus"]
-    height: int
+    batch_size: int
 
 
 class Responder:
-    def __init__(self, run: Run, few_shapes: bool = False, height: int | None = None) -> None:
+    def __init__(
+        self, run: Run, static_shapes: bool = False, batch_size: int | None = None
+    ) -> None:
         """With `few_shapes`, neither an input's length nor steering compiles another program.
 
         With `height` too, every batch has that many rows. An answer then has the same bits alone
         as among others.
         """
-        self.run, self._few_shapes, self._decode = run, few_shapes, run.config.decode
+        self.run, self._few_shapes, self._decode = run, static_shapes, run.config.decode
         progress, params = best_weights(run)
         self._model = stages_of(run.config, run.codec.vocabulary)[progress.stage].model
         self._params = replicate(params | run.backbone(self._model.frozen(training=False)))
         widest = run.config.data.max_source_length
         causal = self._model.traits.causal
-        self._height = None if causal else height  # for which a row of padding is too slow
+        self._height = None if causal else batch_size  # for which a row of padding is too slow
         self._histories = Histories(self._model, self._params, widest) if causal else None
         calibrated = progress.best_figures if run.config.decode.calibrate else {}
         self._temperature = calibrated.get("temperature", 1.0)
         # The focuses that the model can write for. Empty if it has none.
         self.focuses = run.focuses if self._model.traits.focuses else ()
-        self.step, self.is_slow = progress.step, causal
-        gauge = Gauge.read(run.folder / CONFIDENCE)
-        self.gauge = gauge if gauge.step == self.step else Gauge()  # unless it has trained on
+        self.step = progress.step
+        self.capacity = Capacity(100, 1, 1) if causal else Capacity(1000, 32, 3)
+        confidence_model = ConfidenceModel.read(run.folder / CONFIDENCE)
+        self.confidence_model = (
+            confidence_model if confidence_model.step == self.step else ConfidenceModel()
+        )  # unless it has trained on
         if run.codec.facts is None and not (self._decode.raw or self._decode.replies):
             again = "run its `train` command again" + (
                 ", and export it" if run.manifest.exported else ""
@@ -122,14 +133,14 @@ class Responder:
         """The confidence under which a person is better off without a suggestion."""
         if self._decode.min_confidence is not None:
             return self._decode.min_confidence
-        if self.gauge.step is None:
+        if self.confidence_model.step is None:
             console.print("weak suggestions are shown too, until `train` has run to its end")
         # An approved reply is in a person's words, which the model finds less likely than its own.
-        return self.gauge.weak_below / (2 if self._decode.replies else 1)
+        return self.confidence_model.weak_below / (2 if self._decode.replies else 1)
 
     @property
     def complete_above(self) -> float:
-        return self._decode.complete_above or self.gauge.complete_above
+        return self._decode.complete_above or self.confidence_model.complete_above
 
     def respond(self, requests: Iterable[Request]) -> list[list[Candidate]]:
         """Each request's replies, best first. They do not depend on the other requests."""
@@ -165,14 +176,14 @@ class Responder:
 
     def known(self, example: Example) -> Known:
         """What the whole conversation holds, and not only the part that the model reads."""
-        return self.run.codec.screen.known_in(self._in_ordinary_case(example).history)
+        return self.run.codec.checker.known_in(self._in_ordinary_case(example).history)
 
     def _in_ordinary_case(self, example: Example) -> Example:
         if self._decode.raw:
             return example
-        screen = self.run.codec.screen
+        checker = self.run.codec.checker
         turns = (
-            replace(turn, text=in_ordinary_case(turn.text, screen)) for turn in example.history
+            replace(turn, text=in_ordinary_case(turn.text, checker)) for turn in example.history
         )
         return example._replace(conversation=tuple(turns))
 
@@ -209,15 +220,17 @@ class Responder:
         program = _scorer(self._model, self._model.conditions(samples))
         given, ranks = np.zeros((2, len(pairs), len(self.focuses) or 1))
         width = _padded(pairs.target.lengths.max(initial=1), _NARROWEST_REPLY)
-        for rows, encoded, log_ranks, height in self._groups(pairs.source, "scoring"):
+        for rows, encoded, log_ranks, batch_size in self._groups(pairs.source, "scoring"):
             inputs = encoded, pairs.target.pad(np.array(rows), len(rows), width)
             for focus in range(given.shape[1]):
-                joint = np.add(*program((self._params, focus, self._searcher.key), inputs, height))
+                joint = np.add(
+                    *program((self._params, focus, self._searcher.key), inputs, batch_size)
+                )
                 given[rows, focus] = np.logaddexp.reduce(joint, axis=1)
             ranks[rows] = log_ranks
         return given, ranks
 
-    def surprise(self, examples: Sequence[Example]) -> dict[str, float]:
+    def likelihood_scores(self, examples: Sequence[Example]) -> dict[str, float]:
         """At the references: as perplexity, and in bits a character, which any tokens can share."""
         nats = -self.score(examples, TOP).sum()
         tokens = self.run.codec.pairs(examples, cut=False).target.lengths.sum()
@@ -242,18 +255,18 @@ class Responder:
     def _groups(self, sources: Ragged, task: str, one_shape: bool = False) -> Iterator[_Group]:
         """Inputs of like length together, in the few shapes that are worth compiling."""
         config, lengths = self.run.config, sources.lengths
-        height, widest = config.decode.batch_size, config.data.max_source_length
+        batch_size, widest = config.decode.batch_size, config.data.max_source_length
         if not self._few_shapes:
-            height = min(height, _padded(len(lengths), 1))
+            batch_size = min(batch_size, _padded(len(lengths), 1))
         elif self._height:
-            height = self._height
+            batch_size = self._height
         elif len(lengths) <= _ONE_BY_ONE:
-            height = 1
+            batch_size = 1
         if self._histories:  # in their own order, in which one often continues another
-            groups, narrowest = chunks(range(len(lengths)), height), _NARROWEST_HISTORY
+            groups, narrowest = chunks(range(len(lengths)), batch_size), _NARROWEST_HISTORY
         else:
             order = np.argsort(lengths, kind="stable").tolist()
-            groups, narrowest = chunks(order, _BATCHES_A_GROUP * height), _NARROWEST
+            groups, narrowest = chunks(order, _BATCHES_A_GROUP * batch_size), _NARROWEST
         for rows in track(list(groups), task):
             width = min(widest, _padded(lengths[rows].max(), narrowest))
             width = widest if self._few_shapes or one_shape else width
@@ -261,8 +274,8 @@ class Responder:
             if self._histories:
                 encoded, log_ranks = self._histories.encode(source)
             else:
-                encoded, log_ranks = _encoder(self._model)(self._params, source, height)
-            yield _Group(rows, encoded, log_ranks, height)
+                encoded, log_ranks = _encoder(self._model)(self._params, source, batch_size)
+            yield _Group(rows, encoded, log_ranks, batch_size)
 
     @naming_keys_if_out_of_memory(_SEARCH_KEYS)
     def _replies(self, requests: Sequence[Request], traced: bool) -> list[list[Reply]]:
@@ -286,7 +299,7 @@ class Responder:
             for attempt in count():
                 if not (waiting := {at: own for at, own in enumerate(selections) if own.missing}):
                     break
-                searcher.search(encoded, group.height, waiting, attempt, traced)
+                searcher.search(encoded, group.batch_size, waiting, attempt, traced)
             for row, own in zip(group.rows, selections, strict=True):
                 replies[row] = self._filled(own, self._trusted(requests[row], own.replies))
         return [replies[row] for row in range(len(requests))]
@@ -355,11 +368,14 @@ class Responder:
 
     def _trusted(self, request: Request, replies: list[Reply]) -> list[Reply]:
         """With their confidence, and without those that have too little."""
-        familiarity, found = self.gauge.familiarity(request.example.recent(1)[0].text), []
+        familiarity, found = (
+            self.confidence_model.familiarity(request.example.recent(1)[0].text),
+            [],
+        )
         for reply in replies:
             if (confidence := reply.candidate.confidence) is None:
                 penalty = self._decode.length_penalty
-                confidence = self.gauge.confidence(reply.candidate, penalty, familiarity)
+                confidence = self.confidence_model.confidence(reply.candidate, penalty, familiarity)
             if confidence >= (self._decode.min_confidence or 0):
                 candidate = reply.candidate.model_copy(update={"confidence": confidence})
                 found.append(reply._replace(candidate=candidate))

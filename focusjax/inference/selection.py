@@ -13,7 +13,7 @@ from jaxtyping import Bool, Int
 from focusjax.core.candidates import TOP, Candidate
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import bare_words, fold, near_copies, stutters
-from focusjax.facts.screen import Known
+from focusjax.facts.checker import Known
 from focusjax.inference.completion import Cut, Typing
 from focusjax.inference.explanations import Reply
 from focusjax.inference.sheet import Rows, Sheet
@@ -109,7 +109,7 @@ class Writing(Selection):
         super().__init__(order)
         self._typed, self._seen = typed, list[list[int]]()
         self._searches = 0
-        self._screen = codec.screen
+        self._checker = codec.checker
         said = (
             turn for turn in self.request.example.history if fold(turn.speaker) == fold(order.lead)
         )
@@ -134,7 +134,7 @@ class Writing(Selection):
         if self._raw:
             return text
         prefix = self.request.prefix
-        text = self._screen.blanked(text, self.known, len(prefix))
+        text = self._checker.blanked(text, self.known, len(prefix))
         marked = {word for phrase in self.request.dwell_on for word in bare_words(phrase)}
         is_bare = bool(marked) and marked.issuperset(bare_words(text))
         is_echo = not prefix and bare_words(text) in self._last_said

@@ -14,7 +14,7 @@ from focusjax.core.console import counted
 from focusjax.core.errors import InputError
 from focusjax.corpus.approved import ApprovedReply, read_approved
 from focusjax.corpus.words import BLANK, WORD, bare_words, find_name, is_decisive, loosely, tokenize
-from focusjax.facts.screen import Known
+from focusjax.facts.checker import Known
 from focusjax.inference.blanks import filled_as_typed
 from focusjax.inference.triggers import Triggers
 from focusjax.search.trie import Trie
@@ -58,7 +58,7 @@ class Sheet:
         self.rows = read_approved(path)
         self.triggers = Triggers(row.triggers for row in self.rows)
         texts = [row.text for row in self.rows]
-        self._screen = codec.screen
+        self._checker = codec.checker
         self._with_blanks = [number for number, text in enumerate(texts) if BLANK in text]
         self.ids, wildcards = _tokens_of(texts, codec)
         self.trie, self._paths = Trie.of(self.ids, wildcards)
@@ -100,7 +100,7 @@ class Sheet:
 
     def text(self, row: int, typed: str) -> str | None:
         """The row with the typed text's values in its blanks, unless it begins otherwise."""
-        values = [value.text for value in self._screen.values(typed)]
+        values = [value.text for value in self._checker.values(typed)]
         return filled_as_typed(self.rows[row].text, typed, values)
 
     def under(self, focus: int) -> Rows:
@@ -132,7 +132,7 @@ class Sheet:
 
         def misfit(row: int) -> tuple[int, int]:
             text = self.rows[row].text
-            return len(self._screen.made_up(text, known)), text.count(BLANK)
+            return len(self._checker.made_up(text, known)), text.count(BLANK)
 
         return min(rows, key=misfit) if rows[1:] else next(iter(rows), None)
 

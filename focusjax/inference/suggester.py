@@ -19,7 +19,9 @@ _LATENT_SAMPLES = 32
 
 def load(run: str | Path, overrides: Overrides | None = None) -> "Suggester":
     """Open a run or an export. `overrides` may set `seed`, `model.precision` and `decode.*`."""
-    return Suggester(Responder(Run.open(Path(run)).for_decoding(overrides or {}), few_shapes=True))
+    return Suggester(
+        Responder(Run.open(Path(run)).for_decoding(overrides or {}), static_shapes=True)
+    )
 
 
 def _prompt(history: History) -> Example:

@@ -5,7 +5,7 @@ from flax import linen as nn
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float, Int
 
-from focusjax.layers.kernels.products import add_bias, product
+from focusjax.layers.kernels.products import add_bias, matmul
 
 # The collection in which a caller that passes only some rows of the table says which they are.
 ROWS = "rows"
@@ -34,4 +34,4 @@ class Embedding(nn.Module):
         return self.table[tokens] * (jnp.sqrt(self.size) if self.tied else 1.0)
 
     def logits(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
-        return add_bias(product(features, self.table.T), self.bias)
+        return add_bias(matmul(features, self.table.T), self.bias)

@@ -14,7 +14,7 @@ from jax.nn.initializers import Initializer
 from jaxtyping import Array, Bool, Float
 
 from focusjax.layers.checks import check_setting, check_size, checked
-from focusjax.layers.kernels.products import Dense, product
+from focusjax.layers.kernels.products import Dense, matmul
 from focusjax.layers.kernels.scan import Carry, Cell, Gates, Pass, Result, by_gate, masked_scan
 
 
@@ -87,7 +87,7 @@ class Recurrent(nn.Module):
     def step(self, inputs: Float[Array, "... input"], carry: Carry) -> Carry:
         """The carry after one more step. Its first array is the output."""
         self._check(carry)
-        sides = self.input(inputs), product(carry[0], self.kernel) + self.bias
+        sides = self.input(inputs), matmul(carry[0], self.kernel) + self.bias
         return type(self).cell(by_gate(sides[0], carry), by_gate(sides[1], carry), carry)
 
 

@@ -15,7 +15,7 @@ from jaxtyping import UInt64
 from focusjax.core.config import Config
 from focusjax.core.errors import InputError
 from focusjax.core.settings import Overrides
-from focusjax.corpus.lots import learnt_hashes
+from focusjax.corpus.split_ids import learnt_hashes
 from focusjax.corpus.splits import load_corpus
 
 FORMAT_VERSION = 3

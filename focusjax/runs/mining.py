@@ -9,19 +9,19 @@ from focusjax.core.files import write_new
 from focusjax.core.streams import Spool, chunks
 from focusjax.corpus.examples import Example
 from focusjax.corpus.mining import Said, draft_bytes, mine
-from focusjax.facts.screen import Known, Screen
-from focusjax.facts.statistics import learn_screen
+from focusjax.facts.checker import Known, FactChecker
+from focusjax.facts.statistics import learn_checker
 from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.runs.focus_names import examples_as_trained
 from focusjax.runs.run import Run
 
 
-def _said(run: Run, screen: Screen, examples: list[Example]) -> Iterator[Said]:
+def _said(run: Run, checker: FactChecker, examples: list[Example]) -> Iterator[Said]:
     focuses = iter(run.codec.focuses(examples))
     for example in examples:
         for reply, focus in zip(example.replies, focuses, strict=False):
             name = None if focus == NO_FOCUS else run.focuses[focus]
-            yield Said(example.conversation_id, screen.blanked(reply, Known()), name)
+            yield Said(example.conversation_id, checker.blanked(reply, Known()), name)
 
 
 def write_draft(folder: Path, data: Path | None, out: Path) -> None:
@@ -29,9 +29,9 @@ def write_draft(folder: Path, data: Path | None, out: Path) -> None:
         raise InputError(f"the sheet is written as CSV; name a .csv file, not {out}")
     run, replies = Run.open(folder), Spool[Said]()
     train = examples_as_trained(run, data).train
-    screen = run.codec.facts or learn_screen(train)
+    checker = run.codec.facts or learn_checker(train)
     for examples in chunks(train, 4096):
-        for said in _said(run, screen, examples):
+        for said in _said(run, checker, examples):
             replies.append(said)
     if not (rows := mine(replies)):
         raise InputError(

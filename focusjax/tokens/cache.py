@@ -28,7 +28,7 @@ from focusjax.core.files import PRIVATE_FILE, PRIVATE_FOLDER, make_private
 from focusjax.core.streams import Stream, chunks
 from focusjax.corpus.examples import Example
 from focusjax.corpus.folders import files_behind
-from focusjax.corpus.lots import describe_overlap, learnt_hashes, overlapping
+from focusjax.corpus.split_ids import describe_overlap, learnt_hashes, overlapping
 from focusjax.focuses.labels import TrainingExamples, fingerprint_of_sheet, read_training_examples
 from focusjax.tokens.batches import Pairs, map_pairs, write_pairs
 from focusjax.tokens.codec import Codec

@@ -16,8 +16,8 @@ from focusjax.core.config import Config
 from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import count_names, fold
-from focusjax.facts.screen import Known, Screen
-from focusjax.facts.statistics import SEVERAL, learn_screen, merged, read_screen, screen_bytes
+from focusjax.facts.checker import Known, FactChecker
+from focusjax.facts.statistics import SEVERAL, learn_checker, merged, read_screen, screen_bytes
 from focusjax.focuses.labeller import DISCOVERED, Labeller, Labels, focus_ids
 from focusjax.tokens.batches import Pairs, Ragged
 from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, UNK, Vocabulary
@@ -90,11 +90,11 @@ class Codec(ABC):
     tokenizer: bytes | None  # whatever it needs to split text, which is stored with the run
     vocabulary: Vocabulary
     labeller: Labeller | None = None  # for the replies that have no label
-    facts: Screen | None = None  # Runs of formats 1 and 2 have none.
+    facts: FactChecker | None = None  # Runs of formats 1 and 2 have none.
 
     @cached_property
-    def screen(self) -> Screen:
-        return self.facts or Screen()
+    def checker(self) -> FactChecker:
+        return self.facts or FactChecker()
 
     @property
     def copies_values(self) -> bool:
@@ -102,7 +102,7 @@ class Codec(ABC):
         return False
 
     @classmethod
-    def for_learning(cls, texts: Iterable[str], config: Config, facts: Screen) -> Iterable[str]:
+    def for_learning(cls, texts: Iterable[str], config: Config, facts: FactChecker) -> Iterable[str]:
         """The texts as `learn_pieces` is to see them."""
         return texts
 
@@ -168,7 +168,7 @@ class Codec(ABC):
         if (room := config.data.vocab_size - FIRST_SPEAKER - len(speakers)) < 1:
             least = config.data.vocab_size - room
             raise InputError(f"raise data.vocab_size: control and speaker tokens take {least} ids")
-        facts = learn_screen(examples)
+        facts = learn_checker(examples)
         texts = cls.for_learning(_texts(examples), config, facts)
         tokenizer, pieces = cls.learn_pieces(texts, config, room)
         return cls(config, tokenizer, Vocabulary(speakers, tuple(pieces), focuses), labeller, facts)
@@ -179,7 +179,7 @@ class Codec(ABC):
         self.mention_new_speakers(speakers)
         labeller, focuses = _focuses(examples, labels, config)
         vocabulary = replace(self.vocabulary, focuses=focuses)
-        facts = merged(self.screen, examples)
+        facts = merged(self.checker, examples)
         codec = replace(self, config=config, vocabulary=vocabulary, labeller=labeller, facts=facts)
         return codec.grown(self.for_learning(_texts(examples), config, facts))
 
@@ -253,15 +253,15 @@ class Codec(ABC):
         """
         if not self.config.data.blanks or self.copies_values:  # which makes blanks in `target`
             return examples
-        blanked, lead, screen = [], fold(self.config.data.lead), self.screen
+        blanked, lead, checker = [], fold(self.config.data.lead), self.checker
         for _, same in groupby(examples, lambda example: id(example.conversation)):
             known, done = Known(), 0
             for example in same:
                 for turn in example.conversation[done : example.position]:
                     if fold(turn.speaker) != lead or turn.history_only:
-                        known.add(screen.known_in([turn]))
+                        known.add(checker.known_in([turn]))
                 done = example.position
-                replies = tuple(screen.blanked(reply, known) for reply in example.replies)
+                replies = tuple(checker.blanked(reply, known) for reply in example.replies)
                 blanked.append(example._replace(replies=replies))
         return blanked
 

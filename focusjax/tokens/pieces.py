@@ -14,7 +14,7 @@ import sentencepiece
 from focusjax.core.config import Config
 from focusjax.core.streams import sample
 from focusjax.corpus.words import BLANK
-from focusjax.facts.screen import Screen
+from focusjax.facts.checker import FactChecker
 from focusjax.tokens.codec import Codec, Source, Token
 from focusjax.tokens.values import (
     MARKERS,
@@ -59,7 +59,7 @@ class PieceCodec(Codec):
         return tokenizer, [piece for piece in pieces if piece not in special] + special
 
     @classmethod
-    def for_learning(cls, texts: Iterable[str], config: Config, facts: Screen) -> Iterable[str]:
+    def for_learning(cls, texts: Iterable[str], config: Config, facts: FactChecker) -> Iterable[str]:
         if not (config.data.blanks and config.model.copies_values):
             return texts
         return (without_values(text, facts) or BLANK for text in texts)
@@ -130,7 +130,7 @@ class PieceCodec(Codec):
         }
 
     def _slots(self, text: str) -> list[Slot]:
-        values = self.screen.values(text) if self.copies_values else ()
+        values = self.checker.values(text) if self.copies_values else ()
         copies = [Slot(value.start, value.end, ValuePiece.of(value)) for value in values]
         return sorted(copies + blanks_in(text)) if self._blank else []
 
@@ -155,7 +155,7 @@ class PieceCodec(Codec):
         return encoded
 
     def _of_reply(self, reply: str, source: Source) -> list[tuple[Token, str]]:
-        slots = slots_of_reply(reply, source.unknown, self.screen) if self.copies_values else None
+        slots = slots_of_reply(reply, source.unknown, self.checker) if self.copies_values else None
         return self._around({reply: self._slots(reply) if slots is None else slots})[reply]
 
     def target(

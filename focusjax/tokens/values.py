@@ -11,7 +11,7 @@ import regex
 
 from focusjax.corpus.words import BLANK, UNSPACED
 from focusjax.facts.patterns import Kind, Value, implied_keys
-from focusjax.facts.screen import Screen, masked
+from focusjax.facts.checker import FactChecker, masked
 
 MARKERS = {kind: f"<{kind}>" for kind in Kind if kind != Kind.NAME}
 
@@ -53,10 +53,10 @@ def blanks_in(text: str) -> list[Slot]:
     )
 
 
-def without_values(text: str, screen: Screen) -> str:
+def without_values(text: str, checker: FactChecker) -> str:
     """The text that pieces are learnt from, which names nobody. Days and small numbers stay."""
-    parts, done, standing = [], 0, screen.standing_in(text)
-    for value in screen.values(text):
+    parts, done, standing = [], 0, checker.standing_in(text)
+    for value in checker.values(text):
         is_harmless = value.kind == Kind.DAY or (value.kind == Kind.NUMBER and len(value.key) <= 2)
         if not (is_harmless or value in standing):
             parts.append(text[done : value.start].rstrip())
@@ -64,20 +64,20 @@ def without_values(text: str, screen: Screen) -> str:
     return "".join([*parts, text[done:]])
 
 
-def slots_of_reply(reply: str, pieces: Iterable[str], screen: Screen) -> list[Slot]:
+def slots_of_reply(reply: str, pieces: Iterable[str], checker: FactChecker) -> list[Slot]:
     """Where the reply copies one of the source's `pieces`, and where it has a blank.
 
     A standing fact is in neither, since the model is to write it.
     """
     heard = [piece for piece in pieces if isinstance(piece, ValuePiece)][::-1]
-    standing = screen.standing_in(reply)
+    standing = checker.standing_in(reply)
     slots = _quoted_names(masked(reply, standing), heard)
-    for value in screen.values(masked(reply, [*standing, *slots]) if standing or slots else reply):
+    for value in checker.values(masked(reply, [*standing, *slots]) if standing or slots else reply):
         givers = [piece for piece in heard if _gives(piece.value, value)]
         if copy := _copy(value, givers):
             slots.append(copy)
         elif not (
-            value.key in screen.anywhere or (givers and value.kind in (Kind.DAY, Kind.NUMBER))
+            value.key in checker.anywhere or (givers and value.kind in (Kind.DAY, Kind.NUMBER))
         ):
             slots.append(Slot(value.start, value.end, BLANK))
     return sorted(slots + blanks_in(reply))

@@ -22,10 +22,10 @@ from focusjax.core.settings import Overrides, flatten
 from focusjax.corpus.examples import check_has_examples, find_lead
 from focusjax.corpus.readers.memory import IN_MEMORY
 from focusjax.corpus.splits import Data, load_corpus
-from focusjax.evaluation.checkup import check_up
-from focusjax.facts.statistics import learn_screen, screen_bytes
+from focusjax.evaluation.calibration import fit_confidence
+from focusjax.facts.statistics import learn_checker, screen_bytes
 from focusjax.focuses.labels import fitting_sheet, read_training_examples
-from focusjax.inference.confidence import Gauge
+from focusjax.inference.confidence import ConfidenceModel
 from focusjax.inference.sheet import Sheet
 from focusjax.models.base import LATENT_GAIN, Frozen, Params
 from focusjax.models.conformance import check_interface
@@ -285,8 +285,8 @@ def _finish(run: Run, progress: Progress, data: Path) -> None:
     try:
         if run.codec.facts is None and hosts.is_first():  # It is of format 1 or 2.
             train = read_training_examples(data, run.config).train
-            write_private(run.folder / FACTS, screen_bytes(learn_screen(train)))
-        if hosts.on_any(Gauge.read(run.folder / CONFIDENCE).step != progress.used_step):
-            check_up(run.folder, data)
+            write_private(run.folder / FACTS, screen_bytes(learn_checker(train)))
+        if hosts.on_any(ConfidenceModel.read(run.folder / CONFIDENCE).step != progress.used_step):
+            fit_confidence(run.folder, data)
     except (InputError, TrainingError, OSError) as error:
         console.print(f"the confidence was not fitted: {error}")

@@ -212,4 +212,4 @@ def square_product(side: int, precision: products.Precision) -> Task:
     """For one device's rate of multiplying."""
     with products.precision(precision):
         matrix = products.operand(jnp.ones((side, side)))
-        return partial(jax.jit(products.product).lower(matrix, matrix).compile(), matrix, matrix)
+        return partial(jax.jit(products.matmul).lower(matrix, matrix).compile(), matrix, matrix)

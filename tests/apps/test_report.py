@@ -15,7 +15,7 @@ from focusjax.evaluation.focus_use import tally_focus_use
 from focusjax.evaluation.metrics import reliability
 from focusjax.runs.checkpoints import Progress
 from focusjax.runs.presets import load_config
-from focusjax.training.standing import Standing
+from focusjax.training.status import RunStatus
 from tests.helpers import CLINIC, assert_close, write_jsonl
 
 
@@ -85,16 +85,16 @@ def test_a_report_tells_a_paused_run_and_a_fallback_from_a_finished_run(cli, frg
 )
 def test_the_trend_on_valid_is_put_in_words(losses, verdict):
     lines = [{"split": "valid", "stage": "only", "bound": loss} for loss in losses]
-    standing = Standing(["only"], Progress(3), Progress(3), True, [])
-    assert verdict in " ".join(answers.training(standing, lines, load_config("frg_tiny")))
+    status = RunStatus(["only"], Progress(3), Progress(3), True, [])
+    assert verdict in " ".join(answers.training(status, lines, load_config("frg_tiny")))
 
 
 def test_each_stage_has_its_own_trend():
     losses = ("first", 4), ("first", 2), ("second", 3), ("second", 2.5)
     lines = [{"split": "valid", "stage": stage, "bound": loss} for stage, loss in losses]
     last = Progress(4, stage=1)
-    standing = Standing(["first", "second"], last, last, True, [])
-    said = " ".join(answers.training(standing, lines, load_config("frg_tiny")))
+    status = RunStatus(["first", "second"], last, last, True, [])
+    said = " ".join(answers.training(status, lines, load_config("frg_tiny")))
     assert "first fell from 4.00 to 2.00" in said and "second fell from 3.00 to 2.50" in said
     assert said.startswith("Yes. ") and said.count("still falling") == 1
 

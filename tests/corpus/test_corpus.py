@@ -118,9 +118,9 @@ def test_a_named_conversation_may_go_on_and_its_copies_go_with_it():
 
 
 def test_the_shuffled_split_is_that_of_the_first_release():
-    lots = lots_of(talks(range(20)), split="shuffled")
+    split_ids = lots_of(talks(range(20)), split="shuffled")
     order = np.random.default_rng(0).permutation(["train"] * 16 + ["valid"] * 2 + ["test"] * 2)
-    assert [lots[f"Number {n}."] for n in range(20)] == list(order)
+    assert [split_ids[f"Number {n}."] for n in range(20)] == list(order)
 
 
 @pytest.mark.parametrize("in_memory", [False, True])

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from focusjax.evaluation.calibration import _fitted
 
 from focusjax import Candidate
 from focusjax.corpus.examples import Example
 from focusjax.evaluation.assisting import quality_by_confidence, type_reply
-from focusjax.evaluation.checkup import _fitted
-from focusjax.inference.confidence import Gauge, count_letters, strangeness
+from focusjax.inference.confidence import ConfidenceModel, count_letters, strangeness
 
 
 def test_a_typist_takes_what_is_next_and_ends_at_a_words_end():
@@ -32,10 +32,12 @@ def test_quality_is_that_of_the_most_confident_turns():
 def test_confidence_is_fitted_to_the_overlap_and_survives_its_file(tmp_path):
     example = Example("", (), 0, ("a b c d",))
     good, poor = Candidate(text="a b c x", score=-0.5), Candidate(text="a x y z", score=-2.0)
-    gauge = _fitted([(example, [good, poor])] * 200, 1.0)
-    gauge = Gauge(gauge.weights, count_letters(["ab"]), (5.0, 9.0), step=3)
-    (tmp_path / "gauge.npz").write_bytes(gauge.to_bytes())
-    read = Gauge.read(tmp_path / "gauge.npz")
+    confidence_model = _fitted([(example, [good, poor])] * 200, 1.0)
+    confidence_model = ConfidenceModel(
+        confidence_model.weights, count_letters(["ab"]), (5.0, 9.0), step=3
+    )
+    (tmp_path / "gauge.npz").write_bytes(confidence_model.to_bytes())
+    read = ConfidenceModel.read(tmp_path / "gauge.npz")
     assert [read.confidence(own, 1.0, 1.0) for own in (good, poor)] == pytest.approx(
         [0.75, 0.25], abs=0.02
     )
@@ -46,9 +48,9 @@ def test_a_less_likely_reply_never_has_more_confidence_even_beyond_what_was_fitt
     example = Example("", (), 0, ("a b c d",))
     seen = {-0.2: "a b c d", -0.8: "a x y z", -1.5: "a b y z"}  # the least likely did rather well
     candidates = [Candidate(text=text, score=score) for score, text in seen.items()]
-    gauge = _fitted([(example, candidates)] * 200, 1.0)
+    confidence_model = _fitted([(example, candidates)] * 200, 1.0)
     found = [
-        gauge.confidence(Candidate(text="a b c d", score=score), 1.0, 1.0)
+        confidence_model.confidence(Candidate(text="a b c d", score=score), 1.0, 1.0)
         for score in np.linspace(-0.1, -8, 40)
     ]
     assert found == sorted(found, reverse=True) and found[0] > 0.7 and found[-1] < 0.1

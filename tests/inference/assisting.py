@@ -44,7 +44,7 @@ class AnyModel:
             assert all(text.startswith(prefix) and "<unk>" not in text for text in texts), prefix
 
     def test_the_odds_of_each_next_token_multiply_to_the_score(self, run):
-        responder, reply = Responder(Run.open(run), few_shapes=True), "Did Kamo receive it?"
+        responder, reply = Responder(Run.open(run), static_shapes=True), "Did Kamo receive it?"
         example = prompt(checked_record({"turns": TURNS}))
         typing = responder.typing(example)
         ids = tuple(responder.run.codec.target(reply, typing.source))

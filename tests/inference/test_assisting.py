@@ -113,7 +113,7 @@ def test_names_and_numbers_are_joined_and_other_words_are_not(frg_run, text, who
 
 
 @pytest.mark.slow
-@pytest.mark.checkup
+@pytest.mark.fits_confidence
 def test_a_poor_model_is_called_so_and_a_missing_fit_is_made_up(
     frg_run, hearings, tmp_path, capsys
 ):

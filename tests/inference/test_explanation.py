@@ -32,7 +32,7 @@ def test_a_word_is_copied_as_far_as_the_pointer_gave_its_probability():
 def test_the_replies_that_are_explained_are_those_that_are_predicted(run, samples, request):
     opened = Run.open(request.getfixturevalue(run)).for_decoding({"decode.mbr_samples": samples})
     requests = [Request(prompt(Record(post="The loan was repaid.")))]
-    (explained,) = Responder(opened, few_shapes=True).explain(requests)
+    (explained,) = Responder(opened, static_shapes=True).explain(requests)
     (plain,) = Responder(opened).respond(requests)
     assert [own.candidate.text for own in explained] == [own.text for own in plain]
     for own in explained:

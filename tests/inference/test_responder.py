@@ -11,7 +11,7 @@ LENT, PAID = (prompt(Record(post=post)) for post in ("I lent Kamo 4700 yuan.", "
 
 @pytest.fixture
 def responder(frg_run):
-    return Responder(Run.open(frg_run), few_shapes=True)
+    return Responder(Run.open(frg_run), static_shapes=True)
 
 
 def test_unlike_requests_get_together_what_each_gets_alone(responder):
@@ -33,7 +33,7 @@ def test_unlike_requests_get_together_what_each_gets_alone(responder):
 
 
 def test_only_the_chosen_focuses_are_searched(frg_run, monkeypatch):
-    responder = Responder(Run.open(frg_run).for_decoding({"decode.raw": True}), few_shapes=True)
+    responder = Responder(Run.open(frg_run).for_decoding({"decode.raw": True}), static_shapes=True)
     searcher, searched = module._program, []
 
     def noting(*settings):

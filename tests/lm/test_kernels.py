@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from focusjax.layers.kernels.forms import form
-from focusjax.models.lm.causal import attend_causally
+from focusjax.models.lm.blockwise import attend_causally
 from focusjax.models.lm.llama import Keys, project
 from tests.helpers import assert_close
 

@@ -83,8 +83,8 @@ def test_no_reply_sees_a_later_turn_another_conversation_or_a_label(trained):
     rows = codec.rows(EXAMPLES)
     assert len(rows) == 1 and rows.source.lengths[0] > 256 and -1 in codec.focuses(EXAMPLES)
     terms = terms_of(model, params, rows.batch(np.arange(1), 2, (320, 250)))
-    surprise, rank = alone(codec, model, params, EXAMPLES)
-    assert_close(terms.per_token["generation"], np.array([surprise.sum(), 0]))
+    nll, rank = alone(codec, model, params, EXAMPLES)
+    assert_close(terms.per_token["generation"], np.array([nll.sum(), 0]))
     assert_close(terms.per_example["rank"], np.array([rank.sum(), 0]))
     assert terms.per_example["labelled"][0] == sum(own.focus is not None for own in EXAMPLES)
 

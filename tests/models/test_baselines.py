@@ -78,8 +78,8 @@ def test_mpgs_focus_trains_the_encoder_and_never_reaches_the_decoder():
     model = tiny_baseline("pgn", ranker=True)
     relabelled = terms_of(model, batch=BATCH._replace(focus=np.int32([0, 1, 1])))
     assert_close(relabelled["generation"], terms_of(model)["generation"])
-    slopes = jax.grad(lambda params: terms_of(model, params)["rank"].sum())(random_params(model))
-    moved = {name for name in slopes if any(x.any() for x in jax.tree.leaves(slopes[name]))}
+    grads = jax.grad(lambda params: terms_of(model, params)["rank"].sum())(random_params(model))
+    moved = {name for name in grads if any(x.any() for x in jax.tree.leaves(grads[name]))}
     assert moved == {"embed", "encoder", "ranker"}
     assert model.loss_weights(0)["rank"] and Plan.of(model, 3) == (1, 3)
 
@@ -97,8 +97,8 @@ def test_tdlms_second_stage_starts_as_pgn_with_an_open_gate():
     assert "fusion" not in inherited
     params = initial_params(second, KEY) | inherited
     assert_close(terms_of(second, params)["generation"], terms_of(first, inherited)["generation"])
-    slopes = jax.grad(lambda params: terms_of(second, params)["generation"].sum())(params)
-    assert np.linalg.matrix_rank(slopes["fusion"]["input"]["kernel"], 1e-5) == len({*FOCUSES})
+    grads = jax.grad(lambda params: terms_of(second, params)["generation"].sum())(params)
+    assert np.linalg.matrix_rank(grads["fusion"]["input"]["kernel"], 1e-5) == len({*FOCUSES})
 
 
 def test_tas2s_finds_the_words_that_mark_a_focus():
@@ -151,13 +151,13 @@ def test_marms_equal_mechanisms_fit_a_reply_equally_under_dropout():
     model = tiny_baseline("marm", dropout=0.5)
     params = random_params(model) | {"mechanisms": np.ones((5, 6), "float32")}
 
-    def surprise(marm):
+    def nll(marm):
         post = marm.encode(BATCH.source)
-        return marm.decode(post, marm.branch(post)[0], BATCH.target).surprise
+        return marm.decode(post, marm.branch(post)[0], BATCH.target).nll
 
-    noisy = model.apply({"params": params}, method=surprise, rngs={"dropout": KEY})
+    noisy = model.apply({"params": params}, method=nll, rngs={"dropout": KEY})
     assert_close(noisy, noisy[:, :1].repeat(5, axis=1))
-    assert (noisy != model.apply({"params": params}, method=surprise)).all()
+    assert (noisy != model.apply({"params": params}, method=nll)).all()
 
 
 def test_cmhams_penalty_is_0_only_if_each_head_has_a_word_of_its_own():
@@ -230,6 +230,6 @@ def test_dcvae_first_takes_the_keyword_as_its_latent_and_then_its_own_draws():
 def test_dcvaes_free_bits_spare_the_posterior_and_not_the_prior(free_bits, expected):
     model = tiny_baseline("dcvae", clusters=3, free_bits=free_bits)
     params = random_params(model)
-    slopes = jax.grad(lambda params: terms_of(model, params)["kl_penalty"].sum())(params)
-    moved = {name for name in slopes if any(x.any() for x in jax.tree.leaves(slopes[name]))}
+    grads = jax.grad(lambda params: terms_of(model, params)["kl_penalty"].sum())(params)
+    moved = {name for name in grads if any(x.any() for x in jax.tree.leaves(grads[name]))}
     assert moved & {"prior", "recognition"} == expected

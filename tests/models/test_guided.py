@@ -58,10 +58,10 @@ def test_steering_meets_the_model_that_was_trained():
     batch = BATCH._replace(target=pad([[8, 12, 21, END], [9, END], [14, 9, 14, 15, 16]]))
     span = jax.numpy.array(pad(marked, LONGEST))
     terms = MODEL.apply({"params": params}, batch, span, method="guided_terms")
-    surprise = terms.per_token["bound"] - terms.per_example["rank"]
+    nll = terms.per_token["bound"] - terms.per_example["rank"]
 
     steered, plain = (score_all(MODEL, params, *batch[:2], KEY, 1, m)[0] for m in (5 * marks, None))
-    assert_close(steered[np.arange(3), np.array(FOCUSES)], -surprise, 1e-4)
+    assert_close(steered[np.arange(3), np.array(FOCUSES)], -nll, 1e-4)
     assert np.abs(steered - plain).min() > 0.01
 
 

@@ -117,15 +117,15 @@ def test_the_search_sees_the_model_that_was_trained(monkeypatch):
     assert terms["takes_up"].tolist() == [1, 0, 0]
 
     replies, priors = map(np.asarray, score_all(model, params, *batch[:2], KEY, 12))
-    surprise = terms["bound"] - terms["choice"] - terms["kl_by_unit"].sum(-1)
+    nll = terms["bound"] - terms["choice"] - terms["kl_by_unit"].sum(-1)
     for row in (1, 2):
         own = [not drawn for drawn in chosen(model, POSTS, 12)[row]]
-        assert_close(replies[row, own], -surprise[row], 1e-4)
+        assert_close(replies[row, own], -nll[row], 1e-4)
         assert_close(logsumexp(priors[row, own]), -terms["choice"][row], 1e-4)
 
     marked = np.float32(np.isin(POSTS, [14, 15]))
     steered = score_all(model, params, *batch[:2], KEY, 6, marked)[0]
-    assert_close(steered[0], -surprise[0], 1e-4)
+    assert_close(steered[0], -nll[0], 1e-4)
 
 
 def chosen(model, source, count, emphasis=0.0):

@@ -47,7 +47,7 @@ def forward(weights, post, reply, noise, first_word, config, from_prior=False):
 
     s = h.mean(0) + guide + (linear(w["latent_state"], z) if config.latent_to_decoder else 0)
     hidden, covered = [s] * config.decoder_layers, np.zeros(len(post))
-    distributions, attentions, sequence, surprise = [], [], 0, 0
+    distributions, attentions, sequence, nll = [], [], 0, 0
     for previous, token in zip([START, *reply], reply, strict=False):
         s_before, s = s, inputs[previous] + guide
         for n in range(config.decoder_layers):
@@ -68,7 +68,7 @@ def forward(weights, post, reply, noise, first_word, config, from_prior=False):
         p = word_distribution(logits, first_word)
         smoothing = config.label_smoothing
         sequence -= (1 - smoothing) * np.log(p[token]) + smoothing * np.log(p[p > 0]).mean()
-        surprise -= np.log(p[token])
+        nll -= np.log(p[token])
         distributions.append(p)
         attentions.append(alpha)
 
@@ -89,7 +89,7 @@ def forward(weights, post, reply, noise, first_word, config, from_prior=False):
         "distributions": distributions,
         "attention": attentions,
         "sequence": sequence,
-        "bound": surprise + kl.sum(),
+        "bound": nll + kl.sum(),
         "focus": distance**2 if config.squared_focus_loss else distance,
         "kl_by_unit": kl,
         "kl_penalty": np.maximum(kl, config.free_bits).sum(),

@@ -68,7 +68,7 @@ def test_a_run_without_statistics_says_how_to_get_them(unpack, capsys):
     assert "run its `train` command again" in capsys.readouterr().err
     run = RELEASES["2"]["runs"]["frg_guided"]
     focusjax.train(run["preset"], "data", "frg_guided", run["settings"] | {"train.max_steps": 4})
-    assert "receive" in Run.open(Path("frg_guided")).codec.screen.usage.ordinary
+    assert "receive" in Run.open(Path("frg_guided")).codec.checker.usage.ordinary
 
 
 @each("exports")

@@ -30,7 +30,7 @@ _NAMED = regex.compile(r"([^:：]+)[:：](.*)")
 
 class Chat:
     def __init__(self, run: Run, top: int, choices: Choices | None) -> None:
-        self._responder, self._top, self._choices = Responder(run, few_shapes=True), top, choices
+        self._responder, self._top, self._choices = Responder(run, static_shapes=True), top, choices
         self._reads_posts = run.config.data.lead is None
         self._lead = run.config.data.lead or "reply"
         self._others = run.other_speakers or ["post" if self._reads_posts else "other"]

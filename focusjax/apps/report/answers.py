@@ -11,7 +11,7 @@ from focusjax.core.config import Config
 from focusjax.core.console import counted
 from focusjax.evaluation.floors import Report
 from focusjax.evaluation.intervals import Estimate
-from focusjax.training.standing import Standing
+from focusjax.training.status import RunStatus
 
 Lines = Sequence[Mapping[str, Any]]  # of metrics.jsonl
 
@@ -24,8 +24,8 @@ _FEWEST_CONVERSATIONS = 5  # Resampling fewer gives an interval that is far too 
 _LOW_ROUGE = 10
 
 
-def training(standing: Standing, lines: Lines, config: Config) -> list[str]:
-    stages, used, latest, is_finished, _ = standing
+def training(status: RunStatus, lines: Lines, config: Config) -> list[str]:
+    stages, used, latest, is_finished, _ = status
     if latest is None:
         said = ["This is an export, which does not say whether training had finished."]
     elif not is_finished:
@@ -78,8 +78,8 @@ def _trend(losses: Sequence[Any], where: str) -> _Trend:
     return trend
 
 
-def checkpoint(standing: Standing, config: Config) -> list[str]:
-    stages, used, latest, _, damaged = standing
+def checkpoint(status: RunStatus, config: Config) -> list[str]:
+    stages, used, latest, _, damaged = status
     is_best = (latest or used).best_step == used.step
     said = [
         f"The scores are of step {used.step:,}, in {_stage(stages, used.stage)}: "

@@ -32,10 +32,10 @@ from focusjax.inference.responder import Request
 from focusjax.runs.folder import logged
 from focusjax.runs.migrations import UNSEALED_REPORT
 from focusjax.runs.run import Run
-from focusjax.training.standing import Standing
+from focusjax.training.status import RunStatus
 
 _SAMPLES, _TURNS_SHOWN = 8, 6
-_PROBED, _PROBED_IF_SLOW = 300, 100  # examples, for the use of the focus
+_PROBED = 300  # examples, for the use of the focus
 _NOT_CURVES = "step", "stage", "split", "kl_penalty", "temperature"
 
 
@@ -81,13 +81,13 @@ class Page:
     def __init__(self, evaluation: Evaluation, trained: Run) -> None:
         self.evaluation, self.settings = evaluation, flatten(trained.config.model_dump())
         self._run, self._responder = evaluation.run, evaluation.responder
-        self._standing, self._lines = Standing.of(trained), logged(trained.folder)
+        self._status, self._lines = RunStatus.of(trained), logged(trained.folder)
         examples, known = evaluation.examples, self._responder.focuses
-        probed = _PROBED_IF_SLOW if self._responder.is_slow else _PROBED
+        probed = min(_PROBED, self._responder.capacity.sample_size)
         self._probed = some_conversations(examples, probed)
         self._explained = self._responder.explain(map(Request, sample(examples, _SAMPLES, seed=0)))
         self.scores: Report = evaluation.report()
-        self.scores |= evaluation.surprise() | self._word_focus_scores()
+        self.scores |= evaluation.likelihood_scores() | self._word_focus_scores()
 
         labels = failures.given_labels(examples, known)
         is_scored = "focus_accuracy_at_1" in self.scores
@@ -105,8 +105,8 @@ class Page:
         config, known = self._run.config, self._responder.focuses
         conversations = len({example.conversation_id for example in self.evaluation.examples})
         return {
-            "Did training go well?": answers.training(self._standing, self._lines, config),
-            "Which checkpoint is this?": answers.checkpoint(self._standing, config),
+            "Did training go well?": answers.training(self._status, self._lines, config),
+            "Which checkpoint is this?": answers.checkpoint(self._status, config),
             "Does it beat the floors?": answers.floors(
                 self.scores, self._lead_over_floors(), conversations
             ),
@@ -146,7 +146,7 @@ class Page:
         elif known:
             said.append("This data has no labels, so the focuses cannot be checked on it.")
         if "focus_spread" in self.scores:
-            said += answers.word_focus(self.scores, self._standing.used.best_figures)
+            said += answers.word_focus(self.scores, self._status.used.best_figures)
         return said or ["This checkpoint has no focus."]
 
     def curves(self) -> list[str]:
@@ -154,7 +154,7 @@ class Page:
         names = dict.fromkeys(name for line in lines for name in line if name not in _NOT_CURVES)
         validated = {name for line in lines if line["split"] == "valid" for name in line}
         in_order = sorted(names, key=lambda name: (name != "bound", name not in validated))
-        return [plots.learning_curve(lines, name, self._standing.used.step) for name in in_order]
+        return [plots.learning_curve(lines, name, self._status.used.step) for name in in_order]
 
     def score_rows(self) -> list[ScoreRow]:
         rows = []

@@ -25,7 +25,7 @@ from focusjax.core.files import PRIVATE_FOLDER, make_private, write_private
 from focusjax.core.settings import flatten
 from focusjax.core.streams import chunks
 from focusjax.corpus.examples import Example, find_lead, split_examples
-from focusjax.corpus.lots import learnt_hashes, overlapping
+from focusjax.corpus.split_ids import learnt_hashes, overlapping
 from focusjax.corpus.splits import load_corpus
 from focusjax.runs.checkpoint_files import CHECKPOINTS
 from focusjax.runs.folder import PREDICTIONS, locked

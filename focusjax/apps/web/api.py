@@ -44,8 +44,6 @@ from focusjax.runs.run import Run
 Result = TypeVar("Result")
 
 _STATIC = Path(__file__).parent / "static"
-_MOST_TOGETHER = 32  # questions
-_THREADS = 3  # a small search keeps only one core busy, and a third thread does the Python between
 _ROWS_A_SEARCH = 2  # more would slow a lone question, which is padded to as many
 
 
@@ -58,7 +56,7 @@ def make_app(
 ) -> FastAPI:
     """Compiles all that the page asks for, so that it never waits for that."""
     rows = min(run.config.decode.batch_size, _ROWS_A_SEARCH)
-    responder = Responder(run, few_shapes=True, height=rows)
+    responder = Responder(run, static_shapes=True, batch_size=rows)
     weak_below = responder.weak_below
     if responder.sheet:
         console.print(str(responder.sheet))
@@ -73,11 +71,12 @@ def make_app(
         values = (responder.known(question.example()).latest() for question in questions)
         return list(map(Answer.of, explained, questions, values))
 
-    # What keeps a history or a typed text for the next request must take turns.
-    in_turn, queue = ThreadPoolExecutor(1), Queue(answer, _MOST_TOGETHER, _THREADS)
+    # What keeps a typed text for the next request must take turns.
+    in_turn = ThreadPoolExecutor(1)
+    queue = Queue(answer, responder.capacity.requests_per_batch, responder.capacity.threads)
 
     def ask(question: Question) -> Future[Answer]:
-        if responder.is_slow or question.prefix or question.dwell_on:
+        if question.prefix or question.dwell_on:
             return in_turn.submit(lambda: answer([question])[0])
         return queue.put(question)
 

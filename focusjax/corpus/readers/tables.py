@@ -100,7 +100,7 @@ class _Table:
             self._field_names.see(place, fields)
             cells = self._cells(place, fields)
             is_input = self.layout == ("post",)  # whose answers must stay in line
-            if is_input or (any(cells.values()) and self._screen(place, cells, fields)):
+            if is_input or (any(cells.values()) and self._checker(place, cells, fields)):
                 yield place, cells
         self._left_out.report(self._name)
         self._marks.refuse_if_unclear(self._name)
@@ -122,7 +122,7 @@ class _Table:
             raise InputError(f"{place}: {column} must be one column, of text or numbers")
         return {key: as_cell(value) for key, value in found.items()}
 
-    def _screen(self, place: str, cells: dict[str, str], fields: Fields) -> bool:
+    def _checker(self, place: str, cells: dict[str, str], fields: Fields) -> bool:
         """Takes out of `cells` what is not to be learnt. Returns whether the row stays."""
         is_pair = "response" in cells
         mark = self._marks.rejecting(fields, is_reply=is_pair)

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from focusjax.layers.kernels.forms import for_cpu
-from focusjax.layers.kernels.products import product
+from focusjax.layers.kernels.products import matmul
 from focusjax.layers.masking import pick
 
 _SMALLEST_WINDOW = 16
@@ -35,7 +35,7 @@ def grouped_log_softmax_at(
     # One product with all layers, in which a row is zero outside its own layer's inputs.
     own = jax.nn.one_hot(group, len(kernels))
     spread = lax.collapse(own[:, :, None] * features[:, None], 1)
-    logits = product(spread, lax.collapse(kernels, 0, 2))
+    logits = matmul(spread, lax.collapse(kernels, 0, 2))
     logits += jnp.matmul(own, biases, precision="highest")
     return jnp.where(group < len(kernels), log_softmax_at(logits, words), 0.0)
 
@@ -85,34 +85,34 @@ def _forward(kernels: Array, biases: Array, features: Array, group: Array, words
 
     def visit(buffers: Any, layer: Any, window: Any, start: Array, own: Array) -> Any:
         kernel, bias = layer
-        logits = product(window(features), kernel) + bias
+        logits = matmul(window(features), kernel) + bias
         values, pull_back = jax.vjp(partial(log_softmax_at, words=window(words)), logits)
-        (slopes,) = pull_back(jnp.ones_like(values))
+        (grads,) = pull_back(jnp.ones_like(values))
 
         def write(buffer: Array, new: Array) -> Array:
             kept = jnp.where(own, new.T, window(buffer).T).T
             return lax.dynamic_update_slice_in_dim(buffer, kept, start, 0)
 
         # The features' slopes are taken now, so that the backward pass reads no kernel.
-        return jax.tree.map(write, buffers, (values, slopes, product(slopes, kernel.T))), None
+        return jax.tree.map(write, buffers, (values, grads, matmul(grads, kernel.T))), None
 
     empty = (
         jnp.zeros(len(words)),
         jnp.zeros((len(words), biases.shape[1])),
         jnp.zeros_like(features),
     )
-    (values, slopes, by_feature), _ = groups.scan(visit, empty, (kernels, biases))
+    (values, grads, by_feature), _ = groups.scan(visit, empty, (kernels, biases))
     back = jnp.argsort(groups.order)
-    return values[back], (groups, features, slopes, by_feature[back])
+    return values[back], (groups, features, grads, by_feature[back])
 
 
 def _backward(saved: Any, cotangent: Array) -> Any:
-    groups, features, slopes, by_feature = saved
+    groups, features, grads, by_feature = saved
     scales = cotangent[groups.order]
 
     def visit(carry: None, layer: None, window: Any, start: Array, own: Array) -> Any:
         scale = jnp.where(own, window(scales), 0.0)
-        return None, (product(window(features).T * scale, window(slopes)), scale @ window(slopes))
+        return None, (matmul(window(features).T * scale, window(grads)), scale @ window(grads))
 
     _, by_layer = groups.scan(visit, None)
     return *by_layer, cotangent[:, None] * by_feature, None, None

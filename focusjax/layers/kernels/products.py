@@ -28,17 +28,17 @@ def operand(values: Float[Array, "..."]) -> Float[Array, "..."]:
     return values.astype(jnp.bfloat16) if is_rounding() else values
 
 
-def product(
+def matmul(
     inputs: Float[Array, "... input"], weights: Float[Array, "input output"]
 ) -> Float[Array, "... output"]:
     # With two axes, the weights' gradient needs no transposed copy of the inputs.
     rows = inputs.reshape(-1, inputs.shape[-1])
-    outputs = _rounded_product(rows, weights) if is_rounding() else rows @ weights
+    outputs = _bfloat16_matmul(rows, weights) if is_rounding() else rows @ weights
     return outputs.reshape(*inputs.shape[:-1], -1)
 
 
 @jax.custom_vjp
-def _rounded_product(rows: Array, weights: Array) -> Array:
+def _bfloat16_matmul(rows: Array, weights: Array) -> Array:
     return _forward(rows, weights)[0]
 
 
@@ -57,7 +57,7 @@ def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Arra
     )
 
 
-_rounded_product.defvjp(_forward, _backward)
+_bfloat16_matmul.defvjp(_forward, _backward)
 
 
 def add_bias(values: Float[Array, "... n"], bias: Float[Array, " n"]) -> Float[Array, "... n"]:
@@ -85,7 +85,7 @@ class Dense(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: Float[Array, "... input"]) -> Float[Array, "... size"]:
-        outputs = product(
+        outputs = matmul(
             inputs, self.param("kernel", self.kernel_init, (inputs.shape[-1], self.size))
         )
         if self.use_bias:

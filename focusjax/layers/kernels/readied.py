@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from focusjax.layers.kernels.forms import for_cpu
-from focusjax.layers.kernels.products import is_rounding, product
+from focusjax.layers.kernels.products import is_rounding, matmul
 
 _FEW_ROWS = 4
 _BAND = 16  # of the kernel's rows: as many as a CPU can stream from memory side by side
@@ -25,8 +25,8 @@ class ReadiedLayer(NamedTuple):
 
     def logits(self, features: Float[Array, "... input"]) -> Float[Array, "... vocab"]:
         if is_rounding() or not for_cpu() or features[..., 0].size > _FEW_ROWS:
-            return product(features, self.kernel) + self.bias
-        return sum(map(product, _banded(features, -1), self.bands), self.bias)
+            return matmul(features, self.kernel) + self.bias
+        return sum(map(matmul, _banded(features, -1), self.bands), self.bias)
 
 
 def _banded(array: Array, axis: int) -> list[Array]:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from focusjax.layers.kernels.products import add_bias, product
+from focusjax.layers.kernels.products import add_bias, matmul
 from focusjax.layers.masking import LOG_ZERO, masked_mean, pick
 
 
@@ -36,11 +36,11 @@ def sampled_softmax(
     own = jnp.unique(words, size=min(words.size, size), fill_value=size)
     drawn = jax.random.randint(key, (), 0, stride) + jnp.arange(0, size, stride)
     columns = jnp.concatenate([own, drawn])
-    logits = product(features, kernel.at[:, columns].get(mode="clip"))
+    logits = matmul(features, kernel.at[:, columns].get(mode="clip"))
     logits = add_bias(logits, bias.at[columns].get(mode="clip"))
 
     mean = masked_mean(features.reshape(words.size, -1), allowed[words].ravel())
-    usual = product(mean, kernel) + bias
+    usual = matmul(mean, kernel) + bias
     usual_here = usual.at[columns].get(mode="clip")
     others = allowed.at[own].set(False, mode="drop")
     is_own = jnp.pad(allowed.at[own].get(mode="fill", fill_value=False), (0, len(drawn)))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from focusjax.layers.kernels.forms import for_cpu
-from focusjax.layers.kernels.products import column_sums, operand, product
+from focusjax.layers.kernels.products import column_sums, matmul, operand
 
 # The output comes first: (h, c) for an LSTM and (h,) for a GRU.
 Carry = tuple[Float[Array, "... hidden"], ...]
@@ -62,7 +62,7 @@ def _scan_forward(cell: Cell, given: Pass) -> tuple[Result, Any]:
 
     def step(carry: Carry, now: tuple[Array | Gates, Array]) -> tuple[Carry, Any]:
         from_input, real = now
-        from_state = _for_scan(product(carry[0], kernel) + given.bias, carry)
+        from_state = _for_scan(matmul(carry[0], kernel) + given.bias, carry)
         updated = _masked_cell(cell, real, from_input, from_state, carry)
         return updated, (updated[0], from_state, carry)
 
@@ -80,14 +80,14 @@ def _scan_backward(cell: Cell, saved: Any, cotangents: Any) -> tuple[Any]:
         _, pull_back = jax.vjp(partial(_masked_cell, cell, real), *arguments)
         *d_gates, d_carry = pull_back((d_carry[0] + d_output, *d_carry[1:]))
         d_from_input, d_from_state = (jnp.concat(jax.tree.leaves(d), axis=-1) for d in d_gates)
-        d_carry = (d_carry[0] + product(d_from_state, transposed), *d_carry[1:])
+        d_carry = (d_carry[0] + matmul(d_from_state, transposed), *d_carry[1:])
         return d_carry, (d_from_input, d_from_state)
 
     d_first, (d_from_inputs, d_from_states) = jax.lax.scan(
         step, d_last, (d_outputs, mask, from_inputs, from_states, carries), reverse=True
     )
     d_gates = d_from_states.reshape(-1, kernel.shape[1])
-    d_kernel = product(carries[0].reshape(-1, kernel.shape[0]).T, d_gates)
+    d_kernel = matmul(carries[0].reshape(-1, kernel.shape[0]).T, d_gates)
     return (Pass._make((d_kernel, column_sums(d_gates), d_from_inputs, None, d_first)),)
 
 

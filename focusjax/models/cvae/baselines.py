@@ -62,8 +62,8 @@ class MMI(S2S):
         """Both directions count by their mean log-probability, which needs no bonus for length."""
         replies, scores = found
         posts = jnp.repeat(given.source, scores[0].size, axis=0)
-        surprise = self.backward_terms(posts, replies.reshape(len(posts), -1))["bound"]
-        backward = (-surprise / ((posts != PAD).sum(-1) + 1)).reshape(scores.shape)
+        nll = self.backward_terms(posts, replies.reshape(len(posts), -1))["bound"]
+        backward = (-nll / ((posts != PAD).sum(-1) + 1)).reshape(scores.shape)
         mixed = scores + self.config.backward_weight * (backward - scores)
         return jnp.where(jnp.isfinite(scores), mixed, scores)
 

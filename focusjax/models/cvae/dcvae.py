@@ -12,7 +12,7 @@ from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int, Key
 from pydantic import PositiveInt
 
-from focusjax.layers.kernels.products import Dense, product
+from focusjax.layers.kernels.products import Dense, matmul
 from focusjax.layers.masking import LOG_ZERO, masked_log_softmax, pick
 from focusjax.models.base import Params, Sizes, Stage, Terms, Traits, count, occurrences, pair_keys
 from focusjax.models.cvae.seq2seq import S2S, PostMemory, TextStates
@@ -112,7 +112,7 @@ class DCVAE(S2S):
     ) -> Float[Array, "batch sample hidden"]:
         """From the embeddings of a one-hot word and of its cluster."""
         table = self.embed(jnp.arange(self.sizes.vocabulary))
-        return self.latent(product(words, jnp.concatenate([table, self.members.T], axis=-1)))
+        return self.latent(matmul(words, jnp.concatenate([table, self.members.T], axis=-1)))
 
     def keyword(self, reply: Int[Array, "batch target"]) -> Int[Array, " batch"]:
         """By tf-idf. A reply with no known word has UNK."""
@@ -139,9 +139,9 @@ class DCVAE(S2S):
             spared = _kl(jax.lax.stop_gradient(posterior), prior)
             own = {"kl": cost, "kl_penalty": jnp.where(cost > self.config.free_bits, cost, spared)}
         guide = self.guide(z)
-        sequence, surprise = self.decode(post, self.remember(post, guide), target)
+        sequence, nll = self.decode(post, self.remember(post, guide), target)
         own["bag_of_words"] = self.bag_of_words(post.mean, guide[:, 0], target, reply.mask)
-        return Terms(own, {"sequence": sequence[:, 0], "bound": surprise[:, 0] + cost})
+        return Terms(own, {"sequence": sequence[:, 0], "bound": nll[:, 0] + cost})
 
     @nn.nowrap
     def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:

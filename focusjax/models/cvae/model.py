@@ -161,7 +161,7 @@ class FocusCVAE(GRUModel):
         prior, keys = self.prior(post.mean), pair_keys(self.make_rng("latent"), batch)
         kl, z = latent.kl_divergence(posterior, prior), posterior.sample(keys)[:, 0]  # Eq. 2
 
-        (sequence, surprise), source, attention = self.decode(post, z, target)
+        (sequence, nll), source, attention = self.decode(post, z, target)
         focus = source.states[..., -1]
         told = _weighted(source)[:, 0] if config.focus_to_decoder else z
         # In a small model, a focus that is drawn towards attention goes flat.
@@ -174,8 +174,8 @@ class FocusCVAE(GRUModel):
         }
         if self.is_mutable_collection(VALIDATION):  # it costs a second pass of the decoder
             blind = self.decode(post, prior.sample(keys)[:, 0], target)[0]
-            per_example[LATENT_GAIN] = blind.surprise - surprise
-        return Terms(per_example, {"sequence": sequence, "bound": surprise + kl.sum(-1)})
+            per_example[LATENT_GAIN] = blind.nll - nll
+        return Terms(per_example, {"sequence": sequence, "bound": nll + kl.sum(-1)})
 
     @nn.nowrap
     def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:

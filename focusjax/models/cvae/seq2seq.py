@@ -62,7 +62,7 @@ class ReplyLoss(NamedTuple):
     """Sums over a reply's tokens."""
 
     smoothed: Float[Array, "..."]
-    surprise: Float[Array, "..."]
+    nll: Float[Array, "..."]
 
 
 class GRUModel(Model):
@@ -149,9 +149,9 @@ class GRUModel(Model):
 
     def _summed(self, own: SoftmaxParts, target: Int[Array, "... target"]) -> ReplyLoss:
         steps, smoothing = target != PAD, self.config.label_smoothing
-        surprise = jnp.where(steps, own.normaliser - own.of_word, 0.0).sum(-1)
+        nll = jnp.where(steps, own.normaliser - own.of_word, 0.0).sum(-1)
         uniform = jnp.where(steps, own.normaliser - own.mean_logit, 0.0).sum(-1)
-        return ReplyLoss((1 - smoothing) * surprise + smoothing * uniform, surprise)
+        return ReplyLoss((1 - smoothing) * nll + smoothing * uniform, nll)
 
 
 class S2SConfig(GRUConfig):
@@ -213,8 +213,8 @@ class S2S(GRUModel):
 
     def loss(self, batch: Batch) -> Terms:
         post = self.encode(batch.source)
-        smoothed, surprise = self.decode(post, self.remember(post), batch.target)
-        return Terms({}, {"sequence": smoothed[:, 0], "bound": surprise[:, 0]})
+        smoothed, nll = self.decode(post, self.remember(post), batch.target)
+        return Terms({}, {"sequence": smoothed[:, 0], "bound": nll[:, 0]})
 
     def start(self, given: Given) -> Start:
         post, keys = given.encoding, given.keys

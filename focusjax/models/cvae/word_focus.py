@@ -170,7 +170,7 @@ class WordCVAE(S2S):
         known = jnp.concatenate([post.mean, self.meaning(span)], axis=-1)
         prior, posterior = self.prior(known), self.recognition(jnp.hstack([known, reply.mean]))
         kl, z = latent.kl_divergence(posterior, prior), posterior.sample(keys[:, :1])[:, 0]
-        sequence, surprise = self.reply_loss(self.reply_logits(post, span, z, target), target)
+        sequence, nll = self.reply_loss(self.reply_logits(post, span, z, target), target)
         own = {
             "choice": choice,
             "takes_up": takes_up.astype(float),
@@ -178,7 +178,7 @@ class WordCVAE(S2S):
             "kl_penalty": jnp.maximum(kl, self.config.free_bits).sum(-1),
             "bag_of_words": self.bag_of_words(known, z, target, reply.mask),
         }
-        return Terms(own, {"sequence": sequence, "bound": surprise + kl.sum(-1) + choice})
+        return Terms(own, {"sequence": sequence, "bound": nll + kl.sum(-1) + choice})
 
     @nn.nowrap
     def loss_weights(self, step: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
 from focusjax.layers.kernels.output import grouped_log_softmax_at, log_softmax_at
-from focusjax.layers.kernels.products import Dense, add_bias, product
+from focusjax.layers.kernels.products import Dense, add_bias, matmul
 from focusjax.layers.kernels.readied import ReadiedLayer
 from focusjax.models.base import Beams, Emphasis, Given, Params, Start, Step, Terms, Tree
 from focusjax.models.frg.config import FRGConfig
@@ -79,7 +79,7 @@ class FRG(PointerGenerator):
         """Eq. 6's second layer: the weights `output`, or else the embeddings."""
         if output is None:
             return self.sizes.without_controls(self.embed.logits(features))
-        logits = add_bias(product(features, output["kernel"]), output["bias"])
+        logits = add_bias(matmul(features, output["kernel"]), output["bias"])
         return self.sizes.without_controls(logits)
 
     def generated(

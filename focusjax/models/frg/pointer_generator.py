@@ -116,12 +116,12 @@ class PointerGenerator(Model):
         self, batch: Batch, encoding: Encoding, log_likelihoods: Float[Array, "batch target"]
     ) -> Terms:
         focus, mask = batch.focus, batch.target != PAD
-        surprise = -jnp.where(mask, log_likelihoods, 0.0).sum(-1)  # Eq. 9
-        generation = surprise / jnp.maximum(mask.sum(-1), 1)  # Eq. 10
+        nll = -jnp.where(mask, log_likelihoods, 0.0).sum(-1)  # Eq. 9
+        generation = nll / jnp.maximum(mask.sum(-1), 1)  # Eq. 10
         if not self.focal:
-            return Terms({"generation": generation}, {"bound": surprise})
+            return Terms({"generation": generation}, {"bound": nll})
         ranking = ranker.terms(self.rank(encoding), focus)
-        return Terms({"generation": generation} | ranking, {"bound": surprise + ranking["rank"]})
+        return Terms({"generation": generation} | ranking, {"bound": nll + ranking["rank"]})
 
     @nn.nowrap
     def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from focusjax.layers.kernels.forms import for_cpu
-from focusjax.layers.kernels.products import product
+from focusjax.layers.kernels.products import matmul
 from focusjax.layers.masking import LOG_ZERO
 from focusjax.models.base import Params
 
@@ -104,9 +104,9 @@ def _times(
     """On a CPU, XLA repacks a product's second operand. For few rows, that is half the work."""
     rows = inputs.reshape(-1, inputs.shape[-1])
     if len(rows) > _FEW_ROWS or not for_cpu():
-        return product(inputs, matrix.T)
+        return matmul(inputs, matrix.T)
     spare = -len(rows) % _VECTOR if len(rows) > _VECTOR // 2 else 0
-    columns = product(matrix, jax.lax.optimization_barrier(jnp.pad(rows.T, ((0, 0), (0, spare)))))
+    columns = matmul(matrix, jax.lax.optimization_barrier(jnp.pad(rows.T, ((0, 0), (0, spare)))))
     return jax.lax.optimization_barrier(columns).T[: len(rows)].reshape(*inputs.shape[:-1], -1)
 
 
@@ -114,7 +114,7 @@ def project(inputs: Float[Array, "... input"], weights: Params) -> Float[Array, 
     """With its low-rank adapter, if it has one (Hu et al. 2022)."""
     outputs = _times(inputs, weights["kernel"]) + weights.get("bias", 0.0)
     if "down" in weights:
-        outputs += product(product(inputs, weights["down"]), weights["up"])
+        outputs += matmul(matmul(inputs, weights["down"]), weights["up"])
     return outputs
 
 

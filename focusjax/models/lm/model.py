@@ -37,7 +37,7 @@ from focusjax.models.base import (
     Traits,
     previous_tokens,
 )
-from focusjax.models.lm import adapters, endings, llama, trunks
+from focusjax.models.lm import lora, endings, llama, trunks
 from focusjax.models.lm.backbone import check_memory, read_architecture, read_backbone
 from focusjax.models.lm.codec import LEGACY, UNLABELLED
 from focusjax.models.lm.config import LMConfig
@@ -183,9 +183,9 @@ class LanguageFRG(Model):
                 branches, _ = self.layer(
                     weights, number, *inputs, partial(tree.along_branches, keys)
                 )
-        surprise = self.training_nll(weights, branches[:, 0], target)
+        nll = self.training_nll(weights, branches[:, 0], target)
         if not self.traits.focuses:
-            return Terms({}, {"generation": surprise, "bound": surprise})
+            return Terms({}, {"generation": nll, "bound": nll})
 
         labelled = (tree.places == tree.forks) & (target != PAD) & (focus[:, 0] >= 0)
         log_scores = self.rank_at(source, trunk[:, 0], tree.places)
@@ -195,7 +195,7 @@ class LanguageFRG(Model):
         }
         return Terms(
             sums | {"labelled": labelled.sum(-1) * 1.0},
-            {"generation": surprise, "ranking": sums["rank"], "bound": surprise + sums["rank"]},
+            {"generation": nll, "ranking": sums["rank"], "bound": nll + sums["rank"]},
         )
 
     @nn.nowrap

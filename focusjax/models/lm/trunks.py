@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from focusjax.models.lm.causal import attend_causally
+from focusjax.models.lm.blockwise import attend_causally
 from focusjax.models.lm.llama import Heads, Keys, rms
 from focusjax.tokens.vocabulary import START
 

@@ -142,7 +142,7 @@ def test_perplexity_sums_the_focus_out(frg_run, hearings):
     expected = likelihood ** (-1 / pairs.target.lengths[0])
     bits = -np.log2(likelihood) / len(examples[0].replies[0])
     expected = {"perplexity": expected, "bits_per_character": bits}
-    assert responder.surprise(examples) == pytest.approx(expected, rel=1e-4)
+    assert responder.likelihood_scores(examples) == pytest.approx(expected, rel=1e-4)
 
 
 def test_eval_says_when_its_data_has_gone_or_changed(cli, frg_run, hearings, tmp_path):

@@ -17,12 +17,12 @@ import pytest
 
 import focusjax
 from focusjax.apps.cli.app import main
-from focusjax.apps.web.api import _THREADS
 from focusjax.core.config import Reading
 from focusjax.corpus.choices import Choices
 from focusjax.corpus.examples import examples_of
 from focusjax.corpus.records import Turn
 from focusjax.corpus.splits import load_corpus
+from focusjax.inference.encoder_decoder import EncoderDecoderEngine
 from focusjax.inference.responder import Responder
 from tests.apps.web.serving import serving
 from tests.helpers import read_jsonl
@@ -33,6 +33,7 @@ TURNS = [
     {"speaker": "defendant", "text": "Yes, 利息 too."},
 ]
 JSON = {"Content-Type": "application/json"}
+THREADS = EncoderDecoderEngine.capacity.threads
 
 
 @pytest.fixture(scope="module")
@@ -217,7 +218,7 @@ def test_clients_that_hang_up_are_not_answered(client, monkeypatch):
 
     monkeypatch.setattr(Responder, "explain", explain)
     with ExitStack() as stack:
-        for _ in range(_THREADS):
+        for _ in range(THREADS):
             stack.enter_context(sent(client, '{"post": "first"}'))
             begun.acquire(timeout=60)
         for _ in range(20):
@@ -227,7 +228,7 @@ def test_clients_that_hang_up_are_not_answered(client, monkeypatch):
             client.get("/health")
         may_go_on.set()
     client.post("/api/suggest", json={"post": "last"})
-    assert asked == ["first"] * _THREADS + ["last"]
+    assert asked == ["first"] * THREADS + ["last"]
 
 
 def test_a_token_guards_all_but_the_page(frg_run, cli):

@@ -94,7 +94,7 @@ def contexts_of(text: str, values: Sequence[Value]) -> Iterator[list[str]]:
 
 
 @dataclass(frozen=True)
-class Screen:
+class FactChecker:
     """It knows only what several conversations share. An empty one goes by patterns alone."""
 
     usage: Usage = field(default_factory=Usage)

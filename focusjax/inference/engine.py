@@ -60,7 +60,7 @@ class Searcher:
     def search(
         self,
         encoded: Encoded,
-        height: int,
+        batch_size: int,
         waiting: dict[int, Selection],
         attempt: int,
         traced: bool,
@@ -89,7 +89,7 @@ class Searcher:
             inputs = self._guided(take(encoded, places), [waiting[at] for at in places], rows)
             program = _program(self.model, traced, sampling if sampled else decode, rules, plan)
             shared = self.params, focus, key, self._trie
-            results = program(shared, inputs, self._height(height, plan, attempt))
+            results = program(shared, inputs, self._height(batch_size, plan, attempt))
             for row, place in enumerate(places):
                 for at, chosen in enumerate(dict.fromkeys(rows[row].tolist())):
                     part = take(take(results, row), [at] if causal else slice(None))
@@ -102,12 +102,12 @@ class Searcher:
             )
             own.take(_least_risk(best, votes, own.request.top) if votes else best)
 
-    def _height(self, height: int, plan: Plan, attempt: int) -> int:
+    def _height(self, batch_size: int, plan: Plan, attempt: int) -> int:
         """Each reply of a causal model takes much memory, and each row of padding much time."""
         if not self.model.traits.causal:
-            return height
+            return batch_size
         replies = plan.conditions * max(plan.n_best, self._settings[0].beam_size)
-        return 1 if attempt else max(1, height * TOP // max(TOP, replies))
+        return 1 if attempt else max(1, batch_size * TOP // max(TOP, replies))
 
     def _guided(self, encoded: Encoded, asked: Sequence[Selection], focuses: Any) -> Encoded:
         if self.model.traits.causal:

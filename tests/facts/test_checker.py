@@ -8,8 +8,8 @@ from focusjax.corpus.records import Record, Turn
 from focusjax.corpus.words import stutters
 from focusjax.facts.capitals import in_ordinary_case
 from focusjax.facts.numerals import number_of
-from focusjax.facts.screen import Screen
-from focusjax.facts.statistics import learn_screen, merged, screen_bytes
+from focusjax.facts.checker import FactChecker
+from focusjax.facts.statistics import learn_checker, merged, screen_bytes
 
 
 def examples(*conversations):
@@ -32,14 +32,14 @@ CORPUS = [
     ("Please ring me back.", "I will ring orsolya vantongeren on 0161 555 0199."),
     ("请回电。", "我会联系祁若岚。"),
 ]
-SCREEN = learn_screen(examples(*CORPUS))
+SCREEN = learn_checker(examples(*CORPUS))
 
 
-def screened(reply, *said, screen=SCREEN, typed=0):
-    return screen.blanked(reply, screen.known(said), typed)
+def screened(reply, *said, checker=SCREEN, typed=0):
+    return checker.blanked(reply, checker.known(said), typed)
 
 
-@pytest.mark.parametrize("screen", [SCREEN, Screen()], ids=["learnt", "patterns"])
+@pytest.mark.parametrize("screen", [SCREEN, FactChecker()], ids=["learnt", "patterns"])
 @pytest.mark.parametrize(
     "reply",
     [
@@ -58,15 +58,15 @@ def screened(reply, *said, screen=SCREEN, typed=0):
         "请到[和平路12号]，您住在[阳光小区][3]栋吗？",
     ],
 )
-def test_a_value_is_a_blank_unless_the_conversation_holds_it(screen, reply):
+def test_a_value_is_a_blank_unless_the_conversation_holds_it(checker, reply):
     parts = reply.replace("]", "[").split("[")
     text = "".join(parts)
     expected = "".join("___" if n % 2 else part for n, part in enumerate(parts))
-    assert screened(text, "Hello.", screen=screen) == expected.replace("______", "___")
-    assert screened(text, *parts[1::2], text, screen=screen) == text
+    assert screened(text, "Hello.", checker=checker) == expected.replace("______", "___")
+    assert screened(text, *parts[1::2], text, checker=checker) == text
 
 
-@pytest.mark.parametrize("screen", [SCREEN, Screen()], ids=["learnt", "patterns"])
+@pytest.mark.parametrize("screen", [SCREEN, FactChecker()], ids=["learnt", "patterns"])
 @pytest.mark.parametrize(
     "reply",
     [
@@ -77,8 +77,8 @@ def test_a_value_is_a_blank_unless_the_conversation_holds_it(screen, reply):
         "请等一下，一般有一点十二指肠的问题，千万别十分担心。",
     ],
 )
-def test_ordinary_words_are_no_values(screen, reply):
-    assert screened(reply, "Hello.", screen=screen) == reply
+def test_ordinary_words_are_no_values(checker, reply):
+    assert screened(reply, "Hello.", checker=checker) == reply
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ def test_only_a_standing_fact_may_be_given_untold(reply, expected):
 def test_its_file_has_nothing_of_one_conversation_even_if_that_is_recorded_turn_by_turn():
     said = Turn("c", "I am Orsolya, at Wrenfold."), Turn("a", "Noted.", history_only=True)
     choices = [Record(f"chosen-{n}", (*said, Turn("a", "Noted."))) for n in range(5)]
-    stored = screen_bytes(learn_screen([*examples(*CORPUS), *examples_of(choices, "a")])).decode()
+    stored = screen_bytes(learn_checker([*examples(*CORPUS), *examples_of(choices, "a")])).decode()
     assert "quillby" in json.loads(stored)["anywhere"]
     assert not any(rare in stored for rare in ("orsolya", "wrenfold", "0199", "祁", "7731"))
 
@@ -169,7 +169,7 @@ def test_what_was_typed_stays_and_draws_nothing_out():
 def test_a_later_run_keeps_the_facts_that_its_data_does_not_change():
     later = merged(SCREEN, examples(*[("A valve?", "A new valve costs 14 euros.")] * 3))
     replies = "A new valve costs 12.", "A new valve costs 14.", "We open at 8:30."
-    assert [screened(reply, screen=later) == reply for reply in replies] == [False, True, True]
+    assert [screened(reply, checker=later) == reply for reply in replies] == [False, True, True]
 
 
 @pytest.mark.parametrize(

@@ -55,28 +55,28 @@ def first_places(values: Int[np.ndarray, " n"] | UInt64[np.ndarray, " n"]) -> In
     return first[inverse]
 
 
-def stable_lots(records: Iterable[Record], seed: int) -> Int[np.ndarray, " record"]:
+def stable_split_ids(records: Iterable[Record], seed: int) -> Int[np.ndarray, " record"]:
     """By each record alone, so that it keeps its split as the file grows. Copies go together."""
     contents = content_hashes(records)
     distinct, groups = np.unique(first_places(contents), return_inverse=True)
     if len(distinct) < _SPLITS:
-        return shuffled_lots(records, seed)
+        return shuffled_split_ids(records, seed)
 
-    def luck(record: Record, content: int) -> float:
+    def hash_fraction(record: Record, content: int) -> float:
         # A name outlasts an edit. A number may be a mere place in the file.
         name = content if record.post or str(record.id).isdecimal() else record.id
         return _number(hashlib.blake2b(f"{seed} {name}".encode(), digest_size=8)) / 2**64
 
-    lucks = np.fromiter(map(luck, records, contents.tolist()), float)[distinct]
-    lots = np.select([lucks < _HELD_OUT, lucks > 1 - _HELD_OUT], [2, 1], 0)
-    order = np.argsort(lucks)  # none may be empty. Growth never moves one of these out of train
-    lots[order[[0, -1]]] = 2, 1
-    if lots.all():
-        lots[order[len(order) // 2]] = 0
-    return lots[groups]
+    fractions = np.fromiter(map(hash_fraction, records, contents.tolist()), float)[distinct]
+    split_ids = np.select([fractions < _HELD_OUT, fractions > 1 - _HELD_OUT], [2, 1], 0)
+    order = np.argsort(fractions)  # none may be empty. Growth never moves one of these out of train
+    split_ids[order[[0, -1]]] = 2, 1
+    if split_ids.all():
+        split_ids[order[len(order) // 2]] = 0
+    return split_ids[groups]
 
 
-def shuffled_lots(records: Iterable[Record], seed: int) -> Int[np.ndarray, " record"]:
+def shuffled_split_ids(records: Iterable[Record], seed: int) -> Int[np.ndarray, " record"]:
     """Exactly 80/10/10. Records with the same post stay together, or test would leak."""
     hashes = (hash(record.post or number) for number, record in enumerate(records))
     distinct, groups = np.unique(first_places(np.fromiter(hashes, np.int64)), return_inverse=True)

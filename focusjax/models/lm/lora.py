@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Key
 
-from focusjax.layers.kernels.products import product
+from focusjax.layers.kernels.products import matmul
 from focusjax.models.base import Params
 from focusjax.models.lm.llama import Architecture, States, rms
 
@@ -69,6 +69,6 @@ def focused(weights: Params, states: States, focus: Int[Array, "_ _ _"]) -> Stat
     """Each token under its own focus, or unchanged if that is negative."""
     focuses, rank, hidden = weights["up"].shape
     chosen, size = jax.nn.one_hot(focus, focuses), rms(states, 1e-6)
-    low = product(states / size, jnp.moveaxis(weights["down"], 0, 1).reshape(hidden, -1))
-    change = product(low * jnp.repeat(chosen, rank, axis=-1), weights["up"].reshape(-1, hidden))
-    return states + size * (change + product(chosen, weights["bias"]))
+    low = matmul(states / size, jnp.moveaxis(weights["down"], 0, 1).reshape(hidden, -1))
+    change = matmul(low * jnp.repeat(chosen, rank, axis=-1), weights["up"].reshape(-1, hidden))
+    return states + size * (change + matmul(chosen, weights["bias"]))

@@ -9,7 +9,7 @@ from focusjax.runs.run import Run
 from focusjax.training.loop import is_finished
 
 
-class Standing(NamedTuple):
+class RunStatus(NamedTuple):
     stages: list[str]
     used: Progress  # as it stood at the checkpoint that writes the replies
     latest: Progress | None  # an export does not know

@@ -13,24 +13,30 @@ from focusjax.core.console import console, counted
 from focusjax.core.files import write_private
 from focusjax.core.streams import Stream, sample
 from focusjax.corpus.examples import Example, examples_of
-from focusjax.corpus.lots import overlapping
+from focusjax.corpus.split_ids import overlapping
 from focusjax.corpus.splits import load_corpus
 from focusjax.evaluation.assisting import overlap, some_conversations, typing_scores
 from focusjax.evaluation.floors import best_constant, mention_if_no_better
-from focusjax.inference.confidence import LIKELIHOOD, Gauge, count_letters, features, strangeness
+from focusjax.inference.confidence import (
+    LIKELIHOOD,
+    ConfidenceModel,
+    count_letters,
+    features,
+    strangeness,
+)
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.folder import CONFIDENCE
 from focusjax.runs.run import Run
 
-# How many of valid's examples are answered, and typed. A causal model is far slower.
-_ANSWERED, _ANSWERED_IF_CAUSAL, _TYPED = 1000, 100, 300
+_VALID_TURNS = 1000  # They tell how strange a real turn can be.
+_TYPED = 300
 _FEWEST_TYPED = 100
 _TRAINING_EXAMPLES = 20_000
 _THRESHOLDS = np.arange(0.2, 0.9, 0.025).round(3).tolist()
 _TAKEN = 54  # per cent of offers: half, and the error of so small a sample
 
 
-def check_up(folder: Path, data: Path) -> None:
+def fit_confidence(folder: Path, data: Path) -> None:
     """All hosts must call this at once, as Orbax waits for all."""
     run = Run.open(folder).for_decoding({"decode.replies": None, "decode.min_confidence": None})
     responder, config = Responder(run), run.config
@@ -44,7 +50,7 @@ def check_up(folder: Path, data: Path) -> None:
     unseen = Stream(lambda: (e for e in all_valid if e.conversation_id not in left_out))
     valid = unseen if any(unseen) else all_valid
     known = sample(train, _TRAINING_EXAMPLES, seed=0)
-    examples = some_conversations(valid, _ANSWERED_IF_CAUSAL if responder.is_slow else _ANSWERED)
+    examples = some_conversations(valid, responder.capacity.sample_size)
     console.print(f"fitting the confidence on {counted(len(examples), 'valid example')}")
     candidates = responder.respond(map(Request, examples))
     constant = best_constant([own.replies[0] for own in known], np.random.default_rng(0))
@@ -54,22 +60,26 @@ def check_up(folder: Path, data: Path) -> None:
     mention_if_no_better(ours, floor, "valid", config)
 
     penalty = config.decode.length_penalty
-    gauge = _fitted(answered, penalty) if answered else Gauge()
-    firsts = [gauge.confidence(own[0], penalty, 1.0) for _, own in answered] or [0.0]
+    confidence_model = _fitted(answered, penalty) if answered else ConfidenceModel()
+    firsts = [confidence_model.confidence(own[0], penalty, 1.0) for _, own in answered] or [0.0]
     letters = count_letters(example.recent(1)[0].text for example in known)
-    gauge = replace(
-        gauge,
+    confidence_model = replace(
+        confidence_model,
         letters=letters,
-        strange=_strange(letters, sample(valid, _ANSWERED, seed=0)),
+        strange=_strange(letters, sample(valid, _VALID_TURNS, seed=0)),
         weak_below=min(float(np.quantile(firsts, 0.1)), floor / 100),
         step=responder.step,
     )
-    if not responder.is_slow and len(examples) >= _FEWEST_TYPED:
-        gauge = replace(gauge, complete_above=_threshold(responder, examples[:_TYPED]))
-    write_private(folder / CONFIDENCE, gauge.to_bytes())
+    if len(examples) > _FEWEST_TYPED:
+        confidence_model = replace(
+            confidence_model, complete_above=_threshold(responder, examples[:_TYPED])
+        )
+    write_private(folder / CONFIDENCE, confidence_model.to_bytes())
 
 
-def _fitted(answered: Sequence[tuple[Example, Sequence[Candidate]]], penalty: float) -> Gauge:
+def _fitted(
+    answered: Sequence[tuple[Example, Sequence[Candidate]]], penalty: float
+) -> ConfidenceModel:
     """A logistic regression, in which a reply is right by its share of overlap."""
     from sklearn.linear_model import LogisticRegression
 
@@ -89,7 +99,7 @@ def _fitted(answered: Sequence[tuple[Example, Sequence[Candidate]]], penalty: fl
             break
         used[backwards] = 0  # a less likely reply must never get more
     weights[0] += model.intercept_[0] - weights @ mean
-    return Gauge(weights, bounds=np.array([inputs.min(0), inputs.max(0)]))
+    return ConfidenceModel(weights, bounds=np.array([inputs.min(0), inputs.max(0)]))
 
 
 def _strange(letters: np.ndarray, examples: Sequence[Example]) -> tuple[float, float]:
