@@ -13,7 +13,6 @@ from functools import partial
 from itertools import cycle
 from typing import Any
 
-import jax
 import numpy as np
 import torch
 
@@ -21,10 +20,10 @@ from benchmarks.peer.layers import fuse
 from benchmarks.peer.lm import PeerLM, Talk
 from benchmarks.race import PEERS, Row, in_turns
 from focusjax.apps.cli.options import overrides_of
-from focusjax.inference.decoding import Plan, search
-from focusjax.inference.histories import Histories
+from focusjax.inference.engine import Job, Settings
+from focusjax.inference.language_model import LanguageModelEngine
 from focusjax.runs.presets import load_config
-from focusjax.tokens.vocabulary import PAD
+from focusjax.tokens.batches import Ragged
 from focusjax.training.workload import REPLIES, Task, Workload
 
 _ROUNDS = 5
@@ -33,32 +32,31 @@ _ROUNDS = 5
 Answer = Callable[[np.ndarray, int], tuple[Any, Any]]
 
 
-def our_answer(workload: Workload, params: Any) -> Answer:
+def our_answer(workload: Workload, variables: Any) -> Answer:
     """As `Responder` does, which finds out for itself what it has read."""
-    model, key = workload.stages[-1].model, jax.random.key(0)
-    histories = Histories(model, params, workload.source_length)
+    engine = LanguageModelEngine(workload.stages[-1].model, variables, workload.config, True)
+    settings = Settings(workload.config.decode, workload.rules, traced=False)
 
     def answer(source: np.ndarray, known: int) -> tuple[Any, Any]:
-        padded = np.pad(source, (0, workload.source_length - len(source)), constant_values=PAD)
-        encoded, log_ranks = histories.encode(padded[None])
-        focuses: Any = np.argsort(-log_ranks)[:, :REPLIES]
-        settings = workload.config.decode, workload.rules, Plan(REPLIES, 1)
-        found = search(model, params, encoded._replace(focuses=focuses), 0, key, *settings)
-        return focuses[0], np.asarray(found.hypotheses.tokens)[0, :, 0]
+        (prefilled,) = engine.prefill(Ragged.of([source.tolist()]))
+        focuses = np.argsort(-prefilled.log_ranks[0])[:REPLIES]
+        job = Job(0, dict.fromkeys(focuses.tolist(), workload.constraints), 1, REPLIES)
+        (results,) = engine.search(prefilled, [job], settings)
+        return focuses, np.array([found.hypotheses.tokens[0, 0] for found, _ in results.values()])
 
     return answer
 
 
-def peers_answer(workload: Workload, params: Any, form: str) -> Answer:
+def peers_answer(workload: Workload, variables: Any, form: str) -> Answer:
     model: Any = workload.stages[-1].model
     room = workload.source_length + REPLIES * workload.target_length
-    talk = Talk(PeerLM(model, params, fuse(form), merged=True), room)
+    talk = Talk(PeerLM(model, variables, fuse(form), merged=True), room)
     return partial(talk.answer, count=REPLIES, length=workload.rules.max_length)
 
 
-def _peers_training(workload: Workload, params: Any, form: str) -> Task:
+def _peers_training(workload: Workload, variables: Any, form: str) -> Task:
     model: Any = workload.stages[-1].model
-    peer, batches = PeerLM(model, params, fuse(form), merged=False), cycle(workload.batches(1))
+    peer, batches = PeerLM(model, variables, fuse(form), merged=False), cycle(workload.batches(1))
     learnt = [weights for weights in peer.parameters() if weights.requires_grad]
     optimizer = torch.optim.AdamW(learnt, 1e-4, fused=True)
 
@@ -87,15 +85,15 @@ def _asking(workload: Workload, make: Callable[[], Answer], new: int) -> Task:
 
 def rows(workload: Workload) -> Iterator[tuple[str, Row]]:
     stage = workload.stages[-1]
-    params = workload.params(stage) | workload.backbone
-    peers: Any = {form: partial(_peers_training, workload, params, form) for form in PEERS}
+    variables = workload.variables()
+    peers: Any = {form: partial(_peers_training, workload, variables, form) for form in PEERS}
     yield "an update", in_turns(workload.training(stage, 1), peers, 1, _ROUNDS, 1)
     exchange = 2 * workload.target_length
     works = {"a first answer": workload.source_length, "two more turns": exchange}
     for work, new in works.items():
         asking = partial(_asking, workload, new=new)
-        peers = {f: partial(asking, partial(peers_answer, workload, params, f)) for f in PEERS}
-        ours = asking(partial(our_answer, workload, params))
+        peers = {f: partial(asking, partial(peers_answer, workload, variables, f)) for f in PEERS}
+        ours = asking(partial(our_answer, workload, variables))
         yield work, in_turns(ours, peers, 1, _ROUNDS, 1)
 
 

@@ -17,6 +17,7 @@ from focusjax.core.config import Reading
 from focusjax.corpus.splits import Corpus, Records, load_corpus
 from focusjax.evaluation.assisting import some_conversations
 from focusjax.evaluation.evaluate import Evaluation
+from focusjax.evaluation.likelihood import likelihood_scores
 
 TEST_TURNS = 300
 FEWEST_VALID = 5
@@ -35,7 +36,7 @@ def main(preset: str, data: Path, folder: Path, count: int, settings: list[str])
     evaluation.keep_predictions()
     print(
         json.dumps(
-            evaluation.report() | evaluation.responder.likelihood_scores(evaluation.examples)
+            evaluation.report() | likelihood_scores(evaluation.responder, evaluation.examples)
         )
     )
 

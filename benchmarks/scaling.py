@@ -71,14 +71,14 @@ def training(history: int) -> Cost:
 def decoding(history: int) -> Cost:
     workload = _workload(history)
     stage, decode = workload.stages[-1], workload.config.decode
-    settings = decode, workload.rules, Plan.of(stage.model, 1)
+    settings = decode, workload.rules, Plan.of(stage.model, 1), workload.constraints
 
     def function(params: Any, source: Any, key: Any) -> Any:
         encoded, _ = encode(stage.model, params, source)
         return [search(stage.model, params, encoded, n, key, *settings) for n in range(REPLIES)]
 
     source = workload.batches(decode.batch_size)[0].source
-    return _cost(function, workload.params(stage), source, jax.random.key(0))
+    return _cost(function, workload.variables(), source, jax.random.key(0))
 
 
 def main(folder: Path) -> None:

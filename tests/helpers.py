@@ -22,6 +22,7 @@ from focusjax.models.frg.config import FRGConfig
 from focusjax.models.frg.model import FRG
 from focusjax.models.joint import Joint, JointConfig
 from focusjax.models.registry import MODELS
+from focusjax.search.constraints import Steering
 from focusjax.search.rules import add_beams
 from focusjax.tokens.batches import Batch, Pairs, Ragged
 from focusjax.tokens.vocabulary import BLOCK, END, UNK
@@ -149,26 +150,31 @@ def run_python(*arguments, **environment):
 
 def over_focuses(work, model, params, source):
     """`work(encoded, focus)` for every focus, joined on the axis of conditions; and the ranking."""
-    encoded, log_ranks = encode(model, params, source)
+    encoded, log_ranks = encode(model, {"params": params}, source)
     parts = [work(encoded, focus) for focus in range(log_ranks.shape[1])]
     joined = jax.tree.map(lambda *own: jnp.concatenate(own, axis=1), *parts)
     each = jax.tree.leaves(parts[0])[0].shape[1]
     return joined, jnp.repeat(log_ranks, each, axis=1)
 
 
-def search_all(model, params, source, key, config, rules, plan):
+def search_all(model, params, source, key, config, rules, plan, constraints=()):
     def find(encoded, focus):
-        return search(model, params, encoded, focus, key, config, rules, Plan(*plan))
+        inputs = model, {"params": params}, encoded, focus, key
+        return search(*inputs, config, rules, Plan(*plan), constraints)
 
     return over_focuses(find, model, params, source)[0]
+
+
+def steering(source, bonus):
+    return () if bonus is None else (Steering(source[:, None, None], bonus[:, None, None]),)
 
 
 def score_all(model, params, source, target, key, conditions, emphasis=None):
     """Each reply's log-probability under each condition of each focus, and the conditions' own."""
 
     def score(encoded, focus):
-        encoded = encoded._replace(emphasis=emphasis)
-        return score_replies(model, params, encoded, focus, key, target, conditions)
+        inputs = model, {"params": params}, encoded, focus, key
+        return score_replies(*inputs, target, conditions, steering(source, emphasis))
 
     (replies, priors), ranks = over_focuses(score, model, params, source)
     return replies, priors + ranks

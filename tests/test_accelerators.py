@@ -17,6 +17,7 @@ from focusjax.layers.kernels import products
 from focusjax.layers.kernels.forms import form
 from focusjax.models.base import Stage
 from focusjax.runs.presets import load_config
+from focusjax.search.constraints import NGramBlocking
 from focusjax.search.rules import Rules
 from focusjax.training.programs import Programs
 from focusjax.training.step import State
@@ -52,11 +53,15 @@ def update(programs, state):
 
 
 def find(model, method, state):
-    settings = DecodeConfig(method=method, top_p=0.9), Rules(1, 6, block_ngrams=2)
-    encoded, log_ranks = encode(model, state.params, BATCH.source)
-    return search(
-        model, state.params, encoded, log_ranks[0].argmax(), KEY, *settings, Plan.of(model, 3)
+    settings = (
+        DecodeConfig(method=method, top_p=0.9),
+        Rules(1, 6),
+        Plan.of(model, 3),
+        (NGramBlocking(2),),
     )
+    variables = {"params": state.params}
+    encoded, log_ranks = encode(model, variables, BATCH.source)
+    return search(model, variables, encoded, log_ranks[0].argmax(), KEY, *settings)
 
 
 def lowered(function, state):

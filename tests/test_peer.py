@@ -8,6 +8,7 @@ import pytest
 
 from focusjax.core.config import Config, DecodeConfig, OptimizerConfig
 from focusjax.models.base import Stage
+from focusjax.search.constraints import NGramBlocking
 from focusjax.search.rules import Rules
 from focusjax.training.programs import Programs
 from tests.helpers import (
@@ -96,12 +97,14 @@ def test_two_clipped_updates_are_equal(name, settings):
     ("name", "width"), [("frg_paper", 4), ("frg_small", 1), ("cvae_paper", 1), ("cvae_small", 4)]
 )
 def test_the_searches_find_the_same_replies(name, width):
-    model, rules = MODELS[name], Rules(2, 6, length_penalty=1.0, block_ngrams=2)
+    model, rules = MODELS[name], Rules(2, 6, length_penalty=1.0)
     find = partial(search_all, model, random_params(model), BATCH.source, jax.random.key(0))
     ours = jax.device_get(
-        find(DecodeConfig(beam_size=width), rules, (model.conditions(3), 1)).hypotheses
+        find(
+            DecodeConfig(beam_size=width), rules, (model.conditions(3), 1), (NGramBlocking(2),)
+        ).hypotheses
     )
     peer = peer_of(model, random_params(model), eager).eval()
-    tokens, scores = beam_search(peer, torch.tensor(BATCH.source).long(), 3, width, rules)
+    tokens, scores = beam_search(peer, torch.tensor(BATCH.source).long(), 3, width, rules, 2)
     assert tokens.transpose(0, 1).tolist() == ours.tokens[:, :, 0].tolist()
     assert_close(scores.T.numpy(), ours.scores[:, :, 0], 1e-4)

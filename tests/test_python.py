@@ -138,8 +138,8 @@ def test_a_score_is_the_likelihood_that_training_reports_with_the_focus_summed_o
     example = focusjax.inference.suggester._prompt(TURNS)._replace(replies=replies)
     pairs = responder.run.codec.pairs([example])
     batch = pairs.batch(np.repeat([0, 1], 5), 10, (32, 16))._replace(focus=np.tile(range(5), 2))
-    loss = jax.jit(lambda params: responder._model.apply({"params": params}, batch, method="loss"))
-    by_focus = -np.reshape(loss(responder._params).per_token["bound"], (2, 5))
+    loss = jax.jit(lambda variables: responder.engine.model.apply(variables, batch, method="loss"))
+    by_focus = -np.reshape(loss(responder.engine.variables).per_token["bound"], (2, 5))
     assert model.score(TURNS, replies) == pytest.approx(np.logaddexp.reduce(by_focus, 1), abs=1e-3)
 
 

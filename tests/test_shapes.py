@@ -22,21 +22,32 @@ def trace_every_model():
     from focusjax.inference.decoding import Plan, encode, score_replies, search, trace
     from focusjax.layers.kernels.forms import form
     from focusjax.models.base import Stage
+    from focusjax.search.constraints import NGramBlocking
     from focusjax.search.rules import Rules
     from focusjax.training.programs import Programs
-    from tests.helpers import BATCH, FROM_NOTHING, tiny_baseline, tiny_cvae, tiny_frg, tiny_joint
+    from tests.helpers import (
+        BATCH,
+        FROM_NOTHING,
+        steering,
+        tiny_baseline,
+        tiny_cvae,
+        tiny_frg,
+        tiny_joint,
+    )
 
     def use(model, method, batch, key):
         programs = Programs(Config(model=model.config), Stage("", model))
         state = jax.tree.map(jnp.zeros_like, programs.state_shapes())
         programs.update(state, batch, key, jnp.int32(0))
-        encoded = encode(model, state.params, batch.source)[0]
-        if method == "sample":
-            encoded = encoded._replace(emphasis=jnp.zeros(batch.source.shape))
-        inputs = model, state.params, encoded, jnp.int32(0), key
-        settings = DecodeConfig(method=method), Rules(1, 6, block_ngrams=2), Plan.of(model, 2)
-        trace(*inputs, search(*inputs, *settings).hypotheses.tokens)
-        score_replies(*inputs, batch.target, model.conditions(2))
+        variables = {"params": state.params}
+        inputs = model, variables, encode(model, variables, batch.source)[0], jnp.int32(0), key
+        steered = (
+            steering(batch.source, jnp.zeros(batch.source.shape)) if method == "sample" else ()
+        )
+        settings = DecodeConfig(method=method), Rules(1, 6), Plan.of(model, 2)
+        found = search(*inputs, *settings, (*steered, NGramBlocking(2)))
+        trace(*inputs, found.hypotheses.tokens, steered)
+        score_replies(*inputs, batch.target, model.conditions(2), steered)
 
     own = {"frg": tiny_frg(), "focus_cvae": tiny_cvae(), "joint": tiny_joint()}
     for name in FROM_NOTHING:

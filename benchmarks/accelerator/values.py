@@ -44,11 +44,12 @@ def _results(workload: Workload, params: Params, batch: Batch, device: Any) -> d
         return outcome.loss, state.optimizer
 
     loss, gradient = update(params, batch, backbone)
-    params = params | backbone
-    encoded, _ = encode(model, params, batch.source)
-    inputs = model, params, encoded, max(model.traits.focuses - 1, 0), key
+    variables = {"params": params, **backbone}
+    encoded, _ = encode(model, variables, batch.source)
+    inputs = model, variables, encoded, max(model.traits.focuses - 1, 0), key
     given, _ = score_replies(*inputs, batch.target, plan.conditions)
-    replies, scores = search(*inputs, workload.config.decode, workload.rules, plan).hypotheses
+    settings = workload.config.decode, workload.rules, plan, workload.constraints
+    replies, scores = search(*inputs, *settings).hypotheses
     compared = {"loss": loss, "gradient": gradient, "given_replies": given, "search": scores}
     return jax.device_get(compared | {"replies": replies})
 

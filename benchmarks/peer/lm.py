@@ -20,28 +20,30 @@ from transformers import AutoModelForCausalLM, DynamicCache, StaticCache
 
 from benchmarks.peer.layers import Compile, linear, parameter
 from focusjax.layers.masking import LOG_ZERO
-from focusjax.models.base import FROZEN, Params
+from focusjax.models.base import Params, Variables
 from focusjax.models.lm import lora, trunks
 from focusjax.models.lm.backbone import TENSORS
 from focusjax.models.lm.codec import UNLABELLED
-from focusjax.models.lm.llama import MATRICES
 from focusjax.models.lm.model import LanguageFRG
+from focusjax.models.protocols import BACKBONE
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import END
 
 os.environ["TRANSFORMERS_SDPA_FORCE_GQA"] = "1"  # or a mask makes it repeat the keys for each head
 
 
-def _adapted(model: LanguageFRG, params: Params) -> Any:
+def _adapted(model: LanguageFRG, variables: Variables) -> Any:
     """PEFT has an adapter for each of the matrices that focusjax joins."""
-    rank, frozen = model.config.adapter_rank, params[FROZEN]
+    rank, frozen = model.config.adapter_rank, variables[BACKBONE]
     base = AutoModelForCausalLM.from_pretrained(model.config.backbone, dtype=torch.float32)
-    targets = [name for matrix in MATRICES for name in TENSORS[matrix]]
+    targets = [name for matrix in model.architecture.projections for name in TENSORS[matrix]]
     settings = {"target_modules": targets, "layers_to_transform": [*model.adapted]}
     whole = get_peft_model(base, LoraConfig(r=rank, lora_alpha=rank, **settings))
-    ours = adapters.with_shared(frozen["weights"], frozen["sizes"], params["adapters"])["layers"]
+    ours = lora.attach_lora(frozen["weights"], frozen["scales"], variables["params"]["adapters"])[
+        "layers"
+    ]
     for number in model.adapted:
-        for matrix in MATRICES:
+        for matrix in model.architecture.projections:
             own = ours[str(number)][matrix]
             parts = [base.model.layers[number].get_submodule(name) for name in TENSORS[matrix]]
             ups = np.split(own["up"], [*accumulate(part.out_features for part in parts)], axis=1)
@@ -68,13 +70,17 @@ class Focal(nn.Module):
 
 
 class PeerLM(nn.Module):
-    def __init__(self, model: LanguageFRG, params: Params, fuse: Compile, merged: bool) -> None:
+    def __init__(
+        self, model: LanguageFRG, variables: Variables, fuse: Compile, merged: bool
+    ) -> None:
         super().__init__()
-        self.model, self.tokens = model, jax.device_get(params[FROZEN]["tokens"])
-        whole = _adapted(model, params)
+        self.model, self.tokens = model, jax.device_get(variables[BACKBONE]["tokens"])
+        whole = _adapted(model, variables)
         self.base = whole.merge_and_unload() if merged else whole.get_base_model()
-        self.focal = nn.ModuleDict({n: Focal(own) for n, own in params["focal"].items()})
-        self.ranker = linear(params["ranker"])
+        self.focal = nn.ModuleDict(
+            {n: Focal(own) for n, own in variables["params"]["focal"].items()}
+        )
+        self.ranker = linear(variables["params"]["ranker"])
         self.speakable = torch.tensor(np.where(self.tokens["speakable"], 0.0, LOG_ZERO)).float()
         self.allowed = self.speakable.index_fill(0, torch.tensor(int(self.tokens["end"])), 0.0)
         self.nll = fuse(functional.cross_entropy)

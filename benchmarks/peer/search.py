@@ -40,7 +40,7 @@ def _take(values: Tensor, beams: Tensor) -> Tensor:
 
 @torch.no_grad()
 def beam_search(
-    model: Any, source: Tensor, conditions: int, width: int, rules: Rules
+    model: Any, source: Tensor, conditions: int, width: int, rules: Rules, block_ngrams: int
 ) -> tuple[Tensor, Tensor]:
     """The best reply for each [condition, batch], and its score."""
     decoding: Decoding = model.start(source, conditions, width)
@@ -54,8 +54,8 @@ def beam_search(
     def choose(values: Tensor, part: int | slice) -> State:
         end = values[..., END].clone()
         values[..., [END, UNK] if rules.ban_unknown else END] = decoding.impossible
-        if 0 < rules.block_ngrams < tokens.shape[-1]:
-            repeats = _repeating(tokens[part][..., 1:], rules.block_ngrams)
+        if 0 < block_ngrams < tokens.shape[-1]:
+            repeats = _repeating(tokens[part][..., 1:], block_ngrams)
             values.scatter_(-1, repeats, decoding.impossible)
         return *(values.max(-1, keepdim=True) if width == 1 else values.topk(width)), end
 

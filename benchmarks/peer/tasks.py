@@ -61,6 +61,6 @@ def decoding(workload: Workload, name: str) -> Task:
 
     def decode_batch() -> Any:
         with _autocast(workload.config.model.precision):
-            return beam_search(peer, source, *settings)
+            return beam_search(peer, source, *settings, workload.config.decode.block_ngrams)
 
     return decode_batch

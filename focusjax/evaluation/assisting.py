@@ -53,7 +53,7 @@ def typing_scores(
 
     sums = np.zeros((len(thresholds), 4))
     for example in track(examples, "typing"):
-        offer = cache(partial(responder.typing(example).offer, least=min(thresholds)))
+        offer = cache(partial(responder.completer(example).offer, least=min(thresholds)))
         sums += [type_reply(example.replies[0], partial(sure, offer, own)) for own in thresholds]
     return [
         {"typing_saved": 100 * saved / characters, "offers_taken": 100 * taken / max(1, made)}

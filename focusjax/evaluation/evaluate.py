@@ -13,6 +13,7 @@ from focusjax.corpus.folders import SPLITS
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.evaluation.assisting import quality_by_confidence, some_conversations, typing_scores
 from focusjax.evaluation.floors import Report, floor_examples, make_report, mention_if_no_better
+from focusjax.evaluation.likelihood import likelihood_scores, unknown_rate
 from focusjax.evaluation.overlaps import find_overlap
 from focusjax.evaluation.scores import Candidates, Scores, ranker_scores
 from focusjax.inference.responder import Request, Responder
@@ -137,13 +138,15 @@ class Evaluation:
         return report | self.likelihood_scores() | self.typing() | {"by_confidence": curve}
 
     def likelihood_scores(self) -> Scores:
-        if (unknown := self.responder.unknown_rate(self.examples)) > _MUCH_UNKNOWN:
+        if (unknown := unknown_rate(self.responder, self.examples)) > _MUCH_UNKNOWN:
             console.print(
                 f"the model cannot write {unknown:.0f}% of the references' characters, and its "
                 "perplexity counts them as <unk>; "
                 "train on text like theirs, or raise data.vocab_size"
             )
-        return {"reference_unknown_rate": unknown} | self.responder.likelihood_scores(self.examples)
+        return {"reference_unknown_rate": unknown} | likelihood_scores(
+            self.responder, self.examples
+        )
 
     def typing(self) -> Scores:
         """Not with approved replies, where each key takes a search."""

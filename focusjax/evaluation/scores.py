@@ -13,7 +13,7 @@ from focusjax.corpus.examples import Example
 from focusjax.corpus.words import BLANK, fold, spans
 from focusjax.evaluation import metrics
 from focusjax.evaluation.metrics import Counts, Figures, Texts
-from focusjax.facts.checker import Known, FactChecker
+from focusjax.facts.checker import FactChecker, Known
 
 Scores = dict[str, float]
 Tallies = dict[str, Real[np.ndarray, "examples _"]]  # by score

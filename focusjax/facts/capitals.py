@@ -2,10 +2,10 @@
 
 import regex
 
+from focusjax.facts.checker import FactChecker, masked
 from focusjax.facts.english import is_english, is_only_a_name
 from focusjax.facts.names import CASED_WORD, begins_a_sentence
 from focusjax.facts.patterns import Kind, find_patterns
-from focusjax.facts.checker import FactChecker, masked
 
 _FEWEST_IN_TITLE_CASE = 5  # words. Fewer may well be one name.
 

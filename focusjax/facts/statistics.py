@@ -16,11 +16,11 @@ from pydantic import TypeAdapter
 
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
+from focusjax.facts.checker import FactChecker, Known, contexts_of
 from focusjax.facts.chinese import SURNAME, chinese_words
 from focusjax.facts.english import is_english, is_only_a_name, may_be_a_name
 from focusjax.facts.names import CASED_WORD, Usage, begins_a_sentence
 from focusjax.facts.patterns import Kind, Value, phrase_key
-from focusjax.facts.checker import Known, FactChecker, contexts_of
 
 Item = TypeVar("Item")
 

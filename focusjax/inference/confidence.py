@@ -17,17 +17,17 @@ from focusjax.core.candidates import Candidate
 from focusjax.core.errors import naming_if_damaged
 from focusjax.corpus.words import tokenize
 
-_ORDER = 3  # of the letters' n-grams. Three code points fit in one integer
+_ORDER = 3  # The letters' n-grams have this order, as three code points fit in one integer.
 _CODE_POINT_BITS = 21
-_SMOOTHING = 4.0  # counts that the shorter n-gram is worth
-_UNSEEN = 1e-4  # a letter's probability before any count
+_SMOOTHING = 4.0  # The shorter n-gram is worth this many counts.
+_UNSEEN = 1e-4  # This is a letter's probability before any count.
 _LAST_LETTERS = 200
-LIKELIHOOD = [1, 2]  # the features that rise with a reply's probability
-_BELOW_BOUNDS = 0.3  # log-odds for each nat a token by which a reply is less likely than any seen
+LIKELIHOOD = [1, 2]  # These features rise with a reply's probability.
+_BELOW_BOUNDS = 0.3  # A reply loses these log-odds for each nat a token below the least seen.
 
 
 def _grams(text: str) -> Int[np.ndarray, "order letter"]:
-    """The 1-, 2- and 3-gram that end at each letter."""
+    """Returns the 1-, 2- and 3-gram that end at each letter."""
     plain = " ".join(text.casefold().split())[-_LAST_LETTERS:]
     codes = np.array([ord(letter) + 1 for letter in f"{' ' * (_ORDER - 1)}{plain} "], np.int64)
     shifted = [np.roll(codes, back) << (_CODE_POINT_BITS * back) for back in range(_ORDER)]
@@ -35,13 +35,13 @@ def _grams(text: str) -> Int[np.ndarray, "order letter"]:
 
 
 def count_letters(texts: Iterable[str]) -> Int[np.ndarray, "2 gram"]:
-    """Each n-gram, and each as a context, which is written as its negative. Then their counts."""
+    """Counts each n-gram, and each as a context, which is written as its negative."""
     grams = np.concatenate([_grams(text).ravel() for text in texts])
     return np.array(np.unique([grams, -(grams >> _CODE_POINT_BITS)], return_counts=True))
 
 
 def strangeness(letters: Int[np.ndarray, "2 gram"], text: str) -> float:
-    """In bits a letter, under an n-gram model that backs off."""
+    """Returns the bits per letter, under an n-gram model that backs off."""
 
     def count(grams: np.ndarray) -> np.ndarray:
         places = np.searchsorted(letters[0], grams).clip(max=letters.shape[1] - 1)
@@ -55,7 +55,7 @@ def strangeness(letters: Int[np.ndarray, "2 gram"], text: str) -> float:
 
 
 def features(candidate: Candidate, length_penalty: float) -> Float[np.ndarray, " feature"]:
-    """Of this reply alone, so that its confidence is the same in any company."""
+    """They describe this reply alone, so that its confidence is the same in any company."""
     length = len(tokenize(candidate.text)) + 1
     mean = (candidate.score or 0.0) * length ** (length_penalty - 1)
     focus = np.log(max(1e-4, 1.0 if candidate.probability is None else candidate.probability))
@@ -70,11 +70,11 @@ class ConfidenceModel:
         default_factory=lambda: np.array([0, 0.8, 0, 0, 0, 0.2])
     )
     letters: Int[np.ndarray, "2 gram"] = field(default_factory=lambda: np.zeros((2, 0), int))
-    strange: Sequence[float] = (0.0, 0.0)  # where confidence begins to fall, and where it is gone
+    strange: Sequence[float] = (0.0, 0.0)  # Confidence falls to 0 between these.
     weak_below: float = 0.0
     complete_above: float = 0.35
-    step: int | None = None  # of the checkpoint that it was fitted to
-    # The least and the most of each feature that it was fitted to. It says nothing beyond them.
+    step: int | None = None  # It was fitted to the checkpoint of this step.
+    # These are the least and the most of each feature in the fit, which says nothing beyond them.
     bounds: Float[np.ndarray, "2 _"] = field(default_factory=lambda: np.array([[-1e9], [1e9]]))
 
     def familiarity(self, turn: str) -> float:
@@ -83,9 +83,9 @@ class ConfidenceModel:
         return float(np.interp(strangeness(self.letters, turn), self.strange, [1, 0]))
 
     def confidence(self, candidate: Candidate, length_penalty: float, familiarity: float) -> float:
-        own = features(candidate, length_penalty)
-        within = own.clip(*self.bounds)
-        logit = within @ self.weights + _BELOW_BOUNDS * min(0, (own - within)[LIKELIHOOD[0]])
+        values = features(candidate, length_penalty)
+        within = values.clip(*self.bounds)
+        logit = within @ self.weights + _BELOW_BOUNDS * min(0, (values - within)[LIKELIHOOD[0]])
         return float(familiarity * np.exp(-np.logaddexp(0, -logit)))
 
     def to_bytes(self) -> bytes:

@@ -17,16 +17,16 @@ from focusjax.tokens.codec import Codec, Source
 from focusjax.tokens.vocabulary import PAD
 
 _LONGEST_PHRASE, _MOST_PHRASES = 6, 3
-_ONE_WORD = " |"  # holds a mark's place in the text
-# With its space, which may be a token of its own.
+_ONE_WORD = " |"  # It holds a mark's place in the text.
+# It includes the space before, which may be a token of its own.
 _NAME_OR_NUMBER = regex.compile(
     r"(?:(?<![\p{LC}\d])| )(?:\p{LC}*+\d(?:[\p{LC}\d]|[.,:/-](?=\d))*|\p{Lu}[\p{LC}\p{M}]+)"
 )
 
 
 class Word(NamedTuple):
-    text: str  # with the space before it
-    is_mark: bool  # of a speaker or a block
+    text: str  # It includes the space before it.
+    is_mark: bool  # A mark stands for a speaker or a block.
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ class Wording:
         return self._shared @ values / self._shared.sum(1)
 
     def heaviest(self, focus: Float[np.ndarray, " token"]) -> tuple[str, ...]:
-        """The words with half of the top weight or more, joined into phrases, unless it is flat."""
+        """Joins the words with half of the top weight into phrases, unless the focus is flat."""
         weights = self.mean_by_word(focus)
         top = weights.max(initial=0)
         if not top or (
             weights.all() and len(weights) > _LONGEST_PHRASE and top < 2 * weights.mean()
         ):
             return ()
-        runs = groupby(zip(weights, self.words, strict=True), lambda own: own[0] >= top / 2)
+        runs = groupby(zip(weights, self.words, strict=True), lambda pair: pair[0] >= top / 2)
         phrases = [list(run) for is_heavy, run in runs if is_heavy]
         phrases.sort(key=lambda run: -max(weight for weight, _ in run))
         return tuple(
@@ -72,7 +72,7 @@ class Wording:
         )
 
     def marked(self, phrases: Sequence[str]) -> list[bool]:
-        """Whether each token is part of one of the phrases, as whole words in any letter case."""
+        """Marks each token that is part of one of the phrases, as whole words in any letter case."""
         places = [(at.start, at.stop) for phrase in phrases for at in spans(self._text, phrase)]
         touched = self._overlap(places).sum(0).tolist()
         return [
@@ -81,7 +81,7 @@ class Wording:
         ]
 
     def lacking(self, turns: Sequence[str]) -> list[int]:
-        """The places of the turns that are not here whole. A model may keep the first ones."""
+        """Returns the places of the turns that are not here whole. The first may be pinned."""
         left = "".join(
             "".join(token.text.split()) for token in self.tokens if not token.is_mark
         ).lower()
@@ -89,11 +89,11 @@ class Wording:
         while texts and (start := left.rfind(texts[-1])) >= 0:
             left = left[:start]
             texts.pop()
-        pinned = takewhile(lambda text: f":{text}" in left, texts[:-1])  # after its speaker's name
+        pinned = takewhile(lambda text: f":{text}" in left, texts[:-1])  # It follows a name.
         return list(range(len(list(pinned)), len(texts)))
 
-    def joined(self) -> list[bool]:
-        """Whether each token goes on with a name or a number that the one before it began."""
+    def continues_word(self) -> list[bool]:
+        """Tells whether each token goes on with a name or a number that began before it."""
         inside = self._overlap([word.span() for word in _NAME_OR_NUMBER.finditer(self._text)]) > 0
         return [False, *((inside[:, 1:] & inside[:, :-1]).sum(0) > 0).tolist()][: len(self.tokens)]
 
@@ -118,7 +118,7 @@ class Wording:
         return self._overlap(self._word_places)
 
     def _overlap(self, places: list[tuple[int, int]]) -> Real[np.ndarray, "place token"]:
-        """In characters. An empty token is a part of the character that follows it."""
+        """Counts shared characters. An empty token is a part of the character that follows it."""
         starts, stops = np.reshape(places, (-1, 2)).T[..., None]
         ends = self._token_ends
         begins = ends - np.diff(ends, prepend=0)
@@ -131,7 +131,7 @@ class Reply(NamedTuple):
     candidate: Candidate
     source: Source
     tokens: Int[np.ndarray, " length"]
-    seen: Trace | None
+    trace: Trace | None
 
 
 @dataclass(frozen=True)
@@ -139,13 +139,13 @@ class Explanation:
     candidate: Candidate
     source: Wording
     reply: Wording
-    attention: Float[np.ndarray, "steps source"]  # by token; the last row is the end token's
-    copied: Float[np.ndarray, " reply"]  # the pointer's share of each token's probability
-    focus: Float[np.ndarray, " source"] | None  # the CVAE's Eq. 3
+    attention: Float[np.ndarray, "steps source"]  # The last row is the end token's.
+    copied: Float[np.ndarray, " reply"]  # This is the pointer's share in each token.
+    focus: Float[np.ndarray, " source"] | None  # This is the CVAE's Eq. 3.
 
     @classmethod
     def of_each(cls, replies: Sequence[Reply], codec: Codec) -> list[Self]:
-        """One input's replies, which share its wording."""
+        """Explains one input's replies, which share its wording."""
         if not replies:
             return []
         read = Wording.of(codec, replies[0].source.ids, replies[0].source)
@@ -153,13 +153,13 @@ class Explanation:
 
     @classmethod
     def _of(cls, reply: Reply, read: Wording, codec: Codec) -> Self:
-        candidate, source, tokens, seen = reply
+        candidate, source, tokens, trace = reply
         ids, width = tokens[tokens != PAD].tolist(), len(source.ids)
-        nothing: Any = np.zeros((len(ids) + 1, width))  # for a reply that no search found
-        seen = seen or Trace(nothing, nothing[:, 0], None)
-        attention, copied = seen.attention[: len(ids) + 1, :width], seen.copied[: len(ids)]
+        nothing: Any = np.zeros((len(ids) + 1, width))  # No search found a triggered row.
+        trace = trace or Trace(nothing, nothing[:, 0], None)
+        attention, copied = trace.attention[: len(ids) + 1, :width], trace.copied[: len(ids)]
         wording = Wording.of(codec, ids, source)
-        if codec.text(ids, source) != candidate.text:  # the user's own, which its tokens misspell
+        if codec.text(ids, source) != candidate.text:  # The text is not what was decoded.
             wording = Wording([Word(candidate.text, False)])
             attention, copied = attention.mean(0, keepdims=True).repeat(2, 0), nothing[0, :1]
         return cls(
@@ -168,7 +168,7 @@ class Explanation:
             wording,
             np.array(attention, float),
             np.array(copied, float),
-            None if seen.focus is None else np.array(seen.focus[:width], float),
+            None if trace.focus is None else np.array(trace.focus[:width], float),
         )
 
     @property

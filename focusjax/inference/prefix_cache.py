@@ -1,87 +1,78 @@
-"""A causal model's readings of the latest inputs, so that one more turn costs only its own tokens.
+"""The KV caches of the latest inputs, so that one more turn costs only its own tokens.
 
-Tokens are read in pieces that always begin at the same places. An answer therefore has the same
-bits whatever was asked before it.
+They stay on the device. None changes once it is handed out, so searches can share them.
 """
 
+import threading
 from collections import deque
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Key
+from jaxtyping import Array, Int
+from rapidfuzz.distance import Prefix
 
-from focusjax.core.console import track
 from focusjax.inference import decoding
 from focusjax.inference.decoding import Encoded
-from focusjax.models.base import Model, Params
-from focusjax.tokens.batches import Pairs
-from focusjax.tokens.vocabulary import PAD
+from focusjax.models.base import Model, Tree, Variables
 
-_PIECE = 32  # tokens
-_KEPT = 4  # inputs
-
-ByFocus = Float[np.ndarray, "replies focus"]
+PREFILL_CHUNK = 32  # One call reads this many tokens.
+_KEPT_INPUTS = 4
 
 
-class Histories:
-    def __init__(self, model: Model, params: Params, longest: int) -> None:
-        self._model, self._params = model, params
-        self._width = longest + -longest % _PIECE
-        self._kept = deque[Encoded](maxlen=_KEPT)
+class _Entry(NamedTuple):
+    tokens: list[int]
+    encoded: Encoded
+
+
+class PrefixCache:
+    def __init__(self, model: Model, variables: Variables, longest: int) -> None:
+        self._model = model
+        self._variables = variables
+        self._width = longest + -longest % PREFILL_CHUNK
+        self._entries = deque[_Entry](maxlen=_KEPT_INPUTS)
+        self._lock = threading.Lock()
         source = np.zeros((1, self._width), np.int32)
-        self._blank = jax.eval_shape(partial(decoding.encode, model), params, source)[0].encoding
+        self._shapes = jax.eval_shape(partial(decoding.encode, model), variables, source)[
+            0
+        ].encoding
 
-    def encode(
-        self, sources: Int[np.ndarray, "rows source"]
-    ) -> tuple[Encoded, Float[np.ndarray, "rows focus"]]:
-        """As `decoding.encode` does, on the host."""
-        rows = []
-        for source in sources:
-            encoded = self._read(source)
-            log_ranks = decoding.rank(self._model, self._params, encoded)
-            encoding = self._model.narrowed(jax.device_get(encoded.encoding), len(source))
-            # Copied now, since the next input may be read into the same memory.
-            rows.append(
-                jax.tree.map(
-                    np.array, (encoded._replace(source=source[None], encoding=encoding), log_ranks)
-                )
+    def prefill(self, tokens: Sequence[int]) -> Encoded:
+        """Encodes one input as a batch of one, and reads only what no cached input begins with."""
+        tokens = list(tokens)
+        with self._lock:
+            shared = [Prefix.similarity(entry.tokens, tokens) for entry in self._entries]
+            nearest = self._entries[place := int(np.argmax(shared))] if shared else None
+            if nearest and nearest.tokens == tokens:
+                return nearest.encoded
+            known = min(max(shared, default=0), len(tokens) - 1)
+            known -= known % PREFILL_CHUNK
+            if nearest and known:
+                encoding = jax.tree.map(jnp.copy, nearest.encoded.encoding)
+                if shared[place] >= len(nearest.tokens) - PREFILL_CHUNK:
+                    del self._entries[place]  # That conversation has gone on.
+            else:
+                encoding = jax.tree.map(jnp.zeros_like, self._shapes)
+
+            source = jnp.asarray(
+                np.pad(np.array([tokens]), ((0, 0), (0, self._width - len(tokens))))
             )
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *rows) if rows[1:] else rows[0]
+            for start in range(known, len(tokens), PREFILL_CHUNK):
+                starts = np.array([start], np.int32)
+                encoding = _prefill_chunk(self._model, self._variables, encoding, source, starts)
+            self._entries.append(_Entry(tokens, Encoded(source, encoding)))
+            return self._entries[-1].encoded
 
-    def score(self, pairs: Pairs, key: Key[Array, ""]) -> tuple[ByFocus, ByFocus]:
-        """log p(reply | history, focus) and log p(focus | history)."""
-        given, ranks = np.zeros((2, len(pairs), self._model.traits.focuses or 1))
-        for row in track(range(len(pairs)), "scoring"):
-            length = int(pairs.target.lengths_at(np.array([row]))[0])
-            width = max(_PIECE // 2, 1 << (length - 1).bit_length())
-            source, target, *_ = pairs.batch(np.array([row]), 1, (self._width, width))
-            encoded = self._read(np.asarray(source[0]))
-            log_ranks = decoding.rank(self._model, self._params, encoded)
-            focuses = jnp.arange(log_ranks.shape[1])[None]
-            inputs = encoded._replace(focuses=focuses), 0, key, target, focuses.size
-            given_focus, _ = decoding.score_replies(self._model, self._params, *inputs)
-            given[row], ranks[row] = np.ravel(given_focus), np.ravel(log_ranks)
-        return given, ranks
 
-    def _read(self, tokens: Int[np.ndarray, " source"]) -> Encoded:
-        source: Any = np.pad(tokens, (0, self._width - len(tokens)))[None]
-        length = int((source != PAD).sum())
-        shared = [int(np.cumprod(own.source == source).sum()) for own in self._kept]
-        known = min(max(shared, default=0), length - 1)
-        known -= known % _PIECE
-        if not known:
-            encoding = jax.tree.map(jnp.zeros_like, self._blank)
-        else:
-            nearest = self._kept[place := int(np.argmax(shared))]
-            encoding = nearest.encoding
-            if shared[place] >= (nearest.source != PAD).sum() - _PIECE:  # it has gone on
-                del self._kept[place]
-            else:  # another conversation, which only begins alike
-                encoding = jax.tree.map(jnp.copy, encoding)
-        for first in range(known, length, _PIECE):
-            encoding = decoding.read_on(self._model, self._params, encoding, source, first, _PIECE)
-        self._kept.append(Encoded(source, encoding))
-        return self._kept[-1]
+@partial(jax.jit, static_argnames="model", donate_argnames="encoding")
+def _prefill_chunk(
+    model: Model,
+    variables: Variables,
+    encoding: Tree,
+    source: Int[Array, "batch source"],
+    starts: Int[Array, " batch"],
+) -> Tree:
+    return decoding.apply(model, variables, "prefill", encoding, source, starts, PREFILL_CHUNK)

@@ -1,71 +1,94 @@
-"""One request's replies as the searches bring them in, and what the next search must avoid.
+"""One request's replies as the searches bring them in, and the constraints on its next search.
 
 A reply that repeats a better one is turned down, and its focus is searched again with another
 first word. Beams would not do, since they differ too little.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 
 from focusjax.core.candidates import TOP, Candidate
 from focusjax.corpus.examples import Example
-from focusjax.corpus.words import bare_words, fold, near_copies, stutters
-from focusjax.facts.checker import Known
-from focusjax.inference.completion import Cut, Typing
-from focusjax.inference.explanations import Reply
+from focusjax.corpus.words import bare_words
+from focusjax.inference.completion import Completer, Cut
+from focusjax.inference.decoding import Constraints
+from focusjax.inference.engine import LONGEST_PREFIX
+from focusjax.inference.explanations import Reply, Wording
+from focusjax.inference.screen import Screen
 from focusjax.inference.sheet import Rows, Sheet
 from focusjax.inference.triggers import unanswered
+from focusjax.search.constraints import (
+    ApprovedRows,
+    BannedOpenings,
+    Constraint,
+    NGramBlocking,
+    Prefix,
+    Steering,
+    WholeCopies,
+)
 from focusjax.tokens.codec import Codec, Source
 from focusjax.tokens.vocabulary import END, PAD
 
-_PATIENCE = 3  # searches in a row that bring nothing, before whole replies are ruled out
-_MOST_SEARCHES = 12  # for written replies that differ
-_FOR_GOOD = np.iinfo(np.int16).max
+_PATIENCE = 3  # After so many searches in a row that bring nothing, whole replies are banned.
+_MOST_SEARCHES = 12
+_FOREVER = np.iinfo(np.int16).max
+_STEERING_ONSET = 4  # Steering grows to its full strength over this many tokens.
 
 
 class Request(NamedTuple):
     example: Example
     top: int = TOP
-    focus: str | None = None  # write every reply for this one
+    focus: str | None = None  # Every reply is written for this one.
     dwell_on: Sequence[str] = ()
     prefix: str = ""
-    shown: Sequence[str] = ()  # replies that the user has, and wants others than
+    shown: Sequence[str] = ()  # The user has these replies, and wants others.
 
 
-class Order(NamedTuple):
+class Prepared(NamedTuple):
+    """A request whose input has been read."""
+
     request: Request
+    codec: Codec
     source: Source
-    focuses: dict[int, float]  # all that may be used, with their probabilities, likeliest first
-    one_each: bool
-    raw: bool
-    lead: str | None
-    known: Known  # of the whole conversation
+    padded: Int[np.ndarray, " source"]  # These are the source's ids as the engine holds them.
+    focuses: dict[int, float]  # All that may be used have their probabilities, likeliest first.
+    screen: Screen
+    is_steered: bool  # It may be so with no marked word, in order to share one program.
 
 
-class Selection:
-    def __init__(self, order: Order) -> None:
-        self.request, self.source, self.focuses, self._one_each, self._raw, *_ = order
-        self.known = order.known
-        # The shape of every search, so that a later one compiles nothing.
-        self.conditions, self.each = len(self.chosen), 1 if self._one_each else self.request.top
-        self._first: list[Reply] = []
+class Selection(ABC):
+    def __init__(self, prepared: Prepared) -> None:
+        self.request = prepared.request
+        self.source = prepared.source
+        self.focuses = prepared.focuses
+        self.screen = prepared.screen
+        self._prepared = prepared
+        self._decode = prepared.codec.config.decode
+        self._one_per_focus = len(self.focuses) > 1
+        # Every search has this shape, so that a later one compiles nothing.
+        self.most_focuses = len(self._chosen)
+        self.replies_per_focus = 1 if self._one_per_focus else self.request.top
+        self._triggered: list[Reply] = []
         self._kept: list[tuple[int, Reply]] = []
-        self._fruitless, self._is_over = 0, False
+        self._fruitless_searches = 0
+        self._is_over = False
 
     @property
-    def chosen(self) -> list[int]:
+    def _chosen(self) -> list[int]:
         return list(self.focuses)[: self.request.top]
 
     @property
     def missing(self) -> list[int]:
-        """The focuses to search again."""
-        if len(self._first) + len(self._kept) >= self.request.top or self._is_over:
+        """The focuses that the next search is for."""
+        if len(self._triggered) + len(self._kept) >= self.request.top or self._is_over:
             return []
-        done = {focus for focus, _ in self._kept} if self._one_each else set()
-        return [focus for focus in self.chosen if focus not in done]
+        done = {focus for focus, _ in self._kept} if self._one_per_focus else set()
+        return [focus for focus in self._chosen if focus not in done]
 
     @property
     def replies(self) -> list[Reply]:
@@ -75,110 +98,161 @@ class Selection:
             (focuses[:n].count(focus), [*self.focuses].index(focus), n)
             for n, focus in enumerate(focuses)
         ]
-        return [*self._first, *(self._kept[n][1] for *_, n in sorted(ranks))]
+        return [*self._triggered, *(self._kept[n][1] for *_, n in sorted(ranks))]
 
     def take(self, found: Iterable[tuple[int, Reply]]) -> None:
-        """Best first, each with its focus."""
+        """Keeps what passes the screen. The replies come best first, each with its focus."""
         before = len(self._kept)
         for focus, reply in found:
-            text = self._wording(focus, reply)
-            if text is not None and focus in self.missing and (self._raw or self._is_new(text)):
+            text = self._text_of(focus, reply)
+            if text is not None and focus in self.missing and self._is_new(text):
                 candidate = reply.candidate.model_copy(update={"text": text})
                 self._kept.append((focus, reply._replace(candidate=candidate)))
-        self._is_over = self._raw
-        self._fruitless = 0 if len(self._kept) > before else self._fruitless + 1
+        self._is_over = self._decode.raw
+        self._fruitless_searches = 0 if len(self._kept) > before else self._fruitless_searches + 1
 
-    def _wording(self, focus: int, reply: Reply) -> str | None:
-        raise NotImplementedError
+    @abstractmethod
+    def constraints(self, focus: int) -> Constraints:
+        """Returns the constraints on the next search under a focus, in the order of their use."""
+
+    @abstractmethod
+    def _text_of(self, focus: int, reply: Reply) -> str | None:
+        """Returns the reply as it would be shown, or None if it must not be."""
+
+    @abstractmethod
+    def _is_new(self, text: str) -> bool: ...
 
     def _texts(self) -> list[str]:
         return [*self.request.shown, *(reply.candidate.text for reply in self.replies)]
 
-    def _is_new(self, text: str) -> bool:
-        """They all share the prefix, so it does not count."""
-        own, *others = (
-            bare_words(each.removeprefix(self.request.prefix)) for each in (text, *self._texts())
-        )
-        return not (others and near_copies([own], others).any())
+    @cached_property
+    def wording(self) -> Wording:
+        return Wording.of(self._prepared.codec, self.source.ids, self.source)
+
+    def _padded(self, flags: list[bool]) -> np.ndarray:
+        return np.pad(flags, (0, len(self._prepared.padded) - len(flags)))
+
+    @cached_property
+    def _steering(self) -> Constraints:
+        if not self._prepared.is_steered:
+            return ()
+        marked = self._padded(self.wording.marked(self.request.dwell_on))
+        bonus = np.where(marked, self._decode.steering, 0.0).astype(np.float32)
+        return (Steering(self._prepared.padded, bonus, 0 if self._decode.raw else _STEERING_ONSET),)
 
 
-class Writing(Selection):
-    """Of replies in the model's own words."""
+class FreeSelection(Selection):
+    """Selects among replies in the model's own words."""
 
-    def __init__(self, order: Order, codec: Codec, typed: tuple[Typing, Cut] | None) -> None:
-        super().__init__(order)
-        self._typed, self._seen = typed, list[list[int]]()
+    def __init__(
+        self, prepared: Prepared, copies: bool, typed: tuple[Completer, Cut] | None
+    ) -> None:
+        super().__init__(prepared)
+        self._copies = copies
+        self._typed = typed
+        self._stem = typed[1].stem if typed else ()
         self._searches = 0
-        self._checker = codec.checker
-        said = (
-            turn for turn in self.request.example.history if fold(turn.speaker) == fold(order.lead)
-        )
-        self._last_said = [bare_words(turn.text) for turn in said][-1:]
-        self.stem = typed[1].stem if typed else ()
-        for text in self.request.shown:
-            self._seen.append(codec.target(text, self.source)[len(self.stem) : -1])
+        shown = (prepared.codec.target(text, self.source) for text in self.request.shown)
+        self._seen = [tokens[len(self._stem) : -1] for tokens in shown]
+
+    def constraints(self, focus: int) -> Constraints:
+        codec = self._prepared.codec
+        constraints: list[Constraint] = [*self._steering]
+        if self._copies and not (codec.copies_values or self._decode.raw):
+            constraints.append(self._whole_copies)
+        if self._typed:
+            stem = np.array(self._stem, np.int32)
+            constraints.append(Prefix(np.pad(stem, (0, LONGEST_PREFIX - len(stem)))))
+        if self._typed or not self._decode.raw:
+            constraints.append(BannedOpenings(self._banned_steps()))
+        if self._decode.block_ngrams:
+            constraints.append(NGramBlocking(self._decode.block_ngrams, codec.repeatable))
+        return tuple(constraints)
 
     def take(self, found: Iterable[tuple[int, Reply]]) -> None:
         super().take(found)
         self._searches += 1
         self._is_over |= self._searches >= _MOST_SEARCHES
 
-    def _wording(self, focus: int, reply: Reply) -> str | None:
-        tokens, text = tuple(reply.tokens[reply.tokens != PAD].tolist()), reply.candidate.text
-        self._seen.append(list(tokens[len(self.stem) :]))
+    def _text_of(self, focus: int, reply: Reply) -> str | None:
+        tokens = tuple(reply.tokens[reply.tokens != PAD].tolist())
+        self._seen.append(list(tokens[len(self._stem) :]))
+        text = reply.candidate.text
         if self._typed:
-            typing, cut = self._typed
-            if (rest := typing.rest_of(tokens, cut)) is None:
+            completer, cut = self._typed
+            if (rest := completer.rest_of(tokens, cut)) is None:
                 return None
             text = self.request.prefix + rest.rstrip()
-        if self._raw:
-            return text
-        prefix = self.request.prefix
-        text = self._checker.blanked(text, self.known, len(prefix))
-        marked = {word for phrase in self.request.dwell_on for word in bare_words(phrase)}
-        is_bare = bool(marked) and marked.issuperset(bare_words(text))
-        is_echo = not prefix and bare_words(text) in self._last_said
-        if stutters(text[len(prefix) :]) or ((is_bare or is_echo) and self._fruitless < _PATIENCE):
+        screened = self.screen.suggestion(text, self.request.prefix)
+        can_be_choosy = not self._typed and self._fruitless_searches < _PATIENCE
+        if (
+            screened
+            and can_be_choosy
+            and self.screen.is_empty_talk(screened, self.request.dwell_on)
+        ):
             return None
-        return text
+        return screened
 
-    def closed(self, size: int) -> Int[np.ndarray, " extended"]:
-        """For how many steps after the stem each token may not come."""
-        closed, forced = np.zeros(size, np.int16), 0
-        if self._typed:  # a word that was begun may have only one ending
-            closed, forced = closed + 1, int(bool(self._typed[1].rest.strip()))
-            closed[self._typed[1].fitting] = 0
-        endings = {tokens[0] for tokens in self._seen if tokens and forced}
+    def _is_new(self, text: str) -> bool:
+        return not self.screen.is_duplicate(text, self._texts(), self.request.prefix)
+
+    @cached_property
+    def _whole_copies(self) -> WholeCopies:
+        source = self._prepared.padded
+        is_copyable = source >= self._prepared.codec.vocabulary.first_piece
+        return WholeCopies(source, is_copyable, self._padded(self.wording.continues_word()))
+
+    def _banned_steps(self) -> Int[np.ndarray, " extended"]:
+        """Returns for how many steps after the prefix each token is banned."""
+        size = self._prepared.codec.vocabulary.size + len(self._prepared.padded)
+        steps = np.zeros(size, np.int16)
+        # A word that was begun may have only one ending, so the replies differ after it.
+        fork = 0
+        if self._typed:
+            cut = self._typed[1]
+            steps += 1
+            steps[cut.fitting] = 0
+            fork = 1 if cut.rest.strip() else 0
+        endings = {tokens[0] for tokens in self._seen if tokens and fork}
         for tokens in self._seen:
-            closed[list({[*tokens, END, END][forced]} - endings)] = forced + 1
-        if self._fruitless >= _PATIENCE:
-            closed[list({token for own in self._seen for token in own} - endings)] = _FOR_GOOD
-        return closed
+            steps[list({[*tokens, END, END][fork]} - endings)] = fork + 1
+        if self._fruitless_searches >= _PATIENCE:
+            steps[list({token for tokens in self._seen for token in tokens} - endings)] = _FOREVER
+        return steps
 
 
-class Picking(Selection):
-    """Of the rows of a sheet. A person approved each, so none is dropped for being like another."""
+class SheetSelection(Selection):
+    """Selects among a sheet's rows. A person approved each, so none is dropped as a duplicate."""
 
-    def __init__(self, order: Order, sheet: Sheet, names: Sequence[str]) -> None:
-        super().__init__(order)
-        request, self._sheet = self.request, sheet
+    def __init__(self, prepared: Prepared, sheet: Sheet, focus_names: Sequence[str]) -> None:
+        super().__init__(prepared)
+        request = self.request
+        self._sheet = sheet
         self._all_focuses = self.focuses
         self._rows = sheet.beginning_with(request.prefix) & ~sheet.same_as(request.shown)
-        for row in sheet.triggers.rows_for(unanswered(request.example.history, order.lead)):
-            text, focus = self._text(row), sheet.focus(row)
+        heard = unanswered(request.example.history, prepared.codec.config.data.lead)
+        for row in sheet.triggers.rows_for(heard):
+            text = self._row_text(row)
+            focus = sheet.focus(row)
             if self._rows[row] and text not in self._texts():
                 candidate = Candidate(
                     text=text,
-                    focus=None if focus is None else names[focus],
+                    focus=None if focus is None else focus_names[focus],
                     probability=None if focus is None else self.focuses.get(focus, 0.0),
                     confidence=1.0,
                 )
-                self._first.append(Reply(candidate, self.source, np.array(sheet.ids[row]), None))
+                self._triggered.append(
+                    Reply(candidate, self.source, np.array(sheet.ids[row]), None)
+                )
         self._narrow()
+
+    def constraints(self, focus: int) -> Constraints:
+        is_open = self._sheet.nodes(self._rows_left(focus))
+        return *self._steering, ApprovedRows(is_open, shared=self._sheet.trie)
 
     def take(self, found: Iterable[tuple[int, Reply]]) -> None:
         super().take(found)
-        self._is_over |= self._fruitless > 0
+        self._is_over |= self._fruitless_searches > 0
         self._narrow()
 
     def _narrow(self) -> None:
@@ -186,7 +260,7 @@ class Picking(Selection):
         if len(self.replies) >= self.request.top:
             return
         self._offered = self._rows
-        if not self._raw:
+        if not self._decode.raw:
             self._offered = self._rows & ~self._sheet.same_as(self._texts())
             # A row that only punctuates another one differently comes last.
             fresh = self._offered & ~self._sheet.with_words_of(self._texts())
@@ -194,26 +268,23 @@ class Picking(Selection):
                 self._offered = fresh
         self._taken = set[tuple[str, ...]]()
         used = {focus for focus, _ in self._kept}
-        usable = {focus for focus in self._all_focuses if self._left(focus).any()}
+        usable = {focus for focus in self._all_focuses if self._rows_left(focus).any()}
         self.focuses = {f: p for f, p in self._all_focuses.items() if f in used | usable}
-        self._one_each &= bool(usable - used)
+        self._one_per_focus &= bool(usable - used)
         self._is_over |= not usable
 
-    def _left(self, focus: int) -> Rows:
+    def _rows_left(self, focus: int) -> Rows:
         return self._offered & self._sheet.under(focus)
 
-    def _wording(self, focus: int, reply: Reply) -> str | None:
-        row = self._sheet.row(reply.tokens, self._left(focus), self.known)
-        return None if row is None else self._text(row)
+    def _text_of(self, focus: int, reply: Reply) -> str | None:
+        row = self._sheet.row(reply.tokens, self._rows_left(focus), self.screen.known)
+        return None if row is None else self._row_text(row)
 
-    def _text(self, row: int) -> str:
+    def _row_text(self, row: int) -> str:
         return self._sheet.text(row, self.request.prefix) or self._sheet.rows[row].text
 
     def _is_new(self, text: str) -> bool:
         """Several focuses may find one row in the same search."""
-        is_new = bare_words(text) not in self._taken
+        is_new = self._decode.raw or bare_words(text) not in self._taken
         self._taken.add(bare_words(text))
         return is_new
-
-    def nodes(self, focus: int) -> Bool[np.ndarray, " node"]:
-        return self._sheet.nodes(self._left(focus))

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import jax
 import numpy as np
 import regex
 from jaxtyping import Bool, Int
@@ -24,7 +25,7 @@ from focusjax.tokens.vocabulary import PAD, UNK
 Rows = Bool[np.ndarray, " row"]
 
 _ANY = -1
-_EASILY_CONFUSED = 0.6  # the ROUGE-L of two rows
+_EASILY_CONFUSED = 0.6  # This is the ROUGE-L of two rows.
 _WITHIN_A_WORD = regex.compile(r"(?<=\w)[.,:'’/-]\w|(?<=\w[.,:'’/-])\w", regex.ASCII)
 
 
@@ -37,7 +38,7 @@ def _version_of(path: Path) -> tuple[int, ...] | None:
 
 
 def _tokens_of(texts: Sequence[str], codec: Codec) -> tuple[list[list[int]], list[tuple[int, int]]]:
-    """Each row's tokens, and the places of those that stand for any value."""
+    """Returns each row's tokens, and the places of those that stand for any value."""
     encoded, nothing, wildcards = codec.encode(texts), Source([], {}), []
     rows = [codec.target(text, nothing, encoded)[:-1] for text in texts]
     blank = codec.vocabulary.piece_ids[BLANK] if codec.copies_values else None
@@ -54,14 +55,15 @@ def _tokens_of(texts: Sequence[str], codec: Codec) -> tuple[list[list[int]], lis
 class Sheet:
     def __init__(self, path: Path, codec: Codec, focuses: Sequence[str]) -> None:
         self.path = path
-        self._version = _version_of(path)  # Noted first, so that a save meanwhile is not missed.
+        self._version = _version_of(path)  # It is noted first, so that no later save is missed.
         self.rows = read_approved(path)
         self.triggers = Triggers(row.triggers for row in self.rows)
         texts = [row.text for row in self.rows]
         self._checker = codec.checker
         self._with_blanks = [number for number, text in enumerate(texts) if BLANK in text]
         self.ids, wildcards = _tokens_of(texts, codec)
-        self.trie, self._paths = Trie.of(self.ids, wildcards)
+        trie, self._paths = Trie.of(self.ids, wildcards)
+        self.trie: Trie = jax.device_put(trie)
         self._spelt_by: dict[tuple[int, ...], list[int]] = {}  # Unknown words are all alike.
         for number, ids in enumerate(self.ids):
             self._spelt_by.setdefault(tuple(ids), []).append(number)
@@ -99,7 +101,7 @@ class Sheet:
         return rows
 
     def text(self, row: int, typed: str) -> str | None:
-        """The row with the typed text's values in its blanks, unless it begins otherwise."""
+        """Fills the row's blanks from the typed text, or returns None if it begins otherwise."""
         values = [value.text for value in self._checker.values(typed)]
         return filled_as_typed(self.rows[row].text, typed, values)
 
@@ -107,7 +109,7 @@ class Sheet:
         return (self._focuses == focus) | (self._focuses == _ANY)
 
     def same_as(self, texts: Sequence[str]) -> Rows:
-        """The rows that are one of the texts, or become it once their blanks are filled."""
+        """Marks the rows that are one of the texts, or become it once their blanks are filled."""
         rows = np.isin(self._text_hashes, [hash(loosely(text)) for text in texts])
         for text in texts if self._with_blanks else ():
             loose = loosely(text)
@@ -117,7 +119,7 @@ class Sheet:
         return rows
 
     def with_words_of(self, texts: Iterable[str]) -> Rows:
-        """The rows that differ from one of the texts in their punctuation at most."""
+        """Marks the rows that differ from one of the texts in their punctuation at most."""
         return np.isin(self._word_hashes, [hash(bare_words(text)) for text in texts])
 
     def nodes(self, rows: Rows) -> Bool[np.ndarray, " node"]:
@@ -126,7 +128,7 @@ class Sheet:
         return is_open
 
     def row(self, tokens: Int[np.ndarray, " length"], among: Rows, known: Known) -> int | None:
-        """Of rows that differ only in their values, the one with the conversation's own."""
+        """Finds the row of some tokens. Among rivals, it is the one with the known values."""
         spelt = self._spelt_by.get(tuple(tokens[tokens != PAD].tolist()), ())
         rows = [number for number in spelt if among[number]]
 
@@ -137,7 +139,7 @@ class Sheet:
         return min(rows, key=misfit) if rows[1:] else next(iter(rows), None)
 
     def completion(self, prefix: str, ranked: Sequence[Candidate]) -> str:
-        """What follows `prefix` in the best of the rows that begin with it, as far as is sure."""
+        """Returns what follows `prefix` in the best row that begins with it, as far as is sure."""
         typed = loosely(prefix).lstrip()
         if not (typed and ranked):
             return ""
@@ -168,7 +170,7 @@ class Sheet:
 
 
 def _most_begin_with(beginning: str, ranked: Sequence[Candidate]) -> bool:
-    """Whether the rows that do have more than half of the probability."""
+    """Tells whether the rows that do have more than half of the probability."""
     if ranked[0].score is None:  # A trigger phrase chose it.
         return True
     log_probs = np.array([(row.score or 0) * (len(tokenize(row.text)) + 1) for row in ranked])

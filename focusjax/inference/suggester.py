@@ -12,7 +12,7 @@ from focusjax.corpus.records import checked_prefix, checked_record
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.run import Run
 
-History = str | Sequence[Mapping[str, Any]]  # a post, or turns with a "speaker" and a "text" each
+History = str | Sequence[Mapping[str, Any]]  # It is a post, or turns.
 
 _LATENT_SAMPLES = 32
 
@@ -48,7 +48,7 @@ class Suggester:
         dwell_on: str | Sequence[str] = (),
         prefix: str = "",
     ) -> list[Candidate]:
-        """Replies to a post, or to turns with a "speaker" and a "text" each, best first.
+        """Suggests replies to a post, or to turns with a "speaker" and a "text", best first.
 
         FRG gives its best reply for each of the `top` likeliest focuses; with `focus`, or with no
         focuses, its `top` best replies. The CVAE gives `top` samples. `dwell_on` names words of the
@@ -65,7 +65,7 @@ class Suggester:
         dwell_on: str | Sequence[str] = (),
         prefix: str = "",
     ) -> list[list[Candidate]]:
-        """What `suggest` gives for each input, in their order, searched in batches."""
+        """Returns what `suggest` gives for each input, in their order, searched in batches."""
         if isinstance(inputs, str):
             raise InputError("suggest_many takes a list of inputs; for one post, call suggest")
         examples = []
@@ -77,11 +77,11 @@ class Suggester:
         return self._respond(examples, top, focus, dwell_on, prefix)
 
     def complete(self, turns_or_post: History, prefix: str) -> str:
-        """What follows the typed `prefix`, as far as the model is sure of it. It may be empty."""
+        """Returns what follows the typed `prefix`, as far as the model is sure. It may be empty."""
         return self._responder.complete(_prompt(turns_or_post), checked_prefix(prefix))
 
     def score(self, turns_or_post: History, replies: Iterable[str]) -> list[float]:
-        """log p(reply | history) in nats, for each reply with its end.
+        """Returns log p(reply | history) in nats, for each reply with its end.
 
         Focuses are summed out exactly. A latent is averaged over 32 draws from its prior.
         """
@@ -101,4 +101,4 @@ class Suggester:
     ) -> list[list[Candidate]]:
         words = [dwell_on] if isinstance(dwell_on, str) else list(dwell_on)
         asked = top, focus, words, checked_prefix(prefix)
-        return self._responder.respond(Request(own, *asked) for own in examples)
+        return self._responder.respond(Request(example, *asked) for example in examples)

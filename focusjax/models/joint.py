@@ -22,7 +22,7 @@ from focusjax.layers.rnn import Carry
 from focusjax.models.base import Emphasis, Given, Sizes, Stage, Start, Terms, pair_keys
 from focusjax.models.cvae.variational import bag_of_words_loss
 from focusjax.models.frg.config import FRGConfig
-from focusjax.models.frg.decoder import FocalDecoder, Keys, Readout
+from focusjax.models.frg.decoder import FocalDecoder, KVCache, Readout
 from focusjax.models.frg.encoder import Encoding
 from focusjax.models.frg.model import FRG
 from focusjax.tokens.batches import Batch
@@ -70,13 +70,13 @@ class VaryingDecoder(FocalDecoder):
         _, scores = jax.lax.scan(attend, first.covered, queries)
         return self.read(encoding, jnp.moveaxis(scores, 0, -2), states, inputs)
 
-    def _scores(self, keys: Keys, queries: Array, covered: Array) -> Array:
+    def _scores(self, keys: KVCache, queries: Array, covered: Array) -> Array:
         """Eq. 5, with each position's own coverage."""
         return self.attention.score(keys, queries, covered[..., None] * self.coverage_key)
 
     def start(  # type: ignore[override]
         self, encoding: Encoding, variation: Variation
-    ) -> tuple[Keys, VariedState]:
+    ) -> tuple[KVCache, VariedState]:
         """Eq. 4: the keys are those of h with the focus beside it."""
         keys, carry = super().start(encoding)
         carry = tuple(jnp.broadcast_to(x, (*variation.z.shape[:-1], x.shape[-1])) for x in carry)
@@ -84,7 +84,12 @@ class VaryingDecoder(FocalDecoder):
         return keys + variation.focus[..., None] * self.focus_key, state
 
     def step(  # type: ignore[override]
-        self, encoding: Encoding, keys: Keys, inputs: Array, state: VariedState, emphasis: Emphasis
+        self,
+        encoding: Encoding,
+        keys: KVCache,
+        inputs: Array,
+        state: VariedState,
+        emphasis: Emphasis,
     ) -> tuple[Readout, VariedState]:
         inputs += self.latent_input(state.z)
         carry = self.lstm.step(inputs, state.carry)

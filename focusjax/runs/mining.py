@@ -9,7 +9,7 @@ from focusjax.core.files import write_new
 from focusjax.core.streams import Spool, chunks
 from focusjax.corpus.examples import Example
 from focusjax.corpus.mining import Said, draft_bytes, mine
-from focusjax.facts.checker import Known, FactChecker
+from focusjax.facts.checker import FactChecker, Known
 from focusjax.facts.statistics import learn_checker
 from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.runs.focus_names import examples_as_trained

@@ -18,7 +18,8 @@ from focusjax.core.files import refuse_buckets, write_private
 from focusjax.core.settings import Overrides, flatten
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.corpus.words import fold
-from focusjax.models.base import FROZEN, Frozen, Params
+from focusjax.models.base import Variables
+from focusjax.models.protocols import BACKBONE, Backbone
 from focusjax.models.registry import package_of
 from focusjax.runs import config_file
 from focusjax.runs.backbones import BACKBONE_KEY, backbone_of, pinned
@@ -169,15 +170,15 @@ class Run:
         manifest = replace(self.manifest, format_version=FORMAT_VERSION, last_key=last_key)
         return json.dumps(asdict(manifest), indent=1).encode()
 
-    def backbone(self, frozen: Frozen | None) -> Params:
-        """To join the run's parameters, provided that those were trained with it."""
-        if frozen and frozen.checksum != self.manifest.backbone_checksum:
+    def collections(self, backbone: Backbone | None) -> Variables:
+        """Returns the backbone as a Flax collection, provided that the run was trained on it."""
+        if backbone and backbone.checksum != self.manifest.backbone_checksum:
             name = backbone_of(self.config)
             raise InputError(
                 f"{self.folder} was trained on other weights than those of {name}; set "
                 f"{BACKBONE_KEY} to {self.manifest.backbone_revision or 'the folder that it had'}"
             )
-        return {FROZEN: frozen.weights} if frozen else {}
+        return {BACKBONE: backbone.weights} if backbone else {}
 
     def data(self, given: Data | None) -> Data:
         """What is given, or else the run's own."""

@@ -7,15 +7,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from focusjax.layers.kernels.next_token import top
-from focusjax.search.rules import Advance, Hypotheses, Opening, Rules, Tree, add_beams, last_tokens
+from focusjax.search.constraints import Decoder, Replies, Tree
+from focusjax.search.rules import Hypotheses, Rules, add_beams
 from focusjax.tokens.vocabulary import PAD
 
 
 class _Search(NamedTuple):
     length: Int[Array, ""]
     state: Tree
-    live: Hypotheses  # scored by log-probability
-    finished: Hypotheses  # scored with the length penalty, best first
+    live: Hypotheses  # They are scored by log-probability.
+    finished: Hypotheses  # They are scored with the length penalty, and come best first.
 
 
 def _reorder(tree: Tree, beams: Int[Array, "... beam"]) -> Tree:
@@ -37,44 +38,40 @@ def _keep_best(finished: Hypotheses, new: Hypotheses) -> Hypotheses:
     return best_of(Hypotheses(tokens, scores), finished.scores.shape[-1])
 
 
-def beam_search(
-    advance: Advance,
-    state: Tree,
-    shape: tuple[int, ...],
-    rules: Rules,
-    width: int,
-    n_best: int,
-    opening: Opening | None = None,
-) -> Hypotheses:
-    """The `n_best` best replies for each of `shape` first states, best first."""
+def beam_search(decoder: Decoder, rules: Rules, width: int, n_best: int) -> Hypotheses:
+    """Returns the `n_best` best replies for each of the decoder's first states, best first."""
+    shape = decoder.shape
+    longest = rules.max_length + decoder.prefix_room
 
     def empty(count: int) -> Hypotheses:
-        tokens = jnp.full((*shape, count, rules.max_length), PAD)
+        tokens = jnp.full((*shape, count, longest), PAD)
         return Hypotheses(tokens, jnp.full((*shape, count), -jnp.inf, float))
 
     def can_improve(search: _Search) -> Array:
         # The bound is exact, so a row's result does not depend on how long its neighbours take.
-        hope = rules.score(search.live.scores[..., 0], rules.max_length + 1)
-        return (hope > search.finished.scores[..., -1]).any()
+        best_possible = rules.score(search.live.scores[..., 0], longest + 1)
+        return (best_possible > search.finished.scores[..., -1]).any()
 
     def extend(search: _Search) -> _Search:
         length, state, (tokens, scores), finished = search
-        next_token, state = advance(state, last_tokens(tokens, length))
-        words, going_on, ending = rules.choices(next_token, tokens, length, width, opening)
-        endings = scores + ending
-        scores, chosen = top((scores[..., None] + going_on).reshape(*shape, -1), width)
+        replies = Replies(tokens, length)
+        state, proposal = decoder.step(state, replies)
+        choices = rules.choices(replies, proposal, width)
+        ended_scores = scores + choices.end_log_prob
+        scores, chosen = top((scores[..., None] + choices.log_probs).reshape(*shape, -1), width)
 
         # An ending counts only if it would have earned a place in the beam.
-        endings = jnp.where(endings >= scores[..., -1:], endings, -jnp.inf)
-        finished = _keep_best(finished, Hypotheses(tokens, rules.score(endings, length + 1)))
+        ended_scores = jnp.where(ended_scores >= scores[..., -1:], ended_scores, -jnp.inf)
+        finished = _keep_best(finished, Hypotheses(tokens, rules.score(ended_scores, length + 1)))
 
         if width > 1:
-            tokens, state = _reorder((tokens, state), chosen // words.shape[-1])
-        word = _reorder(words.reshape(*shape, -1), chosen)
-        live = Hypotheses(tokens.at[..., length].set(word, mode="drop"), scores)
+            tokens, state = _reorder((tokens, state), chosen // choices.tokens.shape[-1])
+        token = _reorder(choices.tokens.reshape(*shape, -1), chosen)
+        live = Hypotheses(tokens.at[..., length].set(token, mode="drop"), scores)
         return _Search(length + 1, state, live, finished)
 
     live = empty(width)
     live = live._replace(scores=live.scores.at[..., 0].set(0.0))
-    first = _Search(jnp.int32(0), add_beams(state, len(shape), width), live, empty(n_best))
+    state = add_beams(decoder.state, len(shape), width)
+    first = _Search(jnp.int32(0), state, live, empty(n_best))
     return jax.lax.while_loop(can_improve, extend, first).finished

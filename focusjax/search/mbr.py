@@ -9,11 +9,11 @@ from rapidfuzz.process import cdist
 from focusjax.core.candidates import Candidate
 from focusjax.corpus.words import tokenize
 
-_NEAR_DUPLICATE = 0.8  # ROUGE-L
+_NEAR_DUPLICATE = 0.8  # This is a ROUGE-L.
 
 
 def least_risk(found: Sequence[Candidate], samples: Sequence[Candidate], top: int) -> list[int]:
-    """One reply for each focus, in the ranker's order, or `top` if there is only one focus.
+    """Picks one reply for each focus, in the ranker's order, or `top` if there is only one focus.
 
     The first is the best match for all samples, each weighted by its focus's probability. A later
     one is the best match for its own focus's, since it matters only if the first focus is wrong.
@@ -21,12 +21,12 @@ def least_risk(found: Sequence[Candidate], samples: Sequence[Candidate], top: in
     """
     pool = [*found, *samples]
     words = [tokenize(candidate.text) for candidate in pool]
-    similar = cdist(words, words, scorer=Indel.normalized_similarity)  # which is ROUGE-L's F
+    similar = cdist(words, words, scorer=Indel.normalized_similarity)  # This is ROUGE-L's F.
     focus = np.array([candidate.focus for candidate in pool], object)
     weights = np.array(
         [0.0] * len(found) + [1.0 if c.probability is None else c.probability for c in samples]
     )
-    weights = weights * (1 - np.eye(len(pool)))  # a sample does not vote for itself
+    weights = weights * (1 - np.eye(len(pool)))  # A sample does not vote for itself.
 
     order = list(dict.fromkeys(focus))
     chosen: list[int] = []

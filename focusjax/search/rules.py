@@ -1,51 +1,33 @@
-"""What beam search and sampling share: their input, their result and the rules on tokens.
+"""What beam search and sampling share: their result, and the rules on where a reply ends."""
 
-Leading axes, written "...", are batch axes: [batch, condition] for a model.
-"""
-
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.masking import LOG_ZERO
-from focusjax.tokens.vocabulary import END, PAD, START, UNK
-
-Tree = Any  # any nest of arrays
-Tokens = Int[Array, "... beam length"]
-Advance = Callable[[Tree, Int[Array, "... beam"]], tuple[NextToken, Tree]]
-
-_LEAST_DUE = -30.0  # nats: a token that the model cannot write must not swamp a reply's score
+from focusjax.search.constraints import Proposal, Replies, Tree
+from focusjax.tokens.vocabulary import END, PAD, UNK
 
 
 class Hypotheses(NamedTuple):
-    tokens: Tokens  # padded, and without the end token
-    scores: Float[Array, "... beam"]  # minus infinity where there is no hypothesis
+    tokens: Int[Array, "... beam length"]  # They are padded, and lack the end token.
+    scores: Float[Array, "... beam"]  # A place without a hypothesis has minus infinity.
 
 
-class Allowed(NamedTuple):
-    """Log-probabilities, which are minus infinity for what is not allowed."""
+class Choices(NamedTuple):
+    """The ways in which each beam may go on. What is not allowed has minus infinity."""
 
-    words: Int[Array, "... beam choice"]
-    going_on: Float[Array, "... beam choice"]
-    ending: Float[Array, "... beam"]
-
-
-class Opening(NamedTuple):
-    """How a reply must begin. Its arrays broadcast over the beams."""
-
-    typed: Int[Array, "... room"]  # its first tokens, padded
-    closed: Int[Array, "... extended"]  # for how many steps after those each token may not come
+    tokens: Int[Array, "... beam choice"]
+    log_probs: Float[Array, "... beam choice"]
+    end_log_prob: Float[Array, "... beam"]
 
 
 @dataclass(frozen=True)
 class Rules:
-    """Lengths count a reply's tokens, without its end token.
+    """The limits that hold for every reply. Lengths count its tokens, without the end token.
 
     A reply that reaches the longest length must end there and pays for its end token like any
     other, so that running into the limit is no advantage.
@@ -54,97 +36,61 @@ class Rules:
     min_length: int
     max_length: int
     length_penalty: float = 0.0
-    block_ngrams: int = 0
     ban_unknown: bool = True
-    space: int | None = None  # the piece that is only a space: a word must follow it
-    end_above: float = 1.0  # a reply ends once its end is likelier than this
-    end_after: int = 0  # a shorter reply ends only if that is likelier than not
-    repeatable: tuple[
-        int, ...
-    ] = ()  # An n-gram with one of these, such as a digit, is not blocked.
+    space: int | None = None  # This piece is only a space, so a word must follow it.
+    end_above: float = 1.0  # A reply ends once its end is likelier than this.
+    end_after: int = 0  # A shorter reply ends only if that is likelier than not.
 
     def score(
-        self, log_probability: Float[Array, "..."], scored_tokens: Int[Array, "..."] | int
+        self, log_prob: Float[Array, "..."], scored_tokens: Int[Array, "..."] | int
     ) -> Float[Array, "..."]:
-        return log_probability / jnp.asarray(scored_tokens, float) ** self.length_penalty
+        return log_prob / jnp.asarray(scored_tokens, float) ** self.length_penalty
 
-    def choices(
-        self,
-        next_token: NextToken,
-        tokens: Tokens,
-        length: Int[Array, ""],
-        count: int | None,
-        opening: Opening | None = None,
-    ) -> Allowed:
-        """What may follow the first `length` of `tokens`: the `count` best words, or all.
-
-        With an opening, `max_length` includes its room, of which a reply gets what was typed.
-        """
-        ending = next_token.at(jnp.full((*tokens.shape[:-1], 1), END))[..., 0]
-        ending = jnp.where(ending < LOG_ZERO / 2, -jnp.inf, ending)
-        unruled, due, full = next_token, next_token.due, length >= self.max_length
-        may_end, is_typed = length >= self.min_length, jnp.zeros((), bool)
-        if opening is not None:
-            room, written = opening.typed.shape[-1], length - (opening.typed != PAD).sum(-1)
-            allowed = opening.closed <= written[..., None]
-            next_token = next_token.within(allowed)
-            full, may_end = written >= self.max_length - room, may_end & allowed[..., END]
-            if room:  # what was typed goes before a copy that is under way
-                typed = opening.typed[..., jnp.minimum(length, room - 1)]
-                later = PAD if due is None else jnp.where(written > 0, due, PAD)
-                is_typed = written < 0
-                due = jnp.where(is_typed, typed, later)
-        if self.block_ngrams:
-            blocked = repeating_tokens(tokens, length, self.block_ngrams, self.repeatable)
-            next_token = next_token.without(blocked)
+    def choices(self, replies: Replies, proposal: Proposal, count: int | None) -> Choices:
+        """Returns a list that holds each beam's `count` best tokens, or else all of them."""
+        next_token = proposal.next_token
         if count is None:
-            values = next_token.dense()
-            words = jnp.broadcast_to(jnp.arange(values.shape[-1]), values.shape)
-        else:  # with room for the bans below
-            values, words = next_token.shortlist(count + 1 + self.ban_unknown + bool(self.space))
+            log_probs = next_token.dense()
+            tokens = jnp.broadcast_to(jnp.arange(log_probs.shape[-1]), log_probs.shape)
+        else:
+            spare = 1 + self.ban_unknown + bool(self.space)  # These may be banned below.
+            log_probs, tokens = next_token.shortlist(count + spare)
+        end_log_prob = next_token.at(jnp.full((*tokens.shape[:-1], 1), END))[..., 0]
+        end_log_prob = jnp.where(end_log_prob < LOG_ZERO / 2, -jnp.inf, end_log_prob)
 
-        banned = (words == END) | ((words == UNK) & self.ban_unknown) | full[..., None]
+        is_full = replies.length - proposal.prefix_length >= self.max_length
+        may_end = proposal.may_end & self._may_end(replies, jnp.exp(end_log_prob))
+        banned = (tokens == END) | ((tokens == UNK) & self.ban_unknown) | is_full[..., None]
         if self.space is not None:
-            after_space = last_tokens(tokens, length) == self.space
-            banned |= after_space[..., None] & (words == self.space)
-            may_end &= ~after_space
-        if self.end_after:
-            may_end &= (length >= self.end_after) | (jnp.exp(ending) > 0.5)
+            banned |= (replies.last == self.space)[..., None] & (tokens == self.space)
         if self.end_above < 1:
-            banned |= (may_end & (jnp.exp(ending) > self.end_above))[..., None]
-        values = jnp.where(banned | (values < LOG_ZERO / 2), -jnp.inf, values)
-        # A reply with nowhere to go ends, even if it is short.
-        may_end |= jnp.isneginf(values.max(-1))
-        if due is not None:  # it takes the first place, and the rest are emptied
-            due = jnp.broadcast_to(jnp.where(full, PAD, due), ending.shape)[..., None]
-            # The rest of a copy is free, since its first token has paid for the choice.
-            own = jnp.where(is_typed[..., None], jnp.maximum(unruled.at(due), _LEAST_DUE), 0.0)
-            only = jnp.where(jnp.arange(values.shape[-1]) == 0, own, -jnp.inf)
-            words, values = jnp.where(due != PAD, due, words), jnp.where(due != PAD, only, values)
-            may_end &= due[..., 0] == PAD
-        return Allowed(words, values, jnp.where(may_end, ending, -jnp.inf))
+            banned |= (may_end & (jnp.exp(end_log_prob) > self.end_above))[..., None]
+        log_probs = jnp.where(banned | (log_probs < LOG_ZERO / 2), -jnp.inf, log_probs)
+        may_end |= jnp.isneginf(
+            log_probs.max(-1)
+        )  # A reply with nowhere to go ends, even if short.
 
+        if proposal.forced_token is not None:
+            # A forced token takes the first place, and the other places are emptied.
+            forced = jnp.where(is_full, PAD, proposal.forced_token)[..., None]
+            is_first = jnp.arange(log_probs.shape[-1]) == 0
+            alone = jnp.where(is_first, jnp.asarray(proposal.forced_log_prob)[..., None], -jnp.inf)
+            tokens = jnp.where(forced != PAD, forced, tokens)
+            log_probs = jnp.where(forced != PAD, alone, log_probs)
+            may_end &= forced[..., 0] == PAD
+        return Choices(tokens, log_probs, jnp.where(may_end, end_log_prob, -jnp.inf))
 
-def repeating_tokens(
-    tokens: Tokens, length: Int[Array, ""], n: int, repeatable: Sequence[int] = ()
-) -> Tokens:
-    """Each earlier token that would repeat an n-gram if it came next, and PAD elsewhere."""
-    positions, table = jnp.arange(tokens.shape[-1]), np.ones(max(repeatable, default=0) + 2, bool)
-    table[list(repeatable)] = False
-    counts = jnp.take(table, tokens, mode="clip")
-    repeats = (positions >= n - 1) & (positions < length) & counts
-    for back in range(1, n):
-        repeats &= jnp.roll(tokens, back, axis=-1) == tokens[..., length - back, None]
-        repeats &= jnp.roll(counts, back, axis=-1)
-    return jnp.where(repeats, tokens, PAD)
-
-
-def last_tokens(tokens: Tokens, length: Int[Array, ""]) -> Int[Array, "... beam"]:
-    return jnp.where(length == 0, START, tokens[..., length - 1])
+    def _may_end(self, replies: Replies, end_prob: Float[Array, "..."]) -> Bool[Array, "..."]:
+        may_end = replies.length >= self.min_length
+        if self.space is not None:
+            may_end &= replies.last != self.space
+        if self.end_after:
+            may_end &= (replies.length >= self.end_after) | (end_prob > 0.5)
+        return may_end
 
 
 def add_beams(state: Tree, batch_axes: int, width: int) -> Tree:
-    """[..., rest] becomes [..., beam, rest]."""
+    """Repeats each array along a new axis for the beams, which follows the batch axes."""
     return jax.tree.map(
         lambda leaf: jnp.repeat(jnp.expand_dims(leaf, batch_axes), width, batch_axes), state
     )

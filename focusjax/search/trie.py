@@ -25,16 +25,16 @@ def _room_for(count: int | np.integer) -> int:
 class Trie(NamedTuple):
     """Nodes are numbered level by level from the root, 0, so a node's children are neighbours."""
 
-    tokens: Int[Array | np.ndarray, " node"]  # by which each is reached
+    tokens: Int[Array | np.ndarray, " node"]  # Each node is reached by its token.
     first_child: Int[Array | np.ndarray, " node+1"]
-    ranks: Int[Array | np.ndarray, " child"]  # from 0, at least as many as any node has children
-    floors: Float[Array | np.ndarray, " node"]  # the least log-probability of each one's token
+    ranks: Int[Array | np.ndarray, " child"]  # They count up to the most children, or more.
+    floors: Float[Array | np.ndarray, " node"]  # No token's log-probability falls below its own.
 
     @classmethod
     def of(
         cls, replies: Sequence[Sequence[int]], wildcards: Iterable[tuple[int, int]] = ()
     ) -> tuple["Trie", Int[np.ndarray, "reply depth"]]:
-        """With the nodes that each reply passes, its end included, and then zeros.
+        """Returns the trie, and the nodes that each reply passes up to its end, padded with 0.
 
         A wildcard is the number of a reply and the place of a token that stands for many others.
         """
@@ -59,7 +59,7 @@ class Trie(NamedTuple):
         return cls._make([*(np.array(array, np.int32) for array in arrays), floors]), paths
 
     def _children(self, node: Int[Array, "..."]) -> tuple[Array, Array]:
-        """Their numbers and their tokens. Places that are left over have NO_WORD."""
+        """Returns the children's numbers and tokens. Places that are left over have NO_WORD."""
         first = jnp.asarray(self.first_child)
         children = first[node, None] + self.ranks
         tokens = jnp.take(jnp.asarray(self.tokens), children, mode="clip")
@@ -74,11 +74,11 @@ class Trie(NamedTuple):
         self,
         next_token: NextToken,
         node: Int[Array, "batch condition beam"],
-        is_open: Bool[Array, "batch _ node"],
+        is_open: Bool[Array, "batch _ 1 node"],
     ) -> NextToken:
-        """To the node's open children, which keep their log-probabilities."""
+        """Leaves only the node's open children, which keep their log-probabilities."""
         children, tokens = self._children(node)
-        is_child = jnp.take_along_axis(is_open[:, :, None], children, -1, mode="clip")
+        is_child = jnp.take_along_axis(is_open, children, -1, mode="clip")
         is_child &= tokens != NO_WORD
         found = jnp.take_along_axis(next_token.dense(), tokens, -1, mode="clip")
         floors = jnp.take(jnp.asarray(self.floors), children, mode="clip")

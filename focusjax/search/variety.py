@@ -8,8 +8,8 @@ from jaxtyping import Array, Float, Int
 
 from focusjax.tokens.vocabulary import END, PAD
 
-# What a reply loses to a better one, in the units of its worth.
-_SHARED_PAIRS = 0.4  # times the share of its pairs of tokens that the other has too
+# A reply loses these amounts of its worth to a better one that it resembles.
+_SHARED_PAIRS = 0.4  # It is scaled by the share of its bigrams that the other has too.
 _SAME_FOCUS = 0.3
 _SAME_REPLY = 100.0
 

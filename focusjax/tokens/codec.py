@@ -16,7 +16,7 @@ from focusjax.core.config import Config
 from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import count_names, fold
-from focusjax.facts.checker import Known, FactChecker
+from focusjax.facts.checker import FactChecker, Known
 from focusjax.facts.statistics import SEVERAL, learn_checker, merged, read_screen, screen_bytes
 from focusjax.focuses.labeller import DISCOVERED, Labeller, Labels, focus_ids
 from focusjax.tokens.batches import Pairs, Ragged
@@ -102,7 +102,9 @@ class Codec(ABC):
         return False
 
     @classmethod
-    def for_learning(cls, texts: Iterable[str], config: Config, facts: FactChecker) -> Iterable[str]:
+    def for_learning(
+        cls, texts: Iterable[str], config: Config, facts: FactChecker
+    ) -> Iterable[str]:
         """The texts as `learn_pieces` is to see them."""
         return texts
 

@@ -59,7 +59,9 @@ class PieceCodec(Codec):
         return tokenizer, [piece for piece in pieces if piece not in special] + special
 
     @classmethod
-    def for_learning(cls, texts: Iterable[str], config: Config, facts: FactChecker) -> Iterable[str]:
+    def for_learning(
+        cls, texts: Iterable[str], config: Config, facts: FactChecker
+    ) -> Iterable[str]:
         if not (config.data.blanks and config.model.copies_values):
             return texts
         return (without_values(text, facts) or BLANK for text in texts)

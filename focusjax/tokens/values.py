@@ -10,8 +10,8 @@ from typing import NamedTuple
 import regex
 
 from focusjax.corpus.words import BLANK, UNSPACED
-from focusjax.facts.patterns import Kind, Value, implied_keys
 from focusjax.facts.checker import FactChecker, masked
+from focusjax.facts.patterns import Kind, Value, implied_keys
 
 MARKERS = {kind: f"<{kind}>" for kind in Kind if kind != Kind.NAME}
 

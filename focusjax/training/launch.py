@@ -27,8 +27,9 @@ from focusjax.facts.statistics import learn_checker, screen_bytes
 from focusjax.focuses.labels import fitting_sheet, read_training_examples
 from focusjax.inference.confidence import ConfidenceModel
 from focusjax.inference.sheet import Sheet
-from focusjax.models.base import LATENT_GAIN, Frozen, Params
+from focusjax.models.base import LATENT_GAIN, Params, Variables
 from focusjax.models.conformance import check_interface
+from focusjax.models.protocols import Backbone, load_backbone
 from focusjax.models.registry import MODELS, stages_of
 from focusjax.runs.checkpoints import Checkpoints, Progress
 from focusjax.runs.folder import (
@@ -104,28 +105,28 @@ def train(
         with hosts.together():
             origin = None if resuming else open_origin(settings, folder)
             if creating:
-                run, pairs, weights, frozen = _create(
+                run, pairs, weights, backbone = _create(
                     folder, command, settings, path, place, origin
                 )
         with hosts.together():
             if not creating:
                 run, pairs = _reopen(folder, command, settings, path, place)
                 weights = {} if resuming else first_weights(run.codec, origin)
-                frozen = _frozen(run.codec)
+                backbone = _load_backbone(run.codec)
             if resuming and hosts.is_first():
                 leave_shared_folders(folder, resuming=True)
                 make_run_private(folder)
             if in_memory and hosts.is_first():
                 keep_records(folder, path)
-        progress = _fit(run, pairs, weights, run.backbone(frozen))
-        del weights, frozen, origin
+        progress = _fit(run, pairs, weights, run.collections(backbone))
+        del weights, backbone, origin
         if progress:
             _finish(run, progress, path)
     return folder
 
 
-def _frozen(codec: Codec) -> Frozen | None:
-    return stages_of(codec.config, codec.vocabulary)[-1].model.frozen(training=True)
+def _load_backbone(codec: Codec) -> Backbone | None:
+    return load_backbone(stages_of(codec.config, codec.vocabulary)[-1].model, training=True)
 
 
 def _check_sheet(folder: Path, codec: Codec, focuses: Sequence[str]) -> None:
@@ -149,23 +150,23 @@ def _write_checked(data: Data, config: Config, folder: Path) -> None:
 
 def _create(
     folder: Path, command: Command, config: Config, data: Path, place: str, origin: Origin | None
-) -> tuple[Run, Tokenized, Params, Frozen | None]:
+) -> tuple[Run, Tokenized, Params, Backbone | None]:
     tokenizing = Tokenizing(data, config)
     codec = tokenizing.codec(origin.run.codec if origin else None)
     if config.model.name not in MODELS:
         for stage in stages_of(config, codec.vocabulary):
             check_interface(stage.model)
     _check_sheet(folder, codec, codec.vocabulary.focuses)
-    frozen = _frozen(codec)
+    backbone = _load_backbone(codec)
     if origin:
-        origin.run.with_config(config).backbone(frozen)
+        origin.run.with_config(config).collections(backbone)
     weights = first_weights(codec, origin)
     inherited = inherited_conversations(origin)
     pairs = tokenizing.pairs(codec, inherited.tolist())
     manifest = Manifest(place, *pairs.facts, run_id=uuid4().hex, commanded=command.commanded)
-    if frozen:
+    if backbone:
         manifest = replace(
-            manifest, backbone_checksum=frozen.checksum, backbone_revision=frozen.revision
+            manifest, backbone_checksum=backbone.checksum, backbone_revision=backbone.revision
         )
     run = Run(folder, manifest, codec).with_new_command()
     leave_shared_folders(folder, resuming=False)
@@ -175,7 +176,7 @@ def _create(
     run.save()
     np.save(hashes := io.BytesIO(), np.union1d(pairs.conversations, inherited))
     write_private(folder / TRAINED_ON, hashes.getvalue())
-    return run, pairs, weights, frozen
+    return run, pairs, weights, backbone
 
 
 def _reopen(
@@ -222,7 +223,7 @@ def _apply_to_finished(run: Run, step: int) -> None:
     console.print(f"{run.folder} finished at step {step}; {outcome}")
 
 
-def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Params) -> Progress | None:
+def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Variables) -> Progress | None:
     """Where it ended, unless it is paused."""
     config, vocabulary = run.config, run.codec.vocabulary
     stages, checkpoints = stages_of(config, vocabulary), Checkpoints(run.folder)

@@ -14,6 +14,7 @@ from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.corpus.words import fold
 from focusjax.models.base import COUNTED, Model, Params, initial_params
+from focusjax.models.protocols import HasFocuses
 from focusjax.models.registry import model_class, stages_of
 from focusjax.runs.checkpoints import Progress
 from focusjax.runs.export import best_weights, without_rare_terms
@@ -97,6 +98,7 @@ def _weights_of(
         if dropped and model.traits.focuses:
             console.print(f"the data lacks these focuses of {origin.folder}: {dropped}")
         same |= ~same.any(1, keepdims=True)  # a new focus gets the mean of all
+        assert isinstance(model, HasFocuses)
         params = model.mix_focuses(params, (same / same.sum(1, keepdims=True)).astype(np.float32))
     wanted = {k: v for k, v in flatten_dict(_shapes(model)).items() if COUNTED not in k[-1]}
     sizes = origin.codec.vocabulary.size, codec.vocabulary.size

@@ -87,7 +87,7 @@ def update(
 ) -> tuple[State, Outcome]:
     """`micro_batches` has a leading axis, over which the gradients are accumulated.
 
-    `constants` are Flax collections that the model reads beside its parameters.
+    `backbone` and `constants` are Flax collections that the model reads beside its parameters.
     """
     # Counted over the whole update first, so that each part's gradient is simply added.
     counts = _counts(micro_batches, axis_name)
@@ -99,7 +99,7 @@ def update(
     def objective(params: Params, number: Array | int) -> tuple[Array, Terms]:
         batch = jax.tree.map(lambda stacked: stacked[number], micro_batches)
         keys = {"latent": latent_key, "dropout": jax.random.fold_in(dropout_key, number)}
-        variables = {"params": params | (backbone or {}), **(constants or {})}
+        variables = {"params": params, **(backbone or {}), **(constants or {})}
         terms = _summed_terms(model, variables, batch, keys)
         means = Totals(terms, counts).means()
         return jnp.array([weight * means[name] for name, weight in weights.items()]).sum(), terms
@@ -144,7 +144,7 @@ def validate(
 ) -> Totals:
     """The terms without dropout."""
     part = partial(
-        _summed_terms, model, {"params": params | (backbone or {})}, keys={"latent": key}
+        _summed_terms, model, {"params": params, **(backbone or {})}, keys={"latent": key}
     )
     with precision(model.config.precision):
         parts = jax.lax.map(part, micro_batches)

@@ -18,12 +18,14 @@ from focusjax.core.devices import replicate
 from focusjax.core.errors import InputError
 from focusjax.inference.decoding import Plan, encode, search
 from focusjax.layers.kernels import products
-from focusjax.models.base import FROZEN, Params, Sizes, Stage, Tree, initial_params
+from focusjax.models.base import Params, Sizes, Stage, Tree, Variables, initial_params
 from focusjax.models.lm.backbone import read_architecture
 from focusjax.models.lm.codec import UNLABELLED
 from focusjax.models.lm.config import LMConfig
+from focusjax.models.protocols import BACKBONE, load_backbone
 from focusjax.models.registry import MODELS
 from focusjax.runs.presets import overridden
+from focusjax.search.constraints import Constraint, NGramBlocking
 from focusjax.search.rules import Rules
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, START
@@ -66,15 +68,20 @@ class Workload:
         return MODELS[self.config.model.name].stages(self.config.model, self.sizes)
 
     @cached_property
-    def backbone(self) -> Params:
-        frozen = self.stages[-1].model.frozen(training=True)
-        return {FROZEN: frozen.weights} if frozen else {}
+    def backbone(self) -> Variables:
+        backbone = load_backbone(self.stages[-1].model, training=True)
+        return {BACKBONE: backbone.weights} if backbone else {}
 
     @property
     def rules(self) -> Rules:
         """Every reply has the target's length, so that the time does not depend on the weights."""
         decode, length = self.config.decode, self.target_length - 1
-        return Rules(length, length, decode.length_penalty, decode.block_ngrams, decode.ban_unknown)
+        return Rules(length, length, decode.length_penalty, decode.ban_unknown)
+
+    @property
+    def constraints(self) -> tuple[Constraint, ...]:
+        n = self.config.decode.block_ngrams
+        return (NGramBlocking(n),) if n else ()
 
     def batches(self, rows: int) -> list[Batch]:
         return [self._batch(rows, np.random.default_rng(n)) for n in range(DISTINCT_BATCHES)]
@@ -93,6 +100,9 @@ class Workload:
 
     def params(self, stage: Stage) -> Params:
         return Programs(self.config, stage).begin(jax.random.key(0), {}).params
+
+    def variables(self) -> Variables:
+        return {"params": self.params(self.stages[-1]), **self.backbone}
 
     def with_batch_size(self, rows: int) -> Self:
         sizes = {"train.batch_size": rows, "decode.batch_size": rows}
@@ -116,22 +126,21 @@ class Workload:
 
     def decoding(self) -> Task:
         """Three replies to each of a batch, whose rows share their focuses as in `Responder`."""
-        stage, decode, key = self.stages[-1], self.config.decode, jax.random.key(0)
-        params, source = (
-            self.params(stage) | self.backbone,
-            self.batches(decode.batch_size)[0].source,
-        )
-        count = min(stage.model.traits.focuses, REPLIES) or 1
-        plan = Plan.of(stage.model, REPLIES // count)
-        if stage.model.traits.causal:  # one search for all
-            count, plan = 1, Plan(count, plan.n_best)
-        settings = key, decode, self.rules, plan
+        model = self.stages[-1].model
+        decode = self.config.decode
+        variables = self.variables()
+        source = self.batches(decode.batch_size)[0].source
+        searches, plan = self._searches(min(model.traits.focuses, REPLIES) or 1)
+        settings = jax.random.key(0), decode, self.rules, plan, self.constraints
 
         def decode_batch() -> Tree:
-            encoded, _ = encode(stage.model, params, source)
-            return [search(stage.model, params, encoded, own, *settings) for own in range(count)]
+            encoded, _ = encode(model, variables, source)
+            return [search(model, variables, encoded, n, *settings) for n in range(searches)]
 
         return decode_batch
+
+    def _searches(self, focuses: int) -> tuple[int, Plan]:
+        return focuses, Plan.of(self.stages[-1].model, REPLIES // focuses)
 
 
 class Conversations(Workload):
@@ -141,11 +150,11 @@ class Conversations(Workload):
     def sizes(self) -> Sizes:
         assert isinstance(self.config.model, LMConfig)
         first_piece = FIRST_SPEAKER + _SPEAKERS
-        pieces = read_architecture(self.config.model.backbone).vocabulary
+        pieces = read_architecture(self.config.model.backbone).vocab_size
         return Sizes(first_piece + pieces, first_piece, _FOCUSES, self.config.data.max_turns)
 
     def _batch(self, rows: int, random: np.random.Generator) -> Batch:
-        allowed = np.flatnonzero(self.backbone[FROZEN]["tokens"]["speakable"])
+        allowed = np.flatnonzero(self.backbone[BACKBONE]["tokens"]["speakable"])
         source = self.sizes.first_piece + random.choice(allowed, (rows, self.source_length))
         source[:, :: self.target_length], source[:, 0] = END, START
         turns = np.arange(self.source_length) // self.target_length
@@ -156,6 +165,10 @@ class Conversations(Workload):
         )
         arrays = source, source[:, 1:][:, replies[:-1]], np.zeros(rows), marks
         return Batch._make(array.astype(np.int32) for array in arrays)
+
+    def _searches(self, focuses: int) -> tuple[int, Plan]:
+        """One search serves all focuses."""
+        return 1, Plan(focuses, REPLIES // focuses)
 
 
 def product_flops(jaxpr: Jaxpr) -> int:
@@ -183,7 +196,7 @@ def flops_an_example(workload: Workload) -> int:
     loss: Any = partial(model.apply, rngs={"latent": key}, method="loss")
 
     def bound(params: Params, backbone: Params) -> Any:
-        return loss({"params": params | backbone}, workload.batches(1)[0]).per_token["bound"].sum()
+        return loss({"params": params, **backbone}, workload.batches(1)[0]).per_token["bound"].sum()
 
     if not workload.backbone:
         return 3 * product_flops(jax.make_jaxpr(bound)(params, {}).jaxpr)

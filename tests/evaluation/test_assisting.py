@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from focusjax.evaluation.calibration import _fitted
 
 from focusjax import Candidate
 from focusjax.corpus.examples import Example
 from focusjax.evaluation.assisting import quality_by_confidence, type_reply
+from focusjax.evaluation.calibration import _fitted
 from focusjax.inference.confidence import ConfidenceModel, count_letters, strangeness
 
 

@@ -7,8 +7,8 @@ from focusjax.corpus.examples import examples_of
 from focusjax.corpus.records import Record, Turn
 from focusjax.corpus.words import stutters
 from focusjax.facts.capitals import in_ordinary_case
-from focusjax.facts.numerals import number_of
 from focusjax.facts.checker import FactChecker
+from focusjax.facts.numerals import number_of
 from focusjax.facts.statistics import learn_checker, merged, screen_bytes
 
 

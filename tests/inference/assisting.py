@@ -46,9 +46,9 @@ class AnyModel:
     def test_the_odds_of_each_next_token_multiply_to_the_score(self, run):
         responder, reply = Responder(Run.open(run), static_shapes=True), "Did Kamo receive it?"
         example = prompt(checked_record({"turns": TURNS}))
-        typing = responder.typing(example)
-        ids = tuple(responder.run.codec.target(reply, typing.source))
-        odds = [typing.after(ids[:n]).next_token[ids[n]] for n in reversed(range(len(ids)))]
+        completer = responder.completer(example)
+        ids = tuple(responder.run.codec.target(reply, completer.source))
+        odds = [completer.after(ids[:n]).next_token[ids[n]] for n in reversed(range(len(ids)))]
         expected = responder.score([example._replace(replies=(reply,))], samples=4)
         assert ids[-1] == END and np.log(odds).sum() == pytest.approx(expected[0], abs=1e-3)
 

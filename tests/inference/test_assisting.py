@@ -107,7 +107,7 @@ def test_names_and_numbers_are_joined_and_other_words_are_not(frg_run, text, who
     codec = Run.open(frg_run).codec
     source = codec.source(Example("", (Turn("plaintiff", text),), 1))
     wording, groups = Wording.of(codec, source.ids, source), []
-    for token, is_joined in zip(wording.tokens, wording.joined(), strict=True):
+    for token, is_joined in zip(wording.tokens, wording.continues_word(), strict=True):
         groups.append([*groups.pop(), token.text] if is_joined else [token.text])
     assert ["".join(own).strip() for own in groups if own[1:]] == wholes
 

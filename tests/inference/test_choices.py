@@ -12,7 +12,15 @@ from focusjax.inference.decoding import encode, trace
 from focusjax.inference.explanations import Wording
 from focusjax.models import ranker
 from focusjax.search.mbr import least_risk
-from tests.helpers import BATCH, assert_close, random_params, tiny_cvae, tiny_frg, tiny_joint
+from tests.helpers import (
+    BATCH,
+    assert_close,
+    random_params,
+    steering,
+    tiny_cvae,
+    tiny_frg,
+    tiny_joint,
+)
 from tests.tokens.test_codec import CHINESE, learn
 
 
@@ -36,12 +44,12 @@ def test_a_word_marks_its_own_tokens_and_no_others(tokenizer, word, expected):
 @pytest.mark.parametrize("make", [tiny_frg, tiny_cvae, tiny_joint])
 def test_a_marked_word_holds_the_attention_until_it_is_written(make):
     model, source = make(), BATCH.source[:1]
-    params = jax.device_put(random_params(model))
+    variables = jax.device_put({"params": random_params(model)})
 
     @jax.jit
     def attention(emphasis):
-        encoded = encode(model, params, source)[0]._replace(emphasis=emphasis)
-        seen = trace(model, params, encoded, 0, jax.random.key(0), np.array([[[[9, 12]]]]))
+        inputs = model, variables, encode(model, variables, source)[0], 0, jax.random.key(0)
+        seen = trace(*inputs, np.array([[[[9, 12]]]]), steering(source, emphasis))
         return seen.attention[0, 0, 0, :, 13]  # on word 12
 
     plain, steered = attention(None), attention(np.float32(20) * (source == 12))

@@ -17,7 +17,8 @@ from tests.helpers import BATCH, assert_close, over_focuses, random_params, step
 def test_a_word_is_copied_as_far_as_the_pointer_gave_its_probability():
     model, key = tiny_frg(), jax.random.key(0)
     params, replies = jax.device_put(random_params(model)), BATCH.target[:, None, None]
-    traced = jax.jit(lambda encoded, focus: trace(model, params, encoded, focus, key, replies))
+    variables = {"params": params}
+    traced = jax.jit(lambda encoded, focus: trace(model, variables, encoded, focus, key, replies))
     seen, _ = over_focuses(traced, model, params, BATCH.source)
     inputs = BATCH.source, previous_tokens(BATCH.target), jax.random.split(key, (3, 1))
     assert_close(

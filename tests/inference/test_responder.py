@@ -2,7 +2,7 @@ import pytest
 
 from focusjax.corpus.examples import prompt
 from focusjax.corpus.records import Record
-from focusjax.inference import searching as module
+from focusjax.inference import encoder_decoder as module
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.run import Run
 
@@ -34,7 +34,7 @@ def test_unlike_requests_get_together_what_each_gets_alone(responder):
 
 def test_only_the_chosen_focuses_are_searched(frg_run, monkeypatch):
     responder = Responder(Run.open(frg_run).for_decoding({"decode.raw": True}), static_shapes=True)
-    searcher, searched = module._program, []
+    searcher, searched = module._searcher, []
 
     def noting(*settings):
         def search(shared, *rest):
@@ -43,7 +43,7 @@ def test_only_the_chosen_focuses_are_searched(frg_run, monkeypatch):
 
         return search
 
-    monkeypatch.setattr(module, "_program", noting)
+    monkeypatch.setattr(module, "_searcher", noting)
     (two,) = responder.respond([Request(LENT, top=2)])
     responder.respond([Request(LENT, focus="Closing")])
     assert searched == [two[0].focus, two[1].focus, "Closing"]

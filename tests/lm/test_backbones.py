@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from benchmarks.made_up import write_tokenizer
 from focusjax import InputError
 from focusjax.core import errors
-from focusjax.models.base import FROZEN, Sizes, initial_params, parameter_count
+from focusjax.models.base import Sizes, initial_params, parameter_count
 from focusjax.models.lm import backbone as reading
 from focusjax.models.lm import llama
 from focusjax.models.lm.codec import LEGACY
@@ -81,8 +81,11 @@ def test_logits_equal_those_of_transformers(name, tmp_path):
         return llama.logits(model.architecture, model.weights(), model.encode(ids + 6).states)
 
     model = model_of(tmp_path)
-    params = initial_params(model, jax.random.key(0)) | {FROZEN: model.frozen(False).weights}
-    ours = jax.jit(partial(model.apply, method=logits))({"params": params})
+    variables = {
+        "params": initial_params(model, jax.random.key(0)),
+        "backbone": model.load_backbone(False).weights,
+    }
+    ours = jax.jit(partial(model.apply, method=logits))(variables)
     np.testing.assert_allclose(ours, theirs(torch.tensor(ids)).logits.detach(), atol=1e-4)
 
 
@@ -106,7 +109,7 @@ def test_logits_equal_those_of_transformers(name, tmp_path):
 )
 def test_a_backbone_that_cannot_be_used_is_refused(backbone, tmp_path, change, cause):
     with pytest.raises(InputError, match=cause):
-        model_of(copy_of(backbone, tmp_path, change)).frozen(True)
+        model_of(copy_of(backbone, tmp_path, change)).load_backbone(True)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +121,7 @@ def test_a_backbone_that_cannot_be_used_is_refused(backbone, tmp_path, change, c
 )
 def test_weights_that_would_be_misread_are_refused(backbone, tmp_path, tensors, cause):
     with pytest.raises(InputError, match=cause):
-        model_of(copy_of(backbone, tmp_path, tensors=tensors)).frozen(True)
+        model_of(copy_of(backbone, tmp_path, tensors=tensors)).load_backbone(True)
 
 
 def test_an_adapter_beside_the_weights_is_refused(backbone, tmp_path):
@@ -131,9 +134,12 @@ def test_a_separate_head_is_read_though_the_config_ties_it(backbone, tmp_path):
     head = np.ones((500, 32), np.float32)
     folder = copy_of(backbone, tmp_path, tensors={"lm_head.weight": head})
     model = model_of(folder, tune="all")
-    params = initial_params(model, jax.random.key(0)) | {FROZEN: model.frozen(False).weights}
-    np.testing.assert_array_equal(model.apply({"params": params}, method="weights")["output"], head)
-    assert "output" not in model_of(folder, LEGACY).frozen(False).weights["weights"]
+    variables = {
+        "params": initial_params(model, jax.random.key(0)),
+        "backbone": model.load_backbone(False).weights,
+    }
+    np.testing.assert_array_equal(model.apply(variables, method="weights")["output"], head)
+    assert "output" not in model_of(folder, LEGACY).load_backbone(False).weights["weights"]
 
 
 def test_only_the_shards_of_the_index_are_read(backbone, tmp_path):
@@ -141,16 +147,16 @@ def test_only_the_shards_of_the_index_are_read(backbone, tmp_path):
     tensors = load_file(
         shard := (folder / "model.safetensors").rename(folder / "model-a.safetensors")
     )
-    alone = model_of(folder).frozen(False)
+    alone = model_of(folder).load_backbone(False)
     save_file({"model.norm.weight": np.zeros(32, np.float32)}, folder / "model-b.safetensors")
     with pytest.raises(InputError, match=r"in both model-a.* and model-b.*; remove the stale"):
-        model_of(folder).frozen(False)
+        model_of(folder).load_backbone(False)
     index = {"weight_map": dict.fromkeys(tensors, shard.name)}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
-    indexed = model_of(folder).frozen(False)
+    indexed = model_of(folder).load_backbone(False)
     np.testing.assert_array_equal(indexed.weights["weights"]["norm"], tensors["model.norm.weight"])
     assert indexed.checksum == alone.checksum
-    assert not model_of(folder, LEGACY).frozen(False).weights["weights"]["norm"].any()
+    assert not model_of(folder, LEGACY).load_backbone(False).weights["weights"]["norm"].any()
 
 
 def test_rope_scaling_goes_before_rope_parameters(backbone, tmp_path):
@@ -165,7 +171,7 @@ def test_weights_may_not_fill_the_memory(backbone, monkeypatch):
     needed = 4 * parameter_count(model.architecture.shapes())
     monkeypatch.setattr(reading, "device_memory", lambda: needed / 0.9)
     with pytest.raises(InputError, match="of which they may take 85%"):
-        model.frozen(False)
+        model.load_backbone(False)
 
 
 @pytest.mark.parametrize("file", ["config.json", "tokenizer.json", "model.safetensors"])
@@ -173,10 +179,10 @@ def test_a_file_that_is_cut_or_missing_is_named(backbone, tmp_path, file):
     path = shutil.copytree(backbone, tmp_path / "copy") / file
     path.write_bytes(path.read_bytes()[:50])
     with pytest.raises(InputError, match="cannot read"):
-        model_of(path.parent).frozen(True)
+        model_of(path.parent).load_backbone(True)
     path.unlink()
     with pytest.raises(InputError, match=f"has no {file[:5]}"):
-        model_of(path.parent).frozen(True)
+        model_of(path.parent).load_backbone(True)
 
 
 def test_the_missing_extra_is_named(backbone, monkeypatch):

@@ -10,9 +10,9 @@ from scipy.special import softmax
 from benchmarks.made_up import TINY_LLAMA, write_backbone
 from focusjax.corpus.examples import Example
 from focusjax.corpus.records import Turn
-from focusjax.inference import decoding
+from focusjax.inference import decoding, language_model
 from focusjax.inference.continuations import Continuations
-from focusjax.models.base import FROZEN, initial_params
+from focusjax.models.base import initial_params
 from focusjax.models.lm import llama
 from focusjax.models.lm.codec import LEGACY
 from focusjax.models.registry import stages_of
@@ -32,20 +32,23 @@ class Reader:
 
     def __init__(self, codec):
         self.codec, self.model = codec, stages_of(codec.config, codec.vocabulary)[0].model
-        frozen = {FROZEN: self.model.frozen(False).weights}
-        self.params = initial_params(self.model, KEY) | frozen
+        backbone = self.model.load_backbone(False).weights
+        self.variables = {"params": initial_params(self.model, KEY), "backbone": backbone}
         self.history = codec.source(Example("", (QUESTION,), 1)).ids
-        self.encoded, _ = decoding.encode(self.model, self.params, pad([self.history], WIDTH))
-        self.steps = Continuations(self.model, self.params, self.encoded, np.zeros(1), KEY)
+        self.encoded, _ = decoding.encode(self.model, self.variables, pad([self.history], WIDTH))
+        engine = language_model.LanguageModelEngine(self.model, self.variables, codec.config)
+        self.steps = Continuations(*engine.stepper(self.history))
 
     def ids(self, *pieces):
         return [self.codec.vocabulary.piece_ids[piece] for piece in pieces]
 
     def plain_probability(self, *pieces):
         ids, first = self.ids(*pieces), self.codec.vocabulary.first_piece
-        encoded, _ = decoding.encode(self.model, self.params, pad([self.history + ids], WIDTH))
+        encoded, _ = decoding.encode(self.model, self.variables, pad([self.history + ids], WIDTH))
         states = encoded.encoding.states[0, len(self.history) - 1 :]
-        logits = llama.logits(self.model.architecture, self.params[FROZEN]["weights"], states)
+        logits = llama.logits(
+            self.model.architecture, self.variables["backbone"]["weights"], states
+        )
         allowed = [piece[:2] not in ("", "<|", "<t") for piece in self.codec.vocabulary.pieces]
         probs = softmax(np.where(allowed, logits, -np.inf), axis=-1)
         return probs[np.arange(len(ids)), np.array(ids) - first].prod()
@@ -55,7 +58,7 @@ class Reader:
 def reader(tmp_path_factory):
     settings = TINY_LLAMA | {"num_hidden_layers": 1}
     folder = write_backbone(tmp_path_factory.mktemp("backbone"), settings, TEXTS, like_qwen=True)
-    return Reader(codec_of(folder, **{"model.ranker": False}))
+    return Reader(codec_of(folder, **{"model.ranker": False, "data.max_source_length": 96}))
 
 
 @pytest.mark.parametrize(
@@ -72,12 +75,12 @@ def test_training_scoring_and_search_count_every_ending(reader, reply, split, ot
     every = usual + sum(probability(*pieces) for pieces in other_ways)
 
     rows = codec.rows([Example("", (QUESTION, Turn("judge", reply)), 1, (reply,))])
-    terms = terms_of(reader.model, reader.params, rows.batch(np.arange(1), 1, (WIDTH, 4)))
+    terms = terms_of(reader.model, reader.variables, rows.batch(np.arange(1), 1, (WIDTH, 4)))
     assert -terms.per_token["generation"][0] == pytest.approx(np.log(usual), abs=1e-4)
 
     target = codec.target(reply, None)
-    inputs = reader.encoded, 0, KEY, pad([target], 4), 1
-    scored, _ = decoding.score_replies(reader.model, reader.params, *inputs)
+    inputs = reader.encoded, KEY, pad([target], 4)
+    scored = language_model.score(reader.model, reader.variables, *inputs)
     assert scored[0, 0] == pytest.approx(np.log(every), abs=1e-4)
 
     steps = [reader.steps.after(tuple(target[:n])).next_token for n in range(len(target))]
@@ -94,7 +97,7 @@ def test_going_on_after_a_stem_keeps_the_backbones_probability(reader):
 
 def test_the_ranker_counts_turns_that_end_within_a_token(reader):
     source = pad([reader.codec.source(Example("", (QUESTION, Turn("judge", "Yes")) * 2, 4)).ids])
-    ends = reader.model.apply({"params": reader.params}, source, method="line_ends")
+    ends = reader.model.apply(reader.variables, source, method="line_ends")
     assert ends.sum() == 4 and (source == END).sum() == 2
 
 

@@ -76,22 +76,22 @@ def hub(backbone, tmp_path, monkeypatch):
 
 
 def test_a_commit_is_fetched_once_and_then_needs_no_request(hub, backbone):
-    first = model_of("some/model").frozen(False)
+    first = model_of("some/model").load_backbone(False)
     assert first.revision == f"some/model@{COMMIT}"
-    assert first.checksum == model_of(backbone).frozen(False).checksum
+    assert first.checksum == model_of(backbone).load_backbone(False).checksum
     assert sum("main" in path for path in hub.requests) == 1
     files._snapshot.cache_clear()
     hub.requests.clear()
-    assert model_of(first.revision).frozen(False).checksum == first.checksum
+    assert model_of(first.revision).load_backbone(False).checksum == first.checksum
     assert not hub.requests
 
 
 def test_a_dropped_download_is_explained_and_can_be_taken_up_again(hub):
     hub.dropped, model = "model.safetensors", model_of(f"some/model@{COMMIT}")
     with pytest.raises(InputError, match=r"could not be downloaded: .* try again"):
-        model.frozen(False)
+        model.load_backbone(False)
     hub.dropped = None
-    assert model.frozen(False).revision == f"some/model@{COMMIT}"
+    assert model.load_backbone(False).revision == f"some/model@{COMMIT}"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from focusjax.layers.kernels.forms import form
 from focusjax.models.lm.blockwise import attend_causally
-from focusjax.models.lm.llama import Keys, project
+from focusjax.models.lm.llama import KVCache, linear
 from tests.helpers import assert_close
 
 
@@ -15,7 +15,7 @@ from tests.helpers import assert_close
 def test_attention_in_blocks_has_the_plain_values_and_gradients(earlier):
     chance, length = np.random.default_rng(0), 300
     queries, cotangent = chance.normal(size=(2, 2, 1, 2, 3, length, 4)).astype("float32")
-    keys = Keys(*chance.normal(size=(2, 2, 1, 2, earlier + length, 4)).astype("float32"))
+    keys = KVCache(*chance.normal(size=(2, 2, 1, 2, earlier + length, 4)).astype("float32"))
     visible = np.tri(length, earlier + length, earlier, bool)
     visible = visible & (chance.random((2, *visible.shape)) < 0.5)
     visible |= np.eye(length, earlier + length, earlier, bool)
@@ -39,4 +39,4 @@ def test_a_projection_is_the_same_for_few_rows_and_many(chosen, tokens):
     chance = np.random.default_rng(0)
     inputs, kernel = (chance.normal(size=s).astype("float32") for s in [(3, tokens, 5), (7, 5)])
     with form(chosen):
-        assert_close(project(inputs, {"kernel": kernel}), inputs @ kernel.T)
+        assert_close(linear(inputs, {"kernel": kernel}), inputs @ kernel.T)

@@ -13,15 +13,15 @@ from tokenizers import Tokenizer, decoders, models, normalizers
 from focusjax.core.config import DecodeConfig
 from focusjax.corpus.examples import Example, examples_of
 from focusjax.corpus.records import Record, Turn
-from focusjax.inference import decoding
+from focusjax.inference import decoding, language_model, prefix_cache
 from focusjax.inference.explanations import Wording
-from focusjax.inference.histories import Histories
-from focusjax.models.base import FROZEN, initial_params
+from focusjax.inference.prefix_cache import PrefixCache
+from focusjax.models.base import initial_params
 from focusjax.models.lm.codec import BackboneCodec
 from focusjax.models.registry import stages_of
 from focusjax.runs.presets import load_config
 from focusjax.search.rules import Rules
-from focusjax.tokens.vocabulary import END, PAD, START
+from focusjax.tokens.vocabulary import END, START
 from tests.helpers import assert_close, pad
 
 KEY = jax.random.key(0)
@@ -49,7 +49,7 @@ def codec_of(backbone, **more):
     return BackboneCodec.learn(EXAMPLES, load_config("frg_lm", settings | more))
 
 
-@pytest.fixture(scope="module", params=["adapters", "all"])
+@pytest.fixture(scope="module", variables=["adapters", "all"])
 def trained(request, backbone):
     """A codec, and a model whose every learnt weight is random."""
     codec = codec_of(backbone, **{"model.tune": request.param, "data.max_source_length": 320})
@@ -59,31 +59,34 @@ def trained(request, backbone):
     )
     shapes = jax.eval_shape(partial(initial_params, model), KEY)
     params = jax.tree.map(lambda leaf: np.float32(normal(0, 0.1, leaf.shape)), shapes)
-    return codec, model, params | {FROZEN: model.frozen(False).weights}
+    return codec, model, {"params": params, "backbone": model.load_backbone(False).weights}
 
 
 @partial(jax.jit, static_argnums=0)
-def terms_of(model, params, batch):
-    return model.apply({"params": params}, batch, method="loss")
+def terms_of(model, variables, batch):
+    return model.apply(variables, batch, method="loss")
 
 
-def alone(codec, model, params, examples):
+def alone(codec, model, variables, examples):
     """Each reply's surprise under its own focus, and the ranker's, from its history alone."""
     pairs = codec.pairs(examples)
     batch = pairs.batch(np.arange(len(pairs)), len(pairs), (150, 40))
-    encoded, log_ranks = decoding.encode(model, params, batch.source)
-    inputs = encoded._replace(focuses=batch.focus[:, None]), 0, KEY, batch.target, 1
-    ranks = np.where(batch.focus < 0, 0, log_ranks[np.arange(len(pairs)), batch.focus])
-    return -decoding.score_replies(model, params, *inputs)[0][:, 0], -ranks
+    encoded, log_ranks = decoding.encode(model, variables, batch.source)
+    rows = np.arange(len(pairs))
+    ranks = np.where(batch.focus < 0, 0, log_ranks[rows, batch.focus])
+    given = decoding.given_of(encoded, batch.focus[:, None], KEY, 1, 40)
+    return -jax.jit(partial(model.apply, method="score"))(variables, given, batch.target)[
+        :, 0
+    ], -ranks
 
 
 @pytest.mark.slow
 def test_no_reply_sees_a_later_turn_another_conversation_or_a_label(trained):
-    codec, model, params = trained
+    codec, model, variables = trained
     rows = codec.rows(EXAMPLES)
     assert len(rows) == 1 and rows.source.lengths[0] > 256 and -1 in codec.focuses(EXAMPLES)
-    terms = terms_of(model, params, rows.batch(np.arange(1), 2, (320, 250)))
-    nll, rank = alone(codec, model, params, EXAMPLES)
+    terms = terms_of(model, variables, rows.batch(np.arange(1), 2, (320, 250)))
+    nll, rank = alone(codec, model, variables, EXAMPLES)
     assert_close(terms.per_token["generation"], np.array([nll.sum(), 0]))
     assert_close(terms.per_example["rank"], np.array([rank.sum(), 0]))
     assert terms.per_example["labelled"][0] == sum(own.focus is not None for own in EXAMPLES)
@@ -91,33 +94,54 @@ def test_no_reply_sees_a_later_turn_another_conversation_or_a_label(trained):
 
 @pytest.mark.slow
 def test_the_search_scores_a_reply_as_it_is_scored_whole(trained):
-    codec, model, params = trained
-    encoded, _ = decoding.encode(model, params, pad([codec.source(e).ids for e in EXAMPLES[:2]]))
+    codec, model, variables = trained
+    encoded, _ = decoding.encode(model, variables, pad([codec.source(e).ids for e in EXAMPLES[:2]]))
     focuses, plan = np.array([[2, 0], [1, 2]]), decoding.Plan(2, 2)
-    inputs = encoded._replace(focuses=focuses), 0, KEY
-    found = decoding.search(model, params, *inputs, DecodeConfig(beam_size=3), Rules(5, 5), plan)
+    inputs = encoded, focuses, KEY
+    found = decoding.search(model, variables, *inputs, DecodeConfig(beam_size=3), Rules(5, 5), plan)
     tokens, scores = found.hypotheses
     for condition in range(2):
         target = np.pad(tokens[:, condition, 1], ((0, 0), (0, 1)), constant_values=END)
-        whole, _ = decoding.score_replies(model, params, *inputs, target, 2)
+        by_focus = language_model.score(model, variables, encoded, KEY, target)
+        whole = np.take_along_axis(by_focus, focuses, 1)
         assert_close(whole[:, condition], scores[:, condition, 1], 1e-4)
         assert np.abs(whole[:, 0] - whole[:, 1]).min() > 0.01
 
 
 @pytest.mark.slow
 def test_one_more_turn_is_read_alone_and_gives_the_same_bits(trained, monkeypatch):
-    codec, model, params = trained
-    *_, before, after = (pad([codec.source(e).ids], 320) for e in conversation(5, 16))
-    fresh, warm = Histories(model, params, 320), Histories(model, params, 320)
-    expected = fresh.encode(after)[1]
-    begins_alike = np.concatenate([before[:, :40], before[:, 41:], [[PAD]]], axis=1, dtype=np.int32)
-    for other in (after, before, begins_alike, pad([codec.source(EXAMPLES[0]).ids], 320)):
-        warm.encode(other)
-    read, read_on = [], decoding.read_on
-    monkeypatch.setattr(decoding, "read_on", lambda *a: read.append(a[-2]) or read_on(*a))
-    np.testing.assert_array_equal(warm.encode(after)[1], expected)
-    assert read[0] > (before != PAD).sum() - 33 > 64
-    assert_close(expected, decoding.encode(model, params, after)[1])
+    codec, model, variables = trained
+    *_, before, after = (codec.source(example).ids for example in conversation(5, 16))
+    fresh, warm = PrefixCache(model, variables, 320), PrefixCache(model, variables, 320)
+    expected = decoding.rank(model, variables, fresh.prefill(after))
+    earlier = warm.prefill(before)
+    earlier_ranks = decoding.rank(model, variables, earlier)
+    for other in (before[:40] + before[41:], codec.source(EXAMPLES[0]).ids):
+        warm.prefill(other)
+    starts, read = [], prefix_cache._prefill_chunk
+    monkeypatch.setattr(
+        prefix_cache, "_prefill_chunk", lambda *a: starts.append(*a[-1]) or read(*a)
+    )
+    np.testing.assert_array_equal(decoding.rank(model, variables, warm.prefill(after)), expected)
+    assert starts[0] > len(before) - 33 > 64
+    assert_close(expected, decoding.encode(model, variables, pad([after], 320))[1])
+    # What was handed out before is unharmed, and what is cached is not read again.
+    np.testing.assert_array_equal(decoding.rank(model, variables, earlier), earlier_ranks)
+    assert warm.prefill(after) is warm.prefill(after)
+
+
+@pytest.mark.slow
+def test_each_row_of_a_kv_cache_has_a_position_of_its_own(trained):
+    codec, model, variables = trained
+    source = pad([codec.source(example).ids for example in conversation(5, 16)[-2:]])[:, :48]
+    whole = decoding.encode(model, variables, source)[0].encoding
+    starts = np.array([8, 16])
+    is_read = np.arange(48) < starts[:, None]
+    kv_cache = jax.tree.map(lambda kv: kv * is_read[:, None, None, :, None], whole.kv_cache)
+    begun = whole._replace(states=whole.states * is_read[..., None], kv_cache=kv_cache)
+    prefill = jax.jit(partial(model.apply, method="prefill", count=32))
+    states = prefill(variables, begun, source, starts).states
+    assert_close((states[0, :40], states[1]), (whole.states[0, :40], whole.states[1]), 1e-4)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -228,7 +252,10 @@ def test_a_tokenizer_that_falls_back_on_bytes_can_write_anything(backbone, tmp_p
     tokenizer.save(str(shutil.copytree(backbone, tmp_path / "own") / "tokenizer.json"))
     codec, text = codec_of(tmp_path / "own"), "a 😀😀 a"
     model = stages_of(codec.config, codec.vocabulary)[0].model
-    ids, speakable = codec.encode([text])[text], model.frozen(False).weights["tokens"]["speakable"]
+    ids, speakable = (
+        codec.encode([text])[text],
+        model.load_backbone(False).weights["tokens"]["speakable"],
+    )
     assert speakable[np.array(ids) - codec.vocabulary.first_piece].all()
     assert codec.text(ids, None) == text
     assert_split_as_whole(codec, tmp_path / "own")

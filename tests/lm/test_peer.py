@@ -33,12 +33,12 @@ def test_losses_and_gradients_are_equal(work):
     model, batch = workload.stages[0].model, workload.batches(1)[0]
 
     def objective(learnt):
-        sums = model.apply({"params": learnt | workload.backbone}, batch, method="loss").per_token
+        sums = model.apply({"params": learnt, **workload.backbone}, batch, method="loss").per_token
         weighted = (weight * sums[name] for name, weight in model.loss_weights(0).items())
         return sum(weighted).sum() / batch.target.size
 
     expected, gradients = jax.jit(jax.value_and_grad(objective))(learnt)
-    peer = PeerLM(model, learnt | workload.backbone, eager, merged=False)
+    peer = PeerLM(model, {"params": learnt, **workload.backbone}, eager, merged=False)
     loss = peer.loss(batch)
     loss.backward()
     assert_close(loss.item(), expected, 1e-4)
@@ -50,7 +50,7 @@ def test_losses_and_gradients_are_equal(work):
 
 def test_the_answers_are_equal_at_first_and_after_more_turns(work):
     workload, learnt = work
-    params, source = learnt | workload.backbone, workload.batches(1)[0].source[0]
+    params, source = {"params": learnt, **workload.backbone}, workload.batches(1)[0].source[0]
     ours, theirs = our_answer(workload, params), peers_answer(workload, params, "eager")
     for length, known in ((75, 0), (123, 75)):
         answers = (answer(source[:length], known) for answer in (ours, theirs))

@@ -69,7 +69,9 @@ def test_the_guide_is_the_start_of_the_last_marked_phrase():
     source, params = jax.numpy.tile(np.arange(8, 18), (3, 1)), random_params(MODEL)
     marks = np.float32([list(map(int, own)) for own in ("0111111110", "1100011000", "0000000000")])
     keys = jax.random.split(KEY, (3, 1))
-    given = Given(source, encode(MODEL, params, source)[0].encoding, 0, keys, marks[:, None])
+    given = Given(
+        source, encode(MODEL, {"params": params}, source)[0].encoding, 0, keys, marks[:, None]
+    )
     _, span, _ = jax.jit(partial(MODEL.apply, method="start"))({"params": params}, given).memory
     assert span[:, 0, 0].tolist() == pad([[9, 10, 11, 12, 13, 14], [13, 14], []]).tolist()
 

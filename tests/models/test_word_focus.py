@@ -130,7 +130,7 @@ def test_the_search_sees_the_model_that_was_trained(monkeypatch):
 
 def chosen(model, source, count, emphasis=0.0):
     params, keys = random_params(model), jax.random.split(KEY, (len(source), count))
-    given = Given(source, encode(model, params, source)[0].encoding, 0, keys, emphasis)
+    given = Given(source, encode(model, {"params": params}, source)[0].encoding, 0, keys, emphasis)
     drawn = jax.jit(lambda *inputs: model.apply(*inputs, method="choose"))(
         {"params": params}, given
     )

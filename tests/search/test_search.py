@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from focusjax.layers.kernels.next_token import NextToken
 from focusjax.layers.masking import LOG_ZERO
 from focusjax.search.beam import beam_search
+from focusjax.search.constraints import Decoder, NGramBlocking
 from focusjax.search.rules import Rules
 from focusjax.search.sampling import likeliest, sample, sampler
 from focusjax.tokens.vocabulary import END, START, UNK
@@ -37,18 +38,21 @@ def table_of(usual, **after):
     return table
 
 
-def advance(table, before, tokens):
-    next_token = NextToken.softmax(jnp.asarray(table)[before, tokens])
-    return next_token._replace(offset=jnp.zeros(tokens.shape)), tokens
+def decoder_of(table, *constraints):
+    def step(before, tokens, emphasis):
+        next_token = NextToken.softmax(jnp.asarray(table)[before, tokens])
+        return next_token._replace(offset=jnp.zeros(tokens.shape)), tokens, None
+
+    return Decoder.of(step, jnp.array([[START]]), (1, 1), constraints)
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3))
-def _beam(table, rules, width, n_best):
-    return beam_search(partial(advance, table), jnp.array([START]), (1,), rules, width, n_best)
+def _beam(table, rules, width, n_best, constraints):
+    return beam_search(decoder_of(table, *constraints), rules, width, n_best)
 
 
 def as_lists(found):
-    tokens, scores = jax.device_get(jax.tree.map(lambda x: x[0], found))
+    tokens, scores = jax.device_get(jax.tree.map(lambda x: x[0, 0], found))
     return [
         (tuple(int(token) for token in reply if token), score)
         for reply, score in zip(tokens, scores, strict=True)
@@ -56,13 +60,13 @@ def as_lists(found):
     ]
 
 
-def beam(table, rules, width=4, n_best=1):
-    return as_lists(_beam(table, rules, width, n_best))
+def beam(table, rules, width=4, n_best=1, constraints=()):
+    return as_lists(_beam(table, rules, width, n_best, constraints))
 
 
-def draw(table, rules, choose, count):
-    keys = jax.random.key(0)[None]
-    return as_lists(sample(partial(advance, table), jnp.array([START]), keys, rules, choose, count))
+def draw(table, rules, choose, count, constraints=()):
+    keys = jax.random.key(0)[None, None]
+    return as_lists(sample(decoder_of(table, *constraints), rules, keys, choose, count))
 
 
 def score_by_hand(table, reply, rules):
@@ -77,21 +81,23 @@ def repeats(reply, n):
 
 
 @pytest.mark.parametrize(
-    "rules",
-    [Rules(0, 4), Rules(2, 4, 1.0), Rules(1, 4, 0.6, block_ngrams=2), Rules(0, 4, 2.0, 1)],
+    ("rules", "blocked"),
+    [(Rules(0, 4), 0), (Rules(2, 4, 1.0), 0), (Rules(1, 4, 0.6), 2), (Rules(0, 4, 2.0), 1)],
     ids=str,
 )
 @given(seed=st.integers(0, 2**31))
-def test_a_wide_beam_equals_brute_force(rules, seed):
+def test_a_wide_beam_equals_brute_force(rules, blocked, seed):
     table = random_table(seed)
     replies = [
         reply
         for length in range(rules.min_length, rules.max_length + 1)
         for reply in itertools.product(WORDS, repeat=length)
-        if not (rules.block_ngrams and repeats(reply, rules.block_ngrams))
+        if not (blocked and repeats(reply, blocked))
     ]
     expected = sorted(replies, key=lambda reply: -score_by_hand(table, reply, rules))[:5]
-    found = beam(table, rules, width=100, n_best=5)
+    found = beam(
+        table, rules, width=100, n_best=5, constraints=(NGramBlocking(blocked),) if blocked else ()
+    )
     assert [reply for reply, _ in found] == expected
     assert_close([score for _, score in found], [score_by_hand(table, r, rules) for r in expected])
 
@@ -107,8 +113,9 @@ def test_blocking_stops_a_loop_and_ends_cleanly_when_all_is_blocked(method):
     table = table_of({A: 1.0}, a={B: 0.99, END: 0.01}, b={A: 0.99, END: 0.01})
     find = partial(beam, width=1) if method == "beam" else partial(draw, choose=likeliest, count=1)
     assert find(table, Rules(5, 6))[0][0] == (A, B, A, B, A, B)
-    assert find(table, Rules(5, 6, block_ngrams=2))[0][0] == (A, B, A)
-    assert find(table, Rules(5, 6, block_ngrams=3))[0][0] == (A, B, A, B)
+    assert find(table, Rules(5, 6), constraints=(NGramBlocking(2),))[0][0] == (A, B, A)
+    assert find(table, Rules(5, 6), constraints=(NGramBlocking(3),))[0][0] == (A, B, A, B)
+    assert find(table, Rules(5, 6), constraints=(NGramBlocking(2, (B,)),))[0][0] == (A, B) * 3
 
 
 @pytest.mark.parametrize("method", ["beam", "greedy"])

@@ -87,7 +87,7 @@ def test_patience_counts_from_the_end_of_annealing_and_the_best_is_kept(
     settings = QUICK_CVAE | {"train.max_steps": 99, "train.patience": 2}
     focusjax.train("cvae_tiny", hearings, tmp_path, settings)
     assert steps_saved(tmp_path) == [8, 12]
-    params = focusjax.load(tmp_path)._responder._params
+    params = focusjax.load(tmp_path)._responder.engine.variables["params"]
     best = ocp.load_checkpointables(tmp_path / "checkpoints" / "8")["params"]
     assert_close(params, best, 0)
 

@@ -16,6 +16,7 @@ from focusjax.corpus.records import Turn
 from focusjax.corpus.splits import load_corpus
 from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.floors import signature
+from focusjax.evaluation.likelihood import unknown_rate
 from focusjax.inference.responder import Responder
 from focusjax.runs.checkpoints import Checkpoints
 from focusjax.runs.presets import load_config
@@ -78,13 +79,13 @@ def test_the_vocabulary_grows_by_new_characters(model, request, tmp_path):
 
     replies = reply, "it"  # the first run can spell two of their six characters
     examples = [Example("", (Turn("plaintiff", "I lent it."),), 1, replies)]
-    rates = [Responder(Run.open(folder)).unknown_rate(examples) for folder in (origin, run)]
+    rates = [unknown_rate(Responder(Run.open(folder)), examples) for folder in (origin, run)]
     assert rates == pytest.approx([100 * 4 / 6, 0])
 
 
 def test_only_a_model_that_copies_knows_the_inputs_own_words(frg_run, cvae_run):
     examples = [Example("", (Turn("plaintiff", "it 鑫淼"),), 1, ("it 鑫淼",))]
-    rates = [Responder(Run.open(run)).unknown_rate(examples) for run in (frg_run, cvae_run)]
+    rates = [unknown_rate(Responder(Run.open(run)), examples) for run in (frg_run, cvae_run)]
     assert rates == [0, 50]
 
 

@@ -44,7 +44,6 @@ class NextToken(NamedTuple):
     words: Int[Array, "... listed"]
     listed: Float[Array, "... listed"]
     favourite: tuple[Int[Array, "... 1"], Float[Array, "... 1"]] | None = None  # and its bonus
-    due: Int[Array, "..."] | None = None  # a token that a search must take next, or 0
 
     @classmethod
     def softmax(cls, logits: Float[Array, "... vocab"]) -> Self:

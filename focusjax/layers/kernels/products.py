@@ -1,7 +1,8 @@
 """Products with weights, in float32, TF32 or bfloat16. Their sums and results are float32."""
 
-from contextlib import AbstractContextManager
-from typing import Any, Literal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,26 +15,37 @@ from focusjax.layers.kernels.forms import for_cpu
 Precision = Literal["float32", "tf32", "bfloat16"]
 
 
-def precision(name: Precision) -> AbstractContextManager[Any]:
-    """Applies to what is traced within it. Left alone, GPUs and TPUs round float32 operands."""
-    return jax.default_matmul_precision("tensorfloat32" if name == "tf32" else name)
+_rounds = jax.make_user_context(False)  # jit's cache knows of it, as it would not of a global.
+
+
+@contextmanager
+def precision(name: Precision) -> Iterator[None]:
+    """Sets how float32 weights are multiplied in what is traced within it.
+
+    JAX's own setting only allows rounding: CPUs ignore it, and GPUs and TPUs round without it.
+    """
+    allowed = jax.default_matmul_precision("tensorfloat32" if name == "tf32" else name)
+    with allowed, _rounds(name == "bfloat16"):
+        yield
 
 
 def is_rounding() -> bool:
-    return jax.config.values["jax_default_matmul_precision"] == "bfloat16"
+    return _rounds.value
 
 
 def operand(values: Float[Array, "..."]) -> Float[Array, "..."]:
-    """Rounded to the current precision. JAX's own setting only allows that, and CPUs ignore it."""
+    """Rounds float32 values to the current precision."""
     return values.astype(jnp.bfloat16) if is_rounding() else values
 
 
 def matmul(
     inputs: Float[Array, "... input"], weights: Float[Array, "input output"]
 ) -> Float[Array, "... output"]:
+    """Multiplies in bfloat16 if an operand is stored so, or if `precision` asks for it."""
     # With two axes, the weights' gradient needs no transposed copy of the inputs.
     rows = inputs.reshape(-1, inputs.shape[-1])
-    outputs = _bfloat16_matmul(rows, weights) if is_rounding() else rows @ weights
+    in_bfloat16 = is_rounding() or jnp.bfloat16 in (rows.dtype, weights.dtype)
+    outputs = _bfloat16_matmul(rows, weights) if in_bfloat16 else rows @ weights
     return outputs.reshape(*inputs.shape[:-1], -1)
 
 
@@ -43,7 +55,7 @@ def _bfloat16_matmul(rows: Array, weights: Array) -> Array:
 
 
 def _forward(inputs: Array, weights: Array) -> tuple[Array, tuple[Array, Array]]:
-    inputs, weights = operand(inputs), operand(weights)
+    inputs, weights = inputs.astype(jnp.bfloat16), weights.astype(jnp.bfloat16)
     return jnp.matmul(inputs, weights, preferred_element_type=float), (inputs, weights)
 
 
@@ -72,7 +84,7 @@ def add_bias(values: Float[Array, "... n"], bias: Float[Array, " n"]) -> Float[A
 
 
 def column_sums(values: Float[Array, "rows n"]) -> Float[Array, " n"]:
-    """On a CPU, as a product."""
+    """On a CPU, a product is quicker than a sum."""
     if not for_cpu():
         return values.sum(0)
     return jnp.matmul(jnp.ones(len(values)), values, precision="highest")

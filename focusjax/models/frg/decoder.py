@@ -15,7 +15,7 @@ from focusjax.models.base import Emphasis
 from focusjax.models.frg.config import PointerConfig
 from focusjax.models.frg.encoder import Encoding
 
-Keys = Float[Array, "... source attention"]
+KVCache = Float[Array, "... source attention"]
 
 
 class Readout(NamedTuple):
@@ -49,7 +49,7 @@ class FocalDecoder(nn.Module):
         states, _ = self.lstm(inputs, mask, first)
         return self.read(encoding, self.scores(keys, states), states, inputs)
 
-    def start(self, encoding: Encoding) -> tuple[Keys, Carry]:
+    def start(self, encoding: Encoding) -> tuple[KVCache, Carry]:
         pairs = zip(self.reduce, encoding.last, strict=True)
         first = tuple(nn.relu(reduce(last)) for reduce, last in pairs)
         return self.attention.keys(encoding.states), first
@@ -57,7 +57,7 @@ class FocalDecoder(nn.Module):
     def step(
         self,
         encoding: Encoding,
-        keys: Keys,
+        keys: KVCache,
         inputs: Float[Array, "... beam embedding"],
         carry: Carry,
         emphasis: Emphasis,
@@ -66,7 +66,7 @@ class FocalDecoder(nn.Module):
         return self.read(encoding, self.scores(keys, carry[0]) + emphasis, carry[0], inputs), carry
 
     def scores(
-        self, keys: Keys, states: Float[Array, "... query hidden"]
+        self, keys: KVCache, states: Float[Array, "... query hidden"]
     ) -> Float[Array, "... query source"]:
         """Eq. 5."""
         return self.attention.score(keys, self.attention.queries(states))

@@ -18,17 +18,18 @@ from safetensors import safe_open
 
 from focusjax.core.devices import USABLE_MEMORY, device_memory
 from focusjax.core.errors import InputError
-from focusjax.models.base import Frozen, Params, parameter_count
+from focusjax.models.base import Params, parameter_count
 from focusjax.models.lm import files
 from focusjax.models.lm.files import CONFIG, TOKENIZER, reading
 from focusjax.models.lm.llama import Architecture
 from focusjax.models.lm.tokenizer import open_tokenizer, token_tables
+from focusjax.models.protocols import Backbone
 from focusjax.tokens.cache import digest
 
 _FAMILY = "llama", "qwen2", "qwen3"
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
-# Where each of our arrays is in a checkpoint. Several are joined along their outputs.
+# This is where each of our arrays is in a checkpoint. Several are joined along their outputs.
 TENSORS = {
     "embedding": ["model.embed_tokens"],
     "output": ["lm_head"],
@@ -37,10 +38,10 @@ TENSORS = {
     "mlp_norm": ["post_attention_layernorm"],
     "query_norm": ["self_attn.q_norm"],
     "key_norm": ["self_attn.k_norm"],
-    "qkv": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
-    "mix": ["self_attn.o_proj"],
-    "expand": ["mlp.gate_proj", "mlp.up_proj"],
-    "contract": ["mlp.down_proj"],
+    "qkv_proj": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    "o_proj": ["self_attn.o_proj"],
+    "gate_up_proj": ["mlp.gate_proj", "mlp.up_proj"],
+    "down_proj": ["mlp.down_proj"],
 }
 
 
@@ -82,7 +83,7 @@ def _unsupported(name: str, fault: str) -> InputError:
 
 
 def _rope(settings: dict[str, Any], legacy: bool) -> dict[str, Any]:
-    """The settings of the rotary positions, which may be in three places."""
+    """Returns the settings of the rotary positions, which may be in three places."""
     scaling, parameters = settings.get("rope_scaling"), settings.get("rope_parameters")
     if legacy:
         return settings | (parameters or scaling or {})
@@ -91,14 +92,14 @@ def _rope(settings: dict[str, Any], legacy: bool) -> dict[str, Any]:
     return rope | {length: trained_length}
 
 
-def _frequencies(name: str, rope: dict[str, Any], head: int) -> np.ndarray:
-    plain = rope.get("rope_theta", 10_000.0) ** (-np.arange(0, head, 2) / head)
+def _frequencies(name: str, rope: dict[str, Any], head_dim: int) -> np.ndarray:
+    plain = rope.get("rope_theta", 10_000.0) ** (-np.arange(0, head_dim, 2) / head_dim)
     match kind := rope.get("rope_type", rope.get("type", "default")):
         case "default":
             return plain
         case "linear":
             return plain / rope["factor"]
-        case "llama3":  # slow rotations are stretched, quick ones kept, and the rest blended
+        case "llama3":  # Slow rotations are stretched, quick ones kept, and the rest blended.
             turns = rope["original_max_position_embeddings"] * plain / (2 * np.pi)
             kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
             return plain * (kept + (1 - kept) / rope["factor"])
@@ -107,36 +108,36 @@ def _frequencies(name: str, rope: dict[str, Any], head: int) -> np.ndarray:
 
 def _biased(settings: dict[str, Any]) -> tuple[str, ...]:
     if settings["model_type"] == "qwen2":
-        return ("qkv",)
-    attention = ("qkv", "mix") if settings.get("attention_bias") else ()
+        return ("qkv_proj",)
+    attention = ("qkv_proj", "o_proj") if settings.get("attention_bias") else ()
     has_mlp_bias = settings["model_type"] == "llama" and settings.get("mlp_bias")
-    return (*attention, "expand", "contract") if has_mlp_bias else attention
+    return (*attention, "gate_up_proj", "down_proj") if has_mlp_bias else attention
 
 
 def read_architecture(name: str, legacy: bool = False) -> Architecture:
     settings = _settings(name, legacy)
     with reading(name, CONFIG):
         hidden, heads = settings["hidden_size"], settings["num_attention_heads"]
-        head = settings.get("head_dim") or hidden // heads
-        frequencies = _frequencies(name, _rope(settings, legacy), head)
+        head_dim = settings.get("head_dim") or hidden // heads
+        frequencies = _frequencies(name, _rope(settings, legacy), head_dim)
         return Architecture(
-            vocabulary=settings["vocab_size"],
-            hidden=hidden,
-            inner=settings["intermediate_size"],
-            layers=settings["num_hidden_layers"],
-            heads=heads,
-            groups=settings.get("num_key_value_heads") or heads,
-            head=head,
-            epsilon=settings.get("rms_norm_eps", 1e-6),
-            frequencies=tuple(frequencies.astype(np.float32).tolist()),
+            vocab_size=settings["vocab_size"],
+            hidden_size=hidden,
+            intermediate_size=settings["intermediate_size"],
+            num_layers=settings["num_hidden_layers"],
+            num_heads=heads,
+            num_kv_heads=settings.get("num_key_value_heads") or heads,
+            head_dim=head_dim,
+            rms_norm_eps=settings.get("rms_norm_eps", 1e-6),
+            rope_frequencies=tuple(frequencies.astype(np.float32).tolist()),
             biased=_biased(settings),
-            normed_heads=settings["model_type"] == "qwen3",
-            tied=settings.get("tie_word_embeddings", False),
+            qk_norm=settings["model_type"] == "qwen3",
+            tie_embeddings=settings.get("tie_word_embeddings", False),
         )
 
 
 def _tokens(name: str, size: int, legacy: bool) -> Params:
-    """With the one that begins a conversation: the tokenizer's choice, or else the config's."""
+    """Returns the token tables. The start token is the tokenizer's choice, or else the config's."""
     with reading(name, TOKENIZER):
         tokenizer = open_tokenizer(files.tokenizer_file(name).read_bytes(), legacy)
         tables, probe = token_tables(tokenizer, size, legacy), tokenizer.encode("a")
@@ -202,39 +203,45 @@ def _tensor_names(place: tuple[str, ...]) -> list[str]:
     return [prefix + key + suffix for key in TENSORS[place[2 if prefix else 0]]]
 
 
-def _weights(name: str, architecture: Architecture, matrices: Any, legacy: bool) -> Params:
-    weights, sizes, shapes = {}, {}, flatten_dict(architecture.shapes())
+def _weights(name: str, architecture: Architecture, dtype: Any, legacy: bool) -> Params:
+    weights, scales, shapes = {}, {}, flatten_dict(architecture.shapes())
     with ExitStack() as stack, reading(name, "the weights"):
         paths = files.weight_files(name, legacy)
         opened = {path: stack.enter_context(safe_open(path, "numpy")) for path in paths}
         checkpoint = _Checkpoint(name, opened, legacy)
         names = {place: _tensor_names(place) for place in shapes}
-        if architecture.tied and _EMBEDDING not in checkpoint.unread:  # Either name may be saved.
+        if (
+            architecture.tie_embeddings and _EMBEDDING not in checkpoint.unread
+        ):  # Either name may be saved.
             names["embedding",] = [_HEAD]
-        if architecture.tied and not legacy and checkpoint.has_separate_head():
+        if architecture.tie_embeddings and not legacy and checkpoint.has_separate_head():
             names["output",], shapes["output",] = [_HEAD], shapes["embedding",]
         for place, keys in names.items():
             array = np.concatenate([*map(checkpoint.tensor, keys)]).astype(np.float32)
             if array.shape != shapes[place].shape:
                 raise ValueError(f"{keys[0]} is not of the size that {CONFIG} gives")
-            sizes[place] = np.float32(np.sqrt(np.square(array).mean()))
-            weights[place] = jnp.asarray(array, matrices if array.ndim == 2 else jnp.float32)
-    parts = "lm_head.", "model.norm.", *(f"model.layers.{n}." for n in range(architecture.layers))
+            scales[place] = np.float32(np.sqrt(np.square(array).mean()))
+            weights[place] = jnp.asarray(array, dtype if array.ndim == 2 else jnp.float32)
+    parts = (
+        "lm_head.",
+        "model.norm.",
+        *(f"model.layers.{n}." for n in range(architecture.num_layers)),
+    )
     left = sorted(k for k in checkpoint.unread if k.startswith(parts) and "rotary_emb" not in k)
     if left and not legacy:
         raise _unsupported(name, f"has the weights {left[0]} without a place in its {CONFIG}")
-    return {"weights": unflatten_dict(weights), "sizes": unflatten_dict(sizes)}
+    return {"weights": unflatten_dict(weights), "scales": unflatten_dict(scales)}
 
 
 def read_backbone(
-    name: str, architecture: Architecture, matrices: Any, legacy: bool = False
-) -> Frozen:
-    """Its matrices take the type `matrices`. Each array's size is noted, for `adapters`."""
-    tokens = _tokens(name, architecture.vocabulary, legacy)
-    tree = _weights(name, architecture, matrices, legacy) | {"tokens": tokens}
+    name: str, architecture: Architecture, dtype: Any, legacy: bool = False
+) -> Backbone:
+    """Its matrices take the type `dtype`. Each array's scale is noted, for `lora.py`."""
+    tokens = _tokens(name, architecture.vocab_size, legacy)
+    tree = _weights(name, architecture, dtype, legacy) | {"tokens": tokens}
     paths = [*files.weight_files(name, legacy), files.tokenizer_file(name)]
-    identity = repr([*map(digest, paths), architecture.frequencies])
-    return Frozen(
+    identity = repr([*map(digest, paths), architecture.rope_frequencies])
+    return Backbone(
         jax.device_put(tree),
         hashlib.sha256(identity.encode()).hexdigest(),
         None if Path(name).is_dir() else files.pinned(name),

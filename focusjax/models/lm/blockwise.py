@@ -5,24 +5,24 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from focusjax.layers.masking import LOG_ZERO
-from focusjax.models.lm.llama import Heads, Keys
+from focusjax.models.lm.llama import Heads, KVCache
 
-_BLOCK = 256  # tokens that attend at once
+_BLOCK = 256  # This many tokens attend at once.
 
 Rows = Float[Array, "batch group _ _"]
 Visible = Bool[Array, "batch token key"]
 
 
-def attend_causally(queries: Heads, keys: Keys, visible: Visible) -> Heads:
-    """For one branch, whose tokens are the last of the keys. None may see a later one."""
-    batch, _, groups, members, length, head = queries.shape
+def attend_causally(queries: Heads, keys: KVCache, visible: Visible) -> Heads:
+    """Attends for one branch, whose tokens are the last of the keys. None sees a later one."""
+    batch, _, kv_heads, members, length, head_dim = queries.shape
     blocks = []
     for first in range(0, length, _BLOCK):
-        own, reach = slice(first, first + _BLOCK), visible.shape[-1] - length + first + _BLOCK
-        rows = queries[..., own, :].reshape(batch, groups, -1, head) * head**-0.5
-        seen = (part[:, 0] for part in keys.first(reach))
-        mixed = _block(rows, *seen, visible[:, own, :reach])
-        blocks.append(mixed.reshape(batch, 1, groups, members, -1, head))
+        block, reach = slice(first, first + _BLOCK), visible.shape[-1] - length + first + _BLOCK
+        rows = queries[..., block, :].reshape(batch, kv_heads, -1, head_dim) * head_dim**-0.5
+        seen = (part[:, 0] for part in keys.truncate(reach))
+        mixed = _block(rows, *seen, visible[:, block, :reach])
+        blocks.append(mixed.reshape(batch, 1, kv_heads, members, -1, head_dim))
     return jnp.concatenate(blocks, axis=-2)
 
 
@@ -47,9 +47,9 @@ def _forward(
 ) -> tuple[Rows, tuple[Array, ...]]:
     scores = _scores(queries, keys, visible)
     peak = scores.max(-1, keepdims=True)
-    odds = jnp.exp(scores - peak)
-    total = odds.sum(-1, keepdims=True)
-    mixed = odds @ values / total
+    weights = jnp.exp(scores - peak)
+    total = weights.sum(-1, keepdims=True)
+    mixed = weights @ values / total
     return mixed, (queries, keys, values, visible, peak + jnp.log(total), mixed)
 
 
@@ -59,11 +59,11 @@ def _backward(saved: tuple[Array, ...], cotangent: Rows) -> tuple[Rows, Rows, Ro
     queries, cotangent = jax.lax.optimization_barrier((queries, cotangent))
     weights = jnp.exp(_scores(queries, keys, visible) - log_total)
     mean = (cotangent * mixed).sum(-1, keepdims=True)
-    of_scores = weights * (cotangent @ _transposed(values) - mean)
-    of_keys, of_values = jax.lax.optimization_barrier(
-        (_transposed(queries) @ of_scores, _transposed(cotangent) @ weights)
+    scores_grad = weights * (cotangent @ _transposed(values) - mean)
+    keys_grad, values_grad = jax.lax.optimization_barrier(
+        (_transposed(queries) @ scores_grad, _transposed(cotangent) @ weights)
     )
-    return of_scores @ keys, of_keys.mT, of_values.mT, None
+    return scores_grad @ keys, keys_grad.mT, values_grad.mT, None
 
 
 _block.defvjp(_forward, _backward)

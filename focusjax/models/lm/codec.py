@@ -25,17 +25,17 @@ from focusjax.tokens.batches import Pairs, Ragged
 from focusjax.tokens.codec import Codec, Source, Token
 from focusjax.tokens.vocabulary import END, START
 
-UNLABELLED = 1  # the mark of a reply without a focus; that of the first focus is the next
+UNLABELLED = 1  # This marks a reply without a focus. The first focus has the next mark.
 # Version 1 splits each name, text and line break apart, and a reply ends by that line break alone.
 LEGACY, _VERSION = 1, 2
 
-_DROPPED_AT_ONCE = 5  # a long history loses a fifth at a time, so that its start seldom moves
-_PINNED = 4  # the pinned turns may take a quarter of the source
-_CARRIED_OVER = 4  # and so may the history with which a long conversation's later rows begin
+_DROPPED_AT_ONCE = 5  # A long history loses a fifth at a time, so that its start seldom moves.
+_PINNED = 4  # The pinned turns may take a quarter of the source.
+_CARRIED_OVER = 4  # So may the history with which a long conversation's later rows begin.
 _SHORTEST_SOURCE = 96
-_LONGEST_NAME = 20  # tokens
-_POOR_FIT = 0.4  # tokens a byte; a language that the tokenizer was made for has about 0.25
-_MEASURED = 50_000  # tokens
+_NAME_TOKENS = 20
+_POOR_TOKENS_PER_BYTE = 0.4  # A language that the tokenizer was made for has about 0.25.
+_MEASURED_TOKENS = 50_000
 _BROKEN = "\N{REPLACEMENT CHARACTER}"
 
 Encoded = Mapping[str, list[Any]]
@@ -43,7 +43,7 @@ Encoded = Mapping[str, list[Any]]
 
 class _Window(NamedTuple):
     tokens: list[int]
-    marks: list[int]  # on each token after which a reply's token is due
+    marks: list[int]  # A token is marked if one of a reply's follows it.
     target: list[int]
 
 
@@ -70,7 +70,7 @@ class BackboneCodec(Codec):
         if config.data.max_source_length < _SHORTEST_SOURCE:
             raise InputError(f"raise data.max_source_length to {_SHORTEST_SOURCE} or more")
         name = config.model.backbone  # type: ignore[attr-defined]
-        size, content = read_architecture(name).vocabulary, tokenizer_file(name).read_bytes()
+        size, content = read_architecture(name).vocab_size, tokenizer_file(name).read_bytes()
         try:
             tokenizer = open_tokenizer(content, legacy=False)
         except ValueError as error:
@@ -91,7 +91,7 @@ class BackboneCodec(Codec):
 
     @cached_property
     def _stems(self) -> dict[int, list[int]]:
-        """For each token that ends a line, what stands for it before END in a target."""
+        """Maps each token that ends a line to what stands for it before END in a target."""
         first, stems = self.vocabulary.first_piece, {END: list[int]()}
         for ending, stem in line_endings(self._tokenizer, self._is_legacy).items():
             stems[ending + first] = [] if stem + first == self._line_break else [stem + first]
@@ -105,9 +105,11 @@ class BackboneCodec(Codec):
         """None is new to a model that reads their names."""
 
     def advice(self, train: Pairs) -> str | None:
-        ids = [number for number in train.target.tokens[:_MEASURED].tolist() if number != END]
+        ids = [
+            number for number in train.target.tokens[:_MEASURED_TOKENS].tolist() if number != END
+        ]
         rate = len(ids) / max(1, len(self.text(ids, Source([], {})).encode()))
-        if rate < _POOR_FIT:
+        if rate < _POOR_TOKENS_PER_BYTE:
             return None
         return (
             f"the backbone fits this corpus's language badly: it needs {rate:.2f} tokens for a "
@@ -116,7 +118,7 @@ class BackboneCodec(Codec):
         )
 
     def encode(self, texts: Iterable[str]) -> dict[str, list[Token]]:
-        """As they stand between a speaker's name and a line break, which their last may hold."""
+        """Splits texts as they stand after a speaker's name. A last token may hold a line break."""
         if self._is_legacy:
             return self._after_name(texts, "")
         lines = self._after_name(texts, "\n")
@@ -142,7 +144,9 @@ class BackboneCodec(Codec):
 
     def _split(self, texts: list[str]) -> list[list[int]]:
         found = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-        return [[number + self.vocabulary.first_piece for number in own.ids] for own in found]
+        return [
+            [number + self.vocabulary.first_piece for number in encoding.ids] for encoding in found
+        ]
 
     def pieces(self, ids: Iterable[int], source: Source) -> list[str]:
         """A character that takes several tokens goes to the last, and the others are empty.
@@ -150,7 +154,7 @@ class BackboneCodec(Codec):
         Bytes that make no whole character are left out.
         """
         first, decode, pieces = self.vocabulary.first_piece, self._tokenizer.decode, []
-        waiting = word = [self._split(["a"])[0][-1] - first]  # or a leading space might be dropped
+        waiting = word = [self._split(["a"])[0][-1] - first]  # It keeps a leading space.
         before = len(decode(word))
         for number in ids:
             if number < first:
@@ -171,7 +175,7 @@ class BackboneCodec(Codec):
         return {}
 
     def _name(self, speaker: str, opening: bool = False) -> list[int]:
-        """As training spelt it, whatever its letter case.
+        """Spells a name as training did, whatever its letter case.
 
         Some tokenizers put a space before the opening of a text, but not before its later lines.
         """
@@ -180,7 +184,7 @@ class BackboneCodec(Codec):
             known, above, both = self._split([f"{name}:", "a\n", f"a\n{name}:"])
             if not (opening or self._is_legacy) and both[: len(above)] == above:
                 known = both[len(above) :]
-            known = known[-_LONGEST_NAME:]
+            known = known[-_NAME_TOKENS:]
             if name in self.vocabulary.speakers:
                 self._names[name, opening] = known
         return known
@@ -197,10 +201,10 @@ class BackboneCodec(Codec):
 
     def _pinned(self, example: Example) -> tuple[Turn, ...]:
         count = self.config.model.pinned_turns  # type: ignore[attr-defined]
-        return example.conversation[: min(count, example.position - 1)]  # the last keeps its end
+        return example.conversation[: min(count, example.position - 1)]  # The last keeps its end.
 
     def _history(self, pinned: list[list[int]], lines: list[list[int]], room: int) -> list[int]:
-        """What fits of them in `room` tokens, and then the name of the one who replies."""
+        """Returns what fits of them in `room` tokens, and then the name of the one who replies."""
         first, rest = [*chain(*pinned)], [*chain(*lines)]
         room -= 1 + len(self._prompt)
         if len(first) + len(rest) > room:
@@ -208,7 +212,7 @@ class BackboneCodec(Codec):
             first = first if len(first) <= most else self._ended(first[: most - 1])
             excess, stride = len(first) + len(rest) - room, max(1, room // _DROPPED_AT_ONCE)
             dropped = max(0, excess + -excess % stride)
-            # From a turn's start, if one is near.
+            # It begins at a turn's start, if one is near.
             near = range(max(0, dropped - stride // 4), min(dropped, len(rest)))
             whole = max((at + 1 for at in near if rest[at] in self._stems), default=dropped)
             rest = rest[whole if whole >= excess else dropped :]
@@ -231,8 +235,8 @@ class BackboneCodec(Codec):
         marked = zip(replies, marks.tolist(), strict=True)
         windows = [
             window
-            for _, own in groupby(marked, lambda both: id(both[0][0].conversation))
-            for window in self._windows(own, encoded)
+            for _, conversation in groupby(marked, lambda both: id(both[0][0].conversation))
+            for window in self._windows(conversation, encoded)
         ]
         rows = _packed(windows, self.config.data.max_source_length)
         tokens, marks_of_rows, targets = map(Ragged.of, zip(*rows, strict=True))
@@ -241,7 +245,7 @@ class BackboneCodec(Codec):
     def _windows(
         self, replies: Iterable[tuple[tuple[Example, str], int]], encoded: Encoded
     ) -> Iterator[_Window]:
-        """Of one conversation. It takes several if it is long, or has several replies to a turn."""
+        """Cuts one conversation. It takes several windows if it is long, or has rival replies."""
         limit = self.config.data.max_source_length
         longest = min(self.config.data.max_target_length, limit // 2)
         window, done, lines = _Window([], [], []), 0, list[list[int]]()
@@ -270,7 +274,7 @@ class BackboneCodec(Codec):
 
 
 def _packed(windows: list[_Window], limit: int) -> list[_Window]:
-    """Each into the first row that has room for it, the longest first."""
+    """Puts each into the first row that has room for it, the longest first."""
     rows: list[_Window] = []
     room = np.full(len(windows), limit)
     for window in sorted(windows, key=lambda window: -len(window.tokens)):

@@ -1,12 +1,11 @@
-"""A decoder of the Llama family, as pure functions of its weights.
+"""A decoder of the Llama family, as pure functions of its weights, and its KV cache.
 
 States have the axes [batch, branch, token, hidden]. A conversation is one branch, and the replies
 that continue it side by side are several.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import jax
@@ -19,134 +18,132 @@ from focusjax.layers.masking import LOG_ZERO
 from focusjax.models.base import Params
 
 States = Float[Array, "batch _ _ hidden"]
-Heads = Float[Array, "batch _ group _ _ head"]  # [batch, branch, group, member, token, head]
-
-MATRICES = "qkv", "mix", "expand", "contract"
+# The axes are [batch, branch, kv_head, the query heads that share it, token, head_dim].
+Heads = Float[Array, "batch _ kv_head _ _ head_dim"]
 
 _FEW_ROWS = 64
-_VECTOR = 8  # rows: a whole number of these takes less time than a few fewer
+_VECTOR_ROWS = 8  # A multiple of this takes less time than a few rows fewer.
 
 
 @dataclass(frozen=True)
 class Architecture:
-    vocabulary: int
-    hidden: int
-    inner: int
-    layers: int
-    heads: int
-    groups: int  # of heads that share their keys and values
-    head: int
-    epsilon: float
-    frequencies: tuple[float, ...]  # of the rotary positions
-    biased: tuple[str, ...]  # among MATRICES
-    normed_heads: bool
-    tied: bool
+    vocab_size: int
+    hidden_size: int
+    intermediate_size: int
+    num_layers: int
+    num_heads: int
+    num_kv_heads: int
+    head_dim: int
+    rms_norm_eps: float
+    rope_frequencies: tuple[float, ...]
+    biased: tuple[str, ...]  # These projections have a bias.
+    qk_norm: bool
+    tie_embeddings: bool
 
     @property
-    def matrices(self) -> dict[str, tuple[int, int]]:
-        """Those of a layer. Matrices that read the same input are joined."""
-        sizes = (
-            (self.hidden, (self.heads + 2 * self.groups) * self.head),
-            (self.heads * self.head, self.hidden),
-            (self.hidden, 2 * self.inner),
-            (self.inner, self.hidden),
-        )
-        return dict(zip(MATRICES, sizes, strict=True))
+    def projections(self) -> dict[str, tuple[int, int]]:
+        """The inputs and outputs of a layer's matrices. Those that share an input are fused."""
+        qkv_size = (self.num_heads + 2 * self.num_kv_heads) * self.head_dim
+        return {
+            "qkv_proj": (self.hidden_size, qkv_size),
+            "o_proj": (self.num_heads * self.head_dim, self.hidden_size),
+            "gate_up_proj": (self.hidden_size, 2 * self.intermediate_size),
+            "down_proj": (self.intermediate_size, self.hidden_size),
+        }
 
     def shapes(self) -> Params:
         def array(*shape: int) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct(shape, jnp.float32)
 
-        layer: Params = {"attention_norm": array(self.hidden), "mlp_norm": array(self.hidden)}
-        for name, shape in self.matrices.items():
-            bias = {"bias": array(shape[1])} if name in self.biased else {}
-            layer[name] = {"kernel": array(*shape[::-1]), **bias}
-        if self.normed_heads:
-            layer |= {"query_norm": array(self.head), "key_norm": array(self.head)}
-        tables = ["embedding"] if self.tied else ["embedding", "output"]
+        layer: Params = dict.fromkeys(["attention_norm", "mlp_norm"], array(self.hidden_size))
+        for name, (inputs, outputs) in self.projections.items():
+            bias = {"bias": array(outputs)} if name in self.biased else {}
+            layer[name] = {"kernel": array(outputs, inputs), **bias}
+        if self.qk_norm:
+            layer |= dict.fromkeys(["query_norm", "key_norm"], array(self.head_dim))
+        tables = ["embedding"] if self.tie_embeddings else ["embedding", "output"]
         return {
-            **dict.fromkeys(tables, array(self.vocabulary, self.hidden)),
-            "layers": {str(number): layer for number in range(self.layers)},
-            "norm": array(self.hidden),
+            **dict.fromkeys(tables, array(self.vocab_size, self.hidden_size)),
+            "layers": {str(number): layer for number in range(self.num_layers)},
+            "norm": array(self.hidden_size),
         }
 
 
-class Keys(NamedTuple):
-    """What one layer keeps of the tokens that it has read."""
+class KVCache(NamedTuple):
+    """One layer's keys and values, for the tokens that it has read."""
 
-    keys: Float[Array, "*leading group token head"]
-    values: Float[Array, "*leading group token head"]
+    keys: Float[Array, "*leading kv_head token head_dim"]
+    values: Float[Array, "*leading kv_head token head_dim"]
 
-    def written(self, new: "Keys", at: Array | int) -> "Keys":
-        def write(old: Array, part: Array) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(old, part, at, axis=-2)
+    def update(self, new: "KVCache", starts: Int[Array, "batch _"]) -> "KVCache":
+        """Writes new tokens into each branch of each row, from that branch's own position."""
 
-        return jax.tree.map(write, self, new)
+        def write(old: Array, part: Array, start: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(old, part, start, axis=-2)
 
-    def first(self, count: int) -> "Keys":
-        return jax.tree.map(lambda whole: whole[..., :count, :], self)
+        write_all = jax.vmap(jax.vmap(write))
+        return jax.tree.map(lambda old, part: write_all(old, part, starts), self, new)
+
+    def truncate(self, length: int) -> "KVCache":
+        return jax.tree.map(lambda whole: whole[..., :length, :], self)
 
 
-class Sight(NamedTuple):
-    """Keys, and which of them each token may attend to. One branch's can be seen by all."""
+class MaskedKV(NamedTuple):
+    """A KV cache, and which of its tokens each query may see. A single branch serves them all."""
 
-    keys: Keys
-    visible: Bool[Array, "_ _ _ _"]  # [batch, branch, token, key], or what broadcasts to that
+    kv: KVCache
+    visible: Bool[Array, "_ _ _ _"]  # It broadcasts to [batch, branch, token, key].
 
 
 def rms(states: Float[Array, "... n"], epsilon: float) -> Float[Array, "... 1"]:
     return jnp.sqrt(jnp.square(states).mean(-1, keepdims=True) + epsilon)
 
 
-def _times(
-    inputs: Float[Array, "... input"], matrix: Float[Array, "output input"]
-) -> Float[Array, "... output"]:
-    """On a CPU, XLA repacks a product's second operand. For few rows, that is half the work."""
+def linear(inputs: Float[Array, "... input"], weights: Params) -> Float[Array, "... output"]:
+    """Multiplies in the type of the [output, input] kernel, and adds any bias and LoRA term."""
+    kernel = weights["kernel"]
     rows = inputs.reshape(-1, inputs.shape[-1])
     if len(rows) > _FEW_ROWS or not for_cpu():
-        return matmul(inputs, matrix.T)
-    spare = -len(rows) % _VECTOR if len(rows) > _VECTOR // 2 else 0
-    columns = matmul(matrix, jax.lax.optimization_barrier(jnp.pad(rows.T, ((0, 0), (0, spare)))))
-    return jax.lax.optimization_barrier(columns).T[: len(rows)].reshape(*inputs.shape[:-1], -1)
-
-
-def project(inputs: Float[Array, "... input"], weights: Params) -> Float[Array, "... output"]:
-    """With its low-rank adapter, if it has one (Hu et al. 2022)."""
-    outputs = _times(inputs, weights["kernel"]) + weights.get("bias", 0.0)
+        outputs = matmul(inputs, kernel.T)
+    else:
+        # On a CPU, XLA repacks a product's second operand. For few rows, that is half the work.
+        spare = -len(rows) % _VECTOR_ROWS if len(rows) > _VECTOR_ROWS // 2 else 0
+        columns = jax.lax.optimization_barrier(jnp.pad(rows.T, ((0, 0), (0, spare))))
+        columns = jax.lax.optimization_barrier(matmul(kernel, columns))
+        outputs = columns.T[: len(rows)].reshape(*inputs.shape[:-1], -1)
+    outputs += weights.get("bias", 0.0)
     if "down" in weights:
         outputs += matmul(matmul(inputs, weights["down"]), weights["up"])
     return outputs
 
 
-def attend(queries: Heads, *sights: Sight) -> tuple[Heads, Float[Array, "batch _ _ _"]]:
-    """One softmax over all the sights. It also gives the heads' mean weights on the first."""
+def attend(queries: Heads, *caches: MaskedKV) -> tuple[Heads, Float[Array, "batch _ _ _"]]:
+    """Attends with one softmax over all caches, and returns the mean weights on the first too."""
 
-    def scored(keys: Array) -> Array:
-        if keys.shape[1] == 1:  # as one product, and not one for each branch
+    def scores_of(keys: Array) -> Array:
+        if keys.shape[1] == 1:  # One product serves all branches.
             return jnp.einsum("bngmtd,bgsd->bngmts", queries, keys[:, 0])
         return jnp.einsum("bngmtd,bngsd->bngmts", queries, keys)
 
-    def weighted(odds: Array, values: Array) -> Array:
+    def weighted_sum(weights: Array, values: Array) -> Array:
         """As an einsum, XLA would transpose the values."""
-        by_group = odds.swapaxes(1, 2)
-        rows = by_group.reshape(*by_group.shape[:2], values.shape[1], -1, odds.shape[-1])
-        return (rows @ values.swapaxes(1, 2)).reshape(*by_group.shape[:-1], -1).swapaxes(1, 2)
+        by_head = weights.swapaxes(1, 2)
+        rows = by_head.reshape(*by_head.shape[:2], values.shape[1], -1, weights.shape[-1])
+        return (rows @ values.swapaxes(1, 2)).reshape(*by_head.shape[:-1], -1).swapaxes(1, 2)
 
     queries *= queries.shape[-1] ** -0.5
     scores = [
-        jnp.where(visible[:, :, None, None], scored(keys), LOG_ZERO)
-        for (keys, _), visible in sights
+        jnp.where(visible[:, :, None, None], scores_of(kv.keys), LOG_ZERO) for kv, visible in caches
     ]
-    peak = jnp.stack([own.max(-1, keepdims=True) for own in scores]).max(0)
-    odds = [jnp.exp(own - jax.lax.stop_gradient(peak)) for own in scores]
-    total = jnp.stack([own.sum(-1, keepdims=True) for own in odds]).sum(0)
-    parts = zip(odds, (sight.keys.values for sight in sights), strict=True)
-    mixed = jnp.stack([weighted(*part) for part in parts]).sum(0)
-    return mixed / total, (odds[0] / total).mean((2, 3))
+    peak = jnp.stack([part.max(-1, keepdims=True) for part in scores]).max(0)
+    weights = [jnp.exp(part - jax.lax.stop_gradient(peak)) for part in scores]
+    total = jnp.stack([part.sum(-1, keepdims=True) for part in weights]).sum(0)
+    outputs = map(weighted_sum, weights, (cache.kv.values for cache in caches))
+    return jnp.stack(list(outputs)).sum(0) / total, (weights[0] / total).mean((2, 3))
 
 
-def _rotated(heads: Heads, angles: Float[Array, "_ _ _ half"]) -> Heads:
-    """Rotary positions (Su et al. 2021). A head's two halves are the pairs' coordinates."""
+def _apply_rope(heads: Heads, angles: Float[Array, "_ _ _ half"]) -> Heads:
+    """Applies rotary positions (Su et al. 2021). A head's halves are the pairs' coordinates."""
     first, second = jnp.split(heads, 2, axis=-1)
     cos, sin = jnp.cos(angles)[:, :, None, None], jnp.sin(angles)[:, :, None, None]
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
@@ -157,29 +154,29 @@ def layer(
     weights: Params,
     states: States,
     positions: Int[Array, "_ _ _"],
-    attention: Callable[[Heads, Keys], tuple[Heads, Any]],
+    attention: Callable[[Heads, KVCache], tuple[Heads, Any]],
 ) -> tuple[States, Any]:
-    """`attention` decides what the tokens see. Its second result is handed on."""
-    groups, head = architecture.groups, architecture.head
+    """Runs one layer. `attention` decides what the tokens see, and its extra result is kept."""
+    kv_heads, head_dim = architecture.num_kv_heads, architecture.head_dim
 
-    def normed(values: Array, name: str) -> Array:
-        return values / rms(values, architecture.epsilon) * weights[name]
+    def rms_norm(values: Array, name: str) -> Array:
+        return values / rms(values, architecture.rms_norm_eps) * weights[name]
 
-    widths: Sequence[int] = [architecture.heads * head, groups * head]
+    qkv = linear(rms_norm(states, "attention_norm"), weights["qkv_proj"])
+    query_size = architecture.num_heads * head_dim
     queries, keys, values = (
-        jnp.moveaxis(part.reshape(*part.shape[:3], groups, -1, head), 2, 4)
-        for part in jnp.split(
-            project(normed(states, "attention_norm"), weights["qkv"]), [*accumulate(widths)], -1
-        )
+        jnp.moveaxis(part.reshape(*part.shape[:3], kv_heads, -1, head_dim), 2, 4)
+        for part in jnp.split(qkv, [query_size, query_size + kv_heads * head_dim], -1)
     )
-    if architecture.normed_heads:
-        queries, keys = normed(queries, "query_norm"), normed(keys, "key_norm")
-    angles = positions[..., None] * jnp.array(architecture.frequencies)
-    new = Keys(_rotated(keys, angles)[:, :, :, 0], values[:, :, :, 0])
-    mixed, kept = attention(_rotated(queries, angles), new)
-    states += project(jnp.moveaxis(mixed, 4, 2).reshape(*states.shape[:3], -1), weights["mix"])
-    gate, up = jnp.split(project(normed(states, "mlp_norm"), weights["expand"]), 2, axis=-1)
-    return states + project(jax.nn.silu(gate) * up, weights["contract"]), kept
+    if architecture.qk_norm:
+        queries, keys = rms_norm(queries, "query_norm"), rms_norm(keys, "key_norm")
+    angles = positions[..., None] * jnp.array(architecture.rope_frequencies)
+    new = KVCache(_apply_rope(keys, angles)[:, :, :, 0], values[:, :, :, 0])
+    heads, extra = attention(_apply_rope(queries, angles), new)
+    states += linear(jnp.moveaxis(heads, 4, 2).reshape(*states.shape[:3], -1), weights["o_proj"])
+
+    gate, up = jnp.split(linear(rms_norm(states, "mlp_norm"), weights["gate_up_proj"]), 2, axis=-1)
+    return states + linear(jax.nn.silu(gate) * up, weights["down_proj"]), extra
 
 
 def logits(
@@ -188,6 +185,7 @@ def logits(
     states: Float[Array, "... hidden"],
     only: Int[Array, " _"] | slice = slice(None),
 ) -> Float[Array, "... _"]:
-    """Of the whole vocabulary, or `only` of some tokens."""
+    """Returns the logits of the whole vocabulary, or `only` of some tokens."""
     table = weights["output" if "output" in weights else "embedding"][only]
-    return _times(states / rms(states, architecture.epsilon) * weights["norm"], table)
+    normed = states / rms(states, architecture.rms_norm_eps) * weights["norm"]
+    return linear(normed, {"kernel": table})

@@ -2,7 +2,7 @@
 
 A conversation's turns are a *trunk*. A reply is a *branch*, which sees the trunk before its fork
 and nothing after it. A focus's own weights act on branches alone, so no label reaches a history,
-and all focuses share one reading of it. Below the adapted layers a branch equals the trunk's own
+and all focuses share one KV cache of it. Below the adapted layers a branch equals the trunk's own
 copy of that reply, so training starts it from there.
 """
 
@@ -22,10 +22,8 @@ from focusjax.layers.kernels.output import log_softmax_at
 from focusjax.layers.masking import LOG_ZERO, pick
 from focusjax.models import ranker
 from focusjax.models.base import (
-    FROZEN,
     Beams,
     Emphasis,
-    Frozen,
     Given,
     Model,
     Params,
@@ -37,34 +35,44 @@ from focusjax.models.base import (
     Traits,
     previous_tokens,
 )
-from focusjax.models.lm import lora, endings, llama, trunks
+from focusjax.models.lm import endings, llama, lora, trunks
 from focusjax.models.lm.backbone import check_memory, read_architecture, read_backbone
 from focusjax.models.lm.codec import LEGACY, UNLABELLED
 from focusjax.models.lm.config import LMConfig
-from focusjax.models.lm.llama import Architecture, Heads, Keys, Sight, States
+from focusjax.models.lm.llama import Architecture, Heads, KVCache, MaskedKV, States
+from focusjax.models.protocols import BACKBONE, Backbone
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import END, PAD, START
 
-_BYTES_TO_TRAIN = 24  # a weight's change, their sum, its gradient, Adam's moments and the average
+# In full fine-tuning a weight also has its delta and their sum. Training adds the gradient,
+# Adam's two moments and the average.
+_EXTRA_BYTES_TO_ANSWER = 8
+_EXTRA_BYTES_TO_TRAIN = 24
 
 
 class Trunk(NamedTuple):
+    """A prefilled history."""
+
     source: Int[Array, "batch source"]
-    states: Float[Array, "batch source hidden"]
-    keys: tuple[Keys, ...]  # of each layer
+    states: Float[Array, "batch source hidden"]  # The ranker reads these, of the last layer.
+    kv_cache: tuple[KVCache, ...]  # Each layer has one.
 
 
-class Fork(NamedTuple):
+class Memory(NamedTuple):
+    """What all steps of a search read."""
+
     weights: Params
     source: Int[Array, "batch source"]
-    keys: tuple[Keys, ...]
+    kv_cache: tuple[KVCache, ...]
     focus: Int[Array, "batch condition"]
 
 
 class Branch(NamedTuple):
+    """A reply as far as it is written."""
+
     length: Int[Array, "..."]
-    keys: tuple[Keys, ...]
-    end_odds: Float[Array, "... stem"]  # From the step before.
+    kv_cache: tuple[KVCache, ...]
+    end_odds: Float[Array, "... stem"]  # They come from the step before.
 
 
 class LanguageFRG(Model):
@@ -84,21 +92,23 @@ class LanguageFRG(Model):
 
     @property
     def traits(self) -> Traits:
-        return Traits(focuses=self.sizes.focuses * self.config.ranker, causal=True)
+        return Traits(focuses=self.sizes.focuses if self.config.ranker else 0)
 
     @property
     def adapted(self) -> range:
-        count = self.architecture.layers
+        count = self.architecture.num_layers
         return range(max(0, count - self.config.adapted_layers), count)
 
     @nn.nowrap
-    def frozen(self, training: bool) -> Frozen:
+    def load_backbone(self, training: bool) -> Backbone:
         config = self.config
-        kind = jnp.dtype(jnp.bfloat16 if config.precision == "bfloat16" else jnp.float32)
-        more = (_BYTES_TO_TRAIN if training else 8) * (config.tune == "all")
-        check_memory(config.backbone, self.architecture, kind.itemsize + more)
+        dtype = jnp.dtype(jnp.bfloat16 if config.precision == "bfloat16" else jnp.float32)
+        bytes_per_weight = dtype.itemsize
+        if config.tune == "all":
+            bytes_per_weight += _EXTRA_BYTES_TO_TRAIN if training else _EXTRA_BYTES_TO_ANSWER
+        check_memory(config.backbone, self.architecture, bytes_per_weight)
         legacy = self.sizes.codec_version == LEGACY
-        return read_backbone(config.backbone, self.architecture, kind, legacy)
+        return read_backbone(config.backbone, self.architecture, dtype, legacy)
 
     @nn.nowrap
     def mix_focuses(self, params: Params, shares: Float[np.ndarray, "new old"]) -> Params:
@@ -106,47 +116,48 @@ class LanguageFRG(Model):
         return params | {"focal": focal, "ranker": ranker.mixed(params["ranker"], shares)}
 
     def setup(self) -> None:
-        def learnt(name: str, make: Callable[..., Params], *sizes: Any) -> Params:
-            return self.variable(
-                "params", name, lambda: make(self.make_rng("params"), *sizes)
-            ).value
+        def param_tree(name: str, init: Callable[..., Params], *sizes: Any) -> Params:
+            def make() -> Params:
+                return init(self.make_rng("params"), self.architecture, *sizes)
 
-        config, focuses, shape = self.config, self.traits.focuses, (self.architecture, self.adapted)
+            return self.variable("params", name, make).value
+
+        config, focuses = self.config, self.traits.focuses
         if config.tune == "all":
-            self.changes = learnt("changes", adapters.changes, self.architecture)
+            self.tuned = param_tree("changes", lora.init_deltas)
         else:
-            self.changes = learnt("adapters", adapters.shared, *shape, config.adapter_rank)
-        self.focal = (
-            learnt("focal", adapters.focal, *shape, config.focal_rank, focuses) if focuses else {}
-        )
+            self.tuned = param_tree("adapters", lora.init_lora, self.adapted, config.adapter_rank)
+        focal_sizes = self.adapted, config.focal_rank, focuses
+        self.focal = param_tree("focal", lora.init_focal, *focal_sizes) if focuses else {}
         self.ranker = ranker.Ranker(focuses, kernel_init=nn.initializers.zeros)
 
     @property
-    def backbone(self) -> Params:
-        return self.get_variable("params", FROZEN)
+    def token_tables(self) -> Params:
+        return self.get_variable(BACKBONE, "tokens")
 
     def weights(self) -> Params:
-        join = adapters.with_changes if self.config.tune == "all" else adapters.with_shared
-        return join(self.backbone["weights"], self.backbone["sizes"], unfreeze(self.changes))
+        """Returns the backbone's weights with what has been trained on top of them."""
+        join = lora.add_deltas if self.config.tune == "all" else lora.attach_lora
+        backbone = self.variables[BACKBONE]
+        return join(backbone["weights"], backbone["scales"], unfreeze(self.tuned))
 
     def backbone_ids(self, tokens: Int[Array, "..."]) -> Int[Array, "..."]:
-        own, first = self.backbone["tokens"], self.sizes.first_piece
-        control = jnp.where(tokens == END, own["end"], own["start"])
-        return jnp.where(tokens >= first, tokens - first, control)
+        control = jnp.where(tokens == END, self.token_tables["end"], self.token_tables["start"])
+        return jnp.where(tokens >= self.sizes.first_piece, tokens - self.sizes.first_piece, control)
 
-    def embedded(self, weights: Params, tokens: Int[Array, "_ _ _"]) -> States:
+    def embed(self, weights: Params, tokens: Int[Array, "_ _ _"]) -> States:
         return weights["embedding"][self.backbone_ids(tokens)].astype(float)
 
     def layer(self, weights: Params, number: int, *inputs: Any) -> tuple[States, Any]:
         states, positions, attention = inputs
         run = partial(llama.layer, self.architecture, positions=positions, attention=attention)
-        # With every layer learning, what all of them would keep for the gradient is too much.
-        lean = jax.checkpoint(run) if self.config.tune == "all" else run
-        return lean(weights["layers"][str(number)], states)
+        # With every layer learning, their activations would not fit without rematerialization.
+        remat = jax.checkpoint(run) if self.config.tune == "all" else run
+        return remat(weights["layers"][str(number)], states)
 
     def under_focus(self, number: int, states: States, focus: Int[Array, "_ _ _"]) -> States:
-        own = self.focal.get(str(number))
-        return adapters.focused(own, states, focus) if own else states
+        focal = self.focal.get(str(number))
+        return lora.apply_focal(focal, states, focus) if focal else states
 
     def training_nll(
         self,
@@ -155,54 +166,53 @@ class LanguageFRG(Model):
         target: Int[Array, "batch target"],
     ) -> Float[Array, " batch"]:
         """The target is in the backbone's own split, in which ".\\n" may be one token."""
-        tokens, due = self.backbone["tokens"], self.backbone_ids(target)
+        tables = self.token_tables
+        labels = self.backbone_ids(target)
         logits_of = partial(llama.logits, self.architecture, weights, states)
-        allowed = tokens["speakable"].at[tokens["endings"]].set(True)
-        log_probs = log_softmax_at(logits_of() + jnp.where(allowed, 0.0, LOG_ZERO), due)
-        if len(tokens["endings"]) > len(tokens["stems"]):
-            log_probs += endings.gain_from_alternatives(tokens, logits_of(tokens["endings"]), due)
+        allowed = tables["speakable"].at[tables["endings"]].set(True)
+        log_probs = log_softmax_at(logits_of() + jnp.where(allowed, 0.0, LOG_ZERO), labels)
+        if len(tables["endings"]) > len(tables["stems"]):
+            ending_logits = logits_of(tables["endings"])
+            log_probs += endings.gain_from_alternatives(tables, ending_logits, labels)
         return -jnp.where(target != PAD, log_probs, 0.0).sum(-1)
 
     def loss(self, batch: Batch) -> Terms:
         source, target, _, marks = batch
-        if self.is_initializing():  # which needs no backbone
+        if self.is_initializing():  # That needs no backbone.
             if self.traits.focuses:
-                states = jnp.zeros((*source.shape, self.architecture.hidden))
-                self.ranker(trunks.situations(source, states, source, source == END))
+                states = jnp.zeros((*source.shape, self.architecture.hidden_size))
+                self.ranker(trunks.ranker_features(source, states, source, source == END))
             return Terms({}, {})
         assert marks is not None
-        weights, tree = self.weights(), trunks.Tree.of(source, marks, target.shape[1])
+        weights = self.weights()
+        tree = trunks.Tree.of(source, marks, target.shape[1])
         focus = jnp.take_along_axis(marks, tree.places, 1)[:, None] - UNLABELLED - 1
-        trunk = self.embedded(weights, source[:, None])
-        for number in range(self.architecture.layers):
+        trunk = self.embed(weights, source[:, None])
+        for number in range(self.architecture.num_layers):
             if number == self.adapted.start:
                 branches = jnp.take_along_axis(trunk, tree.places[:, None, :, None], 2)
-            trunk, keys = self.layer(weights, number, trunk, tree.positions, tree.along_trunk)
+            trunk, kv = self.layer(weights, number, trunk, tree.positions, tree.along_trunk)
             if number in self.adapted:
                 inputs = self.under_focus(number, branches, focus), tree.branch_positions
-                branches, _ = self.layer(
-                    weights, number, *inputs, partial(tree.along_branches, keys)
-                )
+                branches, _ = self.layer(weights, number, *inputs, partial(tree.along_branches, kv))
         nll = self.training_nll(weights, branches[:, 0], target)
         if not self.traits.focuses:
             return Terms({}, {"generation": nll, "bound": nll})
 
-        labelled = (tree.places == tree.forks) & (target != PAD) & (focus[:, 0] >= 0)
+        is_labelled = (tree.places == tree.forks) & (target != PAD) & (focus[:, 0] >= 0)
+        labelled = is_labelled.astype(float)
         log_scores = self.rank_at(source, trunk[:, 0], tree.places)
-        each = jax.vmap(ranker.terms)(log_scores, focus[:, 0].clip(0))
-        sums = {
-            name: jnp.einsum("bt...,bt->b...", own, labelled * 1.0) for name, own in each.items()
-        }
+        terms = jax.vmap(ranker.terms)(log_scores, focus[:, 0].clip(0))
+        sums = {name: jnp.einsum("bt...,bt->b...", term, labelled) for name, term in terms.items()}
         return Terms(
-            sums | {"labelled": labelled.sum(-1) * 1.0},
+            sums | {"labelled": labelled.sum(-1)},
             {"generation": nll, "ranking": sums["rank"], "bound": nll + sums["rank"]},
         )
 
     @nn.nowrap
     def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
-        return {"generation": 1.0} | (
-            {"ranking": self.config.rank_weight} if self.traits.focuses else {}
-        )
+        ranking = {"ranking": self.config.rank_weight} if self.traits.focuses else {}
+        return {"generation": 1.0} | ranking
 
     @nn.nowrap
     def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
@@ -213,40 +223,44 @@ class LanguageFRG(Model):
             figures |= ranker.figures(means)
         return figures
 
-    def blank_keys(self, *leading: int, length: int) -> tuple[Keys, ...]:
-        own = self.architecture
-        return (Keys(*jnp.zeros((2, *leading, own.groups, length, own.head))),) * own.layers
+    def empty_kv_cache(self, *leading: int, length: int) -> tuple[KVCache, ...]:
+        shape = *leading, self.architecture.num_kv_heads, length, self.architecture.head_dim
+        return (KVCache(jnp.zeros(shape), jnp.zeros(shape)),) * self.architecture.num_layers
 
     def encode(self, source: Int[Array, "batch source"]) -> Trunk:
         rows, width = source.shape
-        states = jnp.zeros((rows, width, self.architecture.hidden))
-        blank = Trunk(source, states, self.blank_keys(rows, 1, length=width))
-        return self.read_on(blank, source, 0, width)
+        states = jnp.zeros((rows, width, self.architecture.hidden_size))
+        empty = Trunk(source, states, self.empty_kv_cache(rows, 1, length=width))
+        return self.prefill(empty, source, jnp.zeros(rows, int), width)
 
-    def read_on(
-        self, encoding: Trunk, source: Int[Array, "batch source"], first: Array | int, count: int
+    def prefill(
+        self,
+        encoding: Trunk,
+        source: Int[Array, "batch source"],
+        starts: Int[Array, " batch"],
+        count: int,
     ) -> Trunk:
-        positions, weights = first + jnp.arange(count)[None, None], self.weights()
+        weights = self.weights()
+        positions = starts[:, None, None] + jnp.arange(count)
         visible = jnp.arange(source.shape[1]) <= positions[..., None]
 
-        def attention(earlier: Keys, queries: Heads, new: Keys) -> tuple[Heads, Keys]:
-            keys = earlier.written(new, first)
-            return llama.attend(queries, Sight(keys, visible))[0], keys
+        def attention(earlier: KVCache, queries: Heads, new: KVCache) -> tuple[Heads, KVCache]:
+            kv = earlier.update(new, starts[:, None])
+            return llama.attend(queries, MaskedKV(kv, visible))[0], kv
 
-        tokens = jax.lax.dynamic_slice_in_dim(source, first, count, axis=1)
-        states, keys = self.embedded(weights, tokens[:, None]), []
-        for number, earlier in enumerate(encoding.keys):
-            states, own = self.layer(
-                weights, number, states, positions, partial(attention, earlier)
-            )
-            keys.append(own)
-        whole = jax.lax.dynamic_update_slice_in_dim(encoding.states, states[:, 0], first, axis=1)
-        return Trunk(source, whole, tuple(keys))
+        states = self.embed(weights, jnp.take_along_axis(source[:, None], positions, 2))
+        kv_cache = []
+        for number, earlier in enumerate(encoding.kv_cache):
+            states, kv = self.layer(weights, number, states, positions, partial(attention, earlier))
+            kv_cache.append(kv)
+        write = jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=0))
+        return Trunk(source, write(encoding.states, states[:, 0], starts), tuple(kv_cache))
 
     @nn.nowrap
-    def narrowed(self, encoding: Trunk, width: int) -> Trunk:
-        source, states, keys = encoding
-        return Trunk(source[:, :width], states[:, :width], tuple(k.first(width) for k in keys))
+    def truncate(self, encoding: Trunk, width: int) -> Trunk:
+        source, states, kv_cache = encoding
+        kv_cache = tuple(kv.truncate(width) for kv in kv_cache)
+        return Trunk(source[:, :width], states[:, :width], kv_cache)
 
     def rank(self, encoding: Trunk) -> Float[Array, "batch focus"]:
         source, states, _ = encoding
@@ -259,95 +273,101 @@ class LanguageFRG(Model):
         forks: Int[Array, "batch fork"],
     ) -> Float[Array, "batch fork focus"]:
         ends = self.line_ends(source)
-        return self.ranker.log_scores(trunks.situations(source, states, forks, ends))
+        return self.ranker.log_scores(trunks.ranker_features(source, states, forks, ends))
 
     def line_ends(self, source: Int[Array, "batch source"]) -> Bool[Array, "batch source"]:
-        tables = self.backbone["tokens"]
+        tables = self.token_tables
         is_ending = jnp.zeros_like(tables["speakable"]).at[tables["endings"]].set(True)
         return is_ending[self.backbone_ids(source)] & (source != PAD) & (source != START)
 
     def start(self, given: Given) -> Start:
         shape = given.keys.shape
         focus = jnp.broadcast_to(given.focus, shape)
-        memory = Fork(self.weights(), given.source, given.encoding.keys, focus)
-        end_odds = jnp.full((*shape, len(self.backbone["tokens"]["stems"])), LOG_ZERO, float)
-        branch = Branch(
-            jnp.zeros(shape, int), self.blank_keys(*shape, length=given.steps), end_odds
-        )
-        return Start(memory, branch, jnp.zeros(shape))
+        memory = Memory(self.weights(), given.source, given.encoding.kv_cache, focus)
+        kv_cache = self.empty_kv_cache(*shape, length=given.steps)
+        end_odds = jnp.full((*shape, len(self.token_tables["stems"])), LOG_ZERO, float)
+        return Start(memory, Branch(jnp.zeros(shape, int), kv_cache, end_odds), jnp.zeros(shape))
 
-    def branch_out(
+    def decode(
         self,
-        memory: Fork,
-        tokens: Int[Array, "batch branch token"],
-        written: Array | int,
-        earlier: tuple[Keys, ...] | None = None,
-    ) -> tuple[States, tuple[Keys, ...], Float[Array, "batch _ token source"]]:
-        """Reads replies' tokens, which have `written` before them. START is the fork's token."""
-        weights, source, trunk, focus = memory
-        fork, steps = _fork(source), written + jnp.arange(tokens.shape[2])
+        memory: Memory,
+        tokens: Int[Array, "batch _ token"],
+        lengths: Int[Array, "batch _"],
+        kv_cache: tuple[KVCache, ...] | None = None,
+    ) -> tuple[States, tuple[KVCache, ...], Float[Array, "batch _ token source"]]:
+        """Reads more tokens of each branch, which has `lengths` already. START is the fork's token.
+
+        It returns their states, the branches' KV cache, and their attention to the history.
+        """
+        weights, source, history, focus = memory
+        fork = _fork(source)
+        steps = lengths[..., None] + jnp.arange(tokens.shape[2])
         before_fork = (jnp.arange(source.shape[1]) < fork[:, None])[:, None, None]
 
-        def attention(number: int, queries: Heads, new: Keys) -> tuple[Heads, Any]:
-            own = earlier[number].written(new, written) if earlier else new
-            so_far = (jnp.arange(own.keys.shape[-2]) <= steps[:, None])[None, None]
-            mixed, seen = llama.attend(
-                queries, Sight(trunk[number], before_fork), Sight(own, so_far)
-            )
-            return mixed, (own, seen)
+        def attention(number: int, queries: Heads, new: KVCache) -> tuple[Heads, Any]:
+            kv = kv_cache[number].update(new, lengths) if kv_cache else new
+            so_far = jnp.arange(kv.keys.shape[-2]) <= steps[..., None]
+            visible = MaskedKV(history[number], before_fork), MaskedKV(kv, so_far)
+            heads, on_history = llama.attend(queries, *visible)
+            return heads, (kv, on_history)
 
         tokens = jnp.where(tokens == START, pick(source, fork)[:, None, None], tokens)
-        states, kept = self.embedded(weights, tokens), []
-        for number in range(self.architecture.layers):
+        states = self.embed(weights, tokens)
+        by_layer = []
+        for number in range(self.architecture.num_layers):
             inputs = self.under_focus(number, states, focus[..., None]), fork[:, None, None] + steps
-            states, own = self.layer(weights, number, *inputs, partial(attention, number))
-            kept.append(own)
-        keys, seen = zip(*kept, strict=True)
-        return states, keys, jnp.stack(seen[self.adapted.start :]).mean(0)
+            states, extra = self.layer(weights, number, *inputs, partial(attention, number))
+            by_layer.append(extra)
+        new_cache, on_history = zip(*by_layer, strict=True)
+        return states, new_cache, jnp.stack(on_history[self.adapted.start :]).mean(0)
 
-    def step(self, memory: Fork, state: Branch, tokens: Beams, emphasis: Emphasis) -> Step:
+    def step(self, memory: Memory, state: Branch, tokens: Beams, emphasis: Emphasis) -> Step:
+        # Each beam of each condition is a branch.
         rows, _, beams = shape = tokens.shape
-        earlier = jax.tree.map(lambda x: x.reshape(rows, -1, *x.shape[3:]), state.keys)
+        lengths, kv_cache = jax.tree.map(lambda x: x.reshape(rows, -1, *x.shape[3:]), state[:2])
         memory = memory._replace(focus=jnp.repeat(memory.focus, beams, axis=1))
-        written = state.length.ravel()[0]
-        states, keys, seen = self.branch_out(memory, tokens.reshape(rows, -1, 1), written, earlier)
+        states, kv_cache, attention = self.decode(
+            memory, tokens.reshape(rows, -1, 1), lengths, kv_cache
+        )
+        kv_cache = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[2:]), kv_cache)
 
-        tables, first_piece = self.backbone["tokens"], self.sizes.first_piece
+        tables = self.token_tables
+        first_piece = self.sizes.first_piece
         logits = llama.logits(self.architecture, memory.weights, states).reshape(*shape, -1)
         logits, end_odds = endings.fold(tables, logits)
         logits = endings.carry_over(tables, logits, state.end_odds, tokens - first_piece)
-        controls = jnp.where(
-            jnp.arange(first_piece) == END, logits[..., tables["end"], None], LOG_ZERO
-        )
+        is_end = jnp.arange(first_piece) == END
+        controls = jnp.where(is_end, logits[..., tables["end"], None], LOG_ZERO)
         pieces = logits.at[..., tables["end"]].set(LOG_ZERO)
         next_token = NextToken.softmax(jnp.concatenate([controls, pieces], axis=-1))
         if len(markup := tables["markup"] + first_piece):
             next_token = next_token.without(jnp.broadcast_to(markup, (*shape, len(markup))))
-        if isinstance(emphasis, Array):  # the first marked token that is still to be written
+        if isinstance(emphasis, Array):  # Steering favours the first marked token still to come.
             source = jnp.broadcast_to(memory.source[:, None, None], emphasis.shape)
             next_token = next_token.favouring(pick(source, emphasis.argmax(-1)), emphasis.max(-1))
 
         # Heads rest on the start token when they have nothing to look for.
-        seen = seen.reshape(*shape, -1) * (memory.source != START)[:, None, None]
-        keys = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[2:]), keys)
-        attention = seen / seen.sum(-1, keepdims=True).clip(1e-9)
-        return Step(next_token, Branch(state.length + 1, keys, end_odds), attention)
+        is_sink = (memory.source == START)[:, None, None]
+        attention = jnp.where(is_sink, 0.0, attention.reshape(*shape, -1))
+        attention /= attention.sum(-1, keepdims=True).clip(1e-9)
+        return Step(next_token, Branch(state.length + 1, kv_cache, end_odds), attention)
 
     def score(
         self, given: Given, target: Int[Array, "batch target"]
     ) -> Float[Array, "batch condition"]:
-        memory, tables = self.start(given).memory, self.backbone["tokens"]
-        previous, due = previous_tokens(target), self.backbone_ids(target)
-        states, _, _ = self.branch_out(memory, previous[:, None], 0)
+        memory = self.start(given).memory
+        tables = self.token_tables
+        previous = previous_tokens(target)
+        labels = self.backbone_ids(target)
+        states, _, _ = self.decode(memory, previous[:, None], jnp.zeros((len(target), 1), int))
 
         def log_likelihood(branch: Float[Array, "batch target hidden"]) -> Float[Array, " batch"]:
             logits = llama.logits(self.architecture, memory.weights, branch)
             logits, end_odds = endings.fold(tables, logits)
             before = jnp.roll(end_odds, 1, axis=1)  # START is no stem, so the first is not used.
-            log_probs = endings.carry_over(
-                tables, logits, before, previous - self.sizes.first_piece
-            )
-            return jnp.where(target != PAD, pick(log_probs, due), 0.0).sum(-1)
+            previous_ids = previous - self.sizes.first_piece
+            log_probs = endings.carry_over(tables, logits, before, previous_ids)
+            return jnp.where(target != PAD, pick(log_probs, labels), 0.0).sum(-1)
 
         return jax.lax.map(log_likelihood, jnp.moveaxis(states, 1, 0)).T  # Logits are large.
 

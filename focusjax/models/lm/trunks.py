@@ -7,15 +7,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from focusjax.models.lm.blockwise import attend_causally
-from focusjax.models.lm.llama import Heads, Keys, rms
+from focusjax.models.lm.llama import Heads, KVCache, rms
 from focusjax.tokens.vocabulary import START
 
-TURNS = 2, 3, 5, 8, 12, 17, 23, 30, 40  # the ranker is told which of these have been reached
-STATE_SCALE = 0.25  # so that one update of so many inputs moves a score little
+TURNS = 2, 3, 5, 8, 12, 17, 23, 30, 40  # The ranker is told which of these have been reached.
+STATE_SCALE = 0.25  # With it, one update of so many inputs moves a score little.
 
 
 def _starts(source: Int[Array, "batch source"]) -> Int[Array, "batch source"]:
-    """Where each token's conversation begins."""
+    """Returns where each token's conversation begins."""
     return jax.lax.cummax(jnp.where(source == START, jnp.arange(source.shape[1]), 0), axis=1)
 
 
@@ -23,8 +23,8 @@ class Tree(NamedTuple):
     """The branches of a row lie end to end. Each token of one has its twin in the trunk."""
 
     starts: Int[Array, "batch source"]
-    places: Int[Array, "batch target"]  # of the twins
-    forks: Int[Array, "batch target"]  # the place of each branch's first token
+    places: Int[Array, "batch target"]  # These are the twins' positions.
+    forks: Int[Array, "batch target"]  # These are the positions of each branch's first token.
 
     @classmethod
     def of(
@@ -42,12 +42,12 @@ class Tree(NamedTuple):
     def branch_positions(self) -> Int[Array, "batch 1 target"]:
         return jnp.take_along_axis(self.positions, self.places[:, None], 2)
 
-    def along_trunk(self, queries: Heads, keys: Keys) -> tuple[Heads, Keys]:
+    def along_trunk(self, queries: Heads, keys: KVCache) -> tuple[Heads, KVCache]:
         seen = jnp.arange(self.starts.shape[1])
         visible = (self.starts[..., None] <= seen) & (seen <= seen[:, None])
         return attend_causally(queries, keys, visible), keys
 
-    def along_branches(self, trunk: Keys, queries: Heads, keys: Keys) -> tuple[Heads, None]:
+    def along_branches(self, trunk: KVCache, queries: Heads, keys: KVCache) -> tuple[Heads, None]:
         seen, forks = jnp.arange(self.starts.shape[1]), self.forks[..., None]
         starts = jnp.take_along_axis(self.starts, self.forks, 1)[..., None]
         history = (starts <= seen) & (seen < forks)
@@ -56,13 +56,13 @@ class Tree(NamedTuple):
         return attend_causally(queries, both, jnp.concatenate([history, so_far], axis=-1)), None
 
 
-def situations(
+def ranker_features(
     source: Int[Array, "batch source"],
     states: Float[Array, "batch source hidden"],
     forks: Int[Array, "batch fork"],
     ends: Bool[Array, "batch source"],
 ) -> Float[Array, "batch fork features"]:
-    """The state at each fork, the mean state of the turn before it, and the count of turns."""
+    """Joins the state at each fork, the mean state of the turn before, and the count of turns."""
     turns = jnp.cumsum(ends, axis=1) - ends
     now = jnp.take_along_axis(turns, forks, 1)
     passed = now - jnp.take_along_axis(turns, jnp.take_along_axis(_starts(source), forks, 1), 1)

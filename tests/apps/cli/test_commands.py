@@ -8,6 +8,7 @@ import focusjax
 from focusjax.core.config import DataConfig
 from focusjax.corpus.examples import split_examples
 from focusjax.corpus.splits import load_corpus
+from focusjax.evaluation.likelihood import likelihood_scores
 from focusjax.training import step
 from tests.helpers import read_jsonl, run_python, write_jsonl
 
@@ -137,12 +138,12 @@ def test_perplexity_sums_the_focus_out(frg_run, hearings):
     examples = list(split_examples(load_corpus(hearings, 0, DataConfig()), "test", "judge"))[:1]
     pairs = responder.run.codec.pairs(examples)
     batch = pairs.batch(np.zeros(5, int), 5, (96, 24))._replace(focus=np.arange(5))
-    terms = responder._model.apply({"params": responder._params}, batch, method="loss")
+    terms = responder.engine.model.apply(responder.engine.variables, batch, method="loss")
     likelihood = np.exp(-np.asarray(terms.per_token["bound"], float)).sum()
     expected = likelihood ** (-1 / pairs.target.lengths[0])
     bits = -np.log2(likelihood) / len(examples[0].replies[0])
     expected = {"perplexity": expected, "bits_per_character": bits}
-    assert responder.likelihood_scores(examples) == pytest.approx(expected, rel=1e-4)
+    assert likelihood_scores(responder, examples) == pytest.approx(expected, rel=1e-4)
 
 
 def test_eval_says_when_its_data_has_gone_or_changed(cli, frg_run, hearings, tmp_path):

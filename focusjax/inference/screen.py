@@ -1,0 +1,79 @@
+"""The one place where a model's text leaves: blanks, repeats, duplicates and confidence.
+
+Each verdict is a pure function of the text and of the whole conversation.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from focusjax.core.candidates import Candidate
+from focusjax.core.config import Config
+from focusjax.corpus.examples import Example
+from focusjax.corpus.words import bare_words, fold, near_copies, stutters
+from focusjax.facts.checker import FactChecker, Known
+from focusjax.inference.confidence import ConfidenceModel
+
+
+@dataclass(frozen=True)
+class Screen:
+    """The screen for one conversation. With `decode.raw`, all text passes as it is."""
+
+    example: Example
+    config: Config
+    checker: FactChecker
+    confidence_model: ConfidenceModel
+
+    @cached_property
+    def known(self) -> Known:
+        """What the whole conversation holds, and not only the part that the model reads."""
+        return self.checker.known_in(self.example.history)
+
+    def suggestion(self, text: str, prefix: str = "") -> str | None:
+        """Returns the text with a blank for each made-up value, or None if it stutters."""
+        if self.config.decode.raw:
+            return text
+        text = self.checker.blanked(text, self.known, len(prefix))
+        return None if stutters(text[len(prefix) :]) else text
+
+    def completion(self, typed: str, text: str) -> str:
+        """Returns as much of a completion as comes before any blank, or nothing if it stutters."""
+        if self.config.decode.raw or not text:
+            return text
+        safe = self.checker.safe_completion(typed, text, self.known)
+        return "" if stutters(safe) else safe
+
+    def is_empty_talk(self, text: str, dwell_on: Sequence[str] = ()) -> bool:
+        """Tells whether the text only echoes the lead's last turn, or the words to dwell on."""
+        if self.config.decode.raw:
+            return False
+        words = bare_words(text)
+        marked = {word for phrase in dwell_on for word in bare_words(phrase)}
+        return words == self._last_said or (bool(marked) and marked.issuperset(words))
+
+    def is_duplicate(self, text: str, others: Sequence[str], prefix: str = "") -> bool:
+        """Tells whether the text is nearly one of the others, apart from their common prefix."""
+        if self.config.decode.raw or not others:
+            return False
+        words, *other_words = (bare_words(each.removeprefix(prefix)) for each in (text, *others))
+        return bool(near_copies([words], other_words).any())
+
+    def with_confidence(self, candidate: Candidate) -> Candidate | None:
+        """Returns the candidate with its confidence, or None if it has too little."""
+        decode = self.config.decode
+        if (confidence := candidate.confidence) is None:
+            inputs = candidate, decode.length_penalty, self._familiarity
+            confidence = self.confidence_model.confidence(*inputs)
+        if confidence < (decode.min_confidence or 0):
+            return None
+        return candidate.model_copy(update={"confidence": confidence})
+
+    @cached_property
+    def _last_said(self) -> tuple[str, ...] | None:
+        lead = fold(self.config.data.lead)
+        turns = (turn for turn in reversed(self.example.history) if fold(turn.speaker) == lead)
+        return next((bare_words(turn.text) for turn in turns), None)
+
+    @cached_property
+    def _familiarity(self) -> float:
+        return self.confidence_model.familiarity(self.example.recent(1)[0].text)

@@ -1,0 +1,63 @@
+"""What only some models do. A model needs the methods, and does not inherit from a protocol."""
+
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from focusjax.models.base import Given, Model, Params, Tree
+from focusjax.search.rules import Hypotheses
+
+BACKBONE = "backbone"  # This Flax collection holds pretrained weights.
+
+
+class Backbone(NamedTuple):
+    """Pretrained weights, which are neither trained nor stored with a run."""
+
+    weights: Params
+    checksum: str
+    revision: str | None  # It is NAME@COMMIT, if they came from the hub.
+
+
+@runtime_checkable
+class HasFocuses(Protocol):
+    """A model whose `traits.focuses` is not 0."""
+
+    def rank(self, encoding: Tree) -> Float[Array, "batch focus"]:
+        """Returns the log-probability of each focus."""
+
+    def mix_focuses(self, params: Params, shares: Float[np.ndarray, "new old"]) -> Params:
+        """Returns parameters for other focuses, each a mix of the old ones."""
+
+
+@runtime_checkable
+class Reranks(Protocol):
+    """A model whose `traits.shortlist` is not 0."""
+
+    def rescore(self, given: Given, found: Hypotheses) -> Float[Array, "batch condition n"]:
+        """Returns the scores by which each condition's shortlist is finally ranked."""
+
+
+@runtime_checkable
+class LanguageModel(Protocol):
+    """A pretrained decoder, in which a token's state depends only on the tokens before it."""
+
+    def load_backbone(self, training: bool) -> Backbone:
+        """Reads the weights, or refuses if the device has no room to train or answer with them."""
+
+    def prefill(
+        self, encoding: Tree, source: Int[Array, "batch source"], starts: Array, count: int
+    ) -> Tree:
+        """Reads `count` tokens from each row's start into an encoding of the tokens before."""
+
+    def truncate(self, encoding: Tree, width: int) -> Tree:
+        """Returns the encoding of the first `width` tokens."""
+
+    def score(
+        self, given: Given, target: Int[Array, "batch target"]
+    ) -> Float[Array, "batch condition"]:
+        """Returns the log-probability of each reply, which is read in one pass."""
+
+
+def load_backbone(model: Model, training: bool) -> Backbone | None:
+    return model.load_backbone(training) if isinstance(model, LanguageModel) else None
