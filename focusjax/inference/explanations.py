@@ -72,7 +72,7 @@ class Wording:
         )
 
     def marked(self, phrases: Sequence[str]) -> list[bool]:
-        """Marks each token that is part of one of the phrases, as whole words in any letter case."""
+        """Marks the tokens of the phrases, which are found as whole words in any letter case."""
         places = [(at.start, at.stop) for phrase in phrases for at in spans(self._text, phrase)]
         touched = self._overlap(places).sum(0).tolist()
         return [
