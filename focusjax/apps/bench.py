@@ -1,4 +1,4 @@
-"""`focusjax bench`: time a preset on this machine, with its compilation apart."""
+"""`focusjax bench` times a preset on this machine, and reports compilation separately."""
 
 import math
 import resource
@@ -26,19 +26,19 @@ from focusjax.training.workload import (
     square_product,
 )
 
-_ROUND_S = 0.5  # a round queues this much work before it waits, as the training loop does
+_ROUND_S = 0.5  # A round queues this much work before it waits, as the training loop does.
 _ROUNDS = 7
-_LIMIT_S = 30.0  # a slow task gets fewer rounds
+_LIMIT_S = 30.0  # A slow task gets fewer rounds.
 _TRACED_CALLS = 3
-_SIDES = (1024, 2048, 4096, 8192)
-_SLOW_PRODUCT_S = 0.05  # past this, a larger product would be no faster
+_MATMUL_SIZES = (1024, 2048, 4096, 8192)
+_SLOW_MATMUL_S = 0.05  # Beyond this, a larger matmul would be no faster.
 
 Figures = dict[str, Any]
 
 
 class Timing(NamedTuple):
-    seconds: float  # of one call: the median round's
-    compile_s: float  # what the first call took beyond that
+    seconds: float  # This is one call's time in the median round.
+    compile_s: float  # The first call took this much longer.
 
 
 def seconds_a_call(task: Task, calls: int = 1) -> float:
@@ -69,14 +69,14 @@ def trace(task: Task, folder: Path) -> None:
 
 
 def product_rate(precision: Any) -> float:
-    """One device's best FLOP/s on large square matrices."""
+    """Returns one device's peak FLOP/s on large square matmuls."""
     best = 0.0
-    for side in _SIDES:
+    for side in _MATMUL_SIZES:
         seconds_a_call(task := square_product(side, precision))
         calls = calls_a_round(seconds_a_call(task))
         seconds = min(seconds_a_call(task, calls) for _ in range(3))
         best = max(best, 2 * side**3 / seconds)
-        if seconds > _SLOW_PRODUCT_S:
+        if seconds > _SLOW_MATMUL_S:
             break
     return best
 
@@ -87,9 +87,10 @@ def bench(
     batch_sizes: Sequence[int] = (),
     profile: Path | None = None,
 ) -> Figures:
-    """On each number of `devices`, or on all; at each of `batch_sizes`, or at the config's.
+    """Times training and decoding on each number of devices, at each batch size.
 
-    The headline figures are for the most devices, at the fastest size.
+    The defaults are all devices and the config's size. The headline figures are for the most
+    devices, at the fastest size.
     """
     counts = sorted(set(devices)) or [jax.local_device_count()]
     if counts[-1] > jax.local_device_count():
@@ -98,22 +99,24 @@ def bench(
         )
     workload = Workload.of(config)
     sweep = {f"-batch-{n}": workload.with_batch_size(n) for n in batch_sizes} or {"": workload}
-    flops, rate = flops_an_example(workload), product_rate(config.model.precision)
-    on_cpu = jax.default_backend() == "cpu"  # where all devices share the same cores
+    flops = flops_an_example(workload)
+    peak_flops = product_rate(config.model.precision)
+    on_cpu = jax.default_backend() == "cpu"  # There all devices share the same cores.
     steps = {stage.name: sequential_steps(workload, stage) for stage in workload.stages}
 
     training, decoding = list[Figures](), list[Figures]()
-    for count, stage, (suffix, own) in product(counts, workload.stages, sweep.items()):
+    for count, stage, (suffix, sized) in product(counts, workload.stages, sweep.items()):
         console.print(f"timing stage {stage.name} on {counted(count, 'device')}")
-        task, name = partial(own.training, stage, count), f"{stage.name}-{count}{suffix}"
-        if row := _time(task, own.config.train.batch_size, profile and profile / name):
-            share = flops * row["examples_per_s"] / (rate if on_cpu else rate * count)
-            about = {"stage": stage.name, "devices": count, "sequential_steps": steps[stage.name]}
-            training.append(about | row | {"share": share})
-    for suffix, own in sweep.items():
+        task = partial(sized.training, stage, count)
+        name = f"{stage.name}-{count}{suffix}"
+        if row := _time(task, sized.config.train.batch_size, profile and profile / name):
+            share = flops * row["examples_per_s"] / (peak_flops if on_cpu else peak_flops * count)
+            labels = {"stage": stage.name, "devices": count, "sequential_steps": steps[stage.name]}
+            training.append(labels | row | {"share": share})
+    for suffix, sized in sweep.items():
         console.print("timing the search")
         traces = profile and profile / f"search{suffix}"
-        decoding += filter(None, [_time(own.decoding, own.config.decode.batch_size, traces)])
+        decoding += filter(None, [_time(sized.decoding, sized.config.decode.batch_size, traces)])
 
     stages = [
         _fastest([r for r in training if (r["stage"], r["devices"]) == (stage.name, counts[-1])])
@@ -130,7 +133,7 @@ def bench(
         "source_length": workload.source_length,
         "target_length": workload.target_length,
         "vocab_size": workload.sizes.vocabulary,
-        "product_gflops": rate / 1e9,
+        "product_gflops": peak_flops / 1e9,
         "product_share": stages[-1]["share"],
         "device_kind": jax.local_devices()[0].device_kind,
         "device_count": counts[-1],
@@ -148,7 +151,7 @@ def _fastest(rows: list[Figures]) -> Figures:
 
 
 def _time(make: Callable[[], Task], examples: int, traces: Path | None) -> Figures | None:
-    """Nothing, for a batch that is too large: the rest of a sweep goes on."""
+    """Returns None for a batch that does not fit, so that the rest of a sweep goes on."""
     try:
         seconds, compile_s = measure(task := make())
     except (MemoryError, RuntimeError, ValueError) as error:
@@ -156,7 +159,7 @@ def _time(make: Callable[[], Task], examples: int, traces: Path | None) -> Figur
             raise
         console.print(f"a batch of {examples:,} does not fit in the device's memory")
         return None
-    if traces:  # afterwards, since tracing slows a step
+    if traces:  # This comes after the timing, since profiling slows a step.
         trace(task, traces)
     timing = {"examples_per_s": examples / seconds, "ms": 1000 * seconds, "compile_s": compile_s}
     return {"batch_size": examples} | timing
@@ -168,8 +171,9 @@ def peak_host_memory_mb() -> float:
 
 
 def _memory() -> Figures:
-    """A CPU's peak is the host's."""
-    peak, device = peak_host_memory_mb(), jax.local_devices()[0].memory_stats() or {}
+    """Returns the peak memory. On a CPU, the device's peak is the host's."""
+    peak = peak_host_memory_mb()
+    device = jax.local_devices()[0].memory_stats() or {}
     return {
         "peak_memory_mb": peak,
         "device_memory_mb": device_memory() / 1e6,

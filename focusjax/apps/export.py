@@ -1,4 +1,4 @@
-"""`focusjax export`: a run's weights for other people, with a card that says what they are."""
+"""`focusjax export` writes a run's weights for other people, with a model card."""
 
 from pathlib import Path, PurePath
 
@@ -13,7 +13,7 @@ from focusjax.core.files import check_empty
 from focusjax.core.settings import Overrides, flatten
 from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.floors import Report
-from focusjax.evaluation.score_names import LABELS, shown
+from focusjax.evaluation.score_names import LABELS, format_score
 from focusjax.inference.responder import Responder
 from focusjax.runs.backbones import BACKBONE_KEY, backbone_of, license_of
 from focusjax.runs.export import best_weights, write_export
@@ -46,7 +46,7 @@ vocabulary and any labeller come from the training text and can give parts of it
 
 
 def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Overrides) -> None:
-    """The overrides become the export's own settings."""
+    """Writes the export. The overrides become its settings."""
     check_empty(out)
     trained = Run.open(folder)
     run = trained.for_decoding(overrides)
@@ -61,7 +61,7 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
         else:
             console.print(f"the model needs {key}={value}, so that path stays in the export")
     if run.config.decode.replies:
-        Responder(run)  # which refuses a bad sheet
+        Responder(run)  # This refuses a bad sheet.
     progress, params = best_weights(run)
     try:
         scores = _scores(Evaluation(folder, data, split, overrides).full_report(), split)
@@ -74,8 +74,10 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
         raise InputError(f"{folder} has trained on meanwhile; pause its training, and export again")
 
     backbone = backbone_of(run.config)
-    terms = _backbone_metadata(run)
-    license_name = str(terms.get("license_name", terms.get("license", "see its own page")))
+    hub_fields = _backbone_metadata(run)
+    license_name = str(
+        hub_fields.get("license_name", hub_fields.get("license", "see its own page"))
+    )
     facts = {
         "model": run.config.model.name,
         "needs the package": run.package or "",
@@ -86,19 +88,19 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
         "speaks as": run.config.data.lead or "",
         "other speakers": ", ".join(run.other_speakers),
         "focuses": ", ".join(run.focuses),
-        "training's loss on valid": f"{progress.best_figures['bound']:.3f} nats a token"
+        "validation loss": f"{progress.best_figures['bound']:.3f} nats per token"
         if progress.best_figures
         else "",
         "exported by": f"focusjax {__version__}",
     }
     rows = [["fact", "value"], *([name, value] for name, value in facts.items() if value)]
     turns = [{"speaker": name, "text": "..."} for name in run.other_speakers[:1]]
-    about = markdown(Table("All of its settings are in config.yaml.", rows))
+    facts_table = markdown(Table("All of its settings are in config.yaml.", rows))
     needs_folder = backbone and not run.manifest.backbone_revision
-    metadata = {"library_name": "focusjax", "pipeline_tag": "text-generation", **terms}
+    metadata = {"library_name": "focusjax", "pipeline_tag": "text-generation", **hub_fields}
     card = _CARD.format(
         metadata=yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True),
-        facts=about,
+        facts=facts_table,
         overrides=f', {{"{BACKBONE_KEY}": "the/backbone"}}' if needs_folder else "",
         example=turns or "...",
         scores=scores,
@@ -109,7 +111,7 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
 
 
 def _backbone_metadata(run: Run) -> dict[str, str | list[str]]:
-    """The fields that the hub reads. A folder has no name there, and a licence is never guessed."""
+    """Returns the fields that the Hub reads. A folder has no name there; no licence is guessed."""
     if not (backbone := backbone_of(run.config)):
         return {}
     revision = run.manifest.backbone_revision
@@ -122,7 +124,7 @@ def _backbone_metadata(run: Run) -> dict[str, str | list[str]]:
 def _scores(report: Report, split: str) -> str:
     systems = {"this model": report, **report["floors"]}
     rows = [
-        [label, *(shown(key, own[key]) if key in own else "" for own in systems.values())]
+        [label, *(format_score(key, own[key]) if key in own else "" for own in systems.values())]
         for key, label in LABELS.items()
         if key in report
     ]

@@ -18,13 +18,13 @@ from focusjax.inference.explanations import Explanation
 
 _STYLE: Any = {
     "svg.fonttype": "none",
-    "svg.hashsalt": "focusjax",  # the same figure gives the same file
-    "text.parse_math": False,  # users' text may hold dollar signs
+    "svg.hashsalt": "focusjax",  # The same figure then gives the same file.
+    "text.parse_math": False,  # Users' text may hold dollar signs.
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
-_TITLE_WIDTH = 40  # characters
+_TITLE_CHARACTERS = 40
 
 styled = matplotlib.rc_context(_STYLE)
 
@@ -32,7 +32,7 @@ styled = matplotlib.rc_context(_STYLE)
 def svg(figure: Figure) -> str:
     text = io.StringIO()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # matplotlib only measures the text
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The text is only measured.
         figure.savefig(
             text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
         )
@@ -41,22 +41,29 @@ def svg(figure: Figure) -> str:
 
 @styled
 def learning_curve(lines: Sequence[Mapping[str, Any]], name: str, used_step: int) -> str:
-    """From the lines of metrics.jsonl. It is narrow enough for a phone."""
-    figure, is_share = Figure((3.3, 2.4), layout="constrained"), name.endswith("accuracy")
-    panel = figure.add_subplot(title=name.replace("_", " ") + ", %" * is_share, xlabel="updates")
-    stages = [(stage, list(own)) for stage, own in groupby(lines, itemgetter("stage"))]
-    for number, (stage, own) in enumerate(stages):
+    """Plots one metric from the lines of metrics.jsonl, narrow enough for a phone."""
+    figure = Figure((3.3, 2.4), layout="constrained")
+    is_percent = name.endswith("accuracy")
+    title = name.replace("_", " ") + (", %" if is_percent else "")
+    panel = figure.add_subplot(title=title, xlabel="updates")
+    stages = [(stage, list(group)) for stage, group in groupby(lines, itemgetter("stage"))]
+    for number, (stage, stage_lines) in enumerate(stages):
         for split, style in (("train", "C0.-"), ("valid", "C1o")):
-            known = [line for line in own if line["split"] == split and line.get(name) is not None]
-            values = [line[name] * (100 if is_share else 1) for line in known]
-            steps, label = [line["step"] for line in known], None if number else split
+            points = [
+                line
+                for line in stage_lines
+                if line["split"] == split and line.get(name) is not None
+            ]
+            values = [line[name] * (100 if is_percent else 1) for line in points]
+            steps = [line["step"] for line in points]
+            label = None if number else split
             panel.plot(steps, values, style, markersize=2 if split == "train" else 4, label=label)
         if stages[1:]:
             start = stages[number - 1][1][-1]["step"] if number else 0
             panel.axvline(start, color="grey", linestyle=":")
             top = panel.get_xaxis_transform()
-            place: Any = {"xycoords": top, "textcoords": "offset points", "va": "top"}
-            panel.annotate(stage, (start, 1), (4, 0), color="dimgrey", **place)
+            placement: Any = {"xycoords": top, "textcoords": "offset points", "va": "top"}
+            panel.annotate(stage, (start, 1), (4, 0), color="dimgrey", **placement)
     panel.axvline(used_step, color="C2", linewidth=1, label="scored")
     figure.legend(loc="outside lower center", ncols=3, frameon=False, borderpad=0)
     return svg(figure)
@@ -64,7 +71,7 @@ def learning_curve(lines: Sequence[Mapping[str, Any]], name: str, used_step: int
 
 @styled
 def calibration(counts: Float[np.ndarray, "3 bin"]) -> str:
-    """From each bin's examples, summed probability and hits."""
+    """Plots a reliability diagram from each bin's examples, summed probability and hits."""
     examples, probability, hits = counts[:, counts[0] > 0] * [[1], [100], [100]]
     figure = Figure((3.3, 3.2), layout="constrained")
     panel = figure.add_subplot(xlabel="probability of the first focus, %", ylabel="right, %")
@@ -77,7 +84,7 @@ def calibration(counts: Float[np.ndarray, "3 bin"]) -> str:
 
 @styled
 def score_curves(axis: str, scores: Mapping[str, Mapping[str, Estimate | None]]) -> str:
-    """A panel for each score, with 95% intervals."""
+    """Plots a panel for each score, with 95% intervals."""
     figure = Figure((4 * len(scores), 3), layout="constrained")
     for place, (name, points) in enumerate(scores.items(), start=1):
         panel = figure.add_subplot(1, len(scores), place, xlabel=axis, ylabel=name)
@@ -90,7 +97,7 @@ def score_curves(axis: str, scores: Mapping[str, Mapping[str, Estimate | None]])
 
 @styled
 def focus_maps(systems: Mapping[str, Sequence[Explanation]]) -> str:
-    """A row for each system and a panel for each reply, as in the CVAE paper's Figs. 2 and 3."""
+    """Plots a row for each system and a panel for each reply, as the CVAE's Figs. 2 and 3 do."""
     first = next(iter(systems.values()))
     width = max(3.5, 0.18 * len(first[0].source.words))
     figure = Figure((width * len(first), 2.4 * len(systems)), layout="constrained")
@@ -98,13 +105,16 @@ def focus_maps(systems: Mapping[str, Sequence[Explanation]]) -> str:
     for row, (name, replies) in zip(grid, systems.items(), strict=True):
         row[0].set_ylabel(name)
         for panel, reply in zip(row, replies, strict=False):
-            source, places = reply.source, np.arange(len(reply.source.words))
+            source = reply.source
+            places = np.arange(len(reply.source.words))
             if reply.focus is not None:
                 panel.bar(places - 0.2, source.sum_by_word(reply.focus), 0.4, label="focus")
             attention = source.sum_by_word(reply.coverage)
             panel.bar(places + 0.2, attention, 0.4, label="mean attention", color="C1")
             panel.set_xticks(places, [word.text.strip() for word in source.words], rotation=90)
-            title = textwrap.fill(reply.candidate.text, _TITLE_WIDTH, max_lines=2, placeholder="…")
+            title = textwrap.fill(
+                reply.candidate.text, _TITLE_CHARACTERS, max_lines=2, placeholder="…"
+            )
             panel.set_title(title, fontsize=9)
     grid[0, 0].legend(frameon=False)
     return svg(figure)

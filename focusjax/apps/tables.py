@@ -1,4 +1,4 @@
-"""A table of text, as Markdown or LaTeX. What its cells hold stays text in both."""
+"""Writes a table as Markdown or LaTeX, with its cells escaped."""
 
 import re
 from collections.abc import Sequence
@@ -19,24 +19,24 @@ _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
 
 class Table(NamedTuple):
     title: str
-    rows: list[list[str]]  # the header first
+    rows: list[list[str]]  # The first row is the header.
 
 
-def with_bounds(value: float, interval: Sequence[float] | None) -> str:
+def with_interval(value: float, interval: Sequence[float] | None) -> str:
     return f"{value:z.1f}" + (f" [{interval[0]:z.1f}, {interval[1]:z.1f}]" if interval else "")
 
 
 def markdown(table: Table) -> str:
-    def text(cell: str) -> str:
+    def escape(cell: str) -> str:
         return re.sub(r"([\\`*_<>|#&~$]|\](?=\())", r"\\\1", cell).replace("\n", "<br>")
 
-    lines = [f"| {' | '.join(map(text, row))} |" for row in table.rows]
+    lines = [f"| {' | '.join(map(escape, row))} |" for row in table.rows]
     lines[1:1] = ["|" + "---|" * len(row) for row in table.rows[:1]]
-    return "\n".join([text(table.title), "", *lines, "", ""])
+    return "\n".join([escape(table.title), "", *lines, "", ""])
 
 
 def latex(table: Table) -> str:
-    """It needs the booktabs package."""
+    """Returns a `tabular`, which needs the booktabs package."""
     lines = [f"% {' '.join(table.title.split())}"]
     if table.rows:
         escapes = str.maketrans(_LATEX)

@@ -1,1 +1,1 @@
-"""Scores of predicted text, and the floors to read them against."""
+"""Scores of predicted text, and the trivial baselines (the floors) to read them against."""

@@ -1,4 +1,4 @@
-"""The scores of an assistant: the typing that it saves, and the worth of its confidence."""
+"""The scores of an assistant: the keystrokes that it saves, and its risk-coverage curve."""
 
 import random
 from collections.abc import Callable, Iterable, Sequence
@@ -17,28 +17,37 @@ from focusjax.evaluation.scores import Candidates, Scores
 from focusjax.inference.completion import Offer
 from focusjax.inference.responder import Responder
 
-_ANSWERED = 1 / 10, 1 / 3, 1 / 2, 2 / 3, 9 / 10, 1
-_FILLER = 3  # words, or so many pairs of Han characters
+_COVERAGES = 1 / 10, 1 / 3, 1 / 2, 2 / 3, 9 / 10, 1
+_MAX_FILLER_WORDS = 3  # Two Han characters count as one word.
 
 
 def some_conversations(examples: Iterable[Example], count: int) -> list[Example]:
-    """At most `count` examples, and always the same. A causal model reads neighbours cheaply."""
-    whole = (list(own) for _, own in groupby(examples, lambda example: example.conversation_id))
-    drawn = sample(whole, count, seed=0)
+    """Returns a fixed sample of at most `count` examples.
+
+    It takes whole conversations, whose examples share a language model's prefix cache.
+    """
+    conversations = (list(group) for _, group in groupby(examples, lambda e: e.conversation_id))
+    drawn = sample(conversations, count, seed=0)
     random.Random(0).shuffle(drawn)
-    return list(islice((example for own in drawn for example in own), count))
+    return list(islice((example for conversation in drawn for example in conversation), count))
 
 
 def type_reply(reply: str, complete: Callable[[str], str]) -> tuple[int, int, int, int]:
-    """The keys saved, the characters, the offers taken and the offers made, before each word."""
-    ends = [word.end() for word in WORD.finditer(reply)]
+    """Simulates a typist who asks for a completion before each word, and takes a right one.
+
+    Returns the keystrokes saved, the reply's characters, the offers taken and the offers made.
+    """
+    word_ends = [word.end() for word in WORD.finditer(reply)]
     typed = saved = taken = made = 0
-    for end in ends:
+    for end in word_ends:
         if end > typed:
             offer = complete(reply[:typed])
-            reach, made = typed + len(offer), made + bool(offer)
-            if offer and reach in ends and reply[typed:reach].lower() == offer.lower():
-                saved, taken, end = saved + len(offer) - 1, taken + 1, reach
+            offer_end = typed + len(offer)
+            made = made + bool(offer)
+            if offer and offer_end in word_ends and reply[typed:offer_end].lower() == offer.lower():
+                saved = saved + len(offer) - 1
+                taken = taken + 1
+                end = offer_end
             typed = end
     return saved, len(reply), taken, made
 
@@ -46,15 +55,17 @@ def type_reply(reply: str, complete: Callable[[str], str]) -> tuple[int, int, in
 def typing_scores(
     responder: Responder, examples: Sequence[Example], thresholds: Sequence[float]
 ) -> list[Scores]:
-    """For each threshold of `decode.complete_above`, on each example's first reply."""
+    """Types each example's first reply, once for each threshold of `decode.complete_above`."""
 
-    def sure(offer: Callable[[str], Offer], least: float, typed: str) -> str:
-        return offer(typed).text if offer(typed).probability >= least else ""
+    def offer_if_above(offer: Callable[[str], Offer], threshold: float, typed: str) -> str:
+        return offer(typed).text if offer(typed).probability >= threshold else ""
 
     sums = np.zeros((len(thresholds), 4))
     for example in track(examples, "typing"):
         offer = cache(partial(responder.completer(example).offer, least=min(thresholds)))
-        sums += [type_reply(example.replies[0], partial(sure, offer, own)) for own in thresholds]
+        sums += [
+            type_reply(example.replies[0], partial(offer_if_above, offer, t)) for t in thresholds
+        ]
     return [
         {"typing_saved": 100 * saved / characters, "offers_taken": 100 * taken / max(1, made)}
         for saved, characters, taken, made in sums.tolist()
@@ -62,8 +73,11 @@ def typing_scores(
 
 
 def is_filler(text: str) -> bool:
-    """Such as "Okay, thank you.", which is easy to be sure of."""
-    return sum(0.5 if "\u4e00" <= word <= "\u9fff" else 1 for word in bare_words(text)) <= _FILLER
+    """Tells whether the text is a stock phrase like "Okay, thank you.", which is easy to guess."""
+    return (
+        sum(0.5 if "\u4e00" <= word <= "\u9fff" else 1 for word in bare_words(text))
+        <= _MAX_FILLER_WORDS
+    )
 
 
 def overlap(text: str, example: Example) -> float:
@@ -71,11 +85,11 @@ def overlap(text: str, example: Example) -> float:
 
 
 def quality_by_confidence(examples: Sequence[Example], candidates: Candidates) -> list[Scores]:
-    """The first reply's ROUGE-L, if only the most confident share of the turns were answered."""
+    """Returns the first reply's ROUGE-L if only the most confident turns were answered."""
     rows = [
-        (own[0].confidence, overlap(own[0].text, example), is_filler(own[0].text))
-        for example, own in zip(examples, candidates, strict=True)
-        if own and own[0].confidence is not None
+        (replies[0].confidence, overlap(replies[0].text, example), is_filler(replies[0].text))
+        for example, replies in zip(examples, candidates, strict=True)
+        if replies and replies[0].confidence is not None
     ]
     if not rows:
         return []
@@ -96,5 +110,5 @@ def quality_by_confidence(examples: Sequence[Example], candidates: Candidates) -
             if len(substantial)
             else {}
         )
-        for share in _ANSWERED
+        for share in _COVERAGES
     ]

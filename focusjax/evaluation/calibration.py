@@ -1,4 +1,4 @@
-"""The end of training: answer some of valid, fit the confidence to that, and judge the model."""
+"""Calibrates a run's confidence on the validation split, as the last step of training."""
 
 import random
 from collections.abc import Sequence
@@ -28,51 +28,59 @@ from focusjax.inference.responder import Request, Responder
 from focusjax.runs.folder import CONFIDENCE
 from focusjax.runs.run import Run
 
-_VALID_TURNS = 1000  # They tell how strange a real turn can be.
-_TYPED = 300
-_FEWEST_TYPED = 100
+_STRANGENESS_TURNS = 1000  # They tell how strange a real turn can be.
+_MAX_TYPED_REPLIES = 300
+_MIN_TYPED_REPLIES = 100
 _TRAINING_EXAMPLES = 20_000
 _THRESHOLDS = np.arange(0.2, 0.9, 0.025).round(3).tolist()
-_TAKEN = 54  # per cent of offers: half, and the error of so small a sample
+_MIN_PERCENT_TAKEN = 54  # This is half of the offers, plus the error of so small a sample.
 
 
 def fit_confidence(folder: Path, data: Path) -> None:
-    """All hosts must call this at once, as Orbax waits for all."""
+    """Writes the run's `ConfidenceModel`. All hosts must call this, since Orbax waits for all."""
     run = Run.open(folder).for_decoding({"decode.replies": None, "decode.min_confidence": None})
-    responder, config = Responder(run), run.config
+    responder = Responder(run)
+    config = run.config
     if not hosts.is_first():
         return
     corpus = load_corpus(data, config.seed, config.data)
     train = examples_of(corpus.split("train"), config.data.lead)
     all_valid = examples_of(corpus.split("valid"), config.data.lead)
-    learnt = run.trained_on()
-    left_out = set() if learnt is None else set(overlapping(corpus.split("valid"), learnt))
+    train_hashes = run.trained_on()
+    left_out = (
+        set() if train_hashes is None else set(overlapping(corpus.split("valid"), train_hashes))
+    )
     unseen = Stream(lambda: (e for e in all_valid if e.conversation_id not in left_out))
     valid = unseen if any(unseen) else all_valid
-    known = sample(train, _TRAINING_EXAMPLES, seed=0)
+    train_sample = sample(train, _TRAINING_EXAMPLES, seed=0)
     examples = some_conversations(valid, responder.capacity.sample_size)
-    console.print(f"fitting the confidence on {counted(len(examples), 'valid example')}")
+    console.print(f"fitting the confidence on {counted(len(examples), 'validation example')}")
     candidates = responder.respond(map(Request, examples))
-    constant = best_constant([own.replies[0] for own in known], np.random.default_rng(0))
-    answered = [(e, own) for e, own in zip(examples, candidates, strict=True) if own]
-    ours = sum(overlap(own[0].text, example) for example, own in answered) / len(examples)
-    floor = float(np.mean([overlap(constant, example) for example in examples]))
-    mention_if_no_better(ours, floor, "valid", config)
+    constant = best_constant([e.replies[0] for e in train_sample], np.random.default_rng(0))
+    answered = [(e, replies) for e, replies in zip(examples, candidates, strict=True) if replies]
+    model_rouge = sum(overlap(replies[0].text, example) for example, replies in answered) / len(
+        examples
+    )
+    constant_rouge = float(np.mean([overlap(constant, example) for example in examples]))
+    mention_if_no_better(model_rouge, constant_rouge, "valid", config)
 
     penalty = config.decode.length_penalty
     confidence_model = _fitted(answered, penalty) if answered else ConfidenceModel()
-    firsts = [confidence_model.confidence(own[0], penalty, 1.0) for _, own in answered] or [0.0]
-    letters = count_letters(example.recent(1)[0].text for example in known)
+    top_confidences = [
+        confidence_model.confidence(replies[0], penalty, 1.0) for _, replies in answered
+    ] or [0.0]
+    letters = count_letters(example.recent(1)[0].text for example in train_sample)
     confidence_model = replace(
         confidence_model,
         letters=letters,
-        strange=_strange(letters, sample(valid, _VALID_TURNS, seed=0)),
-        weak_below=min(float(np.quantile(firsts, 0.1)), floor / 100),
+        strange=_strangeness_range(letters, sample(valid, _STRANGENESS_TURNS, seed=0)),
+        weak_below=min(float(np.quantile(top_confidences, 0.1)), constant_rouge / 100),
         step=responder.step,
     )
-    if len(examples) > _FEWEST_TYPED:
+    if len(examples) > _MIN_TYPED_REPLIES:
         confidence_model = replace(
-            confidence_model, complete_above=_threshold(responder, examples[:_TYPED])
+            confidence_model,
+            complete_above=_completion_threshold(responder, examples[:_MAX_TYPED_REPLIES]),
         )
     write_private(folder / CONFIDENCE, confidence_model.to_bytes())
 
@@ -80,40 +88,44 @@ def fit_confidence(folder: Path, data: Path) -> None:
 def _fitted(
     answered: Sequence[tuple[Example, Sequence[Candidate]]], penalty: float
 ) -> ConfidenceModel:
-    """A logistic regression, in which a reply is right by its share of overlap."""
+    """Fits a logistic regression whose soft target is each reply's ROUGE-L."""
     from sklearn.linear_model import LogisticRegression
 
-    pairs = [(example, candidate) for example, own in answered for candidate in own]
+    pairs = [(example, candidate) for example, replies in answered for candidate in replies]
     inputs = np.array([features(candidate, penalty) for _, candidate in pairs])
-    shares = np.array([overlap(own.text, example) / 100 for example, own in pairs]).clip(0.01, 0.99)
-    mean, spread = inputs.mean(0), inputs.std(0).clip(0.1)
-    used = np.ones(len(mean))
+    targets = np.array([overlap(reply.text, e) / 100 for e, reply in pairs]).clip(0.01, 0.99)
+    mean, std = inputs.mean(0), inputs.std(0).clip(0.1)
+    feature_mask = np.ones(len(mean))
     while True:
         model = LogisticRegression(C=0.3).fit(
-            np.tile(used * (inputs - mean) / spread, (2, 1)),
+            np.tile(feature_mask * (inputs - mean) / std, (2, 1)),
             np.repeat([1, 0], len(pairs)),
-            np.concatenate([shares, 1 - shares]),
+            np.concatenate([targets, 1 - targets]),
         )
-        weights = used * model.coef_[0] / spread
-        if not (backwards := [own for own in LIKELIHOOD if weights[own] < 0]):
+        weights = feature_mask * model.coef_[0] / std
+        if not (negative := [index for index in LIKELIHOOD if weights[index] < 0]):
             break
-        used[backwards] = 0  # a less likely reply must never get more
+        feature_mask[negative] = 0  # A less likely reply must never get more confidence.
     weights[0] += model.intercept_[0] - weights @ mean
     return ConfidenceModel(weights, bounds=np.array([inputs.min(0), inputs.max(0)]))
 
 
-def _strange(letters: np.ndarray, examples: Sequence[Example]) -> tuple[float, float]:
-    """Beyond nearly all real turns, and well on the way to their letters in any order."""
-    chance, turns = random.Random(0), [example.recent(1)[0].text for example in examples]
+def _strangeness_range(letters: np.ndarray, examples: Sequence[Example]) -> tuple[float, float]:
+    """Returns the range of strangeness over which an input goes from familiar to nonsense.
+
+    It lies beyond nearly all real turns, and well on the way to turns with shuffled letters.
+    """
+    rng = random.Random(0)
+    turns = [example.recent(1)[0].text for example in examples]
     real = [strangeness(letters, turn) for turn in turns]
-    jumbled = np.median([strangeness(letters, "".join(chance.sample(t, len(t)))) for t in turns])
-    usual, rare, rarest = np.quantile(real, [0.5, 0.95, 0.99])
-    begins = max(rare, usual + 0.4 * (jumbled - usual))
-    return float(begins), float(max(rarest, usual + 0.8 * (jumbled - usual), begins + 0.5))
+    shuffled = np.median([strangeness(letters, "".join(rng.sample(t, len(t)))) for t in turns])
+    median, p95, p99 = np.quantile(real, [0.5, 0.95, 0.99])
+    start = max(p95, median + 0.4 * (shuffled - median))
+    return float(start), float(max(p99, median + 0.8 * (shuffled - median), start + 0.5))
 
 
-def _threshold(responder: Responder, examples: Sequence[Example]) -> float:
-    """The one that saves the most typing, of those at which half of the offers are taken."""
+def _completion_threshold(responder: Responder, examples: Sequence[Example]) -> float:
+    """Returns the threshold that saves the most typing while half of the offers are taken."""
     scores = typing_scores(responder, examples, _THRESHOLDS)
-    worth = [own["typing_saved"] * (own["offers_taken"] >= _TAKEN) for own in scores]
-    return _THRESHOLDS[int(np.argmax(worth))] if any(worth) else _THRESHOLDS[-1]
+    savings = [s["typing_saved"] if s["offers_taken"] >= _MIN_PERCENT_TAKEN else 0 for s in scores]
+    return _THRESHOLDS[int(np.argmax(savings))] if any(savings) else _THRESHOLDS[-1]

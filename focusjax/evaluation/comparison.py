@@ -1,4 +1,4 @@
-"""`focusjax compare`: systems side by side with the floors, each against the first."""
+"""`focusjax compare` scores systems and floors side by side, and tests each against the first."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from focusjax.evaluation.scores import Tallies, tally, whole_split_scores
 from focusjax.evaluation.slow_scores import SlowScores, is_bert
 from focusjax.evaluation.systems import Systems
 
-Groups = dict[str, list[int]]  # the rows of each
+Groups = dict[str, list[int]]  # Each group's name has the indices of its examples.
 
 
 def _by_focus(examples: Sequence[Example]) -> Groups:
@@ -39,8 +39,10 @@ def _by_length(lengths: Sequence[int], limits: Sequence[int], unit: str) -> Grou
 # The FRG paper's error analysis finds trouble past 10 turns, and past 25 tokens.
 _GROUPINGS: dict[str, Callable[[Sequence[Example]], Groups]] = {
     "focus": _by_focus,
-    "history": lambda own: _by_length([e.position for e in own], (2, 5, 10), "turns"),
-    "reply": lambda own: _by_length([len(tokenize(e.replies[0])) for e in own], (10, 25), "tokens"),
+    "history": lambda examples: _by_length([e.position for e in examples], (2, 5, 10), "turns"),
+    "reply": lambda examples: _by_length(
+        [len(tokenize(e.replies[0])) for e in examples], (10, 25), "tokens"
+    ),
 }
 
 
@@ -48,15 +50,15 @@ def compare(
     systems: Systems,
     floors: bool,
     by: Sequence[str],
-    shown: int,
+    sample_count: int,
     keys: Sequence[str],
     slow: SlowScores,
 ) -> Report:
-    """Of the slow scores, only those among `keys` are taken."""
-    corpus, lead, examples, own, overlap = systems
+    """Returns the report of `compare --json`. Slow scores are computed only if among `keys`."""
+    corpus, lead, examples, predicted, overlap = systems
     train = floor_examples(corpus, lead, floors)
     floor = floor_candidates(train, examples) if train else {}
-    candidates = own | {f"floor: {name}": replies for name, replies in floor.items()}
+    candidates = predicted | {f"floor: {name}": replies for name, replies in floor.items()}
     tallies = {
         name: slow.tally(candidates[name], keys) | tally(examples, candidates[name])
         for name in track(candidates, "scoring")
@@ -75,7 +77,9 @@ def compare(
             }
             for kind in by
         },
-        "shown": [_case(systems, row) for row in sample(range(len(examples)), shown, seed=0)],
+        "shown": [
+            _sample(systems, row) for row in sample(range(len(examples)), sample_count, seed=0)
+        ],
     }
 
 
@@ -87,33 +91,34 @@ def _side_by_side(
     estimates = {
         name: {
             key: bootstrap.estimate(key, by_conversation(chosen, counts[rows]))
-            for key, counts in own.items()
+            for key, counts in system_tallies.items()
             if counts[rows].any()
         }
-        for name, own in tallies.items()
+        for name, system_tallies in tallies.items()
     }
     first = next(iter(estimates.values()))
     systems: dict[str, Any] = {name: {} for name in estimates}
-    for name, own in estimates.items():
-        for key, estimate in own.items():
+    for name, by_score in estimates.items():
+        for key, estimate in by_score.items():
             systems[name][key] = {"value": estimate.value, "interval": estimate.interval}
-            if own is not first and key in first:
-                gap = estimate - first[key]
+            if by_score is not first and key in first:
+                difference = estimate - first[key]
                 systems[name][key]["difference"] = {
-                    "value": gap.value,
-                    "interval": gap.interval,
-                    "p": gap.p,
+                    "value": difference.value,
+                    "interval": difference.interval,
+                    "p": difference.p,
                 }
     return {"examples": len(rows), "systems": systems}
 
 
-def _case(systems: Systems, row: int) -> Report:
+def _sample(systems: Systems, row: int) -> Report:
     example = systems.examples[row]
     return {
         "id": example.id,
         "history": example.shown_history(),
         "references": example.replies,
         "replies": {
-            name: [c.text for c in own[row][:TOP]] for name, own in systems.candidates.items()
+            name: [c.text for c in candidates[row][:TOP]]
+            for name, candidates in systems.candidates.items()
         },
     }

@@ -1,4 +1,4 @@
-"""`focusjax.evaluate`: predict every example of a split, keep the predictions, and score them."""
+"""`focusjax.evaluate` predicts every example of a split, keeps the predictions and scores them."""
 
 from functools import cached_property
 from pathlib import Path
@@ -20,8 +20,8 @@ from focusjax.inference.responder import Request, Responder
 from focusjax.runs.folder import PREDICTED_AT, PREDICTIONS, latest_step
 from focusjax.runs.run import Run
 
-_MUCH_UNKNOWN = 5  # per cent
-_MOST_TYPED = 1000  # replies
+_UNKNOWN_PERCENT_TO_WARN = 5
+_MAX_TYPED_REPLIES = 1000
 _TYPED_PER_ANSWER = 3  # Typing a reply costs less than answering in full.
 
 
@@ -33,7 +33,7 @@ def evaluate(
     *,
     floors: bool = True,
 ) -> Report:
-    """The scores of `eval --json`. The predictions are kept in a run, but not in an export.
+    """Returns the scores of `eval --json`. A run keeps the predictions, and an export does not.
 
     Args:
         run: a run folder, or an export.
@@ -55,10 +55,11 @@ class Evaluation:
         if split not in SPLITS:
             raise InputError(f"split must be test or valid, not {split!r}")
         trained = Run.open(folder)
-        self.run, self._split = trained.for_decoding({**trained.reading(data), **overrides}), split
-        # Split with the run's own seed, whatever the overrides.
+        self.run = trained.for_decoding({**trained.reading(data), **overrides})
+        self._split = split
+        # The split uses the seed of training, whatever the overrides.
         corpus = load_corpus(trained.data(data), trained.config.seed, self.run.config.data)
-        self.is_whole = False  # rather than a split of it
+        self.is_whole = False  # It is true if all of the data is scored, and not one split.
         if corpus.fingerprint() != trained.manifest.data_fingerprint:
             self.is_whole = corpus.whole is not None
             if data is None:
@@ -71,7 +72,8 @@ class Evaluation:
                     f"{corpus.path} is not what the run was trained on, so all of it is scored"
                 )
             corpus = corpus.unsplit(split)
-        self.corpus, self._lead = corpus, find_lead(corpus.split(split), trained.config.data.lead)
+        self.corpus = corpus
+        self._lead = find_lead(corpus.split(split), trained.config.data.lead)
         examples = list(split_examples(corpus, split, self._lead))
         self.overlap = find_overlap(corpus, split, examples, [trained.trained_on()])
         self.examples = self.overlap.without(examples)
@@ -81,10 +83,10 @@ class Evaluation:
 
     @cached_property
     def predictions(self) -> dict[str, list[Candidate]]:
-        """By id, for the overlap too, since whoever scores the file may not know of that."""
+        """The candidates by id. Leaked examples are here too, since a scorer may expect them."""
         examples = [*self.examples, *self._unscored]
-        found = self.responder.respond(map(Request, examples))
-        return dict(zip((example.id for example in examples), found, strict=True))
+        candidates = self.responder.respond(map(Request, examples))
+        return dict(zip((example.id for example in examples), candidates, strict=True))
 
     @cached_property
     def candidates(self) -> Candidates:
@@ -92,18 +94,21 @@ class Evaluation:
 
     @cached_property
     def ranked(self) -> Candidates:
-        """Candidates in the ranker's own order, which a sheet or a least confidence would hide."""
+        """The candidates in the ranker's order, which a sheet or `min_confidence` would hide."""
         decode = self.run.config.decode
         if not (self.responder.focuses and (decode.replies or decode.min_confidence)):
             return self.candidates
-        free = self.run.for_decoding({"decode.replies": None, "decode.min_confidence": None})
-        return Responder(free).respond(map(Request, self.examples))
+        unrestricted = self.run.for_decoding(
+            {"decode.replies": None, "decode.min_confidence": None}
+        )
+        return Responder(unrestricted).respond(map(Request, self.examples))
 
     def keep_predictions(self) -> None:
         if self.run.manifest.exported:
             console.print("the predictions were not kept, as an export is never written to")
             return
-        path, predictions = self.run.folder / PREDICTIONS, self.predictions
+        path = self.run.folder / PREDICTIONS
+        predictions = self.predictions
         try:
             if path.is_symlink():  # It may lead to those of another run.
                 path.unlink()
@@ -119,17 +124,17 @@ class Evaluation:
 
     @cached_property
     def train_sample(self) -> list[Example]:
-        """For the floors. It is empty if the data has no train split."""
+        """The examples that the floors are made from. There are none without a training split."""
         return floor_examples(self.corpus, self._lead, True)
 
     def report(self, floors: bool = True) -> Report:
-        """The scores of the candidates' text."""
+        """Returns the scores that need only the candidates' text."""
         train = self.train_sample if floors else []
         report = make_report(self.examples, self.candidates, train)
         return report | ranker_scores(self.examples, self.ranked) | self.overlap.as_field()
 
     def full_report(self, floors: bool = True) -> Report:
-        """With the model's scores of the references."""
+        """Adds the likelihood of the references, the typing saved and the risk-coverage curve."""
         report = self.report(floors)
         if report["floors"]:
             rouges = report["rougeL"], report["floors"]["constant"]["rougeL"]
@@ -138,7 +143,7 @@ class Evaluation:
         return report | self.likelihood_scores() | self.typing() | {"by_confidence": curve}
 
     def likelihood_scores(self) -> Scores:
-        if (unknown := unknown_rate(self.responder, self.examples)) > _MUCH_UNKNOWN:
+        if (unknown := unknown_rate(self.responder, self.examples)) > _UNKNOWN_PERCENT_TO_WARN:
             console.print(
                 f"the model cannot write {unknown:.0f}% of the references' characters, and its "
                 "perplexity counts them as <unk>; "
@@ -149,9 +154,9 @@ class Evaluation:
         )
 
     def typing(self) -> Scores:
-        """Not with approved replies, where each key takes a search."""
+        """Returns no scores for approved replies, where each keystroke would take a search."""
         if self.run.config.decode.replies:
             return {}
-        count = min(_MOST_TYPED, _TYPED_PER_ANSWER * self.responder.capacity.sample_size)
+        count = min(_MAX_TYPED_REPLIES, _TYPED_PER_ANSWER * self.responder.capacity.sample_size)
         typed = some_conversations(self.examples, count)
         return typing_scores(self.responder, typed, [self.responder.complete_above])[0]

@@ -1,4 +1,4 @@
-"""Systems that learn nothing, and a system's scores beside theirs."""
+"""The floors are baselines that learn nothing: random, constant and echoed replies."""
 
 import hashlib
 import json
@@ -26,14 +26,14 @@ _REFERENCES_TRIED = 2000
 def floor_candidates(
     train: Sequence[Example], examples: Sequence[Example]
 ) -> dict[str, list[list[Candidate]]]:
-    """Each floor's candidates for `examples`, made from the training examples alone."""
-    random = np.random.default_rng(0)
+    """Returns each floor's candidates for `examples`, made from the training examples alone."""
+    rng = np.random.default_rng(0)
     replies = [reply for example in train for reply in example.replies]
-    drawn = random.integers(len(replies), size=(len(examples), TOP))
-    # The constant also guesses focuses, the commonest first: the majority-class floor.
+    drawn = rng.integers(len(replies), size=(len(examples), TOP))
+    # The constant guesses the commonest focuses, which makes it the majority-class baseline.
     counts = Counter(count_names(example.focus for example in train))
     focuses = [*(focus for focus, _ in counts.most_common(TOP)), *[None] * TOP][:TOP]
-    constant = best_constant(replies, random)
+    constant = best_constant(replies, rng)
     # An echo as long as a reply is a far harder floor than the whole of a long post.
     length = round(np.mean([len(tokenize(replies[row])) for row in drawn.ravel()]))
     echoes = [" ".join(tokenize(example.recent(1)[0].text)[-length:]) for example in examples]
@@ -44,13 +44,13 @@ def floor_candidates(
     }
 
 
-def best_constant(replies: Sequence[str], random: np.random.Generator) -> str:
-    """The training reply with the highest mean ROUGE-L against other training replies."""
+def best_constant(replies: Sequence[str], rng: np.random.Generator) -> str:
+    """Returns the training reply with the highest mean ROUGE-L against other training replies."""
     tried, references = (
-        [replies[row] for row in random.permutation(len(replies))[:count]]
+        [replies[row] for row in rng.permutation(len(replies))[:count]]
         for count in (_CONSTANTS_TRIED, _REFERENCES_TRIED)
     )
-    # Indel similarity of token lists is ROUGE-L's F, and rapidfuzz does millions a second.
+    # Indel similarity of token lists is ROUGE-L's F1, and rapidfuzz does millions a second.
     similarities = cdist(
         [tokenize(text) for text in tried],
         [tokenize(text) for text in references],
@@ -59,9 +59,9 @@ def best_constant(replies: Sequence[str], random: np.random.Generator) -> str:
     return tried[similarities.mean(1).argmax()]
 
 
-def mention_if_no_better(ours: float, constant: float, split: str, config: Config) -> None:
-    """By ROUGE-L."""
-    if ours > constant:
+def mention_if_no_better(model: float, constant: float, split: str, config: Config) -> None:
+    """Warns if a model's ROUGE-L does not beat that of the constant reply."""
+    if model > constant:
         return
     remedies = ["more conversations", "a higher train.max_steps if training ended early"]
     if not config.decode.replies:
@@ -69,8 +69,9 @@ def mention_if_no_better(ours: float, constant: float, split: str, config: Confi
     if config.model.name != "frg_lm":
         remedies.insert(0, "the preset frg_lm, which starts from a pretrained model")
     console.print(
-        f"this model is no better than a constant reply, which ignores its input: on {split} its "
-        f"ROUGE-L is {ours:.1f}, and the constant's is {constant:.1f}. Try {'; or '.join(remedies)}"
+        f"this model is no better than a constant reply, which ignores its input: on the {split} "
+        f"split its ROUGE-L is {model:.1f}, and the constant's is {constant:.1f}. "
+        f"Try {'; or '.join(remedies)}"
     )
 
 
@@ -85,14 +86,16 @@ def make_report(
     candidates: Sequence[Sequence[Candidate]],
     train: Sequence[Example],
 ) -> Report:
-    """The floors are drawn from `train`, and left out if it is empty."""
+    """Scores the candidates and the floors, which are left out if `train` is empty."""
     floors = list(floor_candidates(train, examples).items()) if train else []
     return {
         "examples": len(examples),
         **score_candidates(examples, candidates),
         "reference_copy_rate": reference_copy_rate(examples),
         "signature": signature(examples),
-        "floors": {name: score_candidates(examples, own) for name, own in track(floors, "floors")},
+        "floors": {
+            name: score_candidates(examples, floor) for name, floor in track(floors, "floors")
+        },
     }
 
 
@@ -103,6 +106,6 @@ def floor_examples(corpus: Corpus, lead: str | None, wanted: bool) -> list[Examp
 
 
 def signature(examples: Sequence[Example]) -> str:
-    """Two scores compare if their signatures are equal."""
+    """Identifies the method and the references. Scores compare if their signatures are equal."""
     references = json.dumps(sorted(example.replies for example in examples))
     return f"{_METHOD} top:{TOP} references:{hashlib.sha256(references.encode()).hexdigest()[:12]}"

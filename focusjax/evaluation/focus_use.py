@@ -1,4 +1,4 @@
-"""Whether a model's focus makes any difference to what it writes."""
+"""Measures whether a model's focus makes any difference to what it writes."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -14,14 +14,16 @@ from focusjax.inference.explanations import Explanation
 from focusjax.inference.responder import Responder
 
 
-def gains_from_own_focus(
+def gains_from_true_focus(
     responder: Responder, examples: Sequence[Example], labels: Sequence[str]
 ) -> Float[np.ndarray, " examples"]:
-    """In nats: how much likelier each true reply is under its label than under another focus."""
-    firsts = [example._replace(replies=example.replies[:1]) for example in examples]
-    given, _ = responder.score_by_focus(firsts, 1)
-    own = given[np.arange(len(given)), [responder.focuses.index(label) for label in labels]]
-    return own - (given.sum(1) - own) / (given.shape[1] - 1)
+    """Returns the nats by which each reference is likelier under its label than under another."""
+    with_one_reply = [example._replace(replies=example.replies[:1]) for example in examples]
+    log_probs, _ = responder.score_by_focus(with_one_reply, 1)
+    under_label = log_probs[
+        np.arange(len(log_probs)), [responder.focuses.index(label) for label in labels]
+    ]
+    return under_label - (log_probs.sum(1) - under_label) / (log_probs.shape[1] - 1)
 
 
 def tally_focus_use(explained: Sequence[Sequence[Explanation]]) -> Tallies:
@@ -41,12 +43,13 @@ def tally_focus_use(explained: Sequence[Sequence[Explanation]]) -> Tallies:
 def _counts(
     focus: Float[np.ndarray, "sample source"], coverage: Float[np.ndarray, "sample source"]
 ) -> list[tuple[float, int]]:
+    """Returns one input's sum and count for each of `FOCUS_USE_KEYS`."""
     pairs = list(combinations(range(len(focus)), 2))
     return [
-        (np.linalg.norm(coverage - focus, axis=1).sum(), len(focus)),  # Eq. 8
+        (np.linalg.norm(coverage - focus, axis=1).sum(), len(focus)),  # This is the CVAE's Eq. 8.
         *(
-            (sum(np.abs(own[a] - own[b]).sum() / 2 for a, b in pairs), len(pairs))
-            for own in (focus, coverage)
+            (sum(np.abs(weights[a] - weights[b]).sum() / 2 for a, b in pairs), len(pairs))
+            for weights in (focus, coverage)
         ),
         ((focus.argmax(1) == coverage.argmax(1)).sum(), len(focus)),
     ]

@@ -1,4 +1,4 @@
-"""Intervals and paired tests, by resampling whole conversations, whose examples go together."""
+"""A paired cluster bootstrap. It resamples conversations, since their examples are correlated."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Estimate:
 
     @property
     def p(self) -> float:
-        """Two-sided, for a difference: how often a resample does not keep its sign."""
+        """The two-sided p-value of a difference, from the resamples that lose its sign."""
         rarer = min((self.resampled <= 0).sum(), (self.resampled >= 0).sum())
         return min(1.0, float(2 * (rarer + 1) / (len(self.resampled) + 1)))
 
@@ -36,16 +36,17 @@ class Estimate:
 def by_conversation(
     examples: Sequence[Example], counts: Real[np.ndarray, "examples counts"]
 ) -> Float[np.ndarray, "conversations counts"]:
+    """Sums the counts within each conversation, in the order of their ids."""
     _, groups = np.unique([example.conversation_id for example in examples], return_inverse=True)
     return np.stack([np.bincount(groups, column) for column in counts.T], axis=1)
 
 
 class Bootstrap:
-    """Every system gets the same resamples, which pairs them."""
+    """Gives every system the same resamples, which pairs them."""
 
     def __init__(self, conversations: int) -> None:
-        chances = np.full(conversations, 1 / conversations)
-        self._times_drawn = np.random.default_rng(0).multinomial(conversations, chances, RESAMPLES)
+        probs = np.full(conversations, 1 / conversations)
+        self._times_drawn = np.random.default_rng(0).multinomial(conversations, probs, RESAMPLES)
 
     def estimate(self, key: str, counts: Float[np.ndarray, "conversations counts"]) -> Estimate:
         return Estimate(

@@ -1,4 +1,4 @@
-"""How likely a model finds the reference replies, and how much of them it cannot write."""
+"""Measures how likely a model finds the references, and how much of them it cannot write."""
 
 from collections.abc import Sequence
 
@@ -11,13 +11,13 @@ from focusjax.inference.responder import Responder
 
 def likelihood_scores(responder: Responder, examples: Sequence[Example]) -> dict[str, float]:
     """Returns the perplexity, and the bits per character, which compare across tokenizers."""
-    nats = -responder.score(examples, TOP).sum()
+    nll = -responder.score(examples, TOP).sum()
     tokens = responder.run.codec.pairs(examples, cut=False).target.lengths.sum()
     replies = (reply for example in examples for reply in example.replies)
     characters = sum(len(" ".join(reply.split())) for reply in replies)
     return {
-        "perplexity": float(np.exp(nats / tokens)),
-        "bits_per_character": float(nats / np.log(2) / characters),
+        "perplexity": float(np.exp(nll / tokens)),
+        "bits_per_character": float(nll / np.log(2) / characters),
     }
 
 

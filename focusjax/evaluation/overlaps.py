@@ -1,4 +1,4 @@
-"""Held-out conversations that were trained on. They would flatter a score, and are left out."""
+"""Finds leakage: held-out conversations that were trained on, which the scores leave out."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -14,11 +14,10 @@ from focusjax.corpus.splits import Corpus
 
 
 class Overlap(NamedTuple):
-    left_out: frozenset[str] = frozenset()  # the ids of conversations
+    left_out: frozenset[str] = frozenset()  # These are the ids of conversations.
     notice: str | None = None
 
     def as_field(self) -> dict[str, int]:
-        """Their number, for a report."""
         return {"overlap_left_out": len(self.left_out)}
 
     def without(self, examples: Iterable[Example]) -> list[Example]:
@@ -31,23 +30,27 @@ def find_overlap(
     examples: Sequence[Example],
     trained_on: Iterable[UInt64[np.ndarray, " _"] | None] = (),
 ) -> Overlap:
-    """With the corpus's train split, and with what runs were `trained_on`. It prints its notice."""
-    known = [hashes for hashes in trained_on if hashes is not None]
+    """Compares a split with the training split and with the hashes in `trained_on`.
+
+    It prints a notice if they overlap.
+    """
+    hash_sets = [hashes for hashes in trained_on if hashes is not None]
     if "train" in corpus.splits:
-        known.append(learnt_hashes(corpus.split("train")))
-    if split == "train" or not known:
+        hash_sets.append(learnt_hashes(corpus.split("train")))
+    if split == "train" or not hash_sets:
         return Overlap()
-    learnt, records = np.unique(np.concatenate(known)), corpus.split(split)
-    if not (ids := overlapping(records, learnt)):
+    train_hashes = np.unique(np.concatenate(hash_sets))
+    records = corpus.split(split)
+    if not (ids := overlapping(records, train_hashes)):
         return Overlap()
-    found = describe_overlap(split, ids, len(records))
-    overlap = Overlap(frozenset(ids), f"{found}, which the scores leave out")
+    cause = describe_overlap(split, ids, len(records))
+    overlap = Overlap(frozenset(ids), f"{cause}, which the scores leave out")
     if not overlap.without(examples):
         # Training data that is given by itself is meant, and a tiny corpus has nothing else.
-        if "train" in corpus.splits and len(learnt) >= FEWEST_TO_SPLIT:
+        if "train" in corpus.splits and len(train_hashes) >= FEWEST_TO_SPLIT:
             raise InputError(
-                f"{found}, so nothing is left to score; give conversations that are new as --data"
+                f"{cause}, so nothing is left to score; give conversations that are new as --data"
             )
-        overlap = Overlap(notice=f"{found}, so these scores show only recall")
+        overlap = Overlap(notice=f"{cause}, so these scores show only recall")
     console.print(overlap.notice)
     return overlap

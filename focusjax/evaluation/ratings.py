@@ -1,4 +1,4 @@
-"""Both papers' human studies: blind rating sheets, and what their raters made of each system."""
+"""Both papers' human evaluations: blind rating sheets, with mean ratings and kappa."""
 
 import hashlib
 import random
@@ -24,8 +24,8 @@ _REFERENCE = "the reference"
 
 
 class Study(NamedTuple):
-    replies: tuple[str, ...]  # the columns that show them
-    scales: dict[str, range]  # the columns to fill in. Those that differ by a number are one aspect
+    replies: tuple[str, ...]  # These columns show the replies.
+    scales: dict[str, range]  # Raters fill in these columns. The first word names the aspect.
     with_reference: bool
 
 
@@ -42,26 +42,28 @@ STUDIES = {
 class Key(BaseModel):
     study: Literal["frg", "cvae"]
     systems: list[str]
-    items: dict[str, str]  # whose each row is
+    items: dict[str, str]  # This names the system behind each row.
 
 
 def write_study(
     systems: Systems, name: Literal["frg", "cvae"], count: int, seed: int, folder: Path
 ) -> None:
-    """An input's rows stand together, in an order of their own."""
+    """Writes the sheet and its key. An input's rows stand together, in a random order."""
     if taken := [path for path in (folder / SHEET, folder / KEY) if path.exists()]:
         raise InputError(f"{taken[0]} exists, and ratings may depend on it; choose another --out")
-    study, chance, examples = STUDIES[name], random.Random(seed), systems.examples
-    replies = {system: replies_of(own) for system, own in systems.candidates.items()}
+    study = STUDIES[name]
+    rng = random.Random(seed)
+    examples = systems.examples
+    replies = {system: replies_of(candidates) for system, candidates in systems.candidates.items()}
     if study.with_reference:
         replies[_REFERENCE] = [example.replies for example in examples]
     rows: list[list[str]] = []
     items = {}
-    for row in chance.sample(range(len(examples)), min(count, len(examples))):
-        for system in chance.sample(list(replies), len(replies)):
+    for row in rng.sample(range(len(examples)), min(count, len(examples))):
+        for system in rng.sample(list(replies), len(replies)):
             texts = [*replies[system][row], *[""] * len(study.replies)][: len(study.replies)]
             cells = [examples[row].shown_history(), *texts]
-            # By content, so that a sheet cannot be read with another study's key.
+            # The id hashes the content, so that a sheet cannot be read with another study's key.
             item = "item-" + hashlib.sha256(repr((len(rows), cells)).encode()).hexdigest()[:10]
             rows.append([item, *cells, *[""] * len(study.scales)])
             items[item] = system
@@ -79,8 +81,10 @@ def write_study(
 
 
 def _ratings(path: Path, key: Key) -> dict[tuple[str, str], int]:
-    """By item and column. A blank cell is no rating."""
-    scales, ratings, lines = STUDIES[key.study].scales, {}, dict[str, int]()
+    """Reads one rater's ratings, by item and column. An empty cell is no rating."""
+    scales = STUDIES[key.study].scales
+    ratings = {}
+    lines = dict[str, int]()
     for line, cells in read_filled(path, ["item", *scales]):
         item = cells.pop("item")
         if item not in key.items or lines.setdefault(item, line) != line:
@@ -102,7 +106,7 @@ def _ratings(path: Path, key: Key) -> dict[tuple[str, str], int]:
 
 
 def _kappas(raters: Sequence[dict[tuple[str, str], int]], aspect: str) -> Report:
-    """On what every rater has rated. Kappa is undefined if one of them never varies."""
+    """Returns the agreement on cells that all have rated. It is undefined if one never varies."""
     common = [
         cell for cell in raters[0] if cell[1].startswith(aspect) and all(cell in r for r in raters)
     ]
@@ -115,24 +119,28 @@ def _kappas(raters: Sequence[dict[tuple[str, str], int]], aspect: str) -> Report
 
 
 def read_study(folder: Path, sheets: Sequence[Path]) -> Report:
-    """Each sheet is one rater's."""
+    """Returns the report of `ratings read --json`, from one sheet for each rater."""
     try:
         key = Key.model_validate_json((folder / KEY).read_bytes())
     except (OSError, ValidationError):
         raise InputError(
-            f"{folder} has no sound {KEY}; name the --out of `ratings write`"
+            f"{folder} has no readable {KEY}; name the --out of `ratings write`"
         ) from None
     raters = [_ratings(path, key) for path in dict.fromkeys(sheets)]
-    given: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in key.systems}
+    by_system: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in key.systems}
     for (item, column), rating in (pair for rater in raters for pair in rater.items()):
-        own, aspect = given[key.items[item]], column.split()[0]
-        own[aspect].append(rating)
+        by_aspect = by_system[key.items[item]]
+        aspect = column.split()[0]
+        by_aspect[aspect].append(rating)
         if aspect == "quality":
-            own["acceptable"].append(rating >= 1)
-            own["good"].append(rating == 2)
+            by_aspect["acceptable"].append(rating >= 1)
+            by_aspect["good"].append(rating == 2)
     aspects = dict.fromkeys(column.split()[0] for column in STUDIES[key.study].scales)
     return {
         "raters": len(raters),
-        "means": {name: {a: fmean(x) for a, x in own.items()} for name, own in given.items()},
+        "means": {
+            name: {a: fmean(x) for a, x in by_aspect.items()}
+            for name, by_aspect in by_system.items()
+        },
         "kappa": {aspect: _kappas(raters, aspect) for aspect in aspects},
     }

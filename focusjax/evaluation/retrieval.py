@@ -1,4 +1,4 @@
-"""L-Distance: the replies to the training histories that are nearest in edit distance."""
+"""The L-Distance baseline replies as the training histories nearest in edit distance did."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -36,14 +36,14 @@ def write_retrieved(data: Path, out: Path, split: str, overrides: Overrides) -> 
 def retrieve(
     train: Iterable[Example], examples: Sequence[Example], config: Reading
 ) -> list[list[Candidate]]:
-    """Over the last words of each history. A score is minus the distance; ties go to the first."""
+    """Matches the last words of each history. A score is minus the distance. Ties keep order."""
 
     def history(example: Example) -> list[str]:
         words = [word for turn in example.recent(config.max_turns) for word in tokenize(turn.text)]
         return words[-config.max_source_length :]
 
-    known, replies = zip(*((history(e), e.replies) for e in train), strict=True)
-    parts = list(chunks(map(history, examples), max(1, _DISTANCES_AT_ONCE // len(known))))
+    train_histories, replies = zip(*((history(e), e.replies) for e in train), strict=True)
+    parts = list(chunks(map(history, examples), max(1, _DISTANCES_AT_ONCE // len(train_histories))))
     return [
         [
             Candidate(text=reply, score=-float(distances[row]))
@@ -51,5 +51,5 @@ def retrieve(
             for reply in replies[row]
         ][:TOP]
         for part in track(parts, "retrieving")
-        for distances in cdist(part, known, scorer=Levenshtein.distance, workers=-1)
+        for distances in cdist(part, train_histories, scorer=Levenshtein.distance, workers=-1)
     ]

@@ -1,4 +1,4 @@
-"""Every score's key, and its name for people."""
+"""Every score's key, and its label in tables."""
 
 from focusjax.core.errors import InputError
 
@@ -48,15 +48,15 @@ LABELS = {
     "reference_copy_rate": "copy rate of the references",
     "reference_unknown_rate": "unknown characters in the references",
     "perplexity": "perplexity",
-    "bits_per_character": "bits a character",
+    "bits_per_character": "bits per character",
     "typing_saved": "typing saved",
     "offers_taken": "completions taken",
 }
 FOCUS_USE_KEYS = "focus_gap", "focus_spread", "attention_spread", "focus_followed"
 LOWER_IS_BETTER = {"calibration_error", "duplicate_rate", "focus_gap", "perplexity"}
 LOWER_IS_BETTER |= {"bits_per_character", "reference_unknown_rate", "invented", "blank_rate"}
-NEITHER_IS_BETTER = {"copy_rate", "reference_copy_rate"}  # they should be alike
-_OF_EVAL_ALONE = (
+NEITHER_IS_BETTER = {"copy_rate", "reference_copy_rate"}  # The two should be alike.
+_ONLY_IN_EVAL = (
     "perplexity",
     "bits_per_character",
     "reference_copy_rate",
@@ -66,12 +66,12 @@ _OF_EVAL_ALONE = (
 )
 
 
-def shown(key: str, value: float) -> str:
+def format_score(key: str, value: float) -> str:
     return f"{value:z.{2 if key == 'bits_per_character' else 1}f}"
 
 
 def check_score(key: str) -> str:
-    known = [name for name in LABELS if name not in _OF_EVAL_ALONE]
+    known = [name for name in LABELS if name not in _ONLY_IN_EVAL]
     if key not in known:
         raise InputError(f"unknown score {key}; choose from {', '.join(known)}")
     return key

@@ -1,4 +1,4 @@
-"""The scores that are taken only when asked for: set ROUGE and BERTScore."""
+"""Set ROUGE and BERTScore, which are slow and are computed only when asked for."""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
@@ -11,14 +11,14 @@ from focusjax.core.errors import InputError
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import tokenize
 from focusjax.evaluation import metrics
-from focusjax.evaluation.scores import Candidates, Tallies, best_of, each_reply, replies_of
+from focusjax.evaluation.scores import Candidates, Tallies, best_of, replies_of, score_each_reply
 
-OpenBert = Callable[[str, int], Any]  # from a model and a layer. Only the apps import PyTorch
+OpenBert = Callable[[str, int], Any]  # It takes a model and a layer. Only the apps import PyTorch.
 
 BERT_KEYS = "bert_p", "bert_r", "bert_f1"
 
 _CHINESE, _ENGLISH = "google-bert/bert-base-chinese", "FacebookAI/roberta-large"
-# As the BERTScore paper chose them.
+# The BERTScore paper chose these layers.
 _LAYERS = {
     _CHINESE: 8,
     _ENGLISH: 17,
@@ -39,9 +39,9 @@ class SlowScores:
         """`bert_model` is NAME or NAME:LAYER. By default, the references' language chooses it."""
         self._open_bert = open_bert
         self._references = [example.replies for example in examples]
-        words = [word for own in self._references for word in tokenize(own[0])]
-        chinese = 2 * sum(bool(_HAN.match(word)) for word in words) > len(words)
-        name = bert_model or (_CHINESE if chinese else _ENGLISH)
+        words = [word for example in examples for word in tokenize(example.replies[0])]
+        is_chinese = 2 * sum(bool(_HAN.match(word)) for word in words) > len(words)
+        name = bert_model or (_CHINESE if is_chinese else _ENGLISH)
         self._source, _, self._layer = (
             f"{name}:{_LAYERS[name]}" if name in _LAYERS else name
         ).rpartition(":")
@@ -54,22 +54,25 @@ class SlowScores:
         return self._open_bert(self._source, int(self._layer))
 
     def tally(self, candidates: Candidates, keys: Collection[str]) -> Tallies:
-        replies, tallies = replies_of(candidates), Tallies()
+        replies = replies_of(candidates)
+        tallies = Tallies()
         if any("set_rouge" in key for key in keys):
-            tallies |= best_of(each_reply(metrics.set_rouge, replies, self._references), "set_")
-        if wanted := list(filter(is_bert, keys)):
-            count = 1 if set(wanted) <= set(BERT_KEYS) else TOP
-            found = self._bert_tallies([own[:count] for own in replies])
-            tallies |= found if count == TOP else {key: found[key] for key in BERT_KEYS}
+            tallies |= best_of(
+                score_each_reply(metrics.set_rouge, replies, self._references), "set_"
+            )
+        if bert_keys := list(filter(is_bert, keys)):
+            count = 1 if set(bert_keys) <= set(BERT_KEYS) else TOP
+            bert = self._bert_tallies([texts[:count] for texts in replies])
+            tallies |= bert if count == TOP else {key: bert[key] for key in BERT_KEYS}
         return tallies
 
     def _bert_tallies(self, replies: Sequence[metrics.Texts]) -> Tallies:
-        both = zip(replies, self._references, strict=True)
-        pairs = list({(text, r): 0 for texts, own in both for text in texts for r in own})
+        rows = zip(replies, self._references, strict=True)
+        pairs = list({(text, r): 0 for texts, refs in rows for text in texts for r in refs})
         scores = dict(zip(pairs, self._bert(pairs), strict=True))
 
         def nearest(reply: str, references: metrics.Texts) -> dict[str, float]:
             each = (scores[reply, reference] for reference in references)
             return dict(zip(BERT_KEYS, map(max, zip(*each, strict=True)), strict=True))
 
-        return best_of(each_reply(nearest, replies, self._references))
+        return best_of(score_each_reply(nearest, replies, self._references))

@@ -1,4 +1,4 @@
-"""Runs and predictions files, joined to the examples of one split. A gap is refused."""
+"""Joins runs and predictions files to the examples of one split, and refuses any mismatch."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,16 +30,17 @@ class Systems(NamedTuple):
     corpus: Corpus
     lead: str | None
     examples: list[Example]
-    candidates: dict[str, Candidates]  # by the system's name
+    candidates: dict[str, Candidates]  # The keys are the systems' names.
     overlap: Overlap = Overlap()
 
 
 def read_systems(
     paths: Sequence[Path], data: Data | None, split: str, overrides: Overrides
 ) -> Systems:
-    """A run stands for the predictions of its last `eval`. The first run knows the data.
+    """Reads each system's predictions. Without `data`, the first run's data is used.
 
-    An export keeps no predictions, so it makes them here.
+    A run stands for the predictions of its last `eval`. An export keeps none, so it makes them
+    here.
     """
     files = {path: path / PREDICTIONS if path.is_dir() else path for path in paths}
     runs = {
@@ -55,21 +56,21 @@ def read_systems(
             raise InputError(
                 f"{path} has trained on since its predictions; run `focusjax eval {path}`"
             )
-    if first := next(iter(runs.values()), None):
-        config = overridden(first.config, {**first.reading(data), **overrides})
-        data = first.data(data)
+    if first_run := next(iter(runs.values()), None):
+        config = overridden(first_run.config, {**first_run.reading(data), **overrides})
+        data = first_run.data(data)
     elif data:
-        config = load_config("frg_small", overrides)  # for the keys that find the examples
+        config = load_config("frg_small", overrides)  # Only its data keys are used.
     else:
         raise InputError("predictions files do not say what they answer; add --data PATH")
 
-    read = {
+    predictions = {
         path: Evaluation(path, data, split, overrides).predictions
         if path in exports
         else _read(file)
         for path, file in files.items()
     }
-    corpus, lead = _corpus_of(read[paths[0]], data, split, config)
+    corpus, lead = _corpus_of(predictions[paths[0]], data, split, config)
     every_example = list(split_examples(corpus, split, lead))
     overlap = find_overlap(
         corpus, split, every_example, (run.trained_on() for run in runs.values())
@@ -80,7 +81,7 @@ def read_systems(
         str(path): _join(
             path, {k: v for k, v in by_id.items() if k not in unscored}, examples, split
         )
-        for path, by_id in read.items()
+        for path, by_id in predictions.items()
     }
     return Systems(corpus, lead, examples, joined, overlap)
 
@@ -99,7 +100,9 @@ def _read(path: Path) -> ById:
 
 
 def _corpus_of(by_id: ById, data: Data, split: str, config: Config) -> tuple[Corpus, str | None]:
-    corpus, lead = load_corpus(data, config.seed, config.data), config.data.lead
+    """Returns the corpus, split as the predictions' ids imply, and its lead."""
+    corpus = load_corpus(data, config.seed, config.data)
+    lead = config.data.lead
     records = corpus.whole or Records(chain(*corpus.splits.values()))
     # Predictions are made for the lead's turns, so their ids tell who that is.
     predicted = {

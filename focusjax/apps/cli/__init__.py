@@ -1,1 +1,1 @@
-"""The command line: a thin shell over the library."""
+"""The command line, which is a thin shell over the library."""

@@ -1,4 +1,4 @@
-"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+"""Registers the commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
 from itertools import pairwise
@@ -28,8 +28,8 @@ app.add_typer(replies_app, name="replies")
 app.add_typer(ratings_app, name="ratings")
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(f"focusjax {__version__} (JAX {version('jax')}, Flax {version('flax')})")
@@ -53,7 +53,7 @@ for command in (*_FOR_A_RUN, *_FOR_COMPARING):
 
 
 def _check_outputs(arguments: list[str]) -> None:
-    """Every command's, before it does any work."""
+    """Checks every command's output paths before it does any work."""
     split = (argument.partition("=")[::2] for argument in arguments)
     for option, value in (*pairwise(arguments), *split):
         if option in ("--out", "--record", "--profile") and value:

@@ -1,4 +1,4 @@
-"""`focusjax chat`: a conversation in the terminal."""
+"""`focusjax chat` holds a conversation in the terminal."""
 
 import readline
 import sys
@@ -24,22 +24,24 @@ Tab completes those words, and /start WORDS suggests replies that begin with the
 A reply with ___ asks for each blank, and Tab or Enter moves on to the next.
 /more gives more, weak ones too. /focus NAME suggests for one focus, if the run has any.
 Also /undo, /new, /help and /quit."""
-_MOST_VALUES = 12
-_NAMED = regex.compile(r"([^:：]+)[:：](.*)")
+_MAX_VALUES_OFFERED = 12
+_NAME_AND_TEXT = regex.compile(r"([^:：]+)[:：](.*)")
 
 
 class Chat:
     def __init__(self, run: Run, top: int, choices: Choices | None) -> None:
-        self._responder, self._top, self._choices = Responder(run, static_shapes=True), top, choices
+        self._responder = Responder(run, static_shapes=True)
+        self._top = top
+        self._choices = choices
         self._reads_posts = run.config.data.lead is None
         self._lead = run.config.data.lead or "reply"
         self._others = run.other_speakers or ["post" if self._reads_posts else "other"]
-        self._other = self._others[0]  # the last of them to speak
+        self._last_other = self._others[0]
         self._turns: tuple[Turn, ...] = ()
         self._weak_below = self._responder.weak_below
-        self._asked: Request | None = None  # set while it is the lead's turn
-        self._offered: list[Candidate] = []
-        self._recorded: dict[int, str] = {}  # the key of each turn's choice
+        self._request: Request | None = None  # It is set while it is the lead's turn.
+        self._suggestions: list[Candidate] = []
+        self._choice_keys: dict[int, str] = {}  # The keys are the turns' positions.
 
     def run(self) -> None:
         out.print(_HELP)
@@ -47,27 +49,27 @@ class Chat:
         if sheet := self._responder.sheet:
             out.print(str(sheet), soft_wrap=True)
         readline.set_completer_delims("")
-        readline.set_completer(self._completed)
+        readline.set_completer(self._complete)
         readline.parse_and_bind("tab: complete")
         try:
-            while self._take_a_line():
+            while self._handle_next_line():
                 pass
         except (EOFError, KeyboardInterrupt):
             out.print()
 
-    def _completed(self, typed: str, number: int) -> str | None:
-        """For readline, which asks until there is none."""
-        if number or self._asked is None or typed.startswith("/"):
+    def _complete(self, typed: str, number: int) -> str | None:
+        """Returns the only completion. Readline asks for the next one until it gets None."""
+        if number or self._request is None or typed.startswith("/"):
             return None
-        rest = self._responder.complete(self._asked.example, typed)
+        rest = self._responder.complete(self._request.example, typed)
         return typed + rest if rest else None
 
-    def _take_a_line(self) -> bool:
-        """Whether the chat goes on."""
+    def _handle_next_line(self) -> bool:
+        """Returns whether the chat goes on."""
         try:
-            if (line := _typed(f"{self._speaker}> ")) == "/quit":
+            if (line := _ask(f"{self._speaker}> ")) == "/quit":
                 return False
-            self._read(line)
+            self._handle_line(line)
         except InputError as error:
             out.print(str(error), soft_wrap=True)
         except UnicodeDecodeError as error:
@@ -76,27 +78,31 @@ class Chat:
 
     @property
     def _speaker(self) -> str:
-        return self._lead if self._asked else self._other
+        return self._lead if self._request else self._last_other
 
-    def _read(self, line: str) -> None:
-        named = _NAMED.fullmatch(line)
+    def _handle_line(self, line: str) -> None:
+        named = _NAME_AND_TEXT.fullmatch(line)
         if line.startswith("/"):
             command, _, argument = line.partition(" ")
-            self._obey(command, argument.strip())
-        elif self._asked and line.isdecimal():
-            chosen = self._offer(line)
+            self._run_command(command, argument.strip())
+        elif self._request and line.isdecimal():
+            chosen = self._suggestion(line)
             out.print(f"{self._lead}: {chosen.text}", soft_wrap=True)
-            self._say(self._lead, chosen.text, chosen.focus)
+            self._add_turn(self._lead, chosen.text, chosen.focus)
         elif named and (speaker := find_name(named[1], (self._lead, *self._others))):
-            self._say(speaker, named[2])
+            self._add_turn(speaker, named[2])
         else:
-            picked = self._asked and self._asked.focus
-            self._say(self._speaker, line, picked and find_name(picked, self._responder.focuses))
+            picked = self._request and self._request.focus
+            self._add_turn(
+                self._speaker, line, picked and find_name(picked, self._responder.focuses)
+            )
 
-    def _obey(self, command: str, argument: str) -> None:
+    def _run_command(self, command: str, argument: str) -> None:
         if command == "/edit":
-            chosen = self._offer(argument or "1")
-            self._say(self._lead, _edited(f"{self._lead}> ", chosen.text), chosen.focus)
+            chosen = self._suggestion(argument or "1")
+            self._add_turn(
+                self._lead, _ask_with_default(f"{self._lead}> ", chosen.text), chosen.focus
+            )
         elif command == "/focus":
             self._suggest(Request(self._input(), self._top, argument or None))
         elif command == "/start":
@@ -104,37 +110,39 @@ class Chat:
         elif command == "/more":
             self._more()
         elif command == "/undo":
-            if self._choices and (key := self._recorded.get(len(self._turns) - 1)):
+            if self._choices and (key := self._choice_keys.get(len(self._turns) - 1)):
                 self._choices.remove(key)
-            self._go_to(self._turns[:-1])
+            self._set_turns(self._turns[:-1])
         elif command == "/new":
-            self._go_to(())
+            self._set_turns(())
         else:
             out.print(_HELP)
 
-    def _offer(self, number: str) -> Candidate:
-        numbered = {str(rank): own for rank, own in enumerate(self._offered, start=1)}
+    def _suggestion(self, number: str) -> Candidate:
+        numbered = {str(rank): c for rank, c in enumerate(self._suggestions, start=1)}
         if fold(number) not in numbered:
             raise InputError(
                 f"no suggestion {number}; to say a number, put {self._lead}: before it"
             )
         return numbered[str(fold(number))]
 
-    def _say(self, speaker: str, text: str, focus: str | None = None) -> None:
+    def _add_turn(self, speaker: str, text: str, focus: str | None = None) -> None:
         if speaker == self._lead and BLANK in text:
-            text = self._filled(text)
+            text = self._fill_blanks(text)
         for turn in checked_record({"turns": [Turn(speaker, text)]}).spoken:
             if speaker != self._lead:
-                self._other = speaker
+                self._last_other = speaker
             elif self._choices and ((history := self._history()) or not self._reads_posts):
                 focus = focus or self._ask_focus()
-                self._recorded[len(self._turns)] = self._choices.add(history, turn.text, focus)
-            self._go_to((*self._turns, turn))
+                self._choice_keys[len(self._turns)] = self._choices.add(history, turn.text, focus)
+            self._set_turns((*self._turns, turn))
 
-    def _filled(self, text: str) -> str:
-        """Asks for each blank in turn. The conversation's values stand in the line's history."""
+    def _fill_blanks(self, text: str) -> str:
+        """Asks for each blank in turn. The conversation's values go into readline's history."""
         values = (
-            self._responder.known(self._input()).latest()[:_MOST_VALUES] if self._history() else []
+            self._responder.known(self._input()).latest()[:_MAX_VALUES_OFFERED]
+            if self._history()
+            else []
         )
         if values:
             out.print(f"  the arrow keys offer: {' | '.join(values)}", soft_wrap=True)
@@ -144,7 +152,7 @@ class Chat:
         try:
             filled, *parts = text.split(BLANK)
             for after in parts:
-                if not (value := _typed(f"  {filled}> ")) or BLANK in value:
+                if not (value := _ask(f"  {filled}> ")) or BLANK in value:
                     raise InputError("a blank is still open, so the reply was not sent")
                 filled += value + after
         finally:
@@ -159,55 +167,61 @@ class Chat:
         return self._record().spoken
 
     def _record(self) -> Record:
-        """A post is the other speaker's latest turns in a row."""
-        runs = groupby(self._turns, lambda turn: turn.speaker == self._lead)
-        posts = [" ".join(turn.text for turn in run) for is_lead, run in runs if not is_lead]
+        """Returns the conversation, or for a run of posts the other speaker's latest turns."""
+        groups = groupby(self._turns, lambda turn: turn.speaker == self._lead)
+        posts = [" ".join(turn.text for turn in group) for is_lead, group in groups if not is_lead]
         fields = {"post": "".join(posts[-1:])} if self._reads_posts else {"turns": self._turns}
         return checked_record(fields)
 
     def _ask_focus(self) -> str | None:
-        focuses = () if self._reads_posts else self._responder.focuses  # a post takes no label
+        focuses = () if self._reads_posts else self._responder.focuses  # A post takes no label.
         numbered = {str(number): name for number, name in enumerate(focuses, start=1)}
-        listed, answer = ", ".join(map(" ".join, numbered.items())), ""
+        listed = ", ".join(map(" ".join, numbered.items()))
+        answer = ""
         with suppress(EOFError):
-            answer = _typed(f"its focus ({listed}; Enter for none)> ") if focuses else ""
+            answer = _ask(f"its focus ({listed}; Enter for none)> ") if focuses else ""
         focus = find_name(answer, focuses) or numbered.get(answer)
         if answer and focus is None:
             out.print(f"{answer} is no focus, so the reply is recorded without one")
         return focus
 
-    def _go_to(self, turns: tuple[Turn, ...]) -> None:
-        self._turns, self._asked, self._offered = turns, None, []
-        self._recorded = {place: key for place, key in self._recorded.items() if place < len(turns)}
+    def _set_turns(self, turns: tuple[Turn, ...]) -> None:
+        self._turns = turns
+        self._request = None
+        self._suggestions = []
+        self._choice_keys = {
+            place: key for place, key in self._choice_keys.items() if place < len(turns)
+        }
         if turns and turns[-1].speaker != self._lead:
             self._suggest(Request(self._input(), self._top))
 
     def _suggest(self, request: Request) -> None:
-        (found,) = self._responder.respond([request])
-        self._asked = request
-        self._offered = [own for own in found if (own.confidence or 0) >= self._weak_below]
-        print_candidates(self._offered)
-        if not self._offered:
-            out.print("  no suggestion is good enough" + "; /more shows weak ones" * bool(found))
+        (candidates,) = self._responder.respond([request])
+        self._request = request
+        self._suggestions = [c for c in candidates if (c.confidence or 0) >= self._weak_below]
+        print_candidates(self._suggestions)
+        if not self._suggestions:
+            hint = "; /more shows weak ones" if candidates else ""
+            out.print(f"  no suggestion is good enough{hint}")
 
     def _more(self) -> None:
-        self._asked = self._asked or Request(self._input(), self._top)
-        shown = [candidate.text for candidate in self._offered]
-        (found,) = self._responder.respond([self._asked._replace(shown=shown)])
-        print_candidates(found, first=len(shown) + 1)
-        self._offered += found
-        if not found:
+        self._request = self._request or Request(self._input(), self._top)
+        shown = [candidate.text for candidate in self._suggestions]
+        (candidates,) = self._responder.respond([self._request._replace(shown=shown)])
+        print_candidates(candidates, first=len(shown) + 1)
+        self._suggestions += candidates
+        if not candidates:
             out.print("  there are no more")
 
 
-def _typed(question: str) -> str:
+def _ask(question: str) -> str:
     line = input(question).strip()
-    if not sys.stdin.isatty():  # no terminal has shown it
+    if not sys.stdin.isatty():  # No terminal has echoed it.
         out.print(line, soft_wrap=True)
     return line
 
 
-def _edited(question: str, text: str) -> str:
+def _ask_with_default(question: str, text: str) -> str:
     readline.set_startup_hook(lambda: readline.insert_text(text))
     try:
         return input(question)

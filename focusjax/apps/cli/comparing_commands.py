@@ -47,12 +47,12 @@ SystemsArgument = Annotated[
         help="Evaluated runs or predictions files, and then settings that find the examples.",
     ),
 ]
-Data = Annotated[Path | None, typer.Option(help="By default, the first run's data.")]
+Data = Annotated[Path | None, typer.Option(help="The default is the first run's data.")]
 BertModel = Annotated[
     str | None,
-    typer.Option(metavar="NAME[:LAYER]", help="For BERTScore. By default, one for the language."),
+    typer.Option(metavar="NAME[:LAYER]", help="BERTScore's model. The default suits the language."),
 ]
-FormOption = Annotated[Form, typer.Option("--format", help="How tables are written.")]
+FormOption = Annotated[Form, typer.Option("--format", help="The format of the tables.")]
 
 
 def _systems(arguments: list[str], data: Path | None, split: Split) -> Any:
@@ -112,7 +112,7 @@ def grid(
     settings: Settings = None,
     split: SplitOption = Split.test,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="SYSTEM", help="Run no other. May be repeated.")
+        list[str] | None, typer.Option(metavar="SYSTEM", help="Run only this. May be repeated.")
     ] = None,
     bert_model: BertModel = None,
     post: Annotated[str | None, typer.Option(help="The input of the focus maps.")] = None,
@@ -137,9 +137,9 @@ def grid(
 @ratings_app.command()
 def write(
     systems: SystemsArgument,
-    study: Annotated[StudyName, typer.Option(help="Whose questions to ask.")],
+    study: Annotated[StudyName, typer.Option(help="The paper whose questions are asked.")],
     out: Annotated[Path, typer.Option(help="The folder for the sheet and its key.")],
-    count: Annotated[int, typer.Option(min=1, help="How many inputs.")] = 150,
+    count: Annotated[int, typer.Option(min=1, help="The number of inputs.")] = 150,
     draw: Annotated[int, typer.Option(help="The seed of the inputs and their order.")] = 0,
     data: Data = None,
     split: SplitOption = Split.test,

@@ -1,11 +1,11 @@
-"""`focusjax data` and `focusjax focuses`."""
+"""The commands under `focusjax data`, `focusjax focuses` and `focusjax replies`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from focusjax.apps.cli.options import DATA_HELP, Json, OwnData, RunFolder, Settings, overrides_of
+from focusjax.apps.cli.options import DATA_HELP, Json, RunData, RunFolder, Settings, overrides_of
 from focusjax.core.errors import InputError
 
 data_app = typer.Typer(help="Prepare, inspect, split or label a corpus.", no_args_is_help=True)
@@ -20,7 +20,7 @@ def inspect(
     config: Annotated[
         str | None,
         typer.Option(
-            help="Whose tokens and limits to use: by default frg_small, or cvae_small for posts."
+            help="The preset to tokenize with. The default is frg_small, or cvae_small for posts."
         ),
     ] = None,
     json: Json = False,
@@ -45,7 +45,7 @@ def prepare(
     name: Annotated[
         str, typer.Argument(metavar="NAME", help="multiwoz, dailydialog_pp, esconv, sgd or meddg.")
     ],
-    out: Annotated[Path, typer.Option(help="The folder for train, valid and test.")],
+    out: Annotated[Path, typer.Option(help="The folder to write the three splits to.")],
     original: Annotated[
         Path | None,
         typer.Option("--from", help="Your copy of the original, instead of a download."),
@@ -60,7 +60,7 @@ def prepare(
 @data_app.command()
 def split(
     path: Annotated[Path, typer.Argument(metavar="PATH", help=DATA_HELP)],
-    out: Annotated[Path, typer.Option(help="The folder for train, valid and test.")],
+    out: Annotated[Path, typer.Option(help="The folder to write the three splits to.")],
     settings: Settings = None,
 ) -> None:
     """Write a corpus as JSON Lines, split as `train` splits it."""
@@ -74,7 +74,7 @@ def split(
     config = checked(ReadingConfig, overrides_of(settings))
     if out.is_file() or (out.is_dir() and (has_corpus(out) or out.resolve() == path.resolve())):
         raise InputError(f"{out} is a file, or has a corpus already; choose another --out")
-    with staged(out):  # which finds an unwritable folder before the corpus is read
+    with staged(out):  # This finds an unwritable folder before the corpus is read.
         corpus = load_corpus(path, config.seed, config.data)
         corpus.write(out)
     written = (
@@ -89,7 +89,7 @@ def to_label(
     path: Annotated[Path, typer.Argument(metavar="PATH", help=DATA_HELP)],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
     settings: Settings = None,
-    count: Annotated[int, typer.Option(min=1, max=5000, help="How many examples.")] = 100,
+    count: Annotated[int, typer.Option(min=1, max=5000, help="The number of examples.")] = 100,
 ) -> None:
     """List the examples most worth labelling next. `train` reads them with data.labels=FILE."""
     from focusjax.focuses.choosing import write_sheet
@@ -103,7 +103,7 @@ def to_label(
 @focuses_app.command()
 def show(
     run: RunFolder,
-    data: OwnData = None,
+    data: RunData = None,
     json: Json = False,
 ) -> None:
     """Show each focus's share, characteristic words and typical replies."""
@@ -125,9 +125,9 @@ def rename(run: RunFolder, old: str, new: str) -> None:
 def mine(
     run: RunFolder,
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The sheet to write.")],
-    data: OwnData = None,
+    data: RunData = None,
 ) -> None:
-    """List what several training conversations say. Edit it, and give it as decode.replies."""
+    """List the replies that recur in training. Edit the list, and give it as decode.replies."""
     from focusjax.runs.mining import write_draft
 
     write_draft(run, data, out)

@@ -1,4 +1,4 @@
-"""`focusjax demo`: each model from corpus to suggestions, on synthetic hearings."""
+"""`focusjax demo` takes each model from corpus to suggestions, on synthetic hearings."""
 
 from pathlib import Path
 
@@ -34,7 +34,7 @@ def run_demo(folder: Path) -> None:
     evaluations = {name: Evaluation(run, data, "test", {}) for name, run in runs.items()}
     for evaluation in evaluations.values():
         evaluation.keep_predictions()
-    reports = {name: own.report(floors=name == "FRG") for name, own in evaluations.items()}
+    reports = {name: e.report(floors=name == "FRG") for name, e in evaluations.items()}
     suggestions = {name: load(run).suggest(_HISTORY) for name, run in runs.items()}
 
     out.print("\nTest scores on synthetic court hearings, beside replies that ignore the input:")

@@ -20,15 +20,17 @@ Settings = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings by dotted key.", show_default=False),
 ]
-OwnData = Annotated[Path | None, typer.Option(help="By default, the run's own data.")]
+RunData = Annotated[
+    Path | None, typer.Option(help="The data to use. The default is the run's data.")
+]
 SplitOption = Annotated[Split, typer.Option(help="The split to score.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
 Floors = Annotated[bool, typer.Option(help="Also score random, constant and echoed replies.")]
-DATA_HELP = "A folder with train, valid and test files, or one file to split."
+DATA_HELP = "A folder with files named train, valid and test, or one file to split."
 
 
 def overrides_of(settings: list[str] | None) -> dict[str, str | None]:
-    """Values stay text; each key's own type reads them."""
+    """Parses KEY=VALUE arguments. Values stay text, which each key's type then reads."""
     from focusjax.core.settings import refuse_empty
 
     overrides = {}

@@ -11,7 +11,7 @@ from rich.table import Table
 from focusjax.core.candidates import Candidate
 from focusjax.core.console import counted
 from focusjax.evaluation.floors import Report
-from focusjax.evaluation.score_names import LABELS, shown
+from focusjax.evaluation.score_names import LABELS, format_score
 from focusjax.tokens.inspection import PERCENTILES, Findings
 
 _LONGEST_SHOWN = 200  # characters
@@ -54,7 +54,7 @@ def print_scores(systems: dict[str, Report], keys: Sequence[str], examples: int)
     for name in systems:
         table.add_column(name, justify="right")
     for key in keys:
-        cells = [shown(key, own[key]) if key in own else "" for own in systems.values()]
+        cells = [format_score(key, own[key]) if key in own else "" for own in systems.values()]
         if any(cells):
             table.add_row(LABELS[key], *cells)
     out.print(table)

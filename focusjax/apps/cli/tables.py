@@ -1,4 +1,4 @@
-"""Comparisons and ratings as tables for a terminal, Markdown or LaTeX."""
+"""Lays out comparisons and ratings as tables, and prints them."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,7 @@ from rich import box
 from rich.table import Table as TerminalTable
 
 from focusjax.apps.cli.output import out
-from focusjax.apps.tables import Table, latex, markdown, with_bounds
+from focusjax.apps.tables import Table, latex, markdown, with_interval
 from focusjax.core.console import counted
 from focusjax.evaluation.floors import Report
 from focusjax.evaluation.score_names import LABELS
@@ -23,14 +23,14 @@ def _cell(score: Report | None) -> str:
     if score is None:
         return ""
     p = f" p={score['p']:.3f}" if "p" in score else ""
-    return with_bounds(score["value"], score.get("interval")) + p
+    return with_interval(score["value"], score.get("interval")) + p
 
 
 def _score_tables(title: str, part: Report, keys: Sequence[str]) -> Iterator[Table]:
     systems = part["systems"]
-    keys = [key for key in keys if any(key in own for own in systems.values())]
+    keys = [key for key in keys if any(key in scores for scores in systems.values())]
     header, (first, *others) = ["system", *(LABELS[key] for key in keys)], systems
-    rows = [[name, *(_cell(own.get(key)) for key in keys)] for name, own in systems.items()]
+    rows = [[name, *(_cell(scores.get(key)) for key in keys)] for name, scores in systems.items()]
     yield Table(
         f"{title}{counted(part['examples'], 'example')}, with 95% intervals", [header, *rows]
     )
@@ -38,7 +38,7 @@ def _score_tables(title: str, part: Report, keys: Sequence[str]) -> Iterator[Tab
         rows = [
             [n, *(_cell(systems[n].get(k, {}).get("difference")) for k in keys)] for n in others
         ]
-        yield Table(f"{title}less {first}, paired", [header, *rows])
+        yield Table(f"{title}paired differences from {first}", [header, *rows])
 
 
 def comparison_tables(report: Report, keys: Sequence[str]) -> Iterator[Table]:
@@ -57,12 +57,12 @@ def rating_tables(report: Report) -> Iterator[Table]:
     def cell(value: float | None) -> str:
         return "" if value is None else f"{value:z.2f}"
 
-    aspects = list(dict.fromkeys(aspect for own in report["means"].values() for aspect in own))
-    rows = [[name, *(cell(own.get(a)) for a in aspects)] for name, own in report["means"].items()]
+    aspects = list(dict.fromkeys(aspect for row in report["means"].values() for aspect in row))
+    rows = [[name, *(cell(row.get(a)) for a in aspects)] for name, row in report["means"].items()]
     yield Table(f"means of {counted(report['raters'], 'rater')}", [["system", *aspects], *rows])
     rows = [
-        [aspect, str(own["rated_by_all"]), cell(own["cohen"]), cell(own["fleiss"])]
-        for aspect, own in report["kappa"].items()
+        [aspect, str(row["rated_by_all"]), cell(row["cohen"]), cell(row["fleiss"])]
+        for aspect, row in report["kappa"].items()
     ]
     yield Table("agreement", [["aspect", "rated by all", "Cohen's kappa", "Fleiss's kappa"], *rows])
 

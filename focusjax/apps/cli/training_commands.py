@@ -1,4 +1,4 @@
-"""`focusjax demo`, `train`, `finetune` and `bench`."""
+"""The commands that train: `demo`, `train`, `finetune` and `bench`."""
 
 import os
 import signal
@@ -20,8 +20,8 @@ from focusjax.apps.cli.options import (
 from focusjax.apps.cli.process import has_only_a_cpu, use_compilation_cache
 from focusjax.core.errors import InputError
 
-_MOST_DEVICES = 64
-_LARGEST_BATCH = 65_536
+_MAX_DEVICES = 64
+_MAX_BATCH_SIZE = 65_536
 
 
 def demo(
@@ -43,15 +43,15 @@ def train(
     data: Annotated[Path, typer.Option(help=DATA_HELP)],
     out: Annotated[Path, typer.Option(help="The run folder.")],
     settings: Settings = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Start again.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Start from scratch.")] = False,
     coordinator: Annotated[
         str,
         typer.Option(
             metavar="ADDRESS:PORT|auto",
-            help="Host 0's, to train on several hosts. With auto, the cluster says.",
+            help="Host 0's address, to train on several hosts. auto asks the cluster.",
         ),
     ] = "",
-    hosts: Annotated[int, typer.Option(help="How many hosts train together.")] = 1,
+    hosts: Annotated[int, typer.Option(help="The number of hosts that train together.")] = 1,
     host_index: Annotated[int, typer.Option(help="This host's number, from 0.")] = 0,
 ) -> None:
     """Train a model. The same command again resumes it.
@@ -104,17 +104,17 @@ def bench(
     from focusjax.apps.cli.output import print_bench
     from focusjax.runs.presets import load_config
 
-    counts = _numbers("--devices", devices, _MOST_DEVICES)
-    sizes = _numbers("--batch-sizes", batch_sizes, _LARGEST_BATCH)
-    jax.config.update("jax_enable_compilation_cache", False)  # or compile time would mean nothing
-    if counts:  # a machine without an accelerator simulates them
+    counts = _numbers("--devices", devices, _MAX_DEVICES)
+    sizes = _numbers("--batch-sizes", batch_sizes, _MAX_BATCH_SIZE)
+    jax.config.update("jax_enable_compilation_cache", False)  # It would hide the compile time.
+    if counts:  # A machine without an accelerator simulates the devices.
         jax.config.update("jax_num_cpu_devices", max(counts))
     chosen = load_config(config, overrides_of(settings))
     print_bench(bench(chosen, counts, sizes, profile), json)
 
 
-def _numbers(option: str, listed: str, most: int) -> list[int]:
+def _numbers(option: str, listed: str, maximum: int) -> list[int]:
     numbers = [int(n) if n.strip().isdecimal() else 0 for n in listed.split(",") if listed]
-    if not all(1 <= number <= most for number in numbers):
-        raise InputError(f"{option} {listed}: list numbers from 1 to {most:,}, as in 1,2,4")
+    if not all(1 <= number <= maximum for number in numbers):
+        raise InputError(f"{option} {listed}: list numbers from 1 to {maximum:,}, as in 1,2,4")
     return sorted(set(numbers))

@@ -9,7 +9,7 @@ import typer
 from focusjax.apps.cli.options import (
     Floors,
     Json,
-    OwnData,
+    RunData,
     RunFolder,
     Settings,
     Split,
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from focusjax.corpus.choices import Choices
     from focusjax.runs.run import Run
 
-Top = Annotated[int, typer.Option(min=1, max=100, help="How many suggestions.")]
+Top = Annotated[int, typer.Option(min=1, max=100, help="The number of suggestions.")]
 RecordTo = Annotated[
     Path | None,
     typer.Option(metavar="FILE.jsonl", help="Append the chosen replies here, as training data."),
@@ -33,7 +33,7 @@ RecordTo = Annotated[
 def evaluate(
     run: RunFolder,
     settings: Settings = None,
-    data: OwnData = None,
+    data: RunData = None,
     split: SplitOption = Split.test,
     floors: Floors = True,
     json: Json = False,
@@ -48,9 +48,9 @@ def evaluate(
 
 def generate(
     run: RunFolder,
-    input_file: Annotated[Path, typer.Option("--input", help="Conversations or posts.")],
+    input_file: Annotated[Path, typer.Option("--input", help="The inputs to answer.")],
     settings: Settings = None,
-    top: Annotated[int, typer.Option(help="How many replies for each record.")] = 3,
+    top: Annotated[int, typer.Option(help="The number of replies for each record.")] = 3,
     focus: Annotated[str | None, typer.Option(help="Write every reply for this focus.")] = None,
     dwell_on: Annotated[
         list[str] | None,
@@ -69,7 +69,7 @@ def generate(
     prompts = read_prompts(input_file, opened.config.data)
     use_compilation_cache()
     results = Responder(opened).respond(
-        Request(own, top, focus, dwell_on or (), record.prefix) for record, own in prompts
+        Request(example, top, focus, dwell_on or (), record.prefix) for record, example in prompts
     )
     for (record, _), candidates in zip(prompts, results, strict=True):
         typer.echo(Prediction(id=record.id, candidates=candidates).model_dump_json().encode())
@@ -119,7 +119,7 @@ def report(
     run: RunFolder,
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
     settings: Settings = None,
-    data: OwnData = None,
+    data: RunData = None,
     split: SplitOption = Split.test,
 ) -> None:
     """Write one HTML file with a run's curves, scores, attention and sample replies."""
@@ -133,7 +133,7 @@ def export(
     run: RunFolder,
     out: Annotated[Path, typer.Option(help="The new folder.")],
     settings: Settings = None,
-    data: OwnData = None,
+    data: RunData = None,
     split: SplitOption = Split.test,
 ) -> None:
     """Write a folder to share: the best weights as safetensors, and a model card with scores."""

@@ -1,1 +1,1 @@
-"""`focusjax grid`: many systems and seeds on one corpus, with their tables, claims and plots."""
+"""`focusjax grid` runs many systems and seeds on one corpus, and tests claims about them."""

@@ -41,11 +41,13 @@ from focusjax.training.launch import train
 
 @dataclass(frozen=True)
 class Task:
+    """The corpus and the split that all cells are scored on."""
+
     corpus: Corpus
     lead: str | None
     split: str
     examples: list[Example]
-    work: Path  # the runs and predictions, which quote the corpus
+    work: Path  # It holds the runs and predictions, which quote the corpus.
 
     @classmethod
     def read(cls, data: Path, split: str, config: Reading, work: Path) -> Self:
@@ -55,12 +57,12 @@ class Task:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of all that a score depends on, the inputs of the scored split too."""
+        """A hash of all the data that a score depends on, including the scored split's inputs."""
         return self.corpus.fingerprint(SPLITS) + signature(self.examples)
 
     @cached_property
     def data(self) -> Path:
-        """The splits as files, since each seed would split one file its own way."""
+        """The folder with the splits as files. Each seed would split a single file differently."""
         folder = self.work / f"data-{self.corpus.fingerprint(SPLITS)[:8]}"
         with FileLock(self.work / "data.lock"):
             self.corpus.write(folder)
@@ -78,8 +80,8 @@ class Task:
         return dict(floor_candidates(floor_examples(self.corpus, self.lead, True), self.examples))
 
 
-_RAW = "decode.raw"  # as the papers score their samples
-_AS_IN_THE_PAPERS = {_RAW: True, "data.blanks": False}
+_RAW = "decode.raw"  # The papers score their samples unfiltered.
+_PAPER_SETTINGS = {_RAW: True, "data.blanks": False}
 _DEVICE = "device.txt"
 _RESOLVED = "resolved.json"
 _FOCUS_USE = "focus_use.json"
@@ -96,8 +98,8 @@ class Cell:
     seed: int
     system: System
     settings: dict[str, Any]
-    wanted: set[str]  # the scores that the grid shows of it
-    origin: "Cell | None"
+    wanted: set[str]  # The grid shows these scores of it.
+    origin: "Cell | None"  # Training starts from this cell's weights.
 
     @cached_property
     def config(self) -> Config | Tuning | Reading:
@@ -109,21 +111,21 @@ class Cell:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """Defaults are left out, so that a new key makes no cell run again."""
+        """What the hash covers. Defaults are left out, so that a new key reruns no cell."""
         kind = self.system.model_dump(
             include={"pretrained", "retrieval", "floor"}, exclude_defaults=True
         )
         model = {"model.name": self.config.model.name} if isinstance(self.config, Config) else {}
         origin = {"after": self.origin.hash} if self.origin else {}
         settings = flatten(self.config.model_dump(exclude_defaults=True))
-        for key, default in _AS_IN_THE_PAPERS.items() if isinstance(self.config, Config) else ():
+        for key, default in _PAPER_SETTINGS.items() if isinstance(self.config, Config) else ():
             if settings.pop(key, None) != default:  # A grid's own defaults are the other way round.
                 settings[key] = not default
         return kind | model | origin | settings
 
     @cached_property
     def resolved(self) -> dict[str, Any]:
-        """Every setting that it would run with today, the defaults too."""
+        """Every setting that the cell would run with today, including the defaults."""
         if not self.system.preset:
             return self.configured
         command = Command.read(self.system.preset, self.settings | {"seed": self.seed})
@@ -132,7 +134,7 @@ class Cell:
 
     @property
     def configured(self) -> dict[str, Any]:
-        """Its config by dotted key, before a schedule is stretched to the run's length."""
+        """The config by dotted key, before a schedule is stretched to the run's length."""
         section = "data." if isinstance(self.config, Reading) else ""
         return flatten(self.config.model_dump(mode="json"), section)
 
@@ -154,7 +156,7 @@ class Cell:
         return self.task.work / f"{self.label}-{self.hash[:8]}"
 
     def predict(self) -> None:
-        """Does whatever its folder lacks. The note of the device is written last."""
+        """Makes whatever the folder lacks. The device's file is written last, to mark it done."""
         if not (self.folder / _DEVICE).exists():
             device = self._predict()
             write_whole(self.folder / _RESOLVED, json.dumps(self.resolved).encode())
@@ -176,7 +178,9 @@ class Cell:
         return Responder(Run.open(self.folder).for_decoding({_RAW: self.settings[_RAW]}))
 
     def _predict(self) -> str:
-        task, config = self.task, self.config
+        """Writes the predictions, and returns a description of the device."""
+        task = self.task
+        config = self.config
         if isinstance(config, Tuning):
             from focusjax.apps.torch_baselines.finetune import finetune
 
@@ -188,8 +192,8 @@ class Cell:
         if self.system.floor:
             self._write(task.floors[self.system.floor])
         else:
-            known = split_examples(task.corpus, "train", task.lead)
-            self._write(retrieve(known, task.examples, config))
+            train_examples = split_examples(task.corpus, "train", task.lead)
+            self._write(retrieve(train_examples, task.examples, config))
         return "CPU"
 
     def train(self) -> None:
@@ -203,7 +207,7 @@ class Cell:
 
 
 @contextmanager
-def _naming(system: str) -> Iterator[None]:
+def _naming_in_errors(system: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -211,27 +215,29 @@ def _naming(system: str) -> Iterator[None]:
 
 
 def _defaults(preset: str) -> dict[str, Any]:
-    """A table keeps its meaning, whatever becomes of the presets."""
+    """Returns the values that keep a table's meaning when the presets change."""
     command = Command.read(preset, None)
     former = former_preset_values(flatten(command.config.model_dump()), command.named)
-    return former | _AS_IN_THE_PAPERS
+    return former | _PAPER_SETTINGS
 
 
 def cells_of(grid: Grid, task: Task, overrides: Overrides) -> list[Cell]:
-    """Every system's first seed comes first. All settings are checked before anything runs."""
+    """Returns the cells in the order of their seeds, having checked all of their settings."""
     cells: dict[tuple[str, int], Cell] = {}
     for name, system in grid.systems.items():
-        own = flatten(system.settings)
+        settings = flatten(system.settings)
         if system.preset:
-            with _naming(name):
-                own = _defaults(system.preset) | flatten(grid.settings) | own | dict(overrides)
-        own["data.lead"] = task.lead
+            with _naming_in_errors(name):
+                settings = (
+                    _defaults(system.preset) | flatten(grid.settings) | settings | dict(overrides)
+                )
+        settings["data.lead"] = task.lead
         for seed in system.seeds:
             origin = cells[system.after, seed] if system.after else None
-            cell = Cell(task, name, seed, system, own, grid.scores_of(name), origin)
-            with _naming(name):
+            cell = Cell(task, name, seed, system, settings, grid.scores_of(name), origin)
+            with _naming_in_errors(name):
                 cell.config  # noqa: B018
-            if twin := [c.name for c in cells.values() if c.label == cell.label]:
-                raise InputError(f"{name} and {twin[0]} would share a file; rename one")
+            if clashes := [c.name for c in cells.values() if c.label == cell.label]:
+                raise InputError(f"{name} and {clashes[0]} would share a file; rename one")
             cells[name, seed] = cell
     return sorted(cells.values(), key=lambda cell: cell.seed)

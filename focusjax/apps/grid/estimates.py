@@ -1,8 +1,8 @@
-"""A grid's tables: each system's mean over seeds, with the luck of the test set and of training.
+"""A grid's tables: each system's mean over seeds, with the variance of test set and training.
 
 Conversations are resampled as in `compare`. To each resample is added a draw of the mean's error
-between seeds, by Student's t. Three seeds say little of their own spread and one says nothing, so
-the spread is pooled over all systems that have several.
+between seeds, by Student's t. Three seeds say little about their variance and one says nothing, so
+the variance is pooled over all systems that have several.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ import numpy as np
 
 from focusjax.apps.grid.plan import Grid
 from focusjax.apps.grid.records import CellScores
-from focusjax.apps.tables import Table, with_bounds
+from focusjax.apps.tables import Table, with_interval
 from focusjax.evaluation.intervals import RESAMPLES, Bootstrap, Estimate
 from focusjax.evaluation.score_names import LABELS
 
@@ -22,7 +22,8 @@ class Estimates:
     def __init__(
         self, records: Mapping[str, Sequence[CellScores]], trained: Collection[str]
     ) -> None:
-        self.records, self._trained = records, trained
+        self.records = records
+        self._trained = trained
         self._bootstrap = cache(Bootstrap)
         self.of_score = cache(self._of_score)
 
@@ -37,38 +38,38 @@ class Estimates:
 
     def _of_score(self, key: str) -> dict[str, Estimate]:
         seeds = {
-            name: [self._of_seed(record, key) for record in own]
-            for name, own in self.records.items()
-            if own and all(key in record.counts or key in record.whole for record in own)
+            name: [self._of_seed(record, key) for record in records]
+            for name, records in self.records.items()
+            if records and all(key in r.counts or key in r.whole for r in records)
         }
-        squares = sum(len(own) * np.var([e.value for e in own]) for own in seeds.values())
-        freedom = sum(len(own) - 1 for own in seeds.values())
-        spread = np.sqrt(squares / np.random.default_rng(0).chisquare(max(freedom, 1), RESAMPLES))
+        sum_of_squares = sum(len(runs) * np.var([e.value for e in runs]) for runs in seeds.values())
+        dof = sum(len(runs) - 1 for runs in seeds.values())
+        std = np.sqrt(sum_of_squares / np.random.default_rng(0).chisquare(max(dof, 1), RESAMPLES))
 
-        def mean(name: str, own: list[Estimate]) -> Estimate:
-            luck = np.random.default_rng(crc32(name.encode())).normal(size=RESAMPLES)
-            error = luck * spread / np.sqrt(len(own)) * (name in self._trained)
-            resampled = np.mean([e.resampled for e in own], axis=0) + error
-            return Estimate(float(np.mean([e.value for e in own])), resampled)
+        def mean(name: str, runs: list[Estimate]) -> Estimate:
+            noise = np.random.default_rng(crc32(name.encode())).normal(size=RESAMPLES)
+            error = noise * std / np.sqrt(len(runs)) if name in self._trained else 0.0
+            resampled = np.mean([e.resampled for e in runs], axis=0) + error
+            return Estimate(float(np.mean([e.value for e in runs])), resampled)
 
-        return {name: mean(name, own) for name, own in seeds.items()}
+        return {name: mean(name, runs) for name, runs in seeds.items()}
 
 
 def verdict(difference: Estimate) -> str:
     low, high = difference.interval
-    if low == high:  # nothing has measured its luck, as with Inter-Dist and one seed
+    if low == high:  # Its variance is unknown, as for Inter-Dist with one seed.
         return "undecided"
     return "held" if low > 0 else "not held" if high < 0 else "undecided"
 
 
-def _cell(estimate: Estimate | None, with_interval: bool = True) -> str:
+def _cell(estimate: Estimate | None, has_interval: bool = True) -> str:
     if estimate is None:
         return ""
-    return with_bounds(estimate.value, estimate.interval if with_interval else None)
+    return with_interval(estimate.value, estimate.interval if has_interval else None)
 
 
 def grid_tables(grid: Grid, estimates: Estimates) -> Iterator[Table]:
-    """The first score of a table has its interval."""
+    """Yields the score tables, the claims and the signature. Only a first score has an interval."""
     for table in grid.tables:
         rows = [
             [
@@ -87,10 +88,12 @@ def grid_tables(grid: Grid, estimates: Estimates) -> Iterator[Table]:
         for pair in claim.higher:
             first, second = (estimates.get(name, claim.score) for name in pair)
             gap = first - second if first and second else None
-            found = verdict(gap) if gap else "not measured"
-            rows.append([claim.says, " less ".join(pair), LABELS[claim.score], _cell(gap), found])
+            outcome = verdict(gap) if gap else "not measured"
+            rows.append(
+                [claim.says, " minus ".join(pair), LABELS[claim.score], _cell(gap), outcome]
+            )
     if rows:
         yield Table("Claims", [["claim", "difference", "score", "95% interval", "verdict"], *rows])
 
-    signatures = {record.signature for own in estimates.records.values() for record in own}
+    signatures = {record.signature for records in estimates.records.values() for record in records}
     yield Table(max(signatures, key=len, default=""), [])

@@ -1,4 +1,4 @@
-"""A grid's YAML file."""
+"""The schema of a grid's YAML file."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -18,16 +18,16 @@ FLOORS: tuple[Floor, ...] = "random", "constant", "echo"
 
 
 class System(Section):
-    preset: str | None = None  # or a YAML file
+    preset: str | None = None  # It may also be a YAML file.
     pretrained: str | None = None
     retrieval: bool = False
     floor: Floor | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
     seeds: tuple[NonNegativeInt, ...] = Field((0,), min_length=1)
-    after: str | None = None  # the system whose run of the same seed is this one's first stage
+    after: str | None = None  # Training starts from that system's run of the same seed.
 
     @model_validator(mode="after")
-    def _is_of_one_kind(self) -> Self:
+    def _check_kind_and_seeds(self) -> Self:
         if sum(map(bool, (self.preset, self.pretrained, self.retrieval, self.floor))) != 1:
             raise ValueError("give one of preset, pretrained, retrieval and floor")
         if len(set(self.seeds)) < len(self.seeds):
@@ -47,24 +47,24 @@ class ScoreTable(Section):
 
     @property
     def rows(self) -> tuple[str, ...]:
-        return self.systems + FLOORS * self.floors
+        return self.systems + FLOORS if self.floors else self.systems
 
 
 class Curve(Section):
     title: str
     axis: str
     scores: tuple[Score, ...] = Field(min_length=1)
-    points: dict[str, str]  # each tick's system
+    points: dict[str, str]  # Each tick has a system.
 
 
 class Claim(Section):
     says: str
     score: Score
-    higher: tuple[tuple[str, str], ...]  # the first of each pair should score above the second
+    higher: tuple[tuple[str, str], ...]  # The first of each pair should score above the second.
 
 
 class Grid(Section):
-    settings: dict[str, Any] = Field(default_factory=dict)  # for every preset
+    settings: dict[str, Any] = Field(default_factory=dict)  # These apply to every preset.
     systems: dict[str, System]
     tables: tuple[ScoreTable, ...] = ()
     curves: tuple[Curve, ...] = ()
@@ -72,7 +72,7 @@ class Grid(Section):
     focus_maps: tuple[str, ...] = ()
 
     @model_validator(mode="after")
-    def _names_its_own_systems(self) -> Self:
+    def _check_system_names(self) -> Self:
         for floor in FLOORS:
             self.systems.setdefault(floor, System(floor=floor))
         for name in (*(name for name, _ in self._uses()), *self.focus_maps):
@@ -86,6 +86,7 @@ class Grid(Section):
         return self
 
     def _uses(self) -> list[tuple[str, str]]:
+        """Returns every pair of a system and a score that the grid shows."""
         return [
             *((name, key) for t in self.tables for name in t.rows for key in t.scores),
             *((name, key) for c in self.curves for name in c.points.values() for key in c.scores),

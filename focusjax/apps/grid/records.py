@@ -1,4 +1,4 @@
-"""A finished cell: its counts for each conversation. It holds no text, so it can be published."""
+"""A finished cell's counts for each conversation. They hold no text, so they can be published."""
 
 import gzip
 from pathlib import Path
@@ -22,12 +22,12 @@ class CellScores(BaseModel):
     system: str
     hash: str
     settings: dict[str, Any]
-    resolved: dict[str, Any] | None = None  # the defaults too, which older results lack
+    resolved: dict[str, Any] | None = None  # It includes the defaults. Older results lack it.
     device: str
     signature: str
-    asked: list[str]  # which a system may lack, as one without focuses does their accuracy
+    asked: list[str]  # A system may lack some, such as the accuracy of focuses.
     whole: dict[str, float]
-    counts: dict[str, list[list[float]]]  # [count, conversation], in the order of their ids
+    counts: dict[str, list[list[float]]]  # Each is [count, conversation], in the order of the ids.
 
     @classmethod
     def measure(cls, cell: Cell, slow: SlowScores) -> Self:
@@ -52,7 +52,7 @@ class CellScores(BaseModel):
 
     @classmethod
     def find(cls, folder: Path, cell: Cell, slow: SlowScores) -> Self | None:
-        """The cell's record, if it is of these settings and this data, and has what is wanted."""
+        """Returns the cell's record, if its settings and data match and it has the scores."""
         try:
             record = cls.model_validate_json(gzip.decompress(_path(folder, cell).read_bytes()))
         except (OSError, EOFError, ValidationError):
@@ -62,18 +62,18 @@ class CellScores(BaseModel):
         return record if record.hash == cell.hash and same_bert and complete else None
 
     def stale_settings(self, cell: Cell) -> list[str]:
-        """Those that have changed since it was scored. Its hash leaves the defaults out."""
+        """Describes the defaults that have changed since scoring, which the hash leaves out."""
         explicit = {*self.settings, *(f"data.{key}" for key in self.settings)}
-        then = self.resolved or former_settings(cell.configured, explicit)
-        then = former_settings(cell.resolved, ()) | with_current_names(then)
+        former = self.resolved or former_settings(cell.configured, explicit)
+        former = former_settings(cell.resolved, ()) | with_current_names(former)
         return [
-            f"{key} was {then[key]}, and is {value}"
+            f"{key} was {former[key]}, and is {value}"
             for key, value in cell.resolved.items()
-            if then[key] != value
+            if former[key] != value
         ]
 
     def without_overlap(self, task: Task) -> Self:
-        """A record has every conversation, so that its split stays the published one."""
+        """Drops the leaked conversations, which a record keeps so that its split is unchanged."""
         if not task.overlap.left_out:
             return self
         ids = np.unique([example.conversation_id for example in task.examples])

@@ -27,19 +27,20 @@ from focusjax.inference.responder import Request
 from focusjax.runs.folder import has_checkpoint
 from focusjax.runs.migrations import UNSEALED_GRID_FILES
 
-_READING = "data.encoding", "data.columns.", "data.leave_out", "data.split", "data.lead"
+_READING_KEYS = "data.encoding", "data.columns.", "data.leave_out", "data.split", "data.lead"
 _REPORTS = _MARKDOWN, _LATEX = "report.md", "report.tex"
 _FOCUS_MAPS = "focus_and_attention.svg"
 
 
 def open_cells(grid: Grid, data: Path, out: Path, split: str, overrides: Overrides) -> list[Cell]:
-    """The keys that read the corpus apply to it. The rest apply to every preset."""
+    """Reads the corpus with the overrides that concern it. The rest apply to every preset."""
     if "seed" in overrides:
         raise InputError("a grid's seeds are in its file; change them there")
     _check_replaceable(grid, out)
-    reading = {key: value for key, value in overrides.items() if key.startswith(_READING)}
-    own = checked(ReadingConfig, {"data.split": "shuffled"} | reading)  # its corpus does not grow
-    task = Task.read(data, split, own.data, out / "runs")
+    reading = {key: value for key, value in overrides.items() if key.startswith(_READING_KEYS)}
+    # The published results have this split, and a grid's corpus does not grow.
+    config = checked(ReadingConfig, {"data.split": "shuffled"} | reading)
+    task = Task.read(data, split, config.data, out / "runs")
     return cells_of(grid, task, {k: v for k, v in overrides.items() if k not in reading})
 
 
@@ -59,7 +60,7 @@ def run_cells(cells: Sequence[Cell], scores: Path, slow: SlowScores) -> None:
     missing = [cell for cell in cells if not CellScores.find(scores, cell, slow)]
     if any(cell.system.pretrained or any(map(is_bert, cell.wanted)) for cell in missing):
         require_extra("pretrained", *MODULES)
-    # First the cells that no other process has. Then wait for the rest, or take them over.
+    # The first pass skips cells that another process holds. The second waits, or takes them over.
     for blocking in (False, True):
         for number, cell in enumerate(missing, start=1):
             with suppress(Timeout), _lock(cell, blocking):
@@ -94,10 +95,8 @@ def run_grid(
     if unknown := [name for name in only if name not in grid.systems]:
         raise InputError(f"--only {unknown[0]}: choose from {', '.join(grid.systems)}")
     task = cells[0].task
-    scores, slow = (
-        out / "scores" / task.split,
-        SlowScores(task.examples, bert_model, open_bertscore),
-    )
+    scores = out / "scores" / task.split
+    slow = SlowScores(task.examples, bert_model, open_bertscore)
     notices = list(filter(None, [task.overlap.notice]))
     scores.mkdir(parents=True, exist_ok=True)
     run_cells([cell for cell in cells if cell.name in (only or grid.systems)], scores, slow)
@@ -144,7 +143,7 @@ def _curves(grid: Grid, estimates: Estimates) -> dict[str, str]:
 
 
 def _focus_maps(grid: Grid, cells: Sequence[Cell], example: Example) -> dict[str, str]:
-    """Only where the runs are at hand, as records hold no weights."""
+    """Plots only the systems whose runs are present, since a record holds no weights."""
     first = {cell.name: cell for cell in reversed(cells)}
     explained = {
         name: first[name].responder().explain([Request(example)])[0]

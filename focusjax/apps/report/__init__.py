@@ -1,1 +1,1 @@
-"""`focusjax report`: one HTML file about a run."""
+"""`focusjax report` writes one HTML file about a run."""

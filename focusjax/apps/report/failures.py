@@ -1,4 +1,4 @@
-"""Each example beside what the model made of it, and the ones that went worst."""
+"""Sets each example beside the model's replies, and finds those that went worst."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -14,18 +14,19 @@ from focusjax.evaluation.scores import Candidates
 from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.runs.run import Run
 
-_WORST, _OF_A_FOCUS = 8, 3
+_WORST_CASES = 8
+_CASES_PER_FOCUS = 3
 
 
 class Case(NamedTuple):
     example: Example
     candidates: Sequence[Candidate]
-    rouges: list[float]  # ROUGE-L of each
+    rouges: list[float]  # Each candidate has its ROUGE-L.
     label: str | None
-    ranked: Sequence[Candidate]  # in the ranker's own order
+    ranked: Sequence[Candidate]  # These are in the ranker's order.
 
     @property
-    def first(self) -> float:
+    def first_rouge(self) -> float:
         return self.rouges[0] if self.rouges else 0.0
 
     @property
@@ -37,14 +38,14 @@ class Case(NamedTuple):
         return (self.ranked[0].probability or 0.0) if self.ranked else 0.0
 
 
-class OfAFocus(NamedTuple):
+class FocusSummary(NamedTuple):
     name: str
     cases: int
     rouge: float
-    found: float  # per cent: how often the ranker puts it first
-    taken_for: str | None  # most often, instead
+    recall: float  # The ranker puts it first in this percentage of its cases.
+    confused_with: str | None  # The ranker most often puts this first instead.
     worst: list[Case]
-    mistakes: list[Case]  # the surest
+    mistakes: list[Case]  # These are the ranker's most confident mistakes.
 
 
 def cases_of(
@@ -61,42 +62,42 @@ def cases_of(
 
 
 def given_labels(examples: Sequence[Example], known: Sequence[str]) -> list[str | None]:
-    """In one spelling each. One that the run never saw stays, as it does in the scores."""
+    """Returns the data's labels in one spelling each, including those that the run never saw."""
     names = [*known, *count_names(example.focus for example in examples)]
     return [example.focus and find_name(example.focus, names) for example in examples]
 
 
 def model_labels(examples: Sequence[Example], run: Run) -> list[str | None]:
-    ids = run.codec.focuses([own._replace(replies=own.replies[:1]) for own in examples])
-    return [None if own == NO_FOCUS else run.focuses[own] for own in ids]
+    ids = run.codec.focuses([e._replace(replies=e.replies[:1]) for e in examples])
+    return [None if focus == NO_FOCUS else run.focuses[focus] for focus in ids]
 
 
-def worst(cases: Iterable[Case], count: int = _WORST) -> list[Case]:
-    """By the best of their replies. Among equals, the most confident does the most harm."""
+def worst(cases: Iterable[Case], count: int = _WORST_CASES) -> list[Case]:
+    """Ranks the cases by their best reply. Among equals, the most confident does the most harm."""
 
-    def merit(case: Case) -> tuple[float, float]:
+    def quality(case: Case) -> tuple[float, float]:
         confidence = case.candidates[0].confidence if case.candidates else None
         return max(case.rouges, default=0.0), -(confidence or 0.0)
 
-    return sorted(cases, key=merit)[:count]
+    return sorted(cases, key=quality)[:count]
 
 
-def by_focus(cases: Sequence[Case]) -> list[OfAFocus]:
-    """The one with the worst replies first."""
-    found = []
+def by_focus(cases: Sequence[Case]) -> list[FocusSummary]:
+    """Summarizes each focus, beginning with the one whose replies are worst."""
+    summaries = []
     for name in count_names(case.label for case in cases):
-        own = [case for case in cases if case.label == name]
-        wrong = sorted((c for c in own if c.guess != name), key=lambda case: -case.probability)
+        labelled = [case for case in cases if case.label == name]
+        wrong = sorted((c for c in labelled if c.guess != name), key=lambda case: -case.probability)
         guesses = Counter(case.guess for case in wrong if case.guess)
-        found.append(
-            OfAFocus(
+        summaries.append(
+            FocusSummary(
                 name,
-                len(own),
-                float(np.mean([case.first for case in own])),
-                100 * (1 - len(wrong) / len(own)),
+                len(labelled),
+                float(np.mean([case.first_rouge for case in labelled])),
+                100 * (1 - len(wrong) / len(labelled)),
                 guesses.most_common(1)[0][0] if guesses else None,
-                worst(own, _OF_A_FOCUS),
-                [case for case in wrong if case.guess][:_OF_A_FOCUS],
+                worst(labelled, _CASES_PER_FOCUS),
+                [case for case in wrong if case.guess][:_CASES_PER_FOCUS],
             )
         )
-    return sorted(found, key=lambda own: own.rouge)
+    return sorted(summaries, key=lambda summary: summary.rouge)

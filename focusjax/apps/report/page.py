@@ -23,7 +23,7 @@ from focusjax.evaluation import score_names
 from focusjax.evaluation.assisting import overlap, some_conversations
 from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.floors import Report, floor_candidates
-from focusjax.evaluation.focus_use import gains_from_own_focus, tally_focus_use
+from focusjax.evaluation.focus_use import gains_from_true_focus, tally_focus_use
 from focusjax.evaluation.intervals import Bootstrap, Estimate, by_conversation
 from focusjax.evaluation.metrics import reliability
 from focusjax.evaluation.scores import score_of
@@ -34,15 +34,16 @@ from focusjax.runs.migrations import UNSEALED_REPORT
 from focusjax.runs.run import Run
 from focusjax.training.status import RunStatus
 
-_SAMPLES, _TURNS_SHOWN = 8, 6
-_PROBED = 300  # examples, for the use of the focus
+_SAMPLES = 8
+_TURNS_SHOWN = 6
+_MAX_PROBED = 300  # The use of the focus is measured on this many examples.
 _NOT_CURVES = "step", "stage", "split", "kl_penalty", "temperature"
 
 
 class ScoreRow(NamedTuple):
     label: str
-    better: str  # an arrow, or nothing
-    cells: list[tuple[str, bool]]  # each with whether it is a floor that beats the run
+    better: str  # This is an arrow, or empty.
+    cells: list[tuple[str, bool]]  # A cell's flag marks a floor that beats the run.
 
 
 def write_report(
@@ -79,11 +80,15 @@ def _check_replaceable(out: Path) -> None:
 
 class Page:
     def __init__(self, evaluation: Evaluation, trained: Run) -> None:
-        self.evaluation, self.settings = evaluation, flatten(trained.config.model_dump())
-        self._run, self._responder = evaluation.run, evaluation.responder
-        self._status, self._lines = RunStatus.of(trained), logged(trained.folder)
-        examples, known = evaluation.examples, self._responder.focuses
-        probed = min(_PROBED, self._responder.capacity.sample_size)
+        self.evaluation = evaluation
+        self.settings = flatten(trained.config.model_dump())
+        self._run = evaluation.run
+        self._responder = evaluation.responder
+        self._status = RunStatus.of(trained)
+        self._lines = logged(trained.folder)
+        examples = evaluation.examples
+        known = self._responder.focuses
+        probed = min(_MAX_PROBED, self._responder.capacity.sample_size)
         self._probed = some_conversations(examples, probed)
         self._explained = self._responder.explain(map(Request, sample(examples, _SAMPLES, seed=0)))
         self.scores: Report = evaluation.report()
@@ -96,39 +101,41 @@ class Page:
             labels = failures.model_labels(examples, self._run)
         self._cases = failures.cases_of(examples, evaluation.candidates, labels, evaluation.ranked)
         self._ranked = [case for case in self._cases if case.label and known]
-        self.focuses, self.worst = failures.by_focus(self._cases), failures.worst(self._cases)
+        self.focuses = failures.by_focus(self._cases)
+        self.worst = failures.worst(self._cases)
         self.samples = sample(self._cases, _SAMPLES, seed=0)
-        self.language = language_of(" ".join(own.replies[0] for own in self._probed))
+        self.language = language_of(" ".join(e.replies[0] for e in self._probed))
         self.has_ranker = bool(self._ranked)
 
     def answers(self) -> dict[str, list[str]]:
-        config, known = self._run.config, self._responder.focuses
+        config = self._run.config
+        known = self._responder.focuses
         conversations = len({example.conversation_id for example in self.evaluation.examples})
         return {
             "Did training go well?": answers.training(self._status, self._lines, config),
             "Which checkpoint is this?": answers.checkpoint(self._status, config),
             "Does it beat the floors?": answers.floors(
-                self.scores, self._lead_over_floors(), conversations
+                self.scores, self._margin_over_floors(), conversations
             ),
             "Is the focus used?": self._focus_use(),
             "Where does it fail?": answers.failures(self._cases, self.focuses, known),
         }
 
-    def _lead_over_floors(self) -> tuple[str, Estimate] | None:
+    def _margin_over_floors(self) -> tuple[str, Estimate] | None:
         if not (floors := self.scores["floors"]):
             return None
-        name = max(floors, key=lambda own: floors[own]["rougeL"])
+        name = max(floors, key=lambda floor: floors[floor]["rougeL"])
         examples = self.evaluation.examples
-        theirs = floor_candidates(self.evaluation.train_sample, examples)[name]
+        candidates = floor_candidates(self.evaluation.train_sample, examples)[name]
         gaps = [
-            (case.first - overlap(own[0].text, case.example), 1)
-            for case, own in zip(self._cases, theirs, strict=True)
+            (case.first_rouge - overlap(replies[0].text, case.example), 1)
+            for case, replies in zip(self._cases, candidates, strict=True)
         ]
         counts = by_conversation(examples, np.array(gaps))
         return name, Bootstrap(len(counts)).estimate("rougeL", counts)
 
     def _word_focus_scores(self) -> Report:
-        if not any(own.focus is not None for replies in self._explained for own in replies):
+        if not any(reply.focus is not None for replies in self._explained for reply in replies):
             return {}
         explained = self._responder.explain(map(Request, self._probed))
         has_focus = any(reply.focus is not None for replies in explained for reply in replies)
@@ -136,18 +143,19 @@ class Page:
         return {key: float(score_of(key, counts.sum(0))) for key, counts in tallies.items()}
 
     def _focus_use(self) -> list[str]:
-        said, known = [], self._responder.focuses
+        sentences = []
+        known = self._responder.focuses
         if self._ranked:
-            labels = {own.example.id: str(own.label) for own in self._ranked if own.label in known}
-            probed = [own for own in self._probed if own.id in labels and known[1:]]
-            inputs = self._responder, probed, [labels[own.id] for own in probed]
-            gains = gains_from_own_focus(*inputs) if probed else np.zeros(0)
-            said += answers.labelled_focus(gains, self._ranked)
+            labels = {c.example.id: str(c.label) for c in self._ranked if c.label in known}
+            probed = [e for e in self._probed if e.id in labels and known[1:]]
+            inputs = self._responder, probed, [labels[e.id] for e in probed]
+            gains = gains_from_true_focus(*inputs) if probed else np.zeros(0)
+            sentences += answers.labelled_focus(gains, self._ranked)
         elif known:
-            said.append("This data has no labels, so the focuses cannot be checked on it.")
+            sentences.append("This data has no labels, so the focuses cannot be checked on it.")
         if "focus_spread" in self.scores:
-            said += answers.word_focus(self.scores, self._status.used.best_figures)
-        return said or ["This checkpoint has no focus."]
+            sentences += answers.word_focus(self.scores, self._status.used.best_figures)
+        return sentences or ["This checkpoint has no focus."]
 
     def curves(self) -> list[str]:
         lines = self._lines
@@ -159,31 +167,39 @@ class Page:
     def score_rows(self) -> list[ScoreRow]:
         rows = []
         for key, label in score_names.LABELS.items():
-            if (ours := self.scores.get(key)) is None:
+            if (value := self.scores.get(key)) is None:
                 continue
             sign = -1 if key in score_names.LOWER_IS_BETTER else 1
-            sign *= key not in score_names.NEITHER_IS_BETTER
+            if key in score_names.NEITHER_IS_BETTER:
+                sign = 0
             cells = [
-                (score_names.shown(key, own[key]), sign * round(own[key] - ours, 1) > 0)
-                if key in own
+                (
+                    score_names.format_score(key, system[key]),
+                    sign * round(system[key] - value, 1) > 0,
+                )
+                if key in system
                 else ("", False)
-                for own in (self.scores, *self.scores["floors"].values())
+                for system in (self.scores, *self.scores["floors"].values())
             ]
             rows.append(ScoreRow(label, {1: "↑", 0: "", -1: "↓"}[sign], cells))
         return rows
 
     def ranker(self) -> dict[str, Any]:
-        labelled, names = self._ranked, self._responder.focuses
-        right = [case.guess == case.label for case in labelled]
+        labelled = self._ranked
+        names = self._responder.focuses
+        is_correct = [case.guess == case.label for case in labelled]
         return {
             "confusion": heat_maps.confusion(names, labelled),
-            "calibration": plots.calibration(reliability([c.probability for c in labelled], right)),
+            "calibration": plots.calibration(
+                reliability([c.probability for c in labelled], is_correct)
+            ),
             "transitions": [m for m in heat_maps.transitions(names, self._cases) if m.values.any()],
         }
 
     def history(self, example: Example) -> tuple[int, list[tuple[str, str, bool]]]:
-        """How many turns are not shown; and the rest, each with whether it was read whole."""
-        codec, turns = self._run.codec, example.recent(self._run.config.data.max_turns)
+        """Returns the number of hidden turns, and the rest with whether each was read whole."""
+        codec = self._run.codec
+        turns = example.recent(self._run.config.data.max_turns)
         source = codec.source(example)
         cut = Wording.of(codec, source.ids, source).lacking([turn.text for turn in turns])
         first = max(len(turns) - _TURNS_SHOWN, *cut, 0)
@@ -192,13 +208,13 @@ class Page:
 
     @cached_property
     def inspected(self) -> tuple[Case, Sequence[Explanation]] | None:
-        """The sample with the most turns."""
-        answered = [own for own in zip(self.samples, self._explained, strict=True) if own[1]]
-        return max(answered, key=lambda own: own[0].example.position, default=None)
+        """The sample whose attention is shown, which is the one with the most turns."""
+        answered = [pair for pair in zip(self.samples, self._explained, strict=True) if pair[1]]
+        return max(answered, key=lambda pair: pair[0].example.position, default=None)
 
     def attention(self, example: Example, replies: Sequence[Explanation]) -> dict[str, Any]:
         levels = reversed(self._responder.levels(example).items())
         return {
-            "levels": [heat_maps.level(name, own, replies[0].source) for name, own in levels],
+            "levels": [heat_maps.level(name, level, replies[0].source) for name, level in levels],
             "coverage": heat_maps.coverage(replies),
         }

@@ -1,4 +1,4 @@
-"""What needs PyTorch and transformers: pretrained baselines, and BERTScore."""
+"""The pretrained baselines and BERTScore, which need PyTorch and transformers."""
 
 import gc
 import sys
@@ -8,7 +8,7 @@ MODULES = "torch", "transformers", "accelerate"
 
 
 def release_gpu_memory() -> None:
-    """PyTorch keeps what it has freed, where JAX cannot use it."""
+    """Empties PyTorch's cache of freed memory, which JAX could not use otherwise."""
     if torch := sys.modules.get("torch"):
         gc.collect()
         torch.cuda.empty_cache()

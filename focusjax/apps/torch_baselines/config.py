@@ -28,7 +28,7 @@ class TrainSettings(Section):
 
 class DecodeSettings(Section):
     batch_size: PositiveInt = 16
-    beam_size: Annotated[int, Field(ge=3, le=1000)] = 4  # three replies are scored
+    beam_size: Annotated[int, Field(ge=3, le=1000)] = 4  # Three replies are scored.
     block_ngrams: NonNegativeInt = 4
 
 

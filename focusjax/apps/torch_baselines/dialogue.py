@@ -21,7 +21,7 @@ from focusjax.corpus.words import fold
 
 Tensors = dict[str, torch.Tensor]
 
-_IGNORED = -100
+_IGNORE_INDEX = -100
 
 
 class Prompt(NamedTuple):
@@ -41,8 +41,8 @@ def _padded(rows: Sequence[Sequence[int]], value: int, side: str = "left") -> to
     return pad_sequence([torch.tensor(row) for row in rows], True, value, side)
 
 
-class Causal:
-    """GPT-2, DialoGPT and their like. Rows are padded on the left, so all replies end together."""
+class CausalLM:
+    """A model like GPT-2 or DialoGPT. Rows are padded on the left, so all replies end together."""
 
     auto_class = "AutoModelForCausalLM"
 
@@ -61,20 +61,26 @@ class Causal:
             raise InputError(f"{source} reads {limit} tokens at most; lower data.max_source_length")
 
     def encode(self, text: str) -> list[int]:
-        """A user's text never gives a special token."""
+        """Tokenizes a user's text, which never gives a special token."""
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
     def prompt(self, example: Example) -> Prompt:
-        data, tokens, by_lead = self.config.data, list[int](), list[bool]()
+        data = self.config.data
+        tokens = list[int]()
+        by_lead = list[bool]()
         for turn in example.recent(data.max_turns):
-            said = [*self.encode(f"{turn.speaker}: {turn.text}".removeprefix(": ")), self.end]
-            tokens += said
-            by_lead += [fold(turn.speaker) == fold(data.lead)] * len(said)
+            turn_tokens = [
+                *self.encode(f"{turn.speaker}: {turn.text}".removeprefix(": ")),
+                self.end,
+            ]
+            tokens += turn_tokens
+            by_lead += [fold(turn.speaker) == fold(data.lead)] * len(turn_tokens)
         tokens, by_lead = Prompt(tokens, by_lead).then(self.encode(f"{data.lead or 'reply'}:"))
         return Prompt(tokens[-data.max_source_length :], by_lead[-data.max_source_length :])
 
     def pairs(self, example: Example) -> list[Pair]:
-        prompt, limit = self.prompt(example), self.config.data.max_target_length
+        prompt = self.prompt(example)
+        limit = self.config.data.max_target_length
         return [Pair(prompt, [*self.encode(f" {r}"), self.end][:limit]) for r in example.replies]
 
     def inputs(self, rows: Sequence[Prompt]) -> Tensors:
@@ -84,51 +90,58 @@ class Causal:
         }
 
     def batch(self, pairs: Sequence[Pair]) -> Tensors:
-        labels = _padded([pair.reply for pair in pairs], _IGNORED)
+        labels = _padded([pair.reply for pair in pairs], _IGNORE_INDEX)
         return self.inputs([prompt.then(reply) for prompt, reply in pairs]) | {"labels": labels}
 
     def last_logits(self, inputs: Tensors, count: int) -> torch.Tensor:
         positions = (inputs["attention_mask"].cumsum(-1) - 1).clamp(min=0)
-        wanted = inputs | {"position_ids": positions, "logits_to_keep": count, "use_cache": False}
-        taken = {name: value for name, value in wanted.items() if name in self.arguments}
-        return self.network(**taken).logits[:, -count:]
+        arguments = inputs | {
+            "position_ids": positions,
+            "logits_to_keep": count,
+            "use_cache": False,
+        }
+        accepted = {name: value for name, value in arguments.items() if name in self.arguments}
+        return self.network(**accepted).logits[:, -count:]
 
     def loss(self, batch: Tensors) -> torch.Tensor:
-        """Of the reply's tokens alone."""
+        """Returns the cross-entropy of the reply's tokens alone."""
         labels = batch.pop("labels")
         logits = self.last_logits(batch, labels.shape[1] + 1)
         return cross_entropy(logits[:, :-1].flatten(0, 1), labels.flatten())
 
     def replies(self, prompts: Sequence[Prompt]) -> list[list[Candidate]]:
-        decode, device = self.config.decode, self.network.device
+        decode = self.config.decode
+        device = self.network.device
         inputs = {name: rows.to(device) for name, rows in self.inputs(prompts).items()}
-        first = 1 if self.network.config.is_encoder_decoder else inputs["input_ids"].shape[1]
-        found = self.network.generate(
+        reply_start = 1 if self.network.config.is_encoder_decoder else inputs["input_ids"].shape[1]
+        sequences = self.network.generate(
             **inputs,
             do_sample=False,
             num_beams=decode.beam_size,
             num_return_sequences=TOP,
             min_new_tokens=1,
             max_new_tokens=self.config.data.max_target_length,
-            logits_processor=[_blocking(decode.block_ngrams, first)] if decode.block_ngrams else [],
+            logits_processor=[_ngram_blocking(decode.block_ngrams, reply_start)]
+            if decode.block_ngrams
+            else [],
             eos_token_id=self.end,
             pad_token_id=self.end,
         )
-        texts = self.tokenizer.batch_decode(found[:, first:], skip_special_tokens=True)
+        texts = self.tokenizer.batch_decode(sequences[:, reply_start:], skip_special_tokens=True)
         candidates = [Candidate(text=text.strip()) for text in texts]
         return [candidates[at : at + TOP] for at in range(0, len(candidates), TOP)]
 
 
-def _blocking(n: int, first: int) -> Any:
-    """Within the reply alone. transformers' own setting would also forbid quoting the history."""
+def _ngram_blocking(n: int, reply_start: int) -> Any:
+    """Blocks repeats within the reply. `no_repeat_ngram_size` would forbid quoting the history."""
     from transformers import NoRepeatNGramLogitsProcessor
 
     block = NoRepeatNGramLogitsProcessor(n)
-    return lambda tokens, scores: block(tokens[:, first:], scores)
+    return lambda tokens, scores: block(tokens[:, reply_start:], scores)
 
 
-class EncoderDecoder(Causal):
-    """T5, BART and their like."""
+class EncoderDecoder(CausalLM):
+    """A model like T5 or BART."""
 
     auto_class = "AutoModelForSeq2SeqLM"
 
@@ -139,21 +152,21 @@ class EncoderDecoder(Causal):
         }
 
     def batch(self, pairs: Sequence[Pair]) -> Tensors:
-        labels = _padded([pair.reply for pair in pairs], _IGNORED, "right")
+        labels = _padded([pair.reply for pair in pairs], _IGNORE_INDEX, "right")
         return self.inputs([pair.prompt for pair in pairs]) | {"labels": labels}
 
     def loss(self, batch: Tensors) -> torch.Tensor:
         return self.network(**batch).loss
 
 
-class TransferTransfo(Causal):
-    """Wolf et al. 2019: speaker embeddings, and a loss for telling the true reply from another.
+class TransferTransfo(CausalLM):
+    """Adds speaker embeddings and a next-utterance classification loss (Wolf et al. 2019).
 
     Three new rows of the embedding hold the new weights: the other speakers', the lead's, and
     the classifier, whose score is its logit after a reply's last token.
     """
 
-    _LANGUAGE_WEIGHT = 2.0
+    _LM_LOSS_WEIGHT = 2.0
 
     def __init__(self, source: str, config: Tuning) -> None:
         super().__init__(source, config)
@@ -166,33 +179,36 @@ class TransferTransfo(Causal):
                 self.network.get_input_embeddings(),
                 self.network.get_output_embeddings(),
             ):
-                layer.weight.data[self.words :] = 0.0  # so that it starts as it was pretrained
+                layer.weight.data[self.words :] = 0.0  # The model then starts as pretrained.
 
     def inputs(self, rows: Sequence[Prompt]) -> Tensors:
         speakers = self.words + _padded([row.by_lead for row in rows], 0).long()
         return super().inputs(rows) | {"token_type_ids": speakers}
 
     def batch(self, pairs: Sequence[Pair]) -> Tensors:
-        """Each history is also followed by the reply of another row."""
+        """Adds each history with another row's reply, as a negative example."""
         shift = random.randrange(1, max(len(pairs), 2))
         others = [*pairs[shift:], *pairs[:shift]]
-        wrong = [own.prompt.then(other.reply) for own, other in zip(pairs, others, strict=True)]
+        wrong = [pair.prompt.then(other.reply) for pair, other in zip(pairs, others, strict=True)]
         return super().batch(pairs) | {f"wrong_{k}": v for k, v in self.inputs(wrong).items()}
 
     def loss(self, batch: Tensors) -> torch.Tensor:
         """Validation takes the replies' loss alone, as for every other model."""
         labels = batch.pop("labels")
         logits = self.last_logits(batch, labels.shape[1] + 1)
-        language = cross_entropy(logits[:, :-1, : self.words].flatten(0, 1), labels.flatten())
+        lm_loss = cross_entropy(logits[:, :-1, : self.words].flatten(0, 1), labels.flatten())
         if not self.network.training:
-            return language
+            return lm_loss
         wrong = {name: batch[f"wrong_{name}"] for name in batch if f"wrong_{name}" in batch}
         scores = torch.stack([logits[:, -1, -1], self.last_logits(wrong, 1)[:, -1, -1]], dim=-1)
-        return self._LANGUAGE_WEIGHT * language - scores.float().log_softmax(-1)[:, 0].mean()
+        return self._LM_LOSS_WEIGHT * lm_loss - scores.float().log_softmax(-1)[:, 0].mean()
 
     def replies(self, prompts: Sequence[Prompt]) -> list[list[Candidate]]:
-        """The new rows must go before the softmax. `suppress_tokens` comes after it, and GPT-2's
-        words, whose logits lie far below 0, would be scored against them."""
+        """Masks the new rows before the softmax.
+
+        `suppress_tokens` acts after it, so GPT-2's words, whose logits lie far below 0, would be
+        scored against them.
+        """
 
         def hide_new_rows(_: Any, __: Any, logits: torch.Tensor) -> None:
             logits[..., self.words :] = -torch.inf
@@ -201,8 +217,8 @@ class TransferTransfo(Causal):
             return super().replies(prompts)
 
 
-def open_dialogue_model(source: str, config: Tuning) -> Causal:
+def open_dialogue_model(source: str, config: Tuning) -> CausalLM:
     if config.model.recipe == "transfertransfo":
         return TransferTransfo(source, config)
-    kind = EncoderDecoder if load("AutoConfig", source).is_encoder_decoder else Causal
+    kind = EncoderDecoder if load("AutoConfig", source).is_encoder_decoder else CausalLM
     return kind(source, config)

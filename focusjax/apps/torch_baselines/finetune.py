@@ -1,6 +1,6 @@
-"""`focusjax finetune`: fit a pretrained model to a corpus, and write predictions as `eval` does."""
+"""`focusjax finetune` fits a pretrained model to a corpus, and writes predictions like `eval`."""
 
-from focusjax.apps.torch_baselines import hub  # noqa: F401  # first: it says what to install
+from focusjax.apps.torch_baselines import hub  # noqa: F401  # It says what to install.
 
 # isort: split
 
@@ -17,7 +17,7 @@ import transformers
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from focusjax.apps.torch_baselines.config import Tuning
-from focusjax.apps.torch_baselines.dialogue import Causal, open_dialogue_model
+from focusjax.apps.torch_baselines.dialogue import CausalLM, open_dialogue_model
 from focusjax.core.candidates import Candidate, write_predictions
 from focusjax.core.console import console, counted, track
 from focusjax.core.errors import InputError, naming_if_damaged
@@ -45,15 +45,15 @@ _TRAINERS_FILE = re.compile(
 
 
 def finetune(source: str, config: Tuning, data: Path, out: Path, split: str) -> str:
-    """Returns the device that it ran on, in words."""
-    begun = _begun_with(out)
-    if begun and "split" not in config.data.model_fields_set:
-        data_settings = config.data.model_copy(update={"split": begun["data.split"]})
+    """Trains or resumes, predicts the split, and returns a description of the device."""
+    stored = _stored_settings(out)
+    if stored and "split" not in config.data.model_fields_set:
+        data_settings = config.data.model_copy(update={"split": stored["data.split"]})
         config = config.model_copy(update={"data": data_settings})
     corpus = load_corpus(data, config.seed, config.data)
     lead = find_lead(corpus.split("train"), config.data.lead)
     config = config.model_copy(update={"data": config.data.model_copy(update={"lead": lead})})
-    train, valid, wanted = (split_examples(corpus, s, lead) for s in ("train", "valid", split))
+    train, valid, to_predict = (split_examples(corpus, s, lead) for s in ("train", "valid", split))
     transformers.set_seed(config.seed)
     with locked(out):
         trained = out / _MODEL
@@ -61,12 +61,14 @@ def finetune(source: str, config: Tuning, data: Path, out: Path, split: str) -> 
         settings = flatten(config.model_dump(exclude={"decode"}))
         _claim(out, {"the model": source, "the data": corpus.fingerprint(), **settings})
         if not trained.exists():
-            seen = set(overlapping(corpus.split("valid"), learnt_hashes(corpus.split("train"))))
-            unseen = [example for example in valid if example.conversation_id not in seen]
-            if seen and unseen:
-                console.print(f"valid goes without {counted(len(seen), 'conversation')} of train")
+            leaked = set(overlapping(corpus.split("valid"), learnt_hashes(corpus.split("train"))))
+            unseen = [example for example in valid if example.conversation_id not in leaked]
+            if leaked and unseen:
+                console.print(
+                    f"validation leaves out {counted(len(leaked), 'training conversation')}"
+                )
             _fit(model, train, unseen or valid, out)
-        examples = list(wanted)
+        examples = list(to_predict)
         if (out / PREDICTIONS).is_symlink():  # It may lead to those of another run.
             (out / PREDICTIONS).unlink()
         write_predictions(out / PREDICTIONS, (e.id for e in examples), _predict(model, examples))
@@ -74,8 +76,8 @@ def finetune(source: str, config: Tuning, data: Path, out: Path, split: str) -> 
     return f"{model.network.device.type} (PyTorch {torch.__version__})"
 
 
-def _begun_with(out: Path) -> dict[str, Any]:
-    """The settings of the fine-tuning in `out`, if there is one."""
+def _stored_settings(out: Path) -> dict[str, Any]:
+    """Returns the settings of the fine-tuning in `out`, if there is one."""
     if not (out / _SETTINGS).exists():
         return {}
     with naming_if_damaged(out / _SETTINGS) as path:
@@ -85,7 +87,7 @@ def _begun_with(out: Path) -> dict[str, Any]:
 
 def _claim(out: Path, settings: dict[str, Any]) -> None:
     """Refuses a folder that holds anything but this same fine-tuning."""
-    if old := _begun_with(out):
+    if old := _stored_settings(out):
         if changed := [key for key in old if old[key] != settings.get(key)]:
             raise InputError(
                 f"{out} cannot resume with a change of {changed[0]}; choose another --out"
@@ -101,10 +103,10 @@ def _claim(out: Path, settings: dict[str, Any]) -> None:
 
 
 class _Trainer(transformers.Trainer):
-    dialogue: Causal
+    dialogue: CausalLM
 
     def _get_train_sampler(self, *_: Any) -> Any:
-        """Replies of like length together: the output layer is as costly on padding as on words."""
+        """Groups replies by length, since padding costs the output layer as much as words do."""
         lengths = [len(pair.reply) for pair in self.train_dataset]
         return LengthGroupedSampler(self.args.train_batch_size, lengths=lengths)
 
@@ -121,14 +123,14 @@ class _Log(transformers.TrainerCallback):
 
 
 def _checkpoints(folder: Path) -> list[Path]:
-    """The whole ones, the oldest first."""
+    """Returns the complete checkpoints, the oldest first."""
     whole = (path.parent for path in folder.glob(f"checkpoint-*/{_STATE}"))
     named = {path.name.removeprefix("checkpoint-"): path for path in whole}
     return [named[step] for step in sorted(filter(str.isdecimal, named), key=int)]
 
 
 def _delete(checkpoint: Path) -> None:
-    """A user's file in it stays, and so does whatever a link leads to."""
+    """Deletes the trainer's files. A user's file stays, and so does a link's target."""
     if checkpoint.is_symlink():
         checkpoint.unlink()
         return
@@ -141,7 +143,7 @@ def _delete(checkpoint: Path) -> None:
 
 
 class _KeepLatestAndBest(transformers.TrainerCallback):
-    """The trainer's own limit would delete whole folders, with all that they hold."""
+    """Replaces `save_total_limit`, which would delete whole folders with all that they hold."""
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         *older, latest = _checkpoints(Path(args.output_dir))
@@ -151,8 +153,8 @@ class _KeepLatestAndBest(transformers.TrainerCallback):
                 _delete(checkpoint)
 
 
-def _fit(model: Causal, train: Iterable[Example], valid: Iterable[Example], out: Path) -> None:
-    """The learning rate falls to 0 at `train.max_steps`. The best checkpoint on valid is kept."""
+def _fit(model: CausalLM, train: Iterable[Example], valid: Iterable[Example], out: Path) -> None:
+    """Trains with a linear decay to 0 at `train.max_steps`, and keeps the best checkpoint."""
     config = model.config
     every = min(config.train.validate_every, config.train.max_steps)
     (out / CHECKPOINTS).mkdir(PRIVATE_FOLDER, exist_ok=True)
@@ -176,7 +178,7 @@ def _fit(model: Causal, train: Iterable[Example], valid: Iterable[Example], out:
         disable_tqdm=True,
         report_to="none",
     )
-    arguments._n_gpu = min(arguments.n_gpu, 1)  # the loss calls the network itself, on one device
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # The loss calls the network on one device.
     trainer = _Trainer(
         model.network,
         arguments,
@@ -204,9 +206,9 @@ def _fit(model: Causal, train: Iterable[Example], valid: Iterable[Example], out:
         (out / CHECKPOINTS).rmdir()
 
 
-def _predict(model: Causal, examples: list[Example]) -> list[list[Candidate]]:
+def _predict(model: CausalLM, examples: list[Example]) -> list[list[Candidate]]:
     device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     model.network.to(device).eval()
     batches = list(chunks(map(model.prompt, examples), model.config.decode.batch_size))
     with torch.autocast(device.type, torch.bfloat16, model.config.model.precision == "bfloat16"):
-        return [own for batch in track(batches, "decoding") for own in model.replies(batch)]
+        return [replies for batch in track(batches, "decoding") for replies in model.replies(batch)]

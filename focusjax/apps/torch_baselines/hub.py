@@ -1,4 +1,4 @@
-"""Opens a model by its name on the hub, or its folder."""
+"""Opens a model by its name on the Hugging Face Hub, or by its folder."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ transformers.logging.disable_progress_bar()
 
 
 def load(kind: str, source: str, **options: Any) -> Any:
-    """`kind` names one of transformers' Auto classes. No code from the model's folder is run."""
+    """Loads with the Auto class named `kind`. No code from the model's folder is run."""
     try:
         return getattr(transformers, kind).from_pretrained(
             source, trust_remote_code=False, **options

@@ -1,1 +1,1 @@
-"""`focusjax serve`: the JSON API, and the page in `static/` that uses it."""
+"""`focusjax serve` offers the JSON API, and the page in `static/` that uses it."""

@@ -15,7 +15,7 @@ from typing import Annotated, Any, TypeVar
 import uvicorn
 from fastapi import FastAPI, HTTPException, Response
 from fastapi import Path as InPath
-from fastapi import Request as Client
+from fastapi import Request as HTTPRequest
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
@@ -44,79 +44,79 @@ from focusjax.runs.run import Run
 Result = TypeVar("Result")
 
 _STATIC = Path(__file__).parent / "static"
-_ROWS_A_SEARCH = 2  # more would slow a lone question, which is padded to as many
+_BATCH_SIZE = 2  # More would slow a lone request, which is padded to this size.
 
 
 def make_app(
     run: Run,
     top: int,
     choices: Choices | None,
-    names: Collection[str] | None,
+    allowed_hosts: Collection[str] | None,
     token: str | None = None,
 ) -> FastAPI:
-    """Compiles all that the page asks for, so that it never waits for that."""
-    rows = min(run.config.decode.batch_size, _ROWS_A_SEARCH)
-    responder = Responder(run, static_shapes=True, batch_size=rows)
+    """Builds the app, and compiles every program that a request can need."""
+    batch_size = min(run.config.decode.batch_size, _BATCH_SIZE)
+    responder = Responder(run, static_shapes=True, batch_size=batch_size)
     weak_below = responder.weak_below
     if responder.sheet:
         console.print(str(responder.sheet))
 
     def answer(questions: Sequence[Question]) -> list[Answer]:
-        if any((own.top or top) > top for own in questions):
+        if any((q.top or top) > top for q in questions):
             raise InputError(f"top may be at most {top}; restart the server with a higher --top")
         explained = responder.explain(
-            Request(own.example(), top, own.focus, own.dwell_on, own.prefix or "", own.shown)
-            for own in questions
+            Request(q.example(), top, q.focus, q.dwell_on, q.prefix or "", q.shown)
+            for q in questions
         )
         values = (responder.known(question.example()).latest() for question in questions)
         return list(map(Answer.of, explained, questions, values))
 
-    # What keeps a typed text for the next request must take turns.
-    in_turn = ThreadPoolExecutor(1)
+    # The responder keeps a typed prefix's state for the next request, so these run one at a time.
+    serial_worker = ThreadPoolExecutor(1)
     queue = Queue(answer, responder.capacity.requests_per_batch, responder.capacity.threads)
 
     def ask(question: Question) -> Future[Answer]:
         if question.prefix or question.dwell_on:
-            return in_turn.submit(lambda: answer([question])[0])
+            return serial_worker.submit(lambda: answer([question])[0])
         return queue.put(question)
 
-    async def unless_gone(client: Client, future: Future[Result]) -> Result:
+    async def unless_disconnected(request: HTTPRequest, future: Future[Result]) -> Result:
         job: asyncio.Future[Any] = asyncio.wrap_future(future)
-        gone = asyncio.ensure_future(client.receive())
+        disconnect = asyncio.ensure_future(request.receive())
         try:
-            await asyncio.wait([job, gone], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([job, disconnect], return_when=asyncio.FIRST_COMPLETED)
             if not job.done():
                 raise HTTPException(HTTPStatus.REQUEST_TIMEOUT, "the client has gone")
             return job.result()
         finally:
             job.cancel()
-            gone.cancel()
+            disconnect.cancel()
 
     def recording() -> Choices:
         if choices is None:
             raise HTTPException(HTTPStatus.CONFLICT, "start the server with --record FILE.jsonl")
         return choices
 
-    rehearsals: list[Future[Any]] = [  # side by side, as compiling takes one core each
+    warm_ups: list[Future[Any]] = [  # They run in parallel, since each compiles on one core.
         *(ask(Question(post="?", focus=focus)) for focus in (None, *responder.focuses[:1])),
-        in_turn.submit(responder.complete, Question(post="?").example(), ""),
+        serial_worker.submit(responder.complete, Question(post="?").example(), ""),
     ]
-    for rehearsal in rehearsals:
-        rehearsal.result()
+    for warm_up in warm_ups:
+        warm_up.result()
 
     app = FastAPI(
         title="focusjax",
         version=__version__,
-        docs_url=None,  # both of FastAPI's own pages need the network
+        docs_url=None,  # Both of FastAPI's documentation pages need the network.
         redoc_url=None,
         responses={"4XX": {"model": Problem, "description": "The request was refused."}},
         exception_handlers={
             InputError: _refuse,
             RequestValidationError: _refuse,
-            OSError: _unsaved,
+            OSError: _refuse_failed_save,
         },
     )
-    app.add_middleware(Guard, names, token)
+    app.add_middleware(Guard, allowed_hosts, token)
     app.mount("/static", StaticFiles(directory=_STATIC))
 
     @app.get("/", include_in_schema=False)
@@ -144,21 +144,21 @@ def make_app(
         )
 
     @app.post("/api/suggest")
-    async def suggest(question: Question, client: Client) -> Answer:
-        """Replies to a conversation or a post, with what each attended to and copied."""
-        return await unless_gone(client, ask(question))
+    async def suggest(question: Question, request: HTTPRequest) -> Answer:
+        """Suggest replies to a conversation or a post, with what each attended to and copied."""
+        return await unless_disconnected(request, ask(question))
 
     @app.post("/api/complete")
-    async def complete(begun: Beginning, client: Client) -> Completion:
-        """As much of the rest of a reply as the model is sure of."""
-        job = in_turn.submit(responder.complete, begun.example(), begun.prefix)
-        return Completion(completion=await unless_gone(client, job))
+    async def complete(beginning: Beginning, request: HTTPRequest) -> Completion:
+        """Complete as much of a reply as the model is sure of."""
+        job = serial_worker.submit(responder.complete, beginning.example(), beginning.prefix)
+        return Completion(completion=await unless_disconnected(request, job))
 
     @app.post("/api/choices", status_code=HTTPStatus.NO_CONTENT)
     def choose(choice: Choice) -> None:
         """Add a chosen reply to the server's --record file."""
         file = recording()
-        if responder.focuses:  # or a slip would become a decoder of the next run
+        if responder.focuses:  # A misspelt focus would become a decoder of the next run.
             responder.focus_id(choice.focus)
         file.add(choice.history(), choice.text, choice.focus, choice.id)
 
@@ -171,28 +171,28 @@ def make_app(
 
 
 async def _refuse(_: Any, error: Any) -> Response:
-    """FastAPI's own message would send the whole request back."""
+    """Names the cause alone. FastAPI's message would send the whole request back."""
     detail = str(error) if isinstance(error, InputError) else describe(error).removeprefix("body.")
     return problem(HTTPStatus.UNPROCESSABLE_ENTITY, detail)
 
 
-async def _unsaved(_: Any, error: Any) -> Response:
+async def _refuse_failed_save(_: Any, error: Any) -> Response:
     return problem(HTTPStatus.INSUFFICIENT_STORAGE, f"it was not saved: {error.strerror}")
 
 
 _LOOPBACK_NAMES = {"localhost", "127.0.0.1", "::1"}
 _TOKEN = re.compile(r"[!-~]{8,}")
-_SECONDS_TO_STOP = 3
+_SHUTDOWN_SECONDS = 3
 
 
 def serve(
     run: Run, top: int, choices: Choices | None, host: str, port: int, token: str | None
 ) -> None:
-    """An empty token, or none on an address that others can reach, is replaced by a new one."""
+    """Serves until interrupted. It makes a token if that is empty, or missing on a public host."""
     if token and not _TOKEN.fullmatch(token):
         raise InputError("a token needs 8 or more ASCII letters, digits or marks, and no space")
     is_ipv6 = ":" in host
-    try:  # before the compiling, so that a taken port is refused at once
+    try:  # This comes before compiling, so that a taken port is refused at once.
         family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
@@ -208,10 +208,10 @@ def serve(
             token = secrets.token_urlsafe(16)
             console.print(f"the token is {token}\nset FOCUSJAX_TOKEN to keep one between starts")
         console.print("compiling the search")
-        names = _LOOPBACK_NAMES | {host.lower()} if is_local else None
-        app = make_app(run, top, choices, names, token)
+        allowed_hosts = _LOOPBACK_NAMES | {host.lower()} if is_local else None
+        app = make_app(run, top, choices, allowed_hosts, token)
         print(f"serving at http://{f'[{host}]' if is_ipv6 else host}:{port}", flush=True)
         config = uvicorn.Config(
-            app, log_level="warning", timeout_graceful_shutdown=_SECONDS_TO_STOP
+            app, log_level="warning", timeout_graceful_shutdown=_SHUTDOWN_SECONDS
         )
         uvicorn.Server(config).run([listener])

@@ -1,4 +1,4 @@
-"""What the JSON API takes and gives. The OpenAPI description is made from these."""
+"""The requests and responses of the JSON API, from which its OpenAPI description is made."""
 
 from typing import Annotated, Self
 
@@ -9,8 +9,8 @@ from focusjax.corpus.examples import Example, prompt
 from focusjax.corpus.records import Label, Record, Text, Turn, Typed, checked_record
 from focusjax.inference.explanations import Explanation
 
-_MOST_TURNS = 1000
-_MOST_WORDS = 100
+_MAX_TURNS = 1000
+_MAX_WORDS = 100
 _DIGITS = 4
 CHOICE_ID = "^[0-9a-f]{32}$"
 
@@ -25,14 +25,14 @@ class SentTurn(BaseModel):
 
 
 class _Input(_Request):
-    turns: list[SentTurn] | None = Field(None, max_length=_MOST_TURNS)
-    post: Text | None = Field(None, description="In place of turns.")
+    turns: list[SentTurn] | None = Field(None, max_length=_MAX_TURNS)
+    post: Text | None = Field(None, description="A single message, in place of turns.")
 
     def example(self) -> Example:
         return prompt(self._record())
 
     def history(self) -> tuple[Turn, ...]:
-        """Which may be empty."""
+        """Returns the turns. Unlike an example's, there may be none."""
         return self._record().spoken
 
     def _record(self) -> Record:
@@ -43,11 +43,11 @@ class Question(_Input):
     top: int | None = Field(None, ge=1, description="At most the server's --top, the default.")
     focus: Text | None = Field(None, description="Write every suggestion for this focus.")
     dwell_on: list[Text] = Field(
-        [], max_length=_MOST_WORDS, description="Words of the input to attend to."
+        [], max_length=_MAX_WORDS, description="Words of the input to attend to."
     )
     prefix: Typed | None = Field(None, description="Every suggestion starts with it.")
     shown: list[Text] = Field(
-        [], max_length=_MOST_WORDS, description="Suggest other replies than these."
+        [], max_length=_MAX_WORDS, description="Suggest other replies than these."
     )
 
 
@@ -62,33 +62,33 @@ class Completion(BaseModel):
 class Choice(_Input):
     text: Annotated[Text, Field(min_length=1, description="The reply that was chosen.")]
     focus: Label = None
-    id: str | None = Field(None, pattern=CHOICE_ID, description="By which to replace or remove it.")
+    id: str | None = Field(None, pattern=CHOICE_ID, description="A key to replace or remove it by.")
 
 
 class InputWord(BaseModel):
-    text: str = Field(description="With the space before it.")
+    text: str = Field(description="It includes the space before it.")
     is_mark: bool = Field(description="It ends a speaker's turn or a block.")
 
 
 class ReplyWord(BaseModel):
-    text: str = Field(description="With the space before it.")
+    text: str = Field(description="It includes the space before it.")
     copied: float = Field(description="The share of its probability that came from copying.")
 
 
 class Suggestion(Candidate):
     words: list[ReplyWord]
-    attention: list[float] = Field(description="On each input word, averaged over the reply.")
+    attention: list[float] = Field(description="The reply's mean attention on each input word.")
 
     @classmethod
-    def of(cls, own: Explanation) -> Self:
-        copied = own.reply.mean_by_word(own.copied).round(_DIGITS)
+    def of(cls, explanation: Explanation) -> Self:
+        copied = explanation.reply.mean_by_word(explanation.copied).round(_DIGITS)
         return cls(
-            **dict(own.candidate),
+            **dict(explanation.candidate),
             words=[
                 ReplyWord(text=word.text, copied=share)
-                for word, share in zip(own.reply.words, copied, strict=True)
+                for word, share in zip(explanation.reply.words, copied, strict=True)
             ],
-            attention=own.source.sum_by_word(own.coverage).round(_DIGITS).tolist(),
+            attention=explanation.source.sum_by_word(explanation.coverage).round(_DIGITS).tolist(),
         )
 
 
@@ -100,15 +100,15 @@ class Answer(BaseModel):
 
     @classmethod
     def of(cls, explained: list[Explanation], question: Question, values: list[str]) -> Self:
-        read = explained[0].source if explained else None
+        source = explained[0].source if explained else None
         triggered = sum(reply.candidate.score is None for reply in explained)
         explained = explained[: question.top and max(question.top, triggered)]
         texts = [turn.text for turn in question.turns or ()] or [question.post or ""]
         return cls(
-            input=[InputWord(**word._asdict()) for word in (read.words if read else ())],
-            cut=read.lacking(texts) if read else [],
+            input=[InputWord(**word._asdict()) for word in (source.words if source else ())],
+            cut=source.lacking(texts) if source else [],
             candidates=list(map(Suggestion.of, explained)),
-            values=values[:_MOST_WORDS],
+            values=values[:_MAX_WORDS],
         )
 
 

@@ -1,4 +1,4 @@
-// The server, this tab's memory, and elements. Text reaches the page as text, never as HTML.
+// Helpers for the API, session storage and the DOM. Text reaches the page as text, never as HTML.
 export const $ = (id) => document.getElementById(id);
 
 export function element(tag, text, className = "") {
@@ -14,9 +14,9 @@ export function offer(select, names, none) {
   select.replaceChildren(...first, ...names.map((name) => new Option(name, name)));
 }
 
-// It outlasts a reload, but not the tab, since others may use the computer.
-export function recall(key, otherwise) {
-  return JSON.parse(sessionStorage.getItem(key)) ?? otherwise;
+// Session storage outlasts a reload but not the tab, which matters on a shared computer.
+export function recall(key, fallback) {
+  return JSON.parse(sessionStorage.getItem(key)) ?? fallback;
 }
 
 export function keep(key, value) {
@@ -40,15 +40,15 @@ export async function call(route, body, options) {
   throw Object.assign(new Error(message), { status: response.status });
 }
 
-// A call that ends the one before it. The server then drops that, and it never settles.
+// Returns a `call` that aborts the one before it, whose promise then never settles.
 export function latestOnly() {
   let controller;
   return (route, body) => {
     controller?.abort();
     const { signal } = (controller = new AbortController());
     return new Promise((resolve, reject) => {
-      const unlessEnded = (settle) => (value) => signal.aborted || settle(value);
-      if (route) call(route, body, { signal }).then(unlessEnded(resolve), unlessEnded(reject));
+      const unlessAborted = (settle) => (value) => signal.aborted || settle(value);
+      if (route) call(route, body, { signal }).then(unlessAborted(resolve), unlessAborted(reject));
     });
   };
 }
@@ -79,13 +79,13 @@ async function openRun() {
 export const run = await openRun();
 export const lead = run.lead ?? "reply";
 
-// The other speaker's latest turns in a row, which are one post to a run of posts.
+// Returns the other speaker's latest consecutive turns, which a run of posts reads as one post.
 export function latestPosts(turns) {
   const end = turns.findLastIndex((turn) => turn.speaker !== lead) + 1;
   return turns.slice(turns.slice(0, end).findLastIndex((turn) => turn.speaker === lead) + 1, end);
 }
 
-// What the model is given of these turns.
+// Returns the fields of a request that give these turns to the model.
 export function inputOf(turns) {
   if (!run.lead) return { post: latestPosts(turns).map((turn) => turn.text).join(" ") };
   return { turns: turns.map(({ speaker, text }) => ({ speaker, text })) };

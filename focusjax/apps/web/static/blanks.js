@@ -1,15 +1,15 @@
-// The blanks of a reply in the text box: moving to the next, and offering the conversation's values.
+// Moves between the blanks of a reply in the text box, and offers the conversation's values.
 import { $, element } from "./basics.js";
 
 export const BLANK = "___";
-const MOST_OFFERED = 8;
+const MAX_OFFERED = 8;
 let values = [];
 
 export function remember(latest) {
-  values = latest.slice(0, MOST_OFFERED);
+  values = latest.slice(0, MAX_OFFERED);
 }
 
-// It selects the blank after the caret, or else the first. Typing then takes its place.
+// Selects the blank after the caret, or else the first, so that typing replaces it.
 export function selectNext() {
   const { value, selectionEnd } = $("text");
   const after = value.indexOf(BLANK, selectionEnd);
@@ -25,7 +25,7 @@ export function isSelected() {
   return value.slice(selectionStart, selectionEnd) === BLANK;
 }
 
-// Whether Tab has a blank to move to. From the last one it goes on to the values.
+// Tells whether Tab has a blank to move to. From the last one it goes on to the values.
 export function hasAnother() {
   const { value, selectionEnd } = $("text");
   return isSelected() ? value.includes(BLANK, selectionEnd) : value.includes(BLANK);

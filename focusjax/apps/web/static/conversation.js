@@ -1,13 +1,13 @@
-// The turns, with their undoing, and the record file's copy of the replies among them.
-// A turn is { speaker, text, focus }. One to save has an `id`. One that was said or changed
-// in a pause is `private`, and stays so.
+// Holds the turns and their undo history, and keeps the record file in step with them.
+// A turn is { speaker, text, focus }. One that is to be saved has an `id`. One that was added or
+// changed while recording was paused is `private`, and stays so.
 import { $, call, fromTemplate, inputOf, keep, latestPosts, lead, recall, run } from "./basics.js";
 
-const MOST_UNDONE = 30;
+const MAX_UNDO = 30;
 const SECONDS_TO_RETRY = 3;
 const KEY = `conversation ${run.name}`;
 
-// `outbox` has what the server has still to hear, by id: a choice, or null to take one back.
+// `outbox` holds the unsent changes by id. Each is a choice, or null to remove one.
 const state = recall(KEY, { turns: [], earlier: [], outbox: {} });
 let cut = [];
 let failure = "";
@@ -25,23 +25,24 @@ export function newTurn(speaker, text, focus, isChosen) {
   return { ...turn, id: [...bytes].map((byte) => byte.toString(16).padStart(2, "0")).join("") };
 }
 
-// The choices of a conversation that `isAnother` replaces stay in the file.
-export function goTo(next, isAnother = false) {
-  state.earlier = [...state.earlier, { turns: state.turns, isAnother }].slice(-MOST_UNDONE);
-  become(next, isAnother);
+// With `isNewConversation` a new conversation begins, and the old one's choices stay in the file.
+export function goTo(next, isNewConversation = false) {
+  state.earlier = [...state.earlier, { turns: state.turns, isNewConversation }].slice(-MAX_UNDO);
+  setTurns(next, isNewConversation);
 }
 
 export function undo() {
   const last = state.earlier.pop() ?? { turns: state.turns.slice(0, -1) };
-  become(last.turns, last.isAnother);
+  setTurns(last.turns, last.isNewConversation);
 }
 
-function become(next, isAnother) {
-  const [before, after] = isAnother ? [{}, {}] : [state.turns, next].map(choicesOf);
+function setTurns(next, isNewConversation) {
+  const [before, after] = isNewConversation ? [{}, {}] : [state.turns, next].map(choicesOf);
   for (const id of Object.keys({ ...before, ...after })) {
     if (JSON.stringify(before[id]) !== JSON.stringify(after[id])) state.outbox[id] = after[id] ?? null;
   }
-  [state.turns, cut] = [next, []];
+  state.turns = next;
+  cut = [];
   keep(KEY, state);
   show();
   events.changed();
@@ -78,7 +79,8 @@ export async function send() {
       problem = error.message;
     }
   }
-  [isSending, failure] = [false, problem];
+  isSending = false;
+  failure = problem;
   keep(KEY, state);
   showNotes();
   if (Object.keys(state.outbox).length) setTimeout(send, failure ? 1000 * SECONDS_TO_RETRY : 0);
@@ -110,7 +112,8 @@ function turnItem({ speaker, text, focus }, place) {
 function showNotes() {
   const choices = choicesOf(state.turns);
   state.turns.forEach((turn, place) => {
-    const [item, isWaiting] = [$("turns").children[place], turn.id in state.outbox];
+    const item = $("turns").children[place];
+    const isWaiting = turn.id in state.outbox;
     const saving = isWaiting ? (failure ? "not saved yet" : "saving") : "saved";
     const notes = [turn.private && "kept out of the file", choices[turn.id] && saving];
     if (cut.includes(place)) notes.push("not read in full");

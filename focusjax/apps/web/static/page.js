@@ -1,4 +1,4 @@
-// The text box: typing, completing, pasting and editing. It joins the page's other parts.
+// Handles typing, completing, pasting and editing in the text box, and joins the other modules.
 import { $, inputOf, keep, latestOnly, lead, offer, recall, run } from "./basics.js";
 import * as blanks from "./blanks.js";
 import * as conversation from "./conversation.js";
@@ -6,11 +6,11 @@ import * as suggestions from "./suggestions.js";
 
 const { goTo, newTurn, turns } = conversation;
 const NAMED = /^\s*([^:：\n]{1,30}?)\s*(?:：|(?<!\d):(?!\/)|:(?![\d/]))\s*(.*)$/;
-const MILLISECONDS_TO_COMPLETE = 80;
+const DEBOUNCE_MS = 80;
 const DRAFT = `draft ${run.name}`;
 const speakers = [...(run.other_speakers.length ? run.other_speakers : [run.lead ? "other" : "post"]), lead];
 const askToComplete = latestOnly();
-let editing = null; // { draft, text, place }: what the box held before, and what is being edited
+let editing = null; // During an edit it is { draft, text, place }, where `draft` was in the box before.
 let timer;
 
 // The draft
@@ -26,7 +26,7 @@ function compose({ speaker, text, focus }) {
   showDraft();
 }
 
-function blank() {
+function emptyDraft() {
   return { speaker: turns().findLast((turn) => turn.speaker !== lead)?.speaker ?? speakers[0], text: "" };
 }
 
@@ -35,7 +35,7 @@ function showDraft() {
   const known = $("typed").textContent + $("ghost").textContent;
   const isLead = speaker === lead;
   $("label").hidden = !isLead || !run.lead || !run.focuses.length;
-  $("own").hidden = isLead || !turns().length;
+  $("write").hidden = isLead || !turns().length;
   $("editing").hidden = !editing;
   $("remove").hidden = editing?.place === undefined;
   $("editing").firstElementChild.textContent = $("remove").hidden ? `Editing a reply of ${speaker}` : `Changing turn ${editing.place + 1}`;
@@ -43,11 +43,11 @@ function showDraft() {
   $("typed").textContent = text;
   blanks.show(isLead);
   showGhost(isLead && text && $("ghost").textContent && known.startsWith(text) ? known.slice(text.length) : "");
-  keep(DRAFT, worthKeeping());
+  keep(DRAFT, draftToKeep());
 
   askToComplete(null);
   clearTimeout(timer);
-  if (isLead && text && !$("ghost").textContent && $("blanks").hidden) timer = setTimeout(complete, MILLISECONDS_TO_COMPLETE);
+  if (isLead && text && !$("ghost").textContent && $("blanks").hidden) timer = setTimeout(complete, DEBOUNCE_MS);
 }
 
 // Completing
@@ -56,7 +56,7 @@ async function complete() {
   const before = turns().slice(0, editing?.place);
   if (!before.length) return;
   const asked = askToComplete("api/complete", { ...inputOf(before), prefix: $("text").value });
-  showGhost((await asked.catch(() => null))?.completion ?? ""); // typing goes on without it
+  showGhost((await asked.catch(() => null))?.completion ?? ""); // Typing goes on if it fails.
 }
 
 function showGhost(text) {
@@ -70,13 +70,13 @@ function takeGhost() {
 
 // Editing
 
-function worthKeeping() {
+function draftToKeep() {
   const isRewritten = editing && !editing.draft.text && $("text").value !== editing.text;
   return !editing || isRewritten ? draft() : editing.draft;
 }
 
 function edit(turn, place) {
-  editing = { draft: worthKeeping(), text: turn.text, place };
+  editing = { draft: draftToKeep(), text: turn.text, place };
   compose(turn);
   if (turn.speaker === lead) blanks.selectNext();
 }
@@ -84,7 +84,7 @@ function edit(turn, place) {
 function stopEditing() {
   const before = editing?.draft ?? draft();
   editing = null;
-  compose(before.text ? before : blank());
+  compose(before.text ? before : emptyDraft());
 }
 
 // Adding
@@ -93,7 +93,7 @@ function knownSpeaker(name) {
   return [...$("speaker").options].find(({ value }) => value.toLowerCase() === name.toLowerCase())?.value;
 }
 
-// Lines of "name: text" as turns, if that is what the text is. Any other line continues a turn.
+// Parses lines of "name: text" as turns, or returns null. Any other line continues a turn.
 function transcript(text) {
   const lines = text.split(/\r\n|\r|\n/).filter((line) => line.trim());
   const names = lines.map((line) => line.match(NAMED)?.[1]);
@@ -104,24 +104,26 @@ function transcript(text) {
     if (isName(names[place])) found.push([knownSpeaker(names[place]) ?? names[place], line.match(NAMED)[2]]);
     else found.at(-1)[1] += ` ${line}`;
   });
-  return found.filter(([, said]) => said.trim()).map(([speaker, said]) => newTurn(speaker, said.trim()));
+  return found.filter(([, words]) => words.trim()).map(([speaker, words]) => newTurn(speaker, words.trim()));
 }
 
 function add(event) {
   event.preventDefault();
   const { speaker, focus } = draft();
-  const [text, place, many] = [$("text").value.trim().replace(/\s+/g, " "), editing?.place, transcript($("text").value)];
+  const text = $("text").value.trim().replace(/\s+/g, " ");
+  const place = editing?.place;
+  const pastedTurns = transcript($("text").value);
   if (!text) return;
-  if (speaker === lead && !many && blanks.selectNext()) return;
+  if (speaker === lead && !pastedTurns && blanks.selectNext()) return;
   const turn = newTurn(speaker, text, (speaker === lead && focus) || null, true);
   $("text").value = "";
   stopEditing();
-  if (place === undefined) goTo([...turns(), ...(many ?? [turn])]);
+  if (place === undefined) goTo([...turns(), ...(pastedTurns ?? [turn])]);
   else conversation.change(place, turn);
 }
 
 function afterChange() {
-  if (editing) editing.draft = worthKeeping();
+  if (editing) editing.draft = draftToKeep();
   stopEditing();
   suggestions.startAgain();
 }
@@ -138,7 +140,7 @@ Object.assign(suggestions.events, {
 $("composer").onsubmit = add;
 $("speaker").onchange = $("label").onchange = showDraft;
 $("focus").addEventListener("change", () => ($("label").value = $("focus").value));
-$("own").onclick = () => compose({ ...draft(), speaker: lead, focus: $("focus").value });
+$("write").onclick = () => compose({ ...draft(), speaker: lead, focus: $("focus").value });
 $("take").onclick = takeGhost;
 $("cancel").onclick = stopEditing;
 $("remove").onclick = () => {
@@ -156,8 +158,8 @@ $("text").oninput = (event) => {
   else showDraft();
 };
 $("text").onpaste = (event) => {
-  const many = !editing && transcript(event.clipboardData.getData("text/plain"));
-  if (many) event.preventDefault(), goTo([...turns(), ...many]);
+  const pastedTurns = !editing && transcript(event.clipboardData.getData("text/plain"));
+  if (pastedTurns) event.preventDefault(), goTo([...turns(), ...pastedTurns]);
 };
 $("text").onkeydown = (event) => {
   if (event.isComposing || event.shiftKey) return;
@@ -171,6 +173,6 @@ document.onkeydown = (event) => void (event.key === "Escape" && editing && !even
 $("run").textContent = `${run.name} (${run.model}), for ${lead}`;
 offer($("label"), run.focuses, "No focus");
 conversation.show();
-compose(recall(DRAFT, blank()));
+compose(recall(DRAFT, emptyDraft()));
 suggestions.startAgain();
 conversation.send();

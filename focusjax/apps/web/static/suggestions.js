@@ -1,10 +1,10 @@
-// The suggestions, and the heat map of what the model read for them.
+// Shows the suggestions, and a heat map of their attention on the input.
 import { $, call, element, fromTemplate, inputOf, latestOnly, lead, offer, run } from "./basics.js";
 import { remember } from "./blanks.js";
 import { markCut, turns } from "./conversation.js";
 
-const COPIED = 0.5; // of a word's probability
-const MOST_SHOWN = 100;
+const COPIED = 0.5; // A word is marked if copying gave more than this of its probability.
+const MAX_SHOWN = 100;
 const ask = latestOnly();
 const steering = new Set();
 let [shown, weak] = [[], []];
@@ -26,13 +26,13 @@ function suggest(isWanted = true) {
   $("suggestions").ariaBusy = false;
   $("problem").textContent = "";
   $("retry").hidden = true;
-  if (isWanted && inputOf(turns()).post !== "" && turns().length) fetchSome(false);
+  if (isWanted && inputOf(turns()).post !== "" && turns().length) fetchSuggestions(false);
   else $("waiting").textContent = turns().length ? "" : "Suggestions appear after another speaker's turn.";
 }
 
-// Asked for more, it gives weak ones too.
-async function fetchSome(isMore) {
-  const question = { focus: $("focus").value || null, dwell_on: [...steering], shown: shown.map((own) => own.text) };
+// With `isMore`, weak suggestions are shown too.
+async function fetchSuggestions(isMore) {
+  const question = { focus: $("focus").value || null, dwell_on: [...steering], shown: shown.map((candidate) => candidate.text) };
   $("suggestions").ariaBusy = true;
   $("retry").hidden = true;
   $("problem").textContent = "";
@@ -41,7 +41,7 @@ async function fetchSome(isMore) {
     const { input, cut, candidates, values } = await ask("api/suggest", { ...inputOf(turns()), ...question });
     remember(values ?? []);
     weak = isMore ? [] : candidates.filter(isWeak);
-    shown = [...shown, ...candidates.filter((own) => !weak.includes(own))];
+    shown = [...shown, ...candidates.filter((candidate) => !weak.includes(candidate))];
     if (candidates.length) showInput(input), markCut(cut ?? []);
     show(isMore);
     if (run.approved) call("api/run").then(showSheet, () => {}); // It may have been edited.
@@ -50,7 +50,7 @@ async function fetchSome(isMore) {
   } catch (error) {
     $("waiting").textContent = "";
     $("problem").textContent = error.message;
-    Object.assign($("retry"), { hidden: false, onclick: () => fetchSome(isMore) });
+    Object.assign($("retry"), { hidden: false, onclick: () => fetchSuggestions(isMore) });
   }
   $("suggestions").ariaBusy = false;
 }
@@ -62,7 +62,7 @@ function showSheet({ approved }) {
 }
 
 function more() {
-  if (!weak.length) return fetchSome(true);
+  if (!weak.length) return fetchSuggestions(true);
   [shown, weak] = [[...shown, ...weak], []];
   show(true);
 }
@@ -75,9 +75,9 @@ function show(toTheEnd = false) {
   $("waiting").textContent = "";
   $("suggestions").replaceChildren(...shown.map(suggestionItem));
   $("suggestions").scrollTop = toTheEnd ? $("suggestions").scrollHeight : 0;
-  $("more").hidden = !turns().length || shown.length >= MOST_SHOWN;
+  $("more").hidden = !turns().length || shown.length >= MAX_SHOWN;
   $("more").textContent = weak.length ? `Show ${weak.length} weak` : shown.length ? "More" : "Suggest";
-  $("about-copies").hidden = !shown.some((own) => own.words.some((word) => word.copied > COPIED));
+  $("about-copies").hidden = !shown.some((candidate) => candidate.words.some((word) => word.copied > COPIED));
   $("turns").scrollTop = $("turns").scrollHeight;
   showAttention($("suggestions").firstChild, shown[0]?.attention ?? []);
 }
@@ -94,8 +94,8 @@ function suggestionItem(candidate) {
   item.querySelector(".probability").textContent = focus ? `(focus ${Math.round(100 * probability)}% likely)` : "";
   item.querySelector(".confidence").textContent = score === null ? "a trigger phrase was said" : `confidence ${confidence?.toFixed(2)}`;
   for (const word of candidate.words) {
-    const own = element("span", word.text.trim(), word.copied > COPIED ? "copied" : "");
-    item.querySelector("p").append(spaceBefore(word), own);
+    const span = element("span", word.text.trim(), word.copied > COPIED ? "copied" : "");
+    item.querySelector("p").append(spaceBefore(word), span);
   }
   item.querySelector(".use").onclick = () => events.used(candidate);
   item.querySelector(".edit").onclick = () => events.edited(candidate);
@@ -116,7 +116,7 @@ function showInput(words) {
   $("reading").hidden = !words.length;
   $("about-marks").hidden = !words.some((word) => word.is_mark);
   $("input").replaceChildren(...words.flatMap((word) => [spaceBefore(word), wordElement(word)]));
-  const stop = wordButtons()[Math.max(focused, 0)]; // one stop for the Tab key, then the arrows
+  const stop = wordButtons()[Math.max(focused, 0)]; // Tab stops once, and the arrows move on.
   if (stop) stop.tabIndex = 0;
   if (focused >= 0) stop?.focus();
 }
