@@ -6,14 +6,14 @@ import jax
 import yaml
 
 from focusjax import __version__
-from focusjax.apps.tables import Table, markdown
+from focusjax.apps.tables import Table, markdown, score_rows
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.files import check_empty
 from focusjax.core.settings import Overrides, flatten
 from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.floors import Report
-from focusjax.evaluation.score_names import LABELS, format_score
+from focusjax.evaluation.score_names import LABELS
 from focusjax.inference.responder import Responder
 from focusjax.runs.backbones import BACKBONE_KEY, backbone_of, license_of
 from focusjax.runs.export import best_weights, write_export
@@ -123,11 +123,7 @@ def _backbone_metadata(run: Run) -> dict[str, str | list[str]]:
 
 def _scores(report: Report, split: str) -> str:
     systems = {"this model": report, **report["floors"]}
-    rows = [
-        [label, *(format_score(key, own[key]) if key in own else "" for own in systems.values())]
-        for key, label in LABELS.items()
-        if key in report
-    ]
+    rows = score_rows(systems, (key for key in LABELS if key in report))
     title = f"On {counted(report['examples'], f'{split} example')}."
     if report["floors"]:
         title += " The other columns are floors, which learn nothing."

@@ -1,8 +1,10 @@
 """Writes a table as Markdown or LaTeX, with its cells escaped."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from focusjax.evaluation.score_names import LABELS, format_score
 
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -24,6 +26,15 @@ class Table(NamedTuple):
 
 def with_interval(value: float, interval: Sequence[float] | None) -> str:
     return f"{value:z.1f}" + (f" [{interval[0]:z.1f}, {interval[1]:z.1f}]" if interval else "")
+
+
+def score_rows(systems: Mapping[str, Mapping[str, Any]], keys: Iterable[str]) -> list[list[str]]:
+    """Returns a row for each score that some system has, with a cell for each system."""
+    return [
+        [LABELS[key], *(format_score(key, s[key]) if key in s else "" for s in systems.values())]
+        for key in keys
+        if any(key in scores for scores in systems.values())
+    ]
 
 
 def markdown(table: Table) -> str:

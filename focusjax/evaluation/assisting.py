@@ -4,15 +4,15 @@ import random
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from itertools import groupby, islice
+from statistics import fmean
 
 import numpy as np
-from jaxtyping import Float
 
 from focusjax.core.console import track
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import WORD, bare_words
-from focusjax.evaluation import metrics
+from focusjax.evaluation.metrics import rouge_l
 from focusjax.evaluation.scores import Candidates, Scores
 from focusjax.inference.completion import Offer
 from focusjax.inference.responder import Responder
@@ -80,35 +80,27 @@ def is_filler(text: str) -> bool:
     )
 
 
-def overlap(text: str, example: Example) -> float:
-    return metrics.rouge(text, example.replies, ["rougeL"])["rougeL"]
-
-
 def quality_by_confidence(examples: Sequence[Example], candidates: Candidates) -> list[Scores]:
     """Returns the first reply's ROUGE-L if only the most confident turns were answered."""
-    rows = [
-        (replies[0].confidence, overlap(replies[0].text, example), is_filler(replies[0].text))
+    answered = [
+        (replies[0].confidence, rouge_l(replies[0].text, example.replies), replies[0].text)
         for example, replies in zip(examples, candidates, strict=True)
         if replies and replies[0].confidence is not None
     ]
-    if not rows:
+    if not answered:
         return []
-    ranked = np.array(sorted(rows, key=lambda row: -row[0]))
-    substantial = ranked[ranked[:, 2] == 0]
-
-    def best(rows: Float[np.ndarray, "turn 3"], share: float) -> Float[np.ndarray, "_ 3"]:
-        return rows[: max(1, round(share * len(rows)))]
-
-    return [
-        {
-            "answered": 100 * len(best(ranked, share)) / len(examples),
-            "min_confidence": float(best(ranked, share)[-1, 0]),
-            "rougeL": float(best(ranked, share)[:, 1].mean()),
+    confidences, rouges, texts = zip(*sorted(answered, key=lambda row: -row[0]), strict=True)
+    substantial = [rouge for rouge, text in zip(rouges, texts, strict=True) if not is_filler(text)]
+    curve = []
+    for coverage in _COVERAGES:
+        count = max(1, round(coverage * len(answered)))
+        point = {
+            "answered": 100 * count / len(examples),
+            "min_confidence": confidences[count - 1],
+            "rougeL": fmean(rouges[:count]),
         }
-        | (
-            {"rougeL_without_fillers": float(best(substantial, share)[:, 1].mean())}
-            if len(substantial)
-            else {}
-        )
-        for share in _COVERAGES
-    ]
+        if substantial:
+            count = max(1, round(coverage * len(substantial)))
+            point["rougeL_without_fillers"] = fmean(substantial[:count])
+        curve.append(point)
+    return curve

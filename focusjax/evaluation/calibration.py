@@ -15,8 +15,9 @@ from focusjax.core.streams import Stream, sample
 from focusjax.corpus.examples import Example, examples_of
 from focusjax.corpus.split_ids import overlapping
 from focusjax.corpus.splits import load_corpus
-from focusjax.evaluation.assisting import overlap, some_conversations, typing_scores
+from focusjax.evaluation.assisting import some_conversations, typing_scores
 from focusjax.evaluation.floors import best_constant, mention_if_no_better
+from focusjax.evaluation.metrics import rouge_l
 from focusjax.inference.confidence import (
     LIKELIHOOD,
     ConfidenceModel,
@@ -46,10 +47,8 @@ def fit_confidence(folder: Path, data: Path) -> None:
     corpus = load_corpus(data, config.seed, config.data)
     train = examples_of(corpus.split("train"), config.data.lead)
     all_valid = examples_of(corpus.split("valid"), config.data.lead)
-    train_hashes = run.trained_on()
-    left_out = (
-        set() if train_hashes is None else set(overlapping(corpus.split("valid"), train_hashes))
-    )
+    hashes = run.trained_on()
+    left_out = set() if hashes is None else set(overlapping(corpus.split("valid"), hashes))
     unseen = Stream(lambda: (e for e in all_valid if e.conversation_id not in left_out))
     valid = unseen if any(unseen) else all_valid
     train_sample = sample(train, _TRAINING_EXAMPLES, seed=0)
@@ -58,30 +57,24 @@ def fit_confidence(folder: Path, data: Path) -> None:
     candidates = responder.respond(map(Request, examples))
     constant = best_constant([e.replies[0] for e in train_sample], np.random.default_rng(0))
     answered = [(e, replies) for e, replies in zip(examples, candidates, strict=True) if replies]
-    model_rouge = sum(overlap(replies[0].text, example) for example, replies in answered) / len(
-        examples
-    )
-    constant_rouge = float(np.mean([overlap(constant, example) for example in examples]))
-    mention_if_no_better(model_rouge, constant_rouge, "valid", config)
+    rouges = [rouge_l(replies[0].text, e.replies) for e, replies in answered]
+    constant_rouge = float(np.mean([rouge_l(constant, e.replies) for e in examples]))
+    mention_if_no_better(sum(rouges) / len(examples), constant_rouge, "valid", config)
 
     penalty = config.decode.length_penalty
     confidence_model = _fitted(answered, penalty) if answered else ConfidenceModel()
-    top_confidences = [
-        confidence_model.confidence(replies[0], penalty, 1.0) for _, replies in answered
-    ] or [0.0]
+    confidences = [confidence_model.confidence(replies[0], penalty, 1.0) for _, replies in answered]
     letters = count_letters(example.recent(1)[0].text for example in train_sample)
     confidence_model = replace(
         confidence_model,
         letters=letters,
         strange=_strangeness_range(letters, sample(valid, _STRANGENESS_TURNS, seed=0)),
-        weak_below=min(float(np.quantile(top_confidences, 0.1)), constant_rouge / 100),
+        weak_below=min(float(np.quantile(confidences or [0.0], 0.1)), constant_rouge / 100),
         step=responder.step,
     )
     if len(examples) > _MIN_TYPED_REPLIES:
-        confidence_model = replace(
-            confidence_model,
-            complete_above=_completion_threshold(responder, examples[:_MAX_TYPED_REPLIES]),
-        )
+        threshold = _completion_threshold(responder, examples[:_MAX_TYPED_REPLIES])
+        confidence_model = replace(confidence_model, complete_above=threshold)
     write_private(folder / CONFIDENCE, confidence_model.to_bytes())
 
 
@@ -93,7 +86,8 @@ def _fitted(
 
     pairs = [(example, candidate) for example, replies in answered for candidate in replies]
     inputs = np.array([features(candidate, penalty) for _, candidate in pairs])
-    targets = np.array([overlap(reply.text, e) / 100 for e, reply in pairs]).clip(0.01, 0.99)
+    targets = np.array([rouge_l(reply.text, e.replies) / 100 for e, reply in pairs])
+    targets = targets.clip(0.01, 0.99)
     mean, std = inputs.mean(0), inputs.std(0).clip(0.1)
     feature_mask = np.ones(len(mean))
     while True:

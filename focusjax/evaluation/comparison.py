@@ -13,7 +13,7 @@ from focusjax.corpus.words import count_names, find_name, tokenize
 from focusjax.evaluation.floors import Report, floor_candidates, floor_examples, signature
 from focusjax.evaluation.intervals import Bootstrap, by_conversation
 from focusjax.evaluation.scores import Tallies, tally, whole_split_scores
-from focusjax.evaluation.slow_scores import SlowScores, is_bert
+from focusjax.evaluation.slow_scores import SlowScores
 from focusjax.evaluation.systems import Systems
 
 Groups = dict[str, list[int]]  # Each group's name has the indices of its examples.
@@ -68,7 +68,7 @@ def compare(
         scores |= {key: {"value": x} for key, x in whole_split_scores(candidates[name]).items()}
     return report | {
         **overlap.as_field(),
-        "signature": signature(examples) + f" {slow.bert_signature}" * any(map(is_bert, keys)),
+        "signature": signature(examples) + slow.signature_suffix(keys),
         "by": {
             kind: {
                 name: _side_by_side(examples, tallies, rows)

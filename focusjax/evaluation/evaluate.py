@@ -15,7 +15,7 @@ from focusjax.evaluation.assisting import quality_by_confidence, some_conversati
 from focusjax.evaluation.floors import Report, floor_examples, make_report, mention_if_no_better
 from focusjax.evaluation.likelihood import likelihood_scores, unknown_rate
 from focusjax.evaluation.overlaps import find_overlap
-from focusjax.evaluation.scores import Candidates, Scores, ranker_scores
+from focusjax.evaluation.scores import Candidates, Scores, tally_ranker, total_scores
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.folder import PREDICTED_AT, PREDICTIONS, latest_step
 from focusjax.runs.run import Run
@@ -131,7 +131,8 @@ class Evaluation:
         """Returns the scores that need only the candidates' text."""
         train = self.train_sample if floors else []
         report = make_report(self.examples, self.candidates, train)
-        return report | ranker_scores(self.examples, self.ranked) | self.overlap.as_field()
+        ranker = total_scores(tally_ranker(self.examples, self.ranked))
+        return report | ranker | self.overlap.as_field()
 
     def full_report(self, floors: bool = True) -> Report:
         """Adds the likelihood of the references, the typing saved and the risk-coverage curve."""

@@ -18,9 +18,14 @@ from focusjax.corpus.examples import Example, split_examples
 from focusjax.corpus.splits import Corpus
 from focusjax.corpus.words import count_names, tokenize
 from focusjax.evaluation.scores import reference_copy_rate, score_candidates
+from focusjax.runs.backbones import backbone_of
+
+Report = dict[str, Any]
 
 _CONSTANTS_TRIED = 4000
 _REFERENCES_TRIED = 2000
+_FLOOR_EXAMPLES = 100_000
+_METHOD = "tokens:lower+han+runs rouge:rouge-score bleu:nltk+unsmoothed"
 
 
 def floor_candidates(
@@ -66,19 +71,13 @@ def mention_if_no_better(model: float, constant: float, split: str, config: Conf
     remedies = ["more conversations", "a higher train.max_steps if training ended early"]
     if not config.decode.replies:
         remedies.append("replies of your own, with decode.replies=FILE.csv")
-    if config.model.name != "frg_lm":
+    if not backbone_of(config):
         remedies.insert(0, "the preset frg_lm, which starts from a pretrained model")
     console.print(
         f"this model is no better than a constant reply, which ignores its input: on the {split} "
         f"split its ROUGE-L is {model:.1f}, and the constant's is {constant:.1f}. "
         f"Try {'; or '.join(remedies)}"
     )
-
-
-Report = dict[str, Any]
-
-_FLOOR_EXAMPLES = 100_000
-_METHOD = "tokens:lower+han+runs rouge:rouge-score bleu:nltk+unsmoothed"
 
 
 def make_report(

@@ -36,6 +36,10 @@ def rouge(reply: str, references: Texts, kinds: Texts = ROUGE_KINDS) -> dict[str
     return {kind: 100.0 * score.fmeasure for kind, score in scores.items()}
 
 
+def rouge_l(reply: str, references: Texts) -> float:
+    return rouge(reply, references, ["rougeL"])["rougeL"]
+
+
 def set_rouge(reply: str, references: Texts) -> dict[str, float]:
     """Returns F1 by the FRG paper's `rouge` package, which counts each distinct n-gram once."""
     hypothesis, *targets = (

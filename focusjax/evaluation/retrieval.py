@@ -11,7 +11,6 @@ from focusjax.core.candidates import TOP, Candidate, write_predictions
 from focusjax.core.config import Reading, ReadingConfig
 from focusjax.core.console import track
 from focusjax.core.errors import InputError
-from focusjax.core.files import check_writable
 from focusjax.core.settings import Overrides, checked
 from focusjax.core.streams import chunks
 from focusjax.corpus.examples import Example, find_lead, split_examples
@@ -25,7 +24,6 @@ def write_retrieved(data: Path, out: Path, split: str, overrides: Overrides) -> 
     config = checked(ReadingConfig, overrides)
     if out.exists():
         raise InputError(f"{out} exists; delete it, or choose another --out")
-    check_writable(out)
     corpus = load_corpus(data, config.seed, config.data)
     lead = find_lead(corpus.split("train"), config.data.lead)
     examples = list(split_examples(corpus, split, lead))

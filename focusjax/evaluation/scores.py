@@ -52,15 +52,12 @@ def replies_of(candidates: Candidates) -> list[Texts]:
     return [[candidate.text for candidate in row[:TOP]] or [""] for row in candidates]
 
 
-def score_candidates(examples: Sequence[Example], candidates: Candidates) -> Scores:
-    tallies = tally(examples, candidates)
-    scores = {key: float(score_of(key, counts.sum(0))) for key, counts in tallies.items()}
-    return scores | whole_split_scores(candidates)
-
-
-def ranker_scores(examples: Sequence[Example], candidates: Candidates) -> Scores:
-    tallies = _ranking(examples, candidates)
+def total_scores(tallies: Tallies) -> Scores:
     return {key: float(score_of(key, counts.sum(0))) for key, counts in tallies.items()}
+
+
+def score_candidates(examples: Sequence[Example], candidates: Candidates) -> Scores:
+    return total_scores(tally(examples, candidates)) | whole_split_scores(candidates)
 
 
 def whole_split_scores(candidates: Candidates) -> Scores:
@@ -80,10 +77,9 @@ def tally(examples: Sequence[Example], candidates: Candidates) -> Tallies:
     tallies["invented"] = np.array(list(map(_invented, replies, examples)))
     tallies["blank_rate"] = np.array([(100 * sum(BLANK in t for t in r), len(r)) for r in replies])
     if any(candidate.focus_words for row in candidates for candidate in row):
-        tallies["focus_word_held"] = np.array(
-            [_holding_focus_word(row[:TOP]) for row in candidates]
-        )
-    return tallies | _context_gain(tallies, replies, references) | _ranking(examples, candidates)
+        tallies["focus_word_held"] = np.array([_focus_word_held(row[:TOP]) for row in candidates])
+    tallies |= _context_gain(tallies, replies, references)
+    return tallies | tally_ranker(examples, candidates)
 
 
 def reference_copy_rate(examples: Sequence[Example]) -> float:
@@ -97,7 +93,7 @@ def _invented(texts: Texts, example: Example) -> tuple[int, int]:
     return 100 * sum(bool(_PATTERNS.made_up(text, known)) for text in with_values), len(texts)
 
 
-def _holding_focus_word(candidates: Sequence[Candidate]) -> tuple[int, int]:
+def _focus_word_held(candidates: Sequence[Candidate]) -> tuple[int, int]:
     """Counts the replies that hold their top focus word. One without such a word does not."""
     held = (bool(c.focus_words and spans(c.text, c.focus_words[0])) for c in candidates)
     return 100 * sum(held), len(candidates)
@@ -124,9 +120,7 @@ def score_each_reply(
 def best_of(per_reply: list[list[Scores]], family: str = "") -> Tallies:
     """Tallies the first reply's scores, and the best of three."""
     return {
-        prefix + family + kind: _mean_of(
-            max(scores[kind] for scores in row[:count]) for row in per_reply
-        )
+        prefix + family + kind: _mean_of(max(s[kind] for s in row[:count]) for row in per_reply)
         for prefix, count in _FIRST_OR_BEST.items()
         for kind in per_reply[0][0]
     }
@@ -165,14 +159,14 @@ def _context_gain(
         donors = np.roll(order, 1)[np.argsort(order)]  # One cycle moves every reply.
         shuffled = [replies[row] for row in donors]
         rouge_gain[:, 0] -= [
-            metrics.rouge(texts[0], targets, ["rougeL"])["rougeL"] / _SHUFFLES
+            metrics.rouge_l(texts[0], targets) / _SHUFFLES
             for texts, targets in zip(shuffled, references, strict=True)
         ]
         bleus.append(_multi_bleu(shuffled, references))
     return {"context_gain_rougeL": rouge_gain, "context_gain_multi_bleu2": np.hstack(bleus)}
 
 
-def _ranking(examples: Sequence[Example], candidates: Candidates) -> Tallies:
+def tally_ranker(examples: Sequence[Example], candidates: Candidates) -> Tallies:
     """Tallies the ranker on the labelled examples, if its focuses have the labels' names."""
     labels = [fold(example.focus) for example in examples]
     predicted = [[fold(candidate.focus) for candidate in row] for row in candidates]
@@ -184,4 +178,4 @@ def _ranking(examples: Sequence[Example], candidates: Candidates) -> Tallies:
     top_probs = [row[0].probability for row in candidates if row and row[0].probability is not None]
     if len(top_probs) == len(examples):
         tallies["calibration_error"] = metrics.calibration_counts(top_probs, hits[1])
-    return {key: counts * is_labelled for key, counts in tallies.items()}
+    return {key: np.where(is_labelled, counts, 0) for key, counts in tallies.items()}

@@ -47,11 +47,13 @@ class SlowScores:
         ).rpartition(":")
         if not (self._source and self._layer.isdecimal()):
             raise InputError(f"say which layer of {name} BERTScore should use, as in {name}:9")
-        self.bert_signature = f"bertscore:{self._source}:{self._layer}"
 
     @cached_property
     def _bert(self) -> Any:
         return self._open_bert(self._source, int(self._layer))
+
+    def signature_suffix(self, keys: Collection[str]) -> str:
+        return f" bertscore:{self._source}:{self._layer}" if any(map(is_bert, keys)) else ""
 
     def tally(self, candidates: Candidates, keys: Collection[str]) -> Tallies:
         replies = replies_of(candidates)

@@ -6,15 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from focusjax.apps.cli.options import (
-    DATA_HELP,
-    Floors,
-    Json,
-    Settings,
-    Split,
-    SplitOption,
-    overrides_of,
-)
+from focusjax.apps.cli.options import Data, Floors, Json, Settings, Split, SplitOption, overrides_of
 from focusjax.apps.cli.process import share_the_gpu, use_compilation_cache
 from focusjax.core.errors import InputError
 
@@ -47,7 +39,7 @@ SystemsArgument = Annotated[
         help="Evaluated runs or predictions files, and then settings that find the examples.",
     ),
 ]
-Data = Annotated[Path | None, typer.Option(help="The default is the first run's data.")]
+FirstRunData = Annotated[Path | None, typer.Option(help="The default is the first run's data.")]
 BertModel = Annotated[
     str | None,
     typer.Option(metavar="NAME[:LAYER]", help="BERTScore's model. The default suits the language."),
@@ -67,7 +59,7 @@ def _systems(arguments: list[str], data: Path | None, split: Split) -> Any:
 
 def compare(
     systems: SystemsArgument,
-    data: Data = None,
+    data: FirstRunData = None,
     split: SplitOption = Split.test,
     score: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="A score to show. May be repeated.")
@@ -83,8 +75,8 @@ def compare(
     json: Json = False,
 ) -> None:
     """Score systems side by side, with intervals and a paired test against the first."""
-    from focusjax.apps.cli.output import print_json
-    from focusjax.apps.cli.tables import comparison_tables, default_keys, print_table
+    from focusjax.apps.cli.output import print_json, print_tables
+    from focusjax.apps.cli.tables import comparison_tables, default_keys
     from focusjax.apps.torch_baselines import open_bertscore
     from focusjax.evaluation import comparison
     from focusjax.evaluation.score_names import FOCUS_USE_KEYS, check_score
@@ -100,14 +92,13 @@ def compare(
     report = comparison.compare(read, floors, by or (), examples, keys, slow)
     if json:
         print_json(report)
-        return
-    for table in comparison_tables(report, keys):
-        print_table(table, form)
+    else:
+        print_tables(comparison_tables(report, keys), form)
 
 
 def grid(
     source: Annotated[str, typer.Argument(metavar="GRID", help="A grid's name or YAML file.")],
-    data: Annotated[Path, typer.Option(help=DATA_HELP)],
+    data: Data,
     out: Annotated[Path, typer.Option(help="The folder for runs, scores, tables and plots.")],
     settings: Settings = None,
     split: SplitOption = Split.test,
@@ -122,7 +113,7 @@ def grid(
 
     Grids: frg_ablations, frg_pretrained, cvae_ablations.
     """
-    from focusjax.apps.cli.tables import print_table
+    from focusjax.apps.cli.output import print_tables
     from focusjax.apps.grid.plan import load_grid
     from focusjax.apps.grid.runner import open_cells, run_grid
 
@@ -130,8 +121,7 @@ def grid(
     use_compilation_cache()
     plan = load_grid(source)
     cells = open_cells(plan, data, out, split.value, overrides_of(settings))
-    for table in run_grid(plan, cells, out, only or (), bert_model, post):
-        print_table(table, form)
+    print_tables(run_grid(plan, cells, out, only or (), bert_model, post), form)
 
 
 @ratings_app.command()
@@ -141,7 +131,7 @@ def write(
     out: Annotated[Path, typer.Option(help="The folder for the sheet and its key.")],
     count: Annotated[int, typer.Option(min=1, help="The number of inputs.")] = 150,
     draw: Annotated[int, typer.Option(help="The seed of the inputs and their order.")] = 0,
-    data: Data = None,
+    data: FirstRunData = None,
     split: SplitOption = Split.test,
 ) -> None:
     """Write a sheet of the systems' replies, shuffled and without their names."""
@@ -158,20 +148,19 @@ def read(
     json: Json = False,
 ) -> None:
     """Report each system's mean ratings, and the raters' agreement."""
-    from focusjax.apps.cli.output import print_json
-    from focusjax.apps.cli.tables import print_table, rating_tables
+    from focusjax.apps.cli.output import print_json, print_tables
+    from focusjax.apps.cli.tables import rating_tables
     from focusjax.evaluation.ratings import read_study
 
     report = read_study(folder, sheets)
     if json:
         print_json(report)
-        return
-    for table in rating_tables(report):
-        print_table(table, form)
+    else:
+        print_tables(rating_tables(report), form)
 
 
 def retrieve(
-    data: Annotated[Path, typer.Option(help=DATA_HELP)],
+    data: Data,
     out: Annotated[Path, typer.Option(help="The predictions file to write.")],
     settings: Settings = None,
     split: SplitOption = Split.test,
@@ -184,18 +173,18 @@ def retrieve(
 
 def score(
     predictions: Annotated[Path, typer.Option(help="A file in the form that `eval` writes.")],
-    data: Annotated[Path, typer.Option(help=DATA_HELP)],
+    data: Data,
     settings: Settings = None,
     split: SplitOption = Split.test,
     floors: Floors = True,
     json: Json = False,
 ) -> None:
     """Score any system's predictions. The settings are seed and data.*."""
-    from focusjax.apps.cli.output import print_report
+    from focusjax.apps.cli.output import print_json, print_report
     from focusjax.evaluation.floors import floor_examples, make_report
     from focusjax.evaluation.systems import read_systems
 
     read = read_systems([predictions], data, split.value, overrides_of(settings))
     train = floor_examples(read.corpus, read.lead, floors)
     report = make_report(read.examples, read.candidates[str(predictions)], train)
-    print_report(report | read.overlap.as_field(), json)
+    (print_json if json else print_report)(report | read.overlap.as_field())

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from focusjax.apps.cli.options import DATA_HELP, Json, RunData, RunFolder, Settings, overrides_of
+from focusjax.apps.cli.options import DataArgument, Json, RunData, RunFolder, Settings, overrides_of
 from focusjax.core.errors import InputError
 
 data_app = typer.Typer(help="Prepare, inspect, split or label a corpus.", no_args_is_help=True)
@@ -15,7 +15,7 @@ replies_app = typer.Typer(help="Draft a sheet of approved replies.", no_args_is_
 
 @data_app.command()
 def inspect(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help=DATA_HELP)],
+    path: DataArgument,
     settings: Settings = None,
     config: Annotated[
         str | None,
@@ -59,7 +59,7 @@ def prepare(
 
 @data_app.command()
 def split(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help=DATA_HELP)],
+    path: DataArgument,
     out: Annotated[Path, typer.Option(help="The folder to write the three splits to.")],
     settings: Settings = None,
 ) -> None:
@@ -86,7 +86,7 @@ def split(
 
 @data_app.command()
 def to_label(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help=DATA_HELP)],
+    path: DataArgument,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
     settings: Settings = None,
     count: Annotated[int, typer.Option(min=1, max=5000, help="The number of examples.")] = 100,
@@ -101,11 +101,7 @@ def to_label(
 
 
 @focuses_app.command()
-def show(
-    run: RunFolder,
-    data: RunData = None,
-    json: Json = False,
-) -> None:
+def show(run: RunFolder, data: RunData = None, json: Json = False) -> None:
     """Show each focus's share, characteristic words and typical replies."""
     from focusjax.apps.cli.output import print_focuses, print_json
     from focusjax.runs.focus_names import describe_focuses

@@ -26,7 +26,9 @@ RunData = Annotated[
 SplitOption = Annotated[Split, typer.Option(help="The split to score.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
 Floors = Annotated[bool, typer.Option(help="Also score random, constant and echoed replies.")]
-DATA_HELP = "A folder with files named train, valid and test, or one file to split."
+_DATA_HELP = "A folder with files named train, valid and test, or one file to split."
+Data = Annotated[Path, typer.Option(help=_DATA_HELP)]
+DataArgument = Annotated[Path, typer.Argument(metavar="PATH", help=_DATA_HELP)]
 
 
 def overrides_of(settings: list[str] | None) -> dict[str, str | None]:

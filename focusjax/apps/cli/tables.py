@@ -1,12 +1,8 @@
-"""Lays out comparisons and ratings as tables, and prints them."""
+"""Lays out comparisons and ratings as tables."""
 
 from collections.abc import Iterator, Sequence
 
-from rich import box
-from rich.table import Table as TerminalTable
-
-from focusjax.apps.cli.output import out
-from focusjax.apps.tables import Table, latex, markdown, with_interval
+from focusjax.apps.tables import Table, with_interval
 from focusjax.core.console import counted
 from focusjax.evaluation.floors import Report
 from focusjax.evaluation.score_names import LABELS
@@ -29,7 +25,8 @@ def _cell(score: Report | None) -> str:
 def _score_tables(title: str, part: Report, keys: Sequence[str]) -> Iterator[Table]:
     systems = part["systems"]
     keys = [key for key in keys if any(key in scores for scores in systems.values())]
-    header, (first, *others) = ["system", *(LABELS[key] for key in keys)], systems
+    header = ["system", *(LABELS[key] for key in keys)]
+    first, *others = systems
     rows = [[name, *(_cell(scores.get(key)) for key in keys)] for name, scores in systems.items()]
     yield Table(
         f"{title}{counted(part['examples'], 'example')}, with 95% intervals", [header, *rows]
@@ -65,17 +62,3 @@ def rating_tables(report: Report) -> Iterator[Table]:
         for aspect, row in report["kappa"].items()
     ]
     yield Table("agreement", [["aspect", "rated by all", "Cohen's kappa", "Fleiss's kappa"], *rows])
-
-
-def print_table(table: Table, form: str) -> None:
-    if form != "table":
-        print({"markdown": markdown, "latex": latex}[form](table), end="")
-        return
-    out.print(table.title, soft_wrap=True)
-    if table.rows:
-        shown = TerminalTable(box=box.SIMPLE_HEAD)
-        for name in table.rows[0]:
-            shown.add_column(name, overflow="fold")
-        for row in table.rows[1:]:
-            shown.add_row(*row)
-        out.print(shown)

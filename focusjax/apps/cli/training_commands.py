@@ -8,15 +8,7 @@ from typing import Annotated
 
 import typer
 
-from focusjax.apps.cli.options import (
-    DATA_HELP,
-    Json,
-    Preset,
-    Settings,
-    Split,
-    SplitOption,
-    overrides_of,
-)
+from focusjax.apps.cli.options import Data, Json, Preset, Settings, Split, SplitOption, overrides_of
 from focusjax.apps.cli.process import has_only_a_cpu, use_compilation_cache
 from focusjax.core.errors import InputError
 
@@ -40,7 +32,7 @@ def demo(
 
 def train(
     config: Preset,
-    data: Annotated[Path, typer.Option(help=DATA_HELP)],
+    data: Data,
     out: Annotated[Path, typer.Option(help="The run folder.")],
     settings: Settings = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Start from scratch.")] = False,
@@ -73,7 +65,7 @@ def train(
 
 def finetune(
     model: Annotated[str, typer.Argument(help="A model's name on Hugging Face, or its folder.")],
-    data: Annotated[Path, typer.Option(help=DATA_HELP)],
+    data: Data,
     out: Annotated[Path, typer.Option(help="The folder for the model and its predictions.")],
     settings: Settings = None,
     split: SplitOption = Split.test,
@@ -101,7 +93,7 @@ def bench(
     import jax
 
     from focusjax.apps.bench import bench
-    from focusjax.apps.cli.output import print_bench
+    from focusjax.apps.cli.output import print_bench, print_json
     from focusjax.runs.presets import load_config
 
     counts = _numbers("--devices", devices, _MAX_DEVICES)
@@ -110,7 +102,7 @@ def bench(
     if counts:  # A machine without an accelerator simulates the devices.
         jax.config.update("jax_num_cpu_devices", max(counts))
     chosen = load_config(config, overrides_of(settings))
-    print_bench(bench(chosen, counts, sizes, profile), json)
+    (print_json if json else print_bench)(bench(chosen, counts, sizes, profile))
 
 
 def _numbers(option: str, listed: str, maximum: int) -> list[int]:

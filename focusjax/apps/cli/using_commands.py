@@ -39,11 +39,12 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Predict every example of a split, write predictions.jsonl and score it."""
-    from focusjax.apps.cli.output import print_report
+    from focusjax.apps.cli.output import print_json, print_report
     from focusjax.evaluation.evaluate import evaluate
 
     use_compilation_cache()
-    print_report(evaluate(run, data, split.value, overrides_of(settings), floors=floors), json)
+    report = evaluate(run, data, split.value, overrides_of(settings), floors=floors)
+    (print_json if json else print_report)(report)
 
 
 def generate(

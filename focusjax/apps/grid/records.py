@@ -12,7 +12,7 @@ from focusjax.core.files import gzipped, write_whole
 from focusjax.evaluation.floors import signature
 from focusjax.evaluation.intervals import by_conversation
 from focusjax.evaluation.scores import tally, whole_split_scores
-from focusjax.evaluation.slow_scores import SlowScores, is_bert
+from focusjax.evaluation.slow_scores import SlowScores
 from focusjax.evaluation.systems import read_candidates
 from focusjax.runs.folder import PREDICTIONS
 from focusjax.runs.migrations import former_settings, with_current_names
@@ -34,14 +34,13 @@ class CellScores(BaseModel):
         examples = cell.task.examples
         candidates = read_candidates(cell.folder / PREDICTIONS, examples, cell.task.split)
         tallies = tally(examples, candidates) | slow.tally(candidates, cell.wanted)
-        with_bert = any(map(is_bert, cell.wanted))
         return cls(
             system=cell.name,
             hash=cell.hash,
             settings=cell.identity,
             resolved=cell.resolved_when_run(),
             device=cell.device(),
-            signature=signature(examples) + f" {slow.bert_signature}" * with_bert,
+            signature=signature(examples) + slow.signature_suffix(cell.wanted),
             asked=sorted(cell.wanted),
             whole=whole_split_scores(candidates),
             counts={
@@ -57,7 +56,7 @@ class CellScores(BaseModel):
             record = cls.model_validate_json(gzip.decompress(_path(folder, cell).read_bytes()))
         except (OSError, EOFError, ValidationError):
             return None
-        same_bert = slow.bert_signature in record.signature or not any(map(is_bert, cell.wanted))
+        same_bert = slow.signature_suffix(cell.wanted) in record.signature
         complete = cell.wanted <= {*record.asked, *record.counts, *record.whole}
         return record if record.hash == cell.hash and same_bert and complete else None
 

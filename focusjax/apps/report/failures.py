@@ -9,7 +9,7 @@ import numpy as np
 from focusjax.core.candidates import Candidate
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import count_names, find_name
-from focusjax.evaluation.assisting import overlap
+from focusjax.evaluation.metrics import rouge_l
 from focusjax.evaluation.scores import Candidates
 from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.runs.run import Run
@@ -56,7 +56,7 @@ def cases_of(
 ) -> list[Case]:
     rows = zip(examples, candidates, labels, ranked or candidates, strict=True)
     return [
-        Case(example, replies, [overlap(reply.text, example) for reply in replies], label, order)
+        Case(example, replies, [rouge_l(r.text, example.replies) for r in replies], label, order)
         for example, replies, label, order in rows
     ]
 

@@ -13,20 +13,20 @@ from focusjax.apps.report import answers, failures, heat_maps
 from focusjax.apps.report.failures import Case
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
-from focusjax.core.files import check_writable, write_whole
+from focusjax.core.files import write_whole
 from focusjax.core.seals import is_replaceable, sealed
 from focusjax.core.settings import Overrides, flatten
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import language_of
-from focusjax.evaluation import score_names
-from focusjax.evaluation.assisting import overlap, some_conversations
+from focusjax.evaluation.assisting import some_conversations
 from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.floors import Report, floor_candidates
 from focusjax.evaluation.focus_use import gains_from_true_focus, tally_focus_use
 from focusjax.evaluation.intervals import Bootstrap, Estimate, by_conversation
-from focusjax.evaluation.metrics import reliability
-from focusjax.evaluation.scores import score_of
+from focusjax.evaluation.metrics import reliability, rouge_l
+from focusjax.evaluation.score_names import LABELS, LOWER_IS_BETTER, NEITHER_IS_BETTER, format_score
+from focusjax.evaluation.scores import total_scores
 from focusjax.inference.explanations import Explanation, Wording
 from focusjax.inference.responder import Request
 from focusjax.runs.folder import logged
@@ -52,7 +52,6 @@ def write_report(
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise InputError(f"--out {out}: name a file that ends in .html")
     _check_replaceable(out)
-    check_writable(out)
     evaluation = Evaluation(folder, data, split, overrides)
     console.print(f"predicting {counted(len(evaluation.examples), f'{split} example')}")
     templates = jinja2.Environment(
@@ -128,7 +127,7 @@ class Page:
         examples = self.evaluation.examples
         candidates = floor_candidates(self.evaluation.train_sample, examples)[name]
         gaps = [
-            (case.first_rouge - overlap(replies[0].text, case.example), 1)
+            (case.first_rouge - rouge_l(replies[0].text, case.example.replies), 1)
             for case, replies in zip(self._cases, candidates, strict=True)
         ]
         counts = by_conversation(examples, np.array(gaps))
@@ -139,8 +138,7 @@ class Page:
             return {}
         explained = self._responder.explain(map(Request, self._probed))
         has_focus = any(reply.focus is not None for replies in explained for reply in replies)
-        tallies = tally_focus_use(explained) if has_focus else {}
-        return {key: float(score_of(key, counts.sum(0))) for key, counts in tallies.items()}
+        return total_scores(tally_focus_use(explained)) if has_focus else {}
 
     def _focus_use(self) -> list[str]:
         sentences = []
@@ -166,17 +164,14 @@ class Page:
 
     def score_rows(self) -> list[ScoreRow]:
         rows = []
-        for key, label in score_names.LABELS.items():
+        for key, label in LABELS.items():
             if (value := self.scores.get(key)) is None:
                 continue
-            sign = -1 if key in score_names.LOWER_IS_BETTER else 1
-            if key in score_names.NEITHER_IS_BETTER:
+            sign = -1 if key in LOWER_IS_BETTER else 1
+            if key in NEITHER_IS_BETTER:
                 sign = 0
             cells = [
-                (
-                    score_names.format_score(key, system[key]),
-                    sign * round(system[key] - value, 1) > 0,
-                )
+                (format_score(key, system[key]), sign * round(system[key] - value, 1) > 0)
                 if key in system
                 else ("", False)
                 for system in (self.scores, *self.scores["floors"].values())
@@ -188,11 +183,10 @@ class Page:
         labelled = self._ranked
         names = self._responder.focuses
         is_correct = [case.guess == case.label for case in labelled]
+        bins = reliability([case.probability for case in labelled], is_correct)
         return {
             "confusion": heat_maps.confusion(names, labelled),
-            "calibration": plots.calibration(
-                reliability([c.probability for c in labelled], is_correct)
-            ),
+            "calibration": plots.calibration(bins),
             "transitions": [m for m in heat_maps.transitions(names, self._cases) if m.values.any()],
         }
 

@@ -37,14 +37,11 @@ class Pair(NamedTuple):
     reply: list[int]
 
 
-def _padded(rows: Sequence[Sequence[int]], value: int, side: str = "left") -> torch.Tensor:
-    return pad_sequence([torch.tensor(row) for row in rows], True, value, side)
-
-
 class CausalLM:
     """A model like GPT-2 or DialoGPT. Rows are padded on the left, so all replies end together."""
 
     auto_class = "AutoModelForCausalLM"
+    padding_side = "left"
 
     def __init__(self, source: str, config: Tuning) -> None:
         self.config = config
@@ -83,14 +80,17 @@ class CausalLM:
         limit = self.config.data.max_target_length
         return [Pair(prompt, [*self.encode(f" {r}"), self.end][:limit]) for r in example.replies]
 
+    def pad(self, rows: Sequence[Sequence[int]], value: int) -> torch.Tensor:
+        return pad_sequence([torch.tensor(row) for row in rows], True, value, self.padding_side)
+
     def inputs(self, rows: Sequence[Prompt]) -> Tensors:
         return {
-            "input_ids": _padded([row.tokens for row in rows], self.end),
-            "attention_mask": _padded([[1] * len(row.tokens) for row in rows], 0),
+            "input_ids": self.pad([row.tokens for row in rows], self.end),
+            "attention_mask": self.pad([[1] * len(row.tokens) for row in rows], 0),
         }
 
     def batch(self, pairs: Sequence[Pair]) -> Tensors:
-        labels = _padded([pair.reply for pair in pairs], _IGNORE_INDEX)
+        labels = self.pad([pair.reply for pair in pairs], _IGNORE_INDEX)
         return self.inputs([prompt.then(reply) for prompt, reply in pairs]) | {"labels": labels}
 
     def last_logits(self, inputs: Tensors, count: int) -> torch.Tensor:
@@ -144,15 +144,10 @@ class EncoderDecoder(CausalLM):
     """A model like T5 or BART."""
 
     auto_class = "AutoModelForSeq2SeqLM"
-
-    def inputs(self, rows: Sequence[Prompt]) -> Tensors:
-        return {
-            "input_ids": _padded([row.tokens for row in rows], self.end, "right"),
-            "attention_mask": _padded([[1] * len(row.tokens) for row in rows], 0, "right"),
-        }
+    padding_side = "right"
 
     def batch(self, pairs: Sequence[Pair]) -> Tensors:
-        labels = _padded([pair.reply for pair in pairs], _IGNORE_INDEX, "right")
+        labels = self.pad([pair.reply for pair in pairs], _IGNORE_INDEX)
         return self.inputs([pair.prompt for pair in pairs]) | {"labels": labels}
 
     def loss(self, batch: Tensors) -> torch.Tensor:
@@ -182,7 +177,7 @@ class TransferTransfo(CausalLM):
                 layer.weight.data[self.words :] = 0.0  # The model then starts as pretrained.
 
     def inputs(self, rows: Sequence[Prompt]) -> Tensors:
-        speakers = self.words + _padded([row.by_lead for row in rows], 0).long()
+        speakers = self.words + self.pad([row.by_lead for row in rows], 0).long()
         return super().inputs(rows) | {"token_type_ids": speakers}
 
     def batch(self, pairs: Sequence[Pair]) -> Tensors:
