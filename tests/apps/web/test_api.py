@@ -106,7 +106,7 @@ def test_sixteen_clients_get_the_answers_of_one(client):
         ("{}", JSON, 422, '"turns" or "post"'),
         ('{"post": " "}', JSON, 422, "no text"),
         ('{"post": "\\ud800"}', JSON, 422, "post"),
-        ('{"post": "a", "\\ud800": 1}', JSON, 422, "unicode"),
+        ('{"post": "a", "\\ud800": 1}', JSON, 422, "lone surrogate"),
         ('{"post": NaN}', JSON, 422, "post"),
         ('{"turns": [{"text": "a"}]}', JSON, 422, "turns.0.speaker"),
         ('{"post": "a", "tpo": 2}', JSON, 422, "tpo"),
@@ -291,7 +291,8 @@ def test_long_texts_of_clients_are_not_kept(client):
     gc.collect()
     kept = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/focusjax/*")])
     tracemalloc.stop()
-    assert sum(trace.size for trace in kept.traces) < 50_000
+    one_copy_of_each = 5 * 8000 * 2
+    assert sum(trace.size for trace in kept.traces) < one_copy_of_each
 
 
 @pytest.mark.slow

@@ -108,7 +108,6 @@ def test_blanks_are_filled_by_tab_and_an_open_one_is_not_sent(page, record):
     press(page, "Use")
     page.keyboard.press("Enter")
     expect(page.locator("#turns li")).to_have_count(1)
-    page.keyboard.press("Tab")
     page.keyboard.insert_text("3")
     page.keyboard.press("Tab")
     expect(page.locator("#blanks button")).to_have_text(["12", "<i>"])

@@ -25,6 +25,11 @@ export function isSelected() {
   return value.slice(selectionStart, selectionEnd) === BLANK;
 }
 
+// Selects a blank unless one is selected, and tells whether there is any.
+export function selectOpen() {
+  return isSelected() || selectNext();
+}
+
 // Tells whether Tab has a blank to move to. From the last one it goes on to the values.
 export function hasAnother() {
   const { value, selectionEnd } = $("text");
@@ -32,7 +37,7 @@ export function hasAnother() {
 }
 
 function fill(value) {
-  if (!isSelected()) selectNext();
+  selectOpen();
   $("text").setRangeText(value, $("text").selectionStart, $("text").selectionEnd, "end");
   $("text").dispatchEvent(new Event("input"));
   $("text").focus();

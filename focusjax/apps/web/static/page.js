@@ -114,7 +114,7 @@ function add(event) {
   const place = editing?.place;
   const pastedTurns = transcript($("text").value);
   if (!text) return;
-  if (speaker === lead && !pastedTurns && blanks.selectNext()) return;
+  if (speaker === lead && !pastedTurns && blanks.selectOpen()) return;
   const turn = newTurn(speaker, text, (speaker === lead && focus) || null, true);
   $("text").value = "";
   stopEditing();
