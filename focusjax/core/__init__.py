@@ -1,1 +1,1 @@
-"""What every other package stands on: errors, notices, files, settings and devices."""
+"""Errors, console output, files, settings and devices, which every other package uses."""

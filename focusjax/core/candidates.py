@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from focusjax.core.files import write_whole
 
-TOP = 3  # both papers score three candidates
+TOP = 3  # Both papers score three candidates.
 
 
 class Candidate(BaseModel):
@@ -37,14 +37,14 @@ class Candidate(BaseModel):
 
 class Prediction(BaseModel):
     id: str | int
-    candidates: list[Candidate]  # best first
+    candidates: list[Candidate]  # The best comes first.
 
 
 def write_predictions(
     path: Path, ids: Iterable[str], candidates: Iterable[Sequence[Candidate]]
 ) -> None:
     lines = (
-        Prediction(id=name, candidates=list(own)).model_dump_json() + "\n"
-        for name, own in zip(ids, candidates, strict=True)
+        Prediction(id=input_id, candidates=list(replies)).model_dump_json() + "\n"
+        for input_id, replies in zip(ids, candidates, strict=True)
     )
     write_whole(path, "".join(lines).encode())

@@ -43,14 +43,14 @@ class ModelConfig(Section):
     name: str
     precision: Literal["float32", "tf32", "bfloat16"] = "float32"
 
-    marks_turns: ClassVar[bool] = False  # the input holds speaker and block tokens
-    learns_focuses: ClassVar[bool] = False  # batches hold the replies' labels
-    inherited: ClassVar[tuple[str, ...]] = ()  # keys that must equal those of `train.start_from`
-    codec: ClassVar[Any] = None  # a subclass of `Codec`, in place of the one that learns its pieces
+    marks_turns: ClassVar[bool] = False  # The input holds speaker and block tokens.
+    learns_focuses: ClassVar[bool] = False  # Batches hold the replies' focus labels.
+    inherited: ClassVar[tuple[str, ...]] = ()  # A warm start cannot change these keys.
+    codec: ClassVar[Any] = None  # A subclass of `Codec` here replaces the default, `PieceCodec`.
 
     @property
     def copies_values(self) -> bool:
-        """Whether it has a pointer, for which each value of the input is one token."""
+        """Whether the model has a pointer, for which each value of the input is one token."""
         return False
 
 
@@ -76,7 +76,9 @@ def _known_encoding(name: str) -> str:
 
 
 def _names_a_column(rule: str) -> str:
-    if not all(own.partition("=")[1] and own.partition("=")[0].strip() for own in rule.split(";")):
+    if not all(
+        part.partition("=")[1] and part.partition("=")[0].strip() for part in rule.split(";")
+    ):
         raise ValueError("write COLUMN=VALUE, with | between values and ; between columns")
     return rule
 
@@ -90,14 +92,15 @@ class Reading(Section):
     split: Literal["stable", "shuffled"] = "stable"
     lead: str | None = None
     max_turns: PositiveInt = 20
-    max_source_length: Annotated[int, Field(ge=3)] = 200  # a word, its speaker and <b>
+    # The least is room for a word, its speaker and the block token.
+    max_source_length: Annotated[int, Field(ge=3)] = 200
     max_target_length: PositiveInt = 50
 
 
 class ReadingConfig(Section):
-    """For a command that only reads a corpus."""
+    """The settings of a command that only reads a corpus."""
 
-    seed: NonNegativeInt = 0  # which splits one file
+    seed: NonNegativeInt = 0  # It decides how a single file is split.
     data: Reading = Reading()
 
 

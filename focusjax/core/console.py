@@ -16,7 +16,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def track(items: Iterable[Item], task: str, total: int | None = None) -> Iterable[Item]:
-    """With a passing progress bar, if there is a terminal and there may be more than one item."""
+    """Adds a transient progress bar, if there is a terminal and there may be several items."""
     if not console.is_terminal or (isinstance(items, Sized) and len(items) < 2):
         return items
     return progress.track(items, task, total, console=console, transient=True)

@@ -1,4 +1,4 @@
-"""Spreads a step or a search over devices. The only file that knows pmap."""
+"""Data parallelism for a training step or a search. No other file uses `pmap`."""
 
 import ctypes
 import os
@@ -14,13 +14,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-Batch = Any  # a nest of arrays whose first axis is the row
+Batch = Any  # This is a pytree of arrays whose first axis is the batch.
 
 USABLE_MEMORY = 0.85  # The rest of a device's memory goes to the gaps between buffers.
 
-_AXIS = "devices"
-_CONTAINERS_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_FIRST_WITH_BFLOAT16 = 8  # NVIDIA's compute capability, which also brought TF32
+_AXIS_NAME = "devices"
+_CGROUP_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_AMPERE = 8  # NVIDIA GPUs have bfloat16 and TF32 from this compute capability on.
 
 
 def describe_devices() -> str:
@@ -32,28 +32,29 @@ def describe_devices() -> str:
 
 
 def device_memory() -> int:
-    """In bytes, of one device. CPU devices share the host's."""
+    """Returns one device's memory in bytes. CPU devices share that of the host."""
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
     host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     with suppress(OSError, ValueError):
-        host = min(host, int(_CONTAINERS_LIMIT.read_text()))
+        host = min(host, int(_CGROUP_MEMORY_LIMIT.read_text()))
     return host // jax.local_device_count()
 
 
 def release_free_memory() -> None:
-    """On a CPU, a backbone's update takes gigabytes in one block, which glibc keeps for the next.
+    """Returns freed memory to the system, on a CPU.
 
-    Compiling or saving can chip that block. The next update then takes another, beside it.
+    A backbone's update takes gigabytes in one block, which glibc keeps for the next. Compiling or
+    saving can fragment that block, and the next update would then allocate a second.
     """
     if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_older_gpu() -> bool:
-    """Such as a T4 or a V100, which only imitate bfloat16 and have no TF32."""
+    """Whether the GPU, like a T4 or a V100, only emulates bfloat16 and has no TF32."""
     major = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")[0]
-    return major.isdecimal() and int(major) < _FIRST_WITH_BFLOAT16
+    return major.isdecimal() and int(major) < _AMPERE
 
 
 def _row_count(batch: Batch) -> int:
@@ -61,32 +62,36 @@ def _row_count(batch: Batch) -> int:
 
 
 def split_batch(batch: Batch, devices: int, micro_batch_size: int | None) -> Batch:
-    """[batch, ...] becomes [device, micro-batch, row, ...], filled up with rows of padding."""
-    share = -(-_row_count(batch) // devices)
-    parts = -(-share // (micro_batch_size or share))
-    rows = -(-share // parts)
+    """Reshapes [batch, ...] to [device, micro-batch, row, ...], with rows of padding as needed."""
+    per_device = -(-_row_count(batch) // devices)
+    micro_batches = -(-per_device // (micro_batch_size or per_device))
+    rows = -(-per_device // micro_batches)
 
     def split(array: np.ndarray) -> np.ndarray:
-        if missing := devices * parts * rows - len(array):
+        if missing := devices * micro_batches * rows - len(array):
             array = np.concatenate([array, np.zeros((missing, *array.shape[1:]), array.dtype)])
-        return array.reshape(devices, parts, rows, *array.shape[1:])
+        return array.reshape(devices, micro_batches, rows, *array.shape[1:])
 
     return jax.tree.map(split, batch)
 
 
 def replicate(state: Any, count: int | None = None) -> Any:
-    """Placed as a step returns it. Otherwise the second update would compile again."""
+    """Copies a state to `count` devices, with the sharding in which a step returns it.
+
+    With any other sharding, the second update would compile again.
+    """
     devices = jax.local_devices()[:count]
     if len(devices) == 1:
         return jax.device_put(state, devices[0])
-    return jax.device_put(state, NamedSharding(Mesh(devices, _AXIS), PartitionSpec()))
+    return jax.device_put(state, NamedSharding(Mesh(devices, _AXIS_NAME), PartitionSpec()))
 
 
-class OnDevices:
-    """`step(axis_name, state, micro_batches, *rest)`, compiled to take `(state, batch, *rest)`.
+class DataParallel:
+    """Compiles `step(axis_name, state, micro_batches, *args)` to take `(state, batch, *args)`.
 
-    It runs on the first `count` local devices, or on all of all hosts, each of which brings its
-    share of the batch. The state keeps its ordinary shapes, so no other file sees a device axis.
+    It runs on the first `count` local devices, or on all devices of all hosts, each of which brings
+    its shard of the batch. The state is replicated and keeps its ordinary shapes, so no other file
+    sees a device axis.
     """
 
     def __init__(
@@ -95,47 +100,58 @@ class OnDevices:
         micro_batch_size: int | None,
         donate: bool = False,
         count: int | None = None,
-        last: Sequence[Any] = (),
+        frozen: Sequence[Any] = (),
     ) -> None:
-        """`last` follows `rest` in every call. Closed over, it would be compiled in."""
-        self.micro_batch_size, self._last, self._shapes = micro_batch_size, last, set[str]()
+        """`frozen` follows `args` in every call. In a closure, it would be compiled in."""
+        self.micro_batch_size, self._frozen, self._compiled_shapes = (
+            micro_batch_size,
+            frozen,
+            set[str](),
+        )
         self.devices = count or jax.local_device_count()
-        self._alone = (count or jax.device_count()) == 1
+        self._is_single_device = (count or jax.device_count()) == 1
 
-        def on_device(axis_name: str | None, state: Any, micro_batches: Batch, rest: Any) -> Any:
-            return step(axis_name, state, micro_batches, *rest)
+        def on_device(axis_name: str | None, state: Any, micro_batches: Batch, args: Any) -> Any:
+            return step(axis_name, state, micro_batches, *args)
 
         donated = (0,) if donate else ()
         self._compiled: Any
-        if self._alone:
+        if self._is_single_device:
             self._compiled = jax.jit(partial(on_device, None), donate_argnums=donated)
         else:
-            mapped = partial(on_device, _AXIS)
+            mapped = partial(on_device, _AXIS_NAME)
             axes: Any = (None, 0, None)
             self._compiled = jax.pmap(
-                mapped, _AXIS, in_axes=axes, out_axes=None, donate_argnums=donated
+                mapped, _AXIS_NAME, in_axes=axes, out_axes=None, donate_argnums=donated
             )
 
-    def __call__(self, state: Any, batch: Batch, *rest: Any) -> Any:
-        shares = self._shares(batch, self.micro_batch_size)
-        if self._last and (shape := str(jax.tree.map(np.shape, shares))) not in self._shapes:
-            self._shapes.add(shape)
+    def __call__(self, state: Any, batch: Batch, *args: Any) -> Any:
+        shards = self._shard(batch, self.micro_batch_size)
+        if (
+            self._frozen
+            and (shape := str(jax.tree.map(np.shape, shards))) not in self._compiled_shapes
+        ):
+            self._compiled_shapes.add(shape)
             release_free_memory()
-        result = self._compiled(state, shares, (*rest, *self._last))
-        # A call that waits its turn already holds its working memory: gigabytes, with a backbone.
-        waits = self._last and jax.default_backend() == "cpu"
-        return jax.block_until_ready(result) if waits else result
+        result = self._compiled(state, shards, (*args, *self._frozen))
+        # A queued call already holds its working memory, which is gigabytes with a backbone.
+        blocks = self._frozen and jax.default_backend() == "cpu"
+        return jax.block_until_ready(result) if blocks else result
 
-    def bytes_needed(self, rows: int, state: Any, batch: Batch, *rest: Any) -> int:
-        """On one device, with micro-batches of `rows`, by the compiler's own count."""
-        use = self._compiled.lower(state, self._shares(batch, rows), (*rest, *self._last)).compile()
-        use = use.memory_analysis()
-        held = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
-        return held + use.temp_size_in_bytes
+    def bytes_needed(self, rows: int, state: Any, batch: Batch, *args: Any) -> int:
+        """Returns XLA's estimate of one device's memory use, with micro-batches of `rows`."""
+        stats = self._compiled.lower(
+            state, self._shard(batch, rows), (*args, *self._frozen)
+        ).compile()
+        stats = stats.memory_analysis()
+        buffers = (
+            stats.argument_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
+        )
+        return buffers + stats.temp_size_in_bytes
 
-    def _shares(self, batch: Batch, rows: int | None) -> Batch:
-        shares = split_batch(batch, self.devices, rows)
-        return jax.tree.map(lambda x: x[0], shares) if self._alone else shares
+    def _shard(self, batch: Batch, rows: int | None) -> Batch:
+        shards = split_batch(batch, self.devices, rows)
+        return jax.tree.map(lambda x: x[0], shards) if self._is_single_device else shards
 
 
 def take(batch: Batch, rows: Any) -> Batch:
@@ -145,24 +161,24 @@ def take(batch: Batch, rows: Any) -> Batch:
 def by_rows(function: Callable[[Any, Batch], Batch]) -> Callable[[Any, Batch, int], Batch]:
     """Compiles `function(shared, rows)` to take any number of rows, `batch_size` at a time.
 
-    Each local device takes a share of those. The results come back on the host.
+    Each batch is sharded over the local devices. The results come back on the host.
     """
     devices = jax.local_devices()
     axes: Any = (None, 0)
-    single, mapped = jax.jit(function), jax.pmap(function, in_axes=axes, devices=devices)
+    jitted, mapped = jax.jit(function), jax.pmap(function, in_axes=axes, devices=devices)
 
     def run_once(shared: Any, rows: Batch) -> Batch:
         if len(devices) == 1:
-            return jax.device_get(single(shared, rows))
-        shares = jax.tree.map(lambda x: np.stack(np.split(x, len(devices))), rows)
-        return jax.tree.map(np.concatenate, jax.device_get(mapped(shared, shares)))
+            return jax.device_get(jitted(shared, rows))
+        shards = jax.tree.map(lambda x: np.stack(np.split(x, len(devices))), rows)
+        return jax.tree.map(np.concatenate, jax.device_get(mapped(shared, shards)))
 
     def run(shared: Any, rows: Batch, batch_size: int) -> Batch:
         count, batch_size = _row_count(rows), batch_size + -batch_size % len(devices)
-        places = np.minimum(np.arange(count + -count % batch_size), count - 1).reshape(
+        indices = np.minimum(np.arange(count + -count % batch_size), count - 1).reshape(
             -1, batch_size
         )
-        parts = [run_once(shared, take(rows, own)) for own in places]
+        parts = [run_once(shared, take(rows, batch_indices)) for batch_indices in indices]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
 
     return run

@@ -22,7 +22,7 @@ def require_extra(extra: str, *modules: str) -> None:
 
 @contextmanager
 def advising(remedy: str) -> Iterator[None]:
-    """For a file that no setting applies to: replaces the advice after a message's semicolon."""
+    """Replaces the advice after a message's semicolon, for a file that no setting applies to."""
     try:
         yield
     except InputError as error:
@@ -32,7 +32,7 @@ def advising(remedy: str) -> Iterator[None]:
 
 @contextmanager
 def naming_if_damaged(path: Path) -> Iterator[Path]:
-    """For a file that focusjax wrote. Each library raises another kind for one that is garbled."""
+    """Reports any failure to parse a file of ours as damage. Libraries raise all kinds for it."""
     try:
         yield path
     except Exception as error:
@@ -50,7 +50,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 def naming_keys_if_out_of_memory(keys: str) -> Iterator[None]:
     try:
         yield
-    except (MemoryError, RuntimeError, ValueError) as error:  # JAX raises either of the last two
+    except (MemoryError, RuntimeError, ValueError) as error:  # JAX raises either of the last two.
         if is_out_of_memory(error):
             raise TrainingError(f"the device ran out of memory; lower {keys}") from error
         raise

@@ -14,17 +14,17 @@ from uuid import uuid4
 
 from focusjax.core.errors import InputError
 
-# With one slash too, as `Path` leaves it.
+# It also matches a single slash, which is what `Path` leaves of the two.
 _BUCKET = re.compile(r"(gs|gcs|s3[an]?|az|abfss?|wasbs?|adl|hdfs|oss|r2|hf):/\S*", re.IGNORECASE)
-_GZIP_FORMAT = 31
-_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+_GZIP_WBITS = 31
+_GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 _STAGING = ".focusjax-staging-"
 PRIVATE_FILE = 0o600
 PRIVATE_FOLDER = 0o700
 
 
 def refuse_buckets(*paths: object) -> None:
-    """Before a library sees them, and looks for credentials or makes a folder named `gs:`."""
+    """Refuses cloud URLs, before a library can look for credentials or make a folder `gs:`."""
     for path in map(str, paths):
         if _BUCKET.match(path):
             raise InputError(
@@ -34,7 +34,7 @@ def refuse_buckets(*paths: object) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """Tries the nearest folder that exists, so that no work is done for a file that cannot be."""
+    """Tries a write in the nearest folder that exists, so that a bad path is found early."""
     try:
         target = path.resolve()
         folder = next(place for place in (target, *target.parents) if place.exists())
@@ -47,30 +47,30 @@ def check_writable(path: Path) -> None:
 
 
 def make_private(*paths: Path) -> None:
-    """Only their owner may use them afterwards. It follows no link, and enters no folder."""
+    """Takes all permissions from group and others. It follows no link, and enters no folder."""
     for path in paths:
         with suppress(OSError):  # It is missing, or its disk has no permissions.
             mode = path.lstat().st_mode
-            if mode & _OTHERS and not stat.S_ISLNK(mode):
-                path.chmod(mode & ~_OTHERS)
+            if mode & _GROUP_AND_OTHERS and not stat.S_ISLNK(mode):
+                path.chmod(mode & ~_GROUP_AND_OTHERS)
 
 
 def write_whole(path: Path, content: bytes, *, private: bool = True) -> None:
-    """An interruption leaves the old file or the new one. A link and permissions are kept.
+    """Writes a file atomically. It writes through a link, and keeps the file's permissions.
 
     Most of what we write quotes the user's text, so a new file is `private` to its owner.
     """
     target = path.resolve()
     with _replacing(target, path, PRIVATE_FILE if private else 0o666) as partial:
-        with suppress(OSError):  # a new file, or a disk without permissions
-            partial.chmod(target.stat().st_mode | stat.S_IWUSR)  # before it holds anything
+        with suppress(OSError):  # The file is new, or its disk has no permissions.
+            partial.chmod(target.stat().st_mode | stat.S_IWUSR)  # It is still empty.
         partial.write_bytes(content)
         with suppress(OSError):
             shutil.copymode(target, partial)
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """For a run's own file. It replaces a link, which may lead to another run's."""
+    """Writes a run's file atomically. It replaces a link, which may lead into another run."""
     with _replacing(path, path, PRIVATE_FILE) as partial:
         partial.write_bytes(content)
 
@@ -91,7 +91,7 @@ def _replacing(target: Path, shown: Path, mode: int) -> Iterator[Path]:
 
 
 def check_empty(folder: Path) -> None:
-    """A new disk has its lost+found, and a kill may have left our own staging folder."""
+    """Refuses a folder that has more than a new disk's lost+found or our own staging folders."""
     if folder.exists() and not (
         folder.is_dir()
         and all(name == "lost+found" or name.startswith(_STAGING) for name in os.listdir(folder))  # noqa: PTH208
@@ -102,7 +102,7 @@ def check_empty(folder: Path) -> None:
 
 @contextmanager
 def staged_folder(out: Path, last: str) -> Iterator[Path]:
-    """A folder to fill, whose files then appear in `out`: all of them, or after a failure none.
+    """Yields a folder whose files then appear in `out`: all of them, or after a failure none.
 
     An `out` that exists may be a mount point, which cannot be replaced. The files are then moved
     into it one by one, and the one named `last` shows that they are all there.
@@ -128,12 +128,12 @@ def staged_folder(out: Path, last: str) -> Iterator[Path]:
 
 
 def gzipped(content: bytes) -> bytes:
-    """The `gzip` module writes another header in each version of Python."""
-    return zlib.compress(content, 9, _GZIP_FORMAT)
+    """Compresses reproducibly. The `gzip` module's header depends on the version of Python."""
+    return zlib.compress(content, 9, _GZIP_WBITS)
 
 
 def write_new(contents: Mapping[Path, bytes]) -> None:
-    """Writes those that are missing, gzipped if so named, unless one has other content."""
+    """Writes the files that are missing, gzipped if so named. It refuses if one differs."""
     missing = [path for path in contents if not path.exists()]
     for path, content in contents.items():
         if path not in missing and _content(path) != content:

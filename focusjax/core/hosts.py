@@ -1,4 +1,4 @@
-"""Several hosts that train one run. Each function also holds for a single one."""
+"""Multi-host training with `jax.distributed`. Each function also works on a single host."""
 
 import os
 import re
@@ -18,15 +18,15 @@ AUTO = "auto"
 
 _TASK_COUNTS = "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"
 _POD_HOSTS = "TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES"
-_ADDRESS = re.compile(r"[\w.:%\[\]-]+")  # A host's name or IP address, with or without a port.
+_ADDRESS = re.compile(r"[\w.:%\[\]-]+")  # This is a name or an IP, with any port.
 
 
 def join(coordinator: str, count: int, index: int) -> None:
-    """As the command line asks, or else as the environment says. It must precede all JAX work."""
+    """Joins the cluster that the options or the environment name. It must precede all JAX work."""
     if (coordinator, count, index) == ("", 1, 0):
-        if _is_on_a_pod():  # whose hosts cannot work apart
+        if _is_on_a_pod():  # A TPU pod's hosts cannot work apart.
             _initialize()
-        elif any(os.getenv(name, "1") != "1" for name in _TASK_COUNTS):  # which can
+        elif any(os.getenv(name, "1") != "1" for name in _TASK_COUNTS):
             console.print(f"each task trains alone; to share one run, add --coordinator {AUTO}")
     elif (coordinator, count, index) == (AUTO, 1, 0):
         _initialize()
@@ -36,7 +36,7 @@ def join(coordinator: str, count: int, index: int) -> None:
             num_processes=count,
             process_id=index,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=coordinator,  # not every interface
+            coordinator_bind_address=coordinator,  # The default would listen on every interface.
         )
     else:
         raise InputError(
@@ -46,19 +46,19 @@ def join(coordinator: str, count: int, index: int) -> None:
 
 
 def _is_on_a_pod() -> bool:
-    """Unless each host is told to keep to its own chips, or to its CPU."""
-    apart = os.getenv("TPU_PROCESS_BOUNDS") == "1,1,1" or os.getenv("JAX_PLATFORMS") == "cpu"
-    return not apart and any(_lists_several_hosts(os.getenv(name, "")) for name in _POD_HOSTS)
+    """Whether this is one host of a TPU pod, and is not confined to its own chips or its CPU."""
+    is_confined = os.getenv("TPU_PROCESS_BOUNDS") == "1,1,1" or os.getenv("JAX_PLATFORMS") == "cpu"
+    return not is_confined and any(_lists_several_hosts(os.getenv(name, "")) for name in _POD_HOSTS)
 
 
 def _lists_several_hosts(value: str) -> bool:
-    """Kaggle may leave a warning in its place, which has commas too."""
+    """Whether the value is a list of addresses. Kaggle may put a warning there, with commas."""
     addresses = {part.strip() for part in value.split(",")} - {""}
     return len(addresses) > 1 and all(map(_ADDRESS.fullmatch, addresses))
 
 
 def _initialize(**cluster: Any) -> None:
-    jax.config.update("jax_enable_preemption_service", False)  # it would take over SIGTERM
+    jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
     try:
         jax.distributed.initialize(**cluster)
     except ValueError as error:
@@ -67,11 +67,11 @@ def _initialize(**cluster: Any) -> None:
             "give --coordinator ADDRESS:PORT, --hosts and --host-index"
         ) from None
     console.quiet = not is_first()
-    wait()  # connects them while they are still in step
+    wait()  # This connects the hosts while they are still in step.
 
 
 def check_joined() -> None:
-    """A pod's hosts find each other's chips by themselves, but cannot save together unjoined."""
+    """Refuses a pod without `jax.distributed`, whose hosts could train but not save together."""
     if jax.process_count() > 1 and not jax.distributed.is_initialized():
         raise InputError(
             f"this is one of {jax.process_count()} hosts; add --coordinator {AUTO} on each, "
@@ -80,7 +80,7 @@ def check_joined() -> None:
 
 
 def is_first() -> bool:
-    """The host that logs, and keeps the run folder."""
+    """Whether this is the primary host, which logs and writes the run folder."""
     return jax.process_index() == 0
 
 
@@ -94,25 +94,25 @@ def wait() -> None:
     _gather(0)
 
 
-def on_any(condition: bool) -> bool:
+def any_host(condition: bool) -> bool:
     return any(_gather(condition))
 
 
-def least(number: int) -> int:
+def minimum(number: int) -> int:
     return min(_gather(number))
 
 
-def agree(content: bytes) -> bool:
+def all_equal(content: bytes) -> bool:
     return len(set(_gather(zlib.crc32(content)))) == 1
 
 
 @contextmanager
-def together() -> Iterator[None]:
-    """A block that fails on one host fails on all, so that none is left waiting."""
+def fail_together() -> Iterator[None]:
+    """Makes a block that fails on one host fail on all, so that none is left waiting."""
     try:
         yield
     except BaseException:
-        on_any(True)
+        any_host(True)
         raise
-    if on_any(False):
+    if any_host(False):
         raise TrainingError("another host has stopped; its own output says why")

@@ -12,7 +12,10 @@ def sealed(path: Path, content: bytes) -> bytes:
 
 
 def is_replaceable(path: Path, *unsealed_signs: bytes) -> bool:
-    """Older releases sealed nothing, and their reports are known by `unsealed_signs`."""
+    """Whether the path is free, or holds a report of ours that nobody has edited.
+
+    A report without a checksum counts as ours if it holds all of the `unsealed_signs`.
+    """
     if not path.exists():
         return True
     if not path.is_file():

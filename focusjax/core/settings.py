@@ -1,4 +1,4 @@
-"""YAML files and dotted keys, as checked settings."""
+"""Reads YAML files and dotted keys into validated settings."""
 
 import difflib
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ Settings = TypeVar("Settings", bound=Section)
 
 
 def shipped(folder: str) -> dict[str, Path]:
-    """YAML files by name. A wheel has them inside the package; a checkout has them beside it."""
+    """Returns a folder's YAML files by name, from inside a wheel or from beside a checkout."""
     package = Path(__file__).parents[1]
     root = package if (package / folder).is_dir() else package.parent
     return {path.stem: path for path in sorted(root.glob(f"{folder}/*.yaml"))}
@@ -44,7 +44,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """{"train": {"max_steps": 5}} becomes {"train.max_steps": 5}."""
+    """Turns {"train": {"max_steps": 5}} into {"train.max_steps": 5}."""
     if not isinstance(settings, Mapping):
         raise InputError(f'settings must be a mapping such as {{"seed": 1}}, not {settings!r}')
     flat = {}
@@ -57,7 +57,7 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def refuse_empty(settings: Overrides) -> None:
-    """An unset shell variable gives an empty value, which must not switch a setting off."""
+    """Refuses an empty value, so that an unset shell variable cannot switch a setting off."""
     for key, value in settings.items():
         if isinstance(value, str) and not value.strip():
             raise InputError(f"{key} has an empty value; give it one, or write {key}=null")
@@ -72,7 +72,7 @@ def _nested(flat: Overrides) -> dict[str, Any]:
 
 
 def checked(section: type[Settings], flat: Overrides) -> Settings:
-    """Dotted keys as a section in which every key has a default."""
+    """Validates dotted keys as a section, in which every key must have a default."""
     known = flatten(section().model_dump())
     for key in flat:
         if key not in known:
@@ -83,7 +83,8 @@ def checked(section: type[Settings], flat: Overrides) -> Settings:
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
-        if key not in flat and (parent := key.rpartition(".")[0]) in flat:  # a union's member
+        # Pydantic appends the name of a union's member to the key.
+        if key not in flat and (parent := key.rpartition(".")[0]) in flat:
             key = parent
         place = f"{key}={flat[key]}" if key in flat else key
         message = problem["msg"].removeprefix("Value error, ")

@@ -1,4 +1,4 @@
-"""Collections that are walked many times and never held whole, so a corpus may outgrow memory."""
+"""Iterables that can be read many times and are never held whole, for corpora beyond memory."""
 
 import heapq
 import os
@@ -15,7 +15,7 @@ from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 
-_ITEMS_A_PICKLE = 128
+_ITEMS_PER_PICKLE = 128
 _BYTES_IN_MEMORY = 2**24
 
 
@@ -26,14 +26,14 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 def sample(items: Iterable[Item], count: int, seed: int) -> list[Item]:
-    """At most `count` of them, drawn by `seed`, in their own order."""
-    chance = random.Random(seed).random
-    drawn = heapq.nsmallest(count, enumerate(items), key=lambda _: chance())
+    """Draws at most `count` items in one pass, and returns them in their original order."""
+    uniform = random.Random(seed).random
+    drawn = heapq.nsmallest(count, enumerate(items), key=lambda _: uniform())
     return [item for _, item in sorted(drawn, key=itemgetter(0))]
 
 
-def ahead(items: Iterator[Item], count: int) -> Iterator[Item]:
-    """An endless iterator's items, of which a thread keeps `count` ready."""
+def prefetch(items: Iterator[Item], count: int) -> Iterator[Item]:
+    """Yields an endless iterator's items, of which a background thread keeps `count` ready."""
     with ThreadPoolExecutor(1) as thread:
         ready = deque(thread.submit(next, items) for _ in range(count))
         while True:
@@ -42,7 +42,7 @@ def ahead(items: Iterator[Item], count: int) -> Iterator[Item]:
 
 
 class Stream(Generic[Item]):
-    """Made anew for each walk."""
+    """An iterable that calls `make` for a new iterator each time."""
 
     def __init__(self, make: Callable[[], Iterator[Item]]) -> None:
         self._make = make
@@ -52,7 +52,7 @@ class Stream(Generic[Item]):
 
 
 class Spool(Generic[Item]):
-    """A list in a nameless temporary file, which goes with the process."""
+    """An append-only list that spills to a nameless temporary file, which goes with the process."""
 
     def __init__(self) -> None:
         self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
@@ -61,14 +61,14 @@ class Spool(Generic[Item]):
         self._unwritten: list[Item] = []
 
     def append(self, item: Item) -> None:
-        if len(self._unwritten) == _ITEMS_A_PICKLE:
+        if len(self._unwritten) == _ITEMS_PER_PICKLE:
             self._offsets.append(self._file.seek(0, os.SEEK_END))
             pickle.dump(self._unwritten, self._file)
             self._unwritten = []
         self._unwritten.append(item)
 
     def __len__(self) -> int:
-        return len(self._offsets) * _ITEMS_A_PICKLE + len(self._unwritten)
+        return len(self._offsets) * _ITEMS_PER_PICKLE + len(self._unwritten)
 
     def __iter__(self) -> Iterator[Item]:
         for offset in self._offsets:

@@ -1,1 +1,1 @@
-"""What is stored: presets, run folders, checkpoints and exports."""
+"""Presets, run folders, checkpoints and exports: everything that is stored."""

@@ -8,7 +8,7 @@ import yaml
 
 from focusjax.core.config import Config
 
-# Where a pretrained model is. It is known by its checksum, so this may change at any time.
+# A backbone is identified by its checksum, so its location may change at any time.
 BACKBONE_KEY = "model.backbone"
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -18,7 +18,7 @@ _LICENSE_FIELDS = "license", "license_name", "license_link"
 
 
 def backbone_of(config: Config) -> str:
-    """Its name or folder, which is empty for a model without one."""
+    """Returns the backbone's name or folder, or an empty string for a model without one."""
     return str(getattr(config.model, "backbone", ""))
 
 
@@ -28,7 +28,7 @@ def with_backbone(config: Config, backbone: str) -> Config:
 
 
 def pinned(config: Config, noted: str | None) -> Config:
-    """A branch or a tag can move, so it gives way to the `noted` NAME@COMMIT of that repository."""
+    """Replaces a branch or a tag, which can move, by the `noted` NAME@COMMIT of that repository."""
     repository, _, revision = backbone_of(config).partition("@")
     if noted and noted.partition("@")[0] == repository and not _COMMIT.fullmatch(revision):
         return with_backbone(config, noted)
@@ -36,10 +36,10 @@ def pinned(config: Config, noted: str | None) -> Config:
 
 
 def license_of(backbone: str) -> dict[str, str | list[str]]:
-    """The licence fields of the backbone's own card. There are none if that cannot be read."""
+    """Returns the licence fields of the backbone's model card, or none if that cannot be read."""
     with suppress(OSError, ValueError, ImportError, yaml.YAMLError):
-        found = _FRONT_MATTER.match(_card_of(backbone).read_text("utf-8-sig"))
-        fields = yaml.safe_load(found[1]) if found else None
+        front_matter = _FRONT_MATTER.match(_card_of(backbone).read_text("utf-8-sig"))
+        fields = yaml.safe_load(front_matter[1]) if front_matter else None
         if isinstance(fields, dict) and fields.get("license"):
             if not str(fields.get("license_link")).startswith("http"):  # It names a file of theirs.
                 fields.pop("license_link", None)

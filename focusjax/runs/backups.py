@@ -12,24 +12,24 @@ from zipfile import BadZipFile, ZipFile
 
 from focusjax.core.errors import TrainingError
 from focusjax.core.files import PRIVATE_FILE, make_private
-from focusjax.runs.checkpoint_files import CHECKPOINTS, files_in, notes_of, own_files, steps_in
+from focusjax.runs.checkpoint_files import CHECKPOINTS, files_in, metadata_of, orbax_files, steps_in
 
 
-def _number(backup: Path) -> int:
-    """Higher for a later one. 0 if it is missing or cut short, since a zip file ends with it."""
+def _serial_number(backup: Path) -> int:
+    """Returns a backup's serial number. It is 0 if the file is missing or truncated."""
     with suppress(FileNotFoundError, BadZipFile, ValueError), ZipFile(backup) as archive:
         return int(archive.comment)
     return 0
 
 
 def _worth_keeping(run: Path) -> list[Path]:
-    """Of the checkpoints, only the latest and the best that it names."""
+    """Returns the run's files, with only the latest checkpoint and the best one."""
     folder = run / CHECKPOINTS
     files = [file for file in files_in(run) if folder not in file.parents]
     latest = steps_in(folder)[0]
-    best = notes_of(folder / str(latest))["progress"]["best_step"]
+    best = metadata_of(folder / str(latest))["progress"]["best_step"]
     return files + [
-        file for step in {latest, best} - {None} for file in own_files(folder / str(step))
+        file for step in {latest, best} - {None} for file in orbax_files(folder / str(step))
     ]
 
 
@@ -37,14 +37,14 @@ class Backups:
     def __init__(self, run: Path, folder: Path) -> None:
         self._run, self._folder = run, folder
         both = (folder / f"focusjax-backup-{name}.zip" for name in "ab")
-        self._newer, self._older = sorted(both, key=_number, reverse=True)
+        self._newer, self._older = sorted(both, key=_serial_number, reverse=True)
 
     def save(self) -> Path | None:
-        """While no process trains the run. One without a checkpoint is not worth a copy."""
+        """Backs up a run that has a checkpoint. No process may be training it."""
         if not steps_in(self._run / CHECKPOINTS):
             return None
         self._folder.mkdir(parents=True, exist_ok=True)
-        number = max(_number(self._newer), _number(self._older)) + 1
+        number = max(_serial_number(self._newer), _serial_number(self._older)) + 1
         self._older.touch(PRIVATE_FILE)
         with ZipFile(self._older, "w") as archive:
             for file in _worth_keeping(self._run):
@@ -54,21 +54,21 @@ class Backups:
         return self._newer
 
     def restore(self) -> Path | None:
-        """Unless the run is at hand. Returns what it came from."""
+        """Restores the run if it is missing, and returns the backup that it came from."""
         if self._run.exists():
             return None
         self._run.parent.mkdir(parents=True, exist_ok=True)
         for _ in range(2):
-            if _number(self._newer):
+            if _serial_number(self._newer):
                 with suppress(BadZipFile):
-                    return self._take(self._newer)
+                    return self._restore_from(self._newer)
             self._newer, self._older = self._older, self._newer
         if self._newer.exists() and self._older.exists():
             raise TrainingError(f"both backups in {self._folder} are damaged; restore an older one")
-        # A run that was trained in the folder itself.
-        return self._take(self._folder) if steps_in(self._folder / CHECKPOINTS) else None
+        # The run may have been trained in the backup folder itself.
+        return self._restore_from(self._folder) if steps_in(self._folder / CHECKPOINTS) else None
 
-    def _take(self, source: Path) -> Path:
+    def _restore_from(self, source: Path) -> Path:
         with TemporaryDirectory(dir=self._run.parent) as work:
             copy = Path(work, "run")
             if source.is_dir():

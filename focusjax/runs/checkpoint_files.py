@@ -1,4 +1,9 @@
-"""A run's checkpoints as files: which of them are its own, and deleting those and no others."""
+"""Finds which checkpoints belong to a run, and deletes those and nothing else.
+
+Orbax's `CheckpointManager` is not used for retention, because it deletes a step's whole folder.
+That folder may hold a file of the user's, or be shared with a copy of the run through a link. So we
+delete file by file, which takes knowing the names that Orbax writes.
+"""
 
 import json
 import os
@@ -17,11 +22,11 @@ MANIFEST = "run.json"
 CHECKPOINTS = "checkpoints"
 TRIAL = "focusjax-trial"
 
-_NOTES = "_CHECKPOINT_METADATA"
-_WRITTEN_ONCE = "vocabulary.json"
+_METADATA = "_CHECKPOINT_METADATA"
+_FILE_WRITTEN_ONCE = "vocabulary.json"
 _ITEMS = "params", "optimizer", "average"
-_OWN_FILE = re.compile(
-    rf"""{_NOTES} | commit_success\.txt | orbax\.checkpoint
+_ORBAX_FILE = re.compile(
+    rf"""{_METADATA} | commit_success\.txt | orbax\.checkpoint
     | ({"|".join(_ITEMS)})/
       ( _METADATA | _sharding | array_metadatas/process_\d+
       | (ocdbt\.process_\d+/)? (manifest\.ocdbt | d/[0-9a-f]{{32}}) )""",
@@ -32,8 +37,8 @@ _SET_ASIDE = re.compile(rf"\d+\.({_DROPPED}|damaged)\d*")
 _UNFINISHED = re.compile(rf"(\d+|{TRIAL})\.orbax-checkpoint-tmp.*|{TRIAL}")
 
 
-def notes_of(checkpoint: Path) -> dict[str, Any]:
-    return json.loads((checkpoint / _NOTES).read_bytes())["custom_metadata"]
+def metadata_of(checkpoint: Path) -> dict[str, Any]:
+    return json.loads((checkpoint / _METADATA).read_bytes())["custom_metadata"]
 
 
 def manifest_of(run: Path) -> dict[str, Any]:
@@ -45,22 +50,22 @@ def manifest_of(run: Path) -> dict[str, Any]:
 
 
 def _stamp_of(checkpoint: Path) -> dict[str, Any] | None:
-    """It is empty in a checkpoint of format 1 or 2, and None if the notes are damaged."""
+    """Returns the owner's stamp. It is empty if there is none, and None if it is damaged."""
     try:
-        return dict(notes_of(checkpoint).get("owner", {}))
+        return dict(metadata_of(checkpoint).get("owner", {}))
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
         return None
 
 
 def saver_of(checkpoint: Path) -> Path | None:
-    """Where its run was when it was saved."""
+    """Returns the folder in which the checkpoint's run was when it saved it."""
     folder = (_stamp_of(checkpoint) or {}).get("folder")
     return Path(folder) if folder else None
 
 
 @dataclass(frozen=True)
 class Owner:
-    """A run, as its checkpoints know it. Each has the `stamp` of the run that saved it.
+    """A run's identity. Each checkpoint carries the `stamp` of the run that saved it.
 
     A copy of a run has the same id, and through a link it may see the same checkpoints. So each
     `train` command has an id too, and the stamp tells the very folder that it ran in.
@@ -105,36 +110,38 @@ class Owner:
         return path.resolve().is_relative_to(self.run)
 
     def _inode(self) -> list[int] | None:
-        """Renaming the folder keeps it, and no copy has it. The time tells a reused number."""
+        """Identifies the folder across renames but not copies. The time guards against reuse."""
         with suppress(FileNotFoundError):
-            return [self.run.stat().st_ino, (self.run / _WRITTEN_ONCE).lstat().st_ctime_ns]
+            return [self.run.stat().st_ino, (self.run / _FILE_WRITTEN_ONCE).lstat().st_ctime_ns]
         return None
 
 
 def _is_another_tools(checkpoint: Path) -> bool:
     try:
-        notes = json.loads((checkpoint / _NOTES).read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):  # as one of ours may be damaged
+        metadata = json.loads((checkpoint / _METADATA).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):  # One of ours may be damaged.
         return False
-    return "progress" not in str(notes)
+    return "progress" not in str(metadata)
 
 
-def _unless_gone(error: OSError) -> None:
+def _raise_unless_gone(error: OSError) -> None:
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
         raise error
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Unlike `rglob`, it does not take a folder that it cannot read for an empty one."""
-    walk = os.walk(folder, onerror=_unless_gone)
+    """Lists files recursively. Unlike `rglob`, it raises on a folder that it cannot read."""
+    walk = os.walk(folder, onerror=_raise_unless_gone)
     return [Path(root, name) for root, _, names in walk for name in names]
 
 
-def own_files(checkpoint: Path) -> list[Path]:
+def orbax_files(checkpoint: Path) -> list[Path]:
     if _is_another_tools(checkpoint):
         return []
     files = [*checkpoint.glob("*"), *(file for n in _ITEMS for file in files_in(checkpoint / n))]
-    return [file for file in files if _OWN_FILE.fullmatch(file.relative_to(checkpoint).as_posix())]
+    return [
+        file for file in files if _ORBAX_FILE.fullmatch(file.relative_to(checkpoint).as_posix())
+    ]
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -149,13 +156,13 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _checkpoints_in(folder: Path) -> list[Path]:
-    """Of any run. A checkpoint takes its step's name only when it is whole."""
+    """Lists those of any run. Orbax gives a checkpoint its step's name only once it is whole."""
     named = (path for path in _entries(folder) if re.fullmatch(r"0|[1-9][0-9]*", path.name))
-    return [path for path in named if own_files(path)]
+    return [path for path in named if orbax_files(path)]
 
 
 def steps_in(folder: Path) -> list[int]:
-    """Those of the run that `folder` is in, the newest first."""
+    """Returns the steps that were saved by the run that `folder` is in, the newest first."""
     checkpoints = _checkpoints_in(folder)
     owner = Owner.of(folder.parent)
     return sorted((int(path.name) for path in checkpoints if owner.can_load(path)), reverse=True)
@@ -171,27 +178,27 @@ def set_aside(path: Path, reason: str) -> Path:
     return path.rename(next(name for name in names if not os.path.lexists(name)))
 
 
-def _delete_own(checkpoint: Path) -> None:
-    for file in own_files(checkpoint):
-        way = [checkpoint / part for part in file.relative_to(checkpoint).parents]
+def _delete_orbax_files(checkpoint: Path) -> None:
+    for file in orbax_files(checkpoint):
+        parents = [checkpoint / part for part in file.relative_to(checkpoint).parents]
         # What is behind a link was moved by the user, or is another run's. Only the link goes.
-        links = [folder for folder in way if folder.is_symlink()]
+        links = [folder for folder in parents if folder.is_symlink()]
         (links[-1] if links else file).unlink(missing_ok=True)
-        for folder in way:
+        for folder in parents:
             with suppress(OSError):  # It holds something more.
                 folder.rmdir()
 
 
 def delete(folder: Path, steps: Iterable[int], damaged_too: bool = False) -> None:
-    """Also what a kill left unfinished. A user's file among them stays where it is."""
-    # Renamed first, so that a kill leaves no part of one under a step's name.
+    """Deletes these steps, and whatever a kill left unfinished. A user's files stay in place."""
+    # They are renamed first, so that a kill leaves no partial checkpoint under a step's name.
     dropped = filter(Owner.of(folder.parent).can_delete, (folder / str(step) for step in steps))
     renamed = {set_aside(path, _DROPPED): path for path in dropped}
     for path in _entries(folder):
         if _UNFINISHED.fullmatch(path.name):
             shutil.rmtree(path, ignore_errors=True)
         elif (aside := _SET_ASIDE.fullmatch(path.name)) and (damaged_too or aside[1] == _DROPPED):
-            _delete_own(path)
+            _delete_orbax_files(path)
     for path, original in renamed.items():
         if path.exists():
             path.rename(original)
@@ -199,13 +206,13 @@ def delete(folder: Path, steps: Iterable[int], damaged_too: bool = False) -> Non
 
 @contextmanager
 def vacated(path: Path) -> Iterator[None]:
-    """Orbax writes only a new folder, so a user's files there step aside, and then come back."""
+    """Moves a user's files out of `path` for a while, since Orbax writes only a new folder."""
     aside = set_aside(path, "kept") if os.path.lexists(path) else None
     try:
         yield
     finally:
         if aside and not path.exists():
             aside.rename(path)
-        elif aside and not (aside.is_symlink() or (aside / _NOTES).exists()):
+        elif aside and not (aside.is_symlink() or (aside / _METADATA).exists()):
             for file in files_in(aside):
                 os.renames(file, path / file.relative_to(aside))

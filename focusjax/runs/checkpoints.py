@@ -1,4 +1,4 @@
-"""Checkpoints: the latest two, and the best that they name. The only file that knows Orbax."""
+"""Saves and restores checkpoints with Orbax. It keeps the latest two, and the best of each."""
 
 import json
 import logging
@@ -23,27 +23,28 @@ from focusjax.runs import checkpoint_files as files
 from focusjax.runs.folder import MANIFEST, SAVED
 from focusjax.tokens.codec import VOCABULARY
 
-# What a file that is missing, cut short or garbled raises, in Python and in TensorStore.
+# A missing, truncated or garbled file raises these, in Python and in TensorStore.
 _DAMAGE = FileNotFoundError, json.JSONDecodeError, UnicodeError, LookupError, TypeError
 _DAMAGE_CODES = "DATA_LOSS", "OUT_OF_RANGE", "NOT_FOUND"
 
-Choose = Callable[[list[str]], list[str]]  # the items to read, of those that a checkpoint has
+Choose = Callable[[list[str]], list[str]]  # It picks the items to read from a checkpoint's.
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Where a run stands. It is saved with each checkpoint, so the two always agree."""
+    """How far a run has come. It is saved with each checkpoint, so the two always agree."""
 
-    step: int = 0  # updates in all
+    step: int = 0  # This counts the updates of all stages.
     stage: int = 0
     stage_step: int = 0
-    best_step: int | None = None  # of this stage
-    stale: int = 0  # validations since the best one
-    best_figures: dict[str, float] = field(default_factory=dict)  # its results on valid
+    best_step: int | None = None  # It is the best of this stage.
+    stale: int = 0  # This counts the validations since the best one, for early stopping.
+    # These are its validation metrics.
+    best_figures: dict[str, float] = field(default_factory=dict)
 
     @property
     def used_step(self) -> int:
-        """Whose weights write replies. It is 0 if nothing has beaten the starting ones."""
+        """The step whose weights write replies. It is 0 if none has beaten the starting weights."""
         return self.step if self.best_step is None else self.best_step
 
 
@@ -51,7 +52,7 @@ Saved = tuple[Progress, dict[str, Tree]]
 
 
 def checksum(tree: Tree) -> int:
-    """Whatever the order of the leaves, which Orbax changes when it loads without a target."""
+    """Returns a checksum that ignores the leaves' order, which Orbax may change on loading."""
     return sum(zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(tree))
 
 
@@ -59,21 +60,21 @@ def vocabulary_checksum(run: Path) -> int:
     return zlib.crc32(b"".join((run / VOCABULARY).read_bytes().split()))
 
 
-def _present(items: dict[str, Tree]) -> dict[str, Tree]:
+def _without_none(items: dict[str, Tree]) -> dict[str, Tree]:
     return {name: tree for name, tree in items.items() if tree is not None}
 
 
-def _root(error: BaseException) -> BaseException:
-    """Orbax reports most failures as an incompatible handler."""
-    return _root(error.__cause__) if error.__cause__ else error
+def _root_cause(error: BaseException) -> BaseException:
+    """Returns the first error of a chain. Orbax reports most as an incompatible handler."""
+    return _root_cause(error.__cause__) if error.__cause__ else error
 
 
 def _suggests_damage(error: BaseException) -> bool:
     return isinstance(error, _DAMAGE) or str(error).startswith(_DAMAGE_CODES)
 
 
-def _in_words(error: BaseException) -> str:
-    return " ".join(str(_root(error)).partition("[tensorstore_spec")[0].split())[-300:]
+def _describe(error: BaseException) -> str:
+    return " ".join(str(_root_cause(error)).partition("[tensorstore_spec")[0].split())[-300:]
 
 
 @contextmanager
@@ -114,27 +115,27 @@ def _quietly() -> Iterator[None]:
 
 
 def _try_reading(path: Path, choose: Choose) -> Saved | str:
-    """A checkpoint, or else what seems damaged in it. Any other failure is an OSError."""
+    """Returns a checkpoint, or what seems damaged in it. Any other failure is an OSError."""
     try:
-        notes = files.notes_of(path)
-        items = choose(list(notes["checksums"]))
+        metadata = files.metadata_of(path)
+        items = choose(list(metadata["checksums"]))
         with _quietly():
             trees = ocp.load_checkpointables(path, dict.fromkeys(items)) if items else {}
         trees = jax.device_get(trees)
-        if any(checksum(trees[item]) != notes["checksums"][item] for item in items):
+        if any(checksum(trees[item]) != metadata["checksums"][item] for item in items):
             return "its numbers are not those that were saved"
-        return Progress(**notes["progress"]), trees
+        return Progress(**metadata["progress"]), trees
     except MemoryError:
         raise
-    except Exception as error:  # Orbax raises another kind for each file that it can trip on
-        if _suggests_damage(_root(error)):
+    except Exception as error:  # Orbax raises a different kind for each of its files.
+        if _suggests_damage(_root_cause(error)):
             return "a file is missing, cut short or garbled"
         raise OSError from error
 
 
 class Checkpoints:
     def __init__(self, run_folder: Path) -> None:
-        self._run = run_folder.resolve()  # Orbax fails late on a relative path
+        self._run = run_folder.resolve()  # Orbax fails late on a relative path.
         self._folder = self._run / files.CHECKPOINTS
         self._latest = Progress()
         self.damaged: set[int] = set()
@@ -146,31 +147,33 @@ class Checkpoints:
             yield self._folder / str(step)
         except OSError as error:
             raise TrainingError(
-                f"cannot read the checkpoint of step {step} in {self._folder}: {_in_words(error)}; "
+                f"cannot read the checkpoint of step {step} in {self._folder}: {_describe(error)}; "
                 "nothing was changed, so try again once its disk works"
             ) from error
 
     def _read(self, step: int, choose: Choose) -> Saved | None:
-        """Nothing if a trainer has dropped it, or if it proves damaged, which is reported once."""
+        """Returns None if a trainer has deleted the checkpoint, or if it proves damaged."""
         with self._reading(step) as path:
-            if isinstance(found := _try_reading(path, choose), str):
+            if isinstance(result := _try_reading(path, choose), str):
                 # It is damage only if the disk gives every file, and the same thing happens again.
-                for file in files.own_files(path):
+                for file in files.orbax_files(path):
                     with suppress(FileNotFoundError):
                         file.read_bytes()
-                found = _try_reading(path, choose)
-            if not isinstance(found, str):
+                result = _try_reading(path, choose)
+            if not isinstance(result, str):
                 with suppress(FileNotFoundError):
                     self._check_vocabulary(path)
-                return found
+                return result
             if step in files.steps_in(self._folder):
-                console.print(f"the checkpoint of step {step} is damaged, and is not used: {found}")
+                console.print(
+                    f"the checkpoint of step {step} is damaged, and is not used: {result}"
+                )
                 self.damaged.add(step)
             return None
 
     def _check_vocabulary(self, checkpoint: Path) -> None:
-        """Weights of the same shapes would answer in other tokens, without an error."""
-        if files.notes_of(checkpoint).get("vocabulary") not in (
+        """Refuses another run's weights, which could load without an error and write nonsense."""
+        if files.metadata_of(checkpoint).get("vocabulary") not in (
             None,
             vocabulary_checksum(self._run),
         ):
@@ -179,11 +182,11 @@ class Checkpoints:
                 "they are of two runs, so put the run's own files back"
             )
 
-    def _first_sound(self, choose: Choose, preferred: int | None = None) -> Saved:
-        """Listed anew after each failure, as a trainer may be saving and dropping them."""
+    def _first_intact(self, choose: Choose, preferred: int | None = None) -> Saved:
+        """Lists the steps anew after each failure, as a trainer may be saving and deleting."""
         while steps := [step for step in files.steps_in(self._folder) if step not in self.damaged]:
-            if found := self._read(preferred if preferred in steps else steps[0], choose):
-                return found
+            if saved := self._read(preferred if preferred in steps else steps[0], choose):
+                return saved
         if not files.steps_in(self._folder):
             raise TrainingError(f"the checkpoints in {self._folder} have gone; mount their disk")
         raise InputError(
@@ -192,37 +195,37 @@ class Checkpoints:
         )
 
     def recover(self) -> Progress:
-        """Where training goes on from. Damaged checkpoints past it are set aside."""
-        with hosts.together():
+        """Returns where training resumes. It sets aside any later checkpoint that is damaged."""
+        with hosts.fail_together():
             if files.steps_in(self._folder):
-                self._latest, _ = self._first_sound(list)
+                self._latest, _ = self._first_intact(list)
         for step in self.damaged if hosts.is_first() else ():
             files.set_aside(self._folder / str(step), "damaged")
         self.damaged.clear()
         return self._latest
 
     def latest(self) -> Progress:
-        return self._first_sound(lambda _: [])[0]
+        return self._first_intact(lambda _: [])[0]
 
     def best(self) -> tuple[Progress, Params]:
-        """The current stage's best parameters, or else the latest. Averaged ones, if kept."""
-        progress, trees = self._first_sound(
+        """Returns the stage's best parameters, or else the latest. They are the EMA, if kept."""
+        progress, trees = self._first_intact(
             lambda items: ["average" if "average" in items else "params"], self.latest().best_step
         )
         return progress, trees.popitem()[1]
 
     def load(self, step: int, shapes: dict[str, Tree]) -> dict[str, Tree]:
-        """On the host, in the form of `shapes`."""
-        like = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), _present(shapes))
+        """Restores a step to the host, with the structure of `shapes`."""
+        target = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), _without_none(shapes))
         with self._reading(step) as path:
             try:
                 with _quietly():
-                    return ocp.load_checkpointables(path, like)
+                    return ocp.load_checkpointables(path, target)
             except LookupError as error:
                 raise OSError from error
 
     def try_saving(self, items: dict[str, Tree]) -> None:
-        """Finds a disk that cannot take a checkpoint before any work is at stake."""
+        """Saves once as a trial, so that a bad disk is found before any work is at stake."""
         if self._has_saved:
             return
         try:
@@ -234,34 +237,38 @@ class Checkpoints:
     def save(self, progress: Progress, items: dict[str, Tree]) -> None:
         """Saves host copies, which belong to no device, and returns once they are on disk."""
         self._write(str(progress.step), progress, items, f"could not save step {progress.step}")
-        kept = {step for own in (progress, self._latest) for step in (own.step, own.best_step)}
+        kept = {
+            step for saved in (progress, self._latest) for step in (saved.step, saved.best_step)
+        }
         if hosts.is_first():
             write_private(self._run / SAVED, b"")
             files.delete(self._folder, {*files.steps_in(self._folder)} - kept)
         self._latest = progress
 
     def _write(self, name: str, progress: Progress, items: dict[str, Tree], failure: str) -> None:
-        items, path = jax.device_get(_present(items)), self._folder / name
+        items, path = jax.device_get(_without_none(items)), self._folder / name
         checksums = {name: checksum(tree) for name, tree in items.items()}
-        notes: dict[str, Any] = {"progress": asdict(progress), "checksums": checksums}
+        metadata: dict[str, Any] = {"progress": asdict(progress), "checksums": checksums}
         try:
-            notes["vocabulary"] = vocabulary_checksum(self._run)
+            metadata["vocabulary"] = vocabulary_checksum(self._run)
             with ExitStack() as stack:
-                with hosts.together():  # the others must not look while the first deletes
+                with (
+                    hosts.fail_together()
+                ):  # The others must not list files while the first deletes.
                     if hosts.is_first():
                         self._check_mounted()
                         self._check_unshared()
-                        notes["owner"] = files.Owner.of(self._run).stamp()
+                        metadata["owner"] = files.Owner.of(self._run).stamp()
                         self._folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
                         files.delete(self._folder, ())
                         stack.enter_context(files.vacated(path))
                 with _quietly():
-                    ocp.save_checkpointables(path.resolve(), items, custom_metadata=notes)
+                    ocp.save_checkpointables(path.resolve(), items, custom_metadata=metadata)
                 if hosts.is_first():
                     make_private(path, *path.rglob("*"))
         except (OSError, ValueError, RuntimeError) as error:
             raise TrainingError(
-                f"{failure}: {_in_words(error)}; {self._folder} must be mounted, have room and "
+                f"{failure}: {_describe(error)}; {self._folder} must be mounted, have room and "
                 f"allow renaming, and the same command then goes on from step {self._latest.step}"
             ) from error
         self._has_saved = True
@@ -271,7 +278,7 @@ class Checkpoints:
             raise OSError("another run has begun to save its checkpoints there")
 
     def _check_mounted(self) -> None:
-        """Or Orbax would make the folders anew, under the mount point of a disk that has gone."""
+        """Keeps Orbax from making the folders anew under the mount point of a lost disk."""
         (self._run / MANIFEST).stat()
         if self._latest.step not in (0, *files.steps_in(self._folder)):
             raise OSError(f"the checkpoint of step {self._latest.step} has gone")

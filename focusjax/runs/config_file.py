@@ -17,13 +17,13 @@ from focusjax.runs.presets import build_config, keys_of_model
 
 
 def read_stored(path: Path) -> dict[str, Any]:
-    """The dotted keys, as they are written."""
+    """Returns the dotted keys as they are written, without migrating them."""
     with naming_if_damaged(path):
         return flatten(read_yaml(path))
 
 
 def config_of(path: Path, stored: Overrides, last_key: str) -> Config:
-    """Checks the `stored` keys of the file `path`, which was written down to `last_key`."""
+    """Validates the `stored` keys of the file `path`, which was written down to `last_key`."""
     settings = with_current_names(stored)
     is_whole = last_key in stored or RENAMED_KEYS.get(last_key) in stored
     try:
@@ -48,7 +48,7 @@ def new_yaml(config: Config) -> bytes:
 
 
 def edited_yaml(path: Path, config: Config) -> bytes:
-    """The file with the values of `config`. Its comments and its order stay."""
+    """Returns the file with the values of `config`. Its comments and its order stay."""
     editor = YAML()
     editor.preserve_quotes = True
     editor.allow_duplicate_keys = True
@@ -63,8 +63,8 @@ def edited_yaml(path: Path, config: Config) -> bytes:
         if key not in present:
             *sections, name = key.split(".")
             section = document
-            for word in sections:
-                section = section.setdefault(word, {})
+            for section_name in sections:
+                section = section.setdefault(section_name, {})
             section[name] = _quoted(value)
     editor.dump(document, content := io.BytesIO())
     return content.getvalue()
@@ -82,5 +82,5 @@ def _update(section: MutableMapping[str, Any], settings: Overrides, prefix: str)
 
 
 def _quoted(value: Any) -> Any:
-    """The editor writes YAML 1.2, and our reader would take its bare `no` for false."""
+    """Quotes a string, since ruamel writes YAML 1.2 and PyYAML would read a bare `no` as false."""
     return SingleQuotedScalarString(value) if isinstance(value, str) else value

@@ -30,26 +30,26 @@ from focusjax.tokens.codec import Codec
 WEIGHTS = "model.safetensors"
 CARD = "README.md"
 _SHEET = "replies.csv"
-_IDF_GAP = 1.0  # It parts the terms of five replies or more from a term of one.
+_IDF_GAP = 1.0  # It separates a term of five replies or more from a term of one.
 
 # They name the owner's files, or values in the owner's data.
 _PRIVATE_KEYS = "data.labels", "data.leave_out", "train.start_from", "train.word_vectors"
 
 
 def best_weights(run: Run) -> tuple[Progress, Params]:
-    """Those that write replies, from an export's file or from the checkpoints."""
+    """Returns the weights that write replies, from an export's file or from the checkpoints."""
     if not run.manifest.exported:
         return Checkpoints(run.folder).best()
     with naming_if_damaged(run.folder / WEIGHTS) as path, safe_open(path, "numpy") as file:
         flat = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        notes = json.loads(file.metadata()["focusjax"])
-        if notes["checksums"] != [checksum(flat), vocabulary_checksum(run.folder)]:
+        metadata = json.loads(file.metadata()["focusjax"])
+        if metadata["checksums"] != [checksum(flat), vocabulary_checksum(run.folder)]:
             raise ValueError("its numbers are not those that were saved with this vocabulary")
-        return Progress(**notes["progress"]), unflatten_dict(flat, sep="/")
+        return Progress(**metadata["progress"]), unflatten_dict(flat, sep="/")
 
 
 def write_export(run: Run, progress: Progress, params: Params, card: str, out: Path) -> None:
-    """The folder appears whole, or not at all. It is made to be shared, and so is not private."""
+    """Writes the folder whole or not at all. It is made to be shared, and so is not private."""
     with staged_folder(out, last=MANIFEST) as folder:
         files = _shareable(run).files() | {CARD: card.encode()}
         for name in (NAMES, CONFIDENCE):
@@ -63,8 +63,8 @@ def write_export(run: Run, progress: Progress, params: Params, card: str, out: P
             _write_approved_rows(run.folder / run.config.decode.replies, folder / _SHEET)
         flat = {k: np.asarray(x, order="C") for k, x in flatten_dict(params, sep="/").items()}
         checksums = [checksum(flat), vocabulary_checksum(folder)]
-        notes = json.dumps({"progress": asdict(progress), "checksums": checksums})
-        (folder / WEIGHTS).write_bytes(safetensors.save(flat, {"focusjax": notes}))
+        metadata = json.dumps({"progress": asdict(progress), "checksums": checksums})
+        (folder / WEIGHTS).write_bytes(safetensors.save(flat, {"focusjax": metadata}))
 
 
 def _shareable(run: Run) -> Run:
@@ -81,7 +81,7 @@ def _shareable(run: Run) -> Run:
 
 
 def without_rare_terms(codec: Codec) -> Codec:
-    """A labeller lists the words of the training replies, down to a name that was said once."""
+    """Prunes the labeller, whose terms would include a name that one training reply holds."""
     if codec.labeller is None:
         return codec
     terms, linear = codec.labeller.terms, codec.labeller.linear
@@ -98,7 +98,7 @@ def _cell_of(triggers: Sequence[str]) -> str:
 
 
 def _write_approved_rows(sheet: Path, out: Path) -> None:
-    """The sheet itself may also hold hidden tabs, notes, rejected rows and its author's name."""
+    """Writes the rows alone, as the sheet may hold hidden tabs, notes and its author's name."""
     rows = read_approved(sheet)
     cells = ([row.text, row.focus or "", _cell_of(row.triggers)] for row in rows)
     escaped = csv.reader(io.StringIO(sheet_bytes(cells).decode("utf-8-sig"), newline=""))

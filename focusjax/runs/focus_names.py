@@ -1,4 +1,4 @@
-"""`focusjax focuses`: describe a run's focuses, or rename them."""
+"""Describes a run's focuses, or renames them, for `focusjax focuses`."""
 
 import json
 from pathlib import Path
@@ -45,7 +45,7 @@ def describe_focuses(folder: Path, data: Path | None) -> dict[str, Any]:
 
 
 def rename_focus(folder: Path, old: str, new: str) -> None:
-    """The vocabulary keeps the first names, by which training knows them."""
+    """Records a new name. The vocabulary keeps the original, by which training knows the focus."""
     run, new = _open(folder), " ".join(new.split())
     if run.manifest.exported:
         raise InputError(
@@ -56,11 +56,11 @@ def rename_focus(folder: Path, old: str, new: str) -> None:
         raise InputError(f"unknown focus {old}; this run has {', '.join(run.focuses)}")
     if label_in(new) is None or find_name(new, set(run.focuses) - {current}):
         raise InputError(f"{new!r} is taken, or reads as no label; choose another name")
-    first = run.codec.vocabulary.focuses[run.focuses.index(current)]
-    if not run.codec.is_discovered(first):
+    original = run.codec.vocabulary.focuses[run.focuses.index(current)]
+    if not run.codec.is_discovered(original):
         raise InputError(
             f"{current} is a label of the data; only discovered focuses can be renamed"
         )
     write_private(
-        folder / NAMES, json.dumps(run.renamed | {first: new}, ensure_ascii=False).encode()
+        folder / NAMES, json.dumps(run.renamed | {original: new}, ensure_ascii=False).encode()
     )

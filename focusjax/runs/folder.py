@@ -21,13 +21,13 @@ CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
 EVENTS = "tensorboard"
 PREDICTIONS = "predictions.jsonl"
-PREDICTED_AT = ".focusjax-predicted-at"  # the latest step when they were made
+PREDICTED_AT = ".focusjax-predicted-at"  # It holds the latest step when they were made.
 NAMES = "focus_names.json"
 CONFIDENCE = "confidence.npz"
-TRAINED_ON = "trained_on.npy"  # a hash of each conversation
-RECORDS = "focusjax-records"  # a copy of data that was given in memory
+TRAINED_ON = "trained_on.npy"  # It holds a hash of each training conversation.
+RECORDS = "focusjax-records"  # It holds a copy of data that was given in memory.
 LOCK = "train.lock"
-SAVED = ".focusjax-saved"  # there once a checkpoint is, even if that is on another disk
+SAVED = ".focusjax-saved"  # It exists once a checkpoint does, even if that is on another disk.
 
 _SIGNS_OF_A_CHECKPOINT = SAVED, PREDICTIONS, NAMES
 _FILES = (
@@ -42,11 +42,11 @@ _FILES = (
     VOCABULARY,
     CONFIG,
 )
-_IN_OWN_EVENTS = b"train/examples_per_s"
+_TAG_IN_OUR_EVENTS = b"train/examples_per_s"
 
 
 def has_checkpoint(folder: Path) -> bool:
-    """A disk that is not mounted looks like an empty folder, and must not pass for a new run."""
+    """Whether the run has one. It raises if they have gone, as with an unmounted disk."""
     if steps_in(folder / CHECKPOINTS):
         return True
     if is_run(folder) and any((folder / name).exists() for name in _SIGNS_OF_A_CHECKPOINT):
@@ -73,13 +73,13 @@ def date_predictions(folder: Path, step: int) -> None:
 
 
 def has_stale_predictions(folder: Path) -> bool:
-    """Whether the run has trained on since they were made."""
+    """Whether the run has trained further since its predictions were made."""
     note = folder / PREDICTED_AT
     return note.exists() and note.read_bytes() != str(latest_step(folder)).encode()
 
 
 def is_run(folder: Path) -> bool:
-    """Other tools write a `run.json` too."""
+    """Whether the folder has a `run.json` of ours. Other tools write that name too."""
     return {"format_version", "data_fingerprint"} <= manifest_of(folder).keys()
 
 
@@ -88,7 +88,7 @@ def is_export(folder: Path) -> bool:
 
 
 def check_outside_exports(path: Path) -> None:
-    """An export is handed to others, so nothing is ever added to one."""
+    """Refuses a path inside an export, which is handed to others and so must never gain a file."""
     for folder in (path.resolve(), *path.resolve().parents):
         with suppress(PermissionError):
             if is_export(folder):
@@ -99,11 +99,11 @@ def check_outside_exports(path: Path) -> None:
 
 
 def _holds_something(path: Path) -> bool:
-    return path.is_file() or any(own.name != "lost+found" for own in path.glob("*"))
+    return path.is_file() or any(entry.name != "lost+found" for entry in path.glob("*"))
 
 
 def check_usable(folder: Path) -> None:
-    """Refuse a place where a new run would write over someone else's files."""
+    """Refuses a folder in which a new run would write over someone else's files."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; --out must be a folder")
     check_outside_exports(folder)
@@ -141,7 +141,7 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-        if missing and not (folder / MANIFEST).exists():  # the input was refused
+        if missing and not (folder / MANIFEST).exists():  # The input was refused.
             (folder / LOCK).unlink(missing_ok=True)
             with suppress(OSError):
                 for path in missing:
@@ -149,7 +149,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def clear_run(folder: Path) -> None:
-    """Delete what a run wrote, but for its manifest, by which a half-made run is known as ours."""
+    """Deletes what a run wrote, except the manifest, which marks a half-made run as ours."""
     steps = steps_in(folder / CHECKPOINTS)
     for name in _SIGNS_OF_A_CHECKPOINT:
         (folder / name).unlink(missing_ok=True)
@@ -160,11 +160,11 @@ def clear_run(folder: Path) -> None:
 
 def _event_files(folder: Path) -> list[Path]:
     paths = (folder / EVENTS).glob("events.out.tfevents.*")
-    return [path for path in paths if path.is_file() and _IN_OWN_EVENTS in path.read_bytes()]
+    return [path for path in paths if path.is_file() and _TAG_IN_OUR_EVENTS in path.read_bytes()]
 
 
 def replace_file_links(folder: Path) -> None:
-    """With copies, since the run that they lead to may change or delete its own."""
+    """Replaces links by copies, since the run that they lead to may change or delete its files."""
     for path in (folder / name for name in (MANIFEST, *_FILES)):
         if path.is_symlink() and path.is_file():
             write_private(path, path.read_bytes())
@@ -179,11 +179,11 @@ def make_run_private(folder: Path) -> None:
     for step in steps_in(folder / CHECKPOINTS):
         checkpoint = folder / CHECKPOINTS / str(step)
         if owner.can_delete(checkpoint) and not checkpoint.is_symlink():
-            make_private(checkpoint, *checkpoint_files.own_files(checkpoint))
+            make_private(checkpoint, *checkpoint_files.orbax_files(checkpoint))
 
 
 def keep_records(folder: Path, splits: Path) -> None:
-    """A split that is not given again stays, as this may be its only copy."""
+    """Copies the splits into the run. One that is not given again stays, as it may be unique."""
     records = folder / RECORDS
     if records.is_symlink():  # It may lead to those of another run.
         shared = records.resolve()
@@ -200,12 +200,12 @@ def drop_records(folder: Path) -> None:
         (folder / RECORDS).unlink()
     for split in SPLITS:
         (folder / RECORDS / f"{split}.jsonl").unlink(missing_ok=True)
-    with suppress(OSError):  # unless it holds something
+    with suppress(OSError):  # It holds something else.
         (folder / RECORDS).rmdir()
 
 
 def logged(folder: Path) -> list[dict[str, Any]]:
-    """The lines of the metrics, without any that a kill or a failing disk left unreadable."""
+    """Returns the lines of metrics.jsonl, except those that a kill or a bad disk has garbled."""
     path, lines = folder / METRICS, []
     for line in path.read_bytes().splitlines() if path.is_file() else ():
         with suppress(ValueError):

@@ -27,7 +27,7 @@ def leave_shared_folders(run: Path, resuming: bool) -> None:
         copies = Path(work, CHECKPOINTS)
         copies.mkdir()
         for checkpoint in checkpoints if resuming else ():
-            for file in files.own_files(checkpoint):
+            for file in files.orbax_files(checkpoint):
                 copy = copies / file.relative_to(run / CHECKPOINTS)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
@@ -41,14 +41,15 @@ def leave_shared_folders(run: Path, resuming: bool) -> None:
 
 
 def _is_shared(owner: Owner, checkpoints: list[Path], resuming: bool) -> bool:
-    """`checkpoints` are those that the run can load, the newest first."""
+    """Whether another run may use the linked folder. `checkpoints` has the newest first."""
     target = (owner.run / CHECKPOINTS).resolve()
     is_in_a_run = target.name == CHECKPOINTS and is_run(target.parent)
     if is_in_a_run or files.has_another_runs(owner.run / CHECKPOINTS):
         return True
     if not (resuming and checkpoints):
         return not all(map(owner.saved_here, checkpoints))
-    # A run that has changed disks, or is of an older format, adds to them and deletes none.
+    # A run that has changed disks, or whose checkpoints have no stamp, adds to them and deletes
+    # none.
     saver = files.saver_of(checkpoints[0])
     if saver is None or saver.resolve() == owner.run or owner.saved_here(checkpoints[0]):
         return False

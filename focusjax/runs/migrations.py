@@ -1,7 +1,7 @@
-"""Opens what earlier releases stored. It works in memory, so an old run may be read-only.
+"""Opens what earlier releases stored. Reading works in memory, so an old run may be read-only.
 
-A change of a key adds a line to one of the tables. A stored config lists every key that its
-release had, so the tables need no version numbers.
+A change of a key adds a line to one of the tables. A stored config lists every key that its release
+had, so the tables need no version numbers.
 """
 
 from collections.abc import Collection, Mapping
@@ -20,19 +20,19 @@ from focusjax.corpus.splits import load_corpus
 
 FORMAT_VERSION = 3
 
-# The old name of a key, and its name today.
+# This maps a key's old name to its name today.
 RENAMED_KEYS: dict[str, str] = {}
-# Keys that no longer exist. Their stored values are ignored.
+# These keys no longer exist, and their stored values are ignored.
 DROPPED_KEYS: set[str] = set()
-# Keys that older runs lack, with the value that makes such a run behave as it did. A new key needs
+# Older runs lack these keys, and the values make them behave as they did. A new key needs
 # a line only if that is not its default. A `model.*` key applies to the models that have it.
 ADDED_KEYS: dict[str, Any] = {
     "data.split": "shuffled",
     "data.blanks": False,
 }
-# Keys whose default has changed, with the default that grid results of formats 1 and 2 had.
+# These defaults have changed since the grid results of formats 1 and 2, which had these values.
 FORMER_DEFAULTS: dict[str, Any] = {}
-# A value that presets had, and the one that took its place. Stored runs and grids keep the first.
+# Presets had the first value, and now have the second. Stored runs and grids keep the first.
 CHANGED_PRESETS: dict[str, tuple[Any, Any]] = {
     "data.max_source_length": (56, 128),
 }
@@ -41,7 +41,7 @@ CHANGED_PRESETS: dict[str, tuple[Any, Any]] = {
 UNSEALED_REPORT = b"'unsafe-inline'\">\n<title>", " · focusjax</title>\n<style>".encode()
 UNSEALED_GRID_FILES = {".md": b"rouge:rouge-score", ".tex": b"rouge:rouge-score", ".svg": b"<svg"}
 
-# What an older run.json meant by a field that it lacks.
+# An older run.json meant these values by the fields that it lacks.
 _ADDED_FIELDS = {
     "last_key": "decode.steering",
     "validates_on_overlap": True,
@@ -59,7 +59,7 @@ def with_current_names(settings: Overrides) -> dict[str, Any]:
 
 
 def upgrade_settings(stored: Overrides, known_keys: Collection[str]) -> dict[str, Any]:
-    """Dotted keys as a run stored them, in today's terms."""
+    """Translates the dotted keys that a run stored into today's."""
     added = {key: value for key, value in ADDED_KEYS.items() if key in known_keys}
     settings = added | with_current_names(stored)
     # Formats 1 and 2 stored `decode.replies=` as an empty path, which meant no path.
@@ -70,13 +70,13 @@ def upgrade_settings(stored: Overrides, known_keys: Collection[str]) -> dict[str
 
 
 def former_preset_values(settings: Overrides, named: Collection[str]) -> dict[str, Any]:
-    """What the keys that only a preset has set, and that no user has `named`, used to be."""
+    """Returns the former values of the keys that a preset has set and no user has `named`."""
     changed = CHANGED_PRESETS.items()
     return {key: old for key, (old, new) in changed if settings[key] == new and key not in named}
 
 
 def upgrade_manifest(fields: Mapping[str, Any], stored: Overrides) -> dict[str, Any]:
-    """The fields of a run.json in today's terms. `stored` is the run's config.yaml."""
+    """Translates the fields of a run.json into today's. `stored` is the run's config.yaml."""
     upgraded = _ADDED_FIELDS | dict(fields)
     commanded = {key: stored[key] for key in stored if key.startswith(_KEYS_OF_ONE_COMMAND)}
     upgraded["commanded"] = with_current_names(fields.get("commanded", commanded))
@@ -86,7 +86,7 @@ def upgrade_manifest(fields: Mapping[str, Any], stored: Overrides) -> dict[str, 
 def recover_trained_on(
     data: Path, config: Config, fingerprint: str
 ) -> UInt64[np.ndarray, " _"] | None:
-    """Format 1 has no note of the conversations that it learnt, but its data may be unchanged."""
+    """Hashes the training conversations of a run of format 1, if its data is unchanged."""
     with suppress(InputError):
         corpus = load_corpus(data, config.seed, config.data)
         if corpus.fingerprint() == fingerprint:
@@ -95,7 +95,7 @@ def recover_trained_on(
 
 
 def former_settings(current: Overrides, explicit: Collection[str]) -> dict[str, Any]:
-    """All settings of a grid result that noted only the `explicit` ones, which were no defaults."""
+    """Returns all settings of a grid result that noted only its `explicit` ones."""
     former = ADDED_KEYS | FORMER_DEFAULTS
     del former["data.split"]  # A grid splits its corpus itself.
     return {

@@ -1,4 +1,4 @@
-"""`focusjax replies mine`: a draft of approved replies, from a run's training split."""
+"""Drafts a sheet of approved replies from a run's training split, for `focusjax replies mine`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +16,7 @@ from focusjax.runs.focus_names import examples_as_trained
 from focusjax.runs.run import Run
 
 
-def _said(run: Run, checker: FactChecker, examples: list[Example]) -> Iterator[Said]:
+def _blanked_replies(run: Run, checker: FactChecker, examples: list[Example]) -> Iterator[Said]:
     focuses = iter(run.codec.focuses(examples))
     for example in examples:
         for reply, focus in zip(example.replies, focuses, strict=False):
@@ -31,8 +31,8 @@ def write_draft(folder: Path, data: Path | None, out: Path) -> None:
     train = examples_as_trained(run, data).train
     checker = run.codec.facts or learn_checker(train)
     for examples in chunks(train, 4096):
-        for said in _said(run, checker, examples):
-            replies.append(said)
+        for reply in _blanked_replies(run, checker, examples):
+            replies.append(reply)
     if not (rows := mine(replies)):
         raise InputError(
             "no reply or sentence occurs in two conversations of the training split; "

@@ -31,7 +31,7 @@ def is_preset(source: str | Path | Overrides) -> bool:
 
 
 def read_source(source: str | Path | Overrides) -> dict[str, Any]:
-    """The dotted keys that it holds itself. A run's config.yaml may be of an older format."""
+    """Returns a source's dotted keys, without inherited ones. A run's config.yaml is migrated."""
     if isinstance(source, Mapping):
         return flatten(source)
     path = find_yaml(source, PRESETS, "preset")
@@ -54,12 +54,12 @@ def overridden(config: Config, overrides: Overrides) -> Config:
     return build_config(flatten(config.model_dump()) | flatten(overrides))
 
 
-def _inherited(preset: Any, own: Overrides) -> dict[str, Any]:
-    """A preset's settings, less the keys that another model lacks."""
+def _inherited(preset: Any, overrides: Overrides) -> dict[str, Any]:
+    """Returns a preset's settings, without the keys that the inheriting model lacks."""
     if str(preset) not in PRESETS:
         raise InputError(f"like: {preset} is no preset; choose from {', '.join(PRESETS)}")
     settings = flatten(load_config(preset).model_dump(exclude_unset=True))
-    known = {f"model.{key}" for key in _model_section({**settings, **own}).model_fields}
+    known = {f"model.{key}" for key in _model_section({**settings, **overrides}).model_fields}
     lacking = {key for key in settings if key.startswith("model.")} - known
     return {k: v for k, v in settings.items() if k not in lacking}
 
@@ -75,7 +75,7 @@ def _config_class(flat: Overrides) -> type[Config]:
 
 
 def keys_of_model(flat: Overrides) -> set[str]:
-    """Every key that a config of this `model.name` has."""
+    """Returns every key that a config of this `model.name` has."""
     return set(flatten(_config_class(flat)().model_dump()))  # type: ignore[call-arg]
 
 

@@ -40,9 +40,9 @@ from focusjax.tokens.pieces import codec_class
 _PATH_KEYS = "data.labels", "decode.replies"
 _UTF8 = {"data.encoding": "utf-8"}
 
-# How files are read. Data is known by its content, so these may change at any time.
+# These say how files are read. Data is identified by its content, so they may change at any time.
 READING_KEYS = ("data.encoding", "data.columns.", "data.leave_out", "data.labels")
-# Keys that bound a run or fit it to a machine, and so may change as it resumes. So may `decode.*`.
+# These bound a run or fit it to a machine, so they may change as it resumes. So may `decode.*`.
 PACING_KEYS = (
     "model.precision",
     "train.max_steps",
@@ -55,39 +55,41 @@ PACING_KEYS = (
 )
 
 
-def with_whole_paths(config: Config, given: Collection[str] = _PATH_KEYS) -> Config:
-    """So that a run finds them from any folder.
+def with_absolute_paths(config: Config, given: Collection[str] = _PATH_KEYS) -> Config:
+    """Makes the `given` paths absolute, so that a run finds them from any working directory.
 
-    A sheet that is not `given` anew, and stays relative, is an export's own.
+    A sheet that is not `given` anew may stay relative. It is then the one inside an export.
     """
     if config.data.labels and "data.labels" in given:
         config = config.with_data(labels=str(Path(config.data.labels).resolve()))
     if config.decode.replies and "decode.replies" in given:
-        whole = {"replies": str(Path(config.decode.replies).resolve())}
-        config = config.model_copy(update={"decode": config.decode.model_copy(update=whole)})
+        absolute = {"replies": str(Path(config.decode.replies).resolve())}
+        config = config.model_copy(update={"decode": config.decode.model_copy(update=absolute)})
     return config
 
 
 @dataclass(frozen=True)
 class Manifest:
-    data_path: str  # absolute, or else within the run folder
+    """The fields of a run's run.json."""
+
+    data_path: str  # It is absolute, or else relative to the run folder.
     data_fingerprint: str
-    # In tokens. The search keeps within them unless `decode.*` sets its own limits.
+    # These two count tokens. The search keeps within them unless `decode.*` sets its own limits.
     shortest_reply: int
     longest_reply: int
-    labels_fingerprint: str | None = None  # of the sheet that `data.labels` names
+    labels_fingerprint: str | None = None  # It identifies the sheet that `data.labels` names.
     format_version: int = FORMAT_VERSION
     exported: bool = False
     backbone_checksum: str | None = None
     backbone_revision: str | None = None
-    run_id: str | None = None  # Its checkpoints have it too. A run begun before format 3 has none.
+    run_id: str | None = None  # Its checkpoints carry it too.
     command_ids: tuple[
         str, ...
     ] = ()  # There is one for each `train` command that has worked on it.
     last_key: str = ""  # A config.yaml that lacks it was cut short.
-    # What the last command set the pacing and reading keys to. Another value was set by hand.
+    # The last command gave the pacing and reading keys these values. Any other was set by hand.
     commanded: dict[str, Any] = field(default_factory=dict)
-    validates_on_overlap: bool = False  # Whether valid keeps the conversations that train has too.
+    validates_on_overlap: bool = False  # If true, validation keeps conversations that train has.
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Run:
     folder: Path
     manifest: Manifest
     codec: Codec
-    renamed: dict[str, str] = field(default_factory=dict)  # the user's names for focuses
+    renamed: dict[str, str] = field(default_factory=dict)  # These are the user's names for focuses.
 
     @property
     def config(self) -> Config:
@@ -107,17 +109,18 @@ class Run:
 
     @property
     def package(self) -> str | None:
-        """The one that has the run's model, if that is not focusjax."""
+        """The package that registered the run's model, unless that is focusjax."""
         return package_of(self.config.model.name)
 
     @property
     def other_speakers(self) -> list[str]:
-        """Empty for posts, and for the CVAE, which reads no speakers."""
+        """The speakers beside the lead. There are none for posts, or if the model reads none."""
         lead = fold(self.config.data.lead)
         return [name for name in self.codec.vocabulary.speakers if fold(name) not in (lead, "")]
 
     @classmethod
     def open(cls, folder: Path) -> Self:
+        """Reads a run that has weights, or an export."""
         refuse_buckets(folder)
         if not (folder / MANIFEST).is_file():
             raise InputError(
@@ -130,7 +133,7 @@ class Run:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """Even before its first checkpoint."""
+        """Reads a run, even before its first checkpoint."""
         with naming_if_damaged(folder / MANIFEST) as path:
             fields = json.loads(path.read_bytes())
             is_newer = fields["format_version"] > FORMAT_VERSION
@@ -147,7 +150,7 @@ class Run:
         return cls(folder, manifest, codec_class(config).read(folder, config), renamed)
 
     def files(self) -> dict[str, bytes]:
-        """The manifest comes first, as a half-made run is known by it."""
+        """Returns its files. The manifest comes first, as it marks a half-made run as ours."""
         settings = {MANIFEST: self._manifest_json(), CONFIG: config_file.new_yaml(self.config)}
         return settings | self.codec.files()
 
@@ -160,7 +163,7 @@ class Run:
             write_private(self.folder / name, content)
 
     def save_settings(self) -> None:
-        """Of a run that exists. The comments in its config.yaml stay."""
+        """Updates the config and manifest of a saved run. The comments in its config.yaml stay."""
         path = self.folder / CONFIG
         write_private(path, config_file.edited_yaml(path, self.config))
         write_private(self.folder / MANIFEST, self._manifest_json())
@@ -181,7 +184,7 @@ class Run:
         return {BACKBONE: backbone.weights} if backbone else {}
 
     def data(self, given: Data | None) -> Data:
-        """What is given, or else the run's own."""
+        """Returns the data that is given, or else that on which the run was trained."""
         if given is not None:
             return given
         if self.manifest.exported:
@@ -191,7 +194,7 @@ class Run:
         return path
 
     def trained_on(self) -> UInt64[np.ndarray, " _"] | None:
-        """A hash of each conversation. An export keeps none."""
+        """Returns a hash of each training conversation. An export keeps none."""
         if (self.folder / TRAINED_ON).exists():
             with naming_if_damaged(self.folder / TRAINED_ON) as path:
                 return np.load(path)
@@ -201,7 +204,7 @@ class Run:
         return recover_trained_on(data, self.config, self.manifest.data_fingerprint)
 
     def reading(self, data: Data | None) -> Overrides:
-        """The run's encoding is that of its own data, and would misread other files in silence."""
+        """Returns overrides for reading `data`. The run's encoding would garble other files."""
         if not isinstance(data, str | PathLike) or self.config.data.encoding == "utf-8":
             return {}
         data = Path(data)
@@ -209,22 +212,22 @@ class Run:
         moved = data.resolve() != Path(self.manifest.data_path)
         if moved and self._fingerprint(data, in_utf8):
             return _UTF8
-        is_own = self._fingerprint(data, self.config) == self.manifest.data_fingerprint
-        return {} if is_own else _UTF8
+        is_training_data = self._fingerprint(data, self.config) == self.manifest.data_fingerprint
+        return {} if is_training_data else _UTF8
 
     @staticmethod
     def _fingerprint(data: Path, config: Config) -> str | None:
         try:
             return load_corpus(data, config.seed, config.data).fingerprint()
-        except InputError:  # which the caller meets again, in the encoding that applies
+        except InputError:  # The caller meets it again, in the encoding that applies.
             return None
 
     def with_config(self, config: Config) -> Self:
         return replace(self, codec=replace(self.codec, config=config))
 
     def for_decoding(self, overrides: Overrides) -> Self:
-        """The same run with another seed, precision or other decoding settings."""
-        config = with_whole_paths(overridden(self.config, overrides), flatten(overrides))
+        """Returns the same run with another seed, precision or other decoding settings."""
+        config = with_absolute_paths(overridden(self.config, overrides), flatten(overrides))
         if changed := self.changed_keys(config, allowed=("seed", "model.precision")):
             raise InputError(
                 f"{changed}: only seed, model.precision and decode.* can change after training"
@@ -232,7 +235,7 @@ class Run:
         return self.with_config(pinned(config, self.manifest.backbone_revision))
 
     def changed_keys(self, config: Config, allowed: tuple[str, ...]) -> str:
-        """The changes to this run's settings, but for reading, decoding and the allowed keys."""
+        """Describes how `config` differs, apart from reading, decoding and the `allowed` keys."""
         old, new = flatten(self.config.model_dump()), flatten(config.model_dump())
         keys = ["model.name"] if old.keys() != new.keys() else old
         return ", ".join(

@@ -1,1 +1,1 @@
-"""Examples to token ids and padded batches, and ids back to text."""
+"""Turns examples into token ids and padded batches, and ids back into text."""

@@ -14,16 +14,16 @@ from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.tokens.vocabulary import PAD
 
 Rows = Int[np.ndarray, " rows"]
-Shape = tuple[int, int]  # the padded lengths of source and target
+Shape = tuple[int, int]  # These are the padded lengths of source and target.
 
 
 class Batch(NamedTuple):
-    """Padded on the right. A row that only fills the batch is all padding."""
+    """Token ids, padded on the right. A row that only fills the batch is all padding."""
 
     source: Int[Array, "batch source"]
     target: Int[Array, "batch target"]
     focus: Int[Array, " batch"]
-    # If a row holds many replies: which tokens of the source they follow, and under what focus.
+    # A packed row holds many replies. This marks the tokens that they follow, with their focus.
     marks: Int[Array, "batch source"] | None = None
 
 
@@ -32,7 +32,7 @@ class Ragged:
     """Sequences of different lengths in one flat array."""
 
     tokens: Int[np.ndarray, " tokens"]
-    bounds: Int[np.ndarray, " bounds"]  # one more than the rows
+    bounds: Int[np.ndarray, " bounds"]  # These are offsets: one more than there are rows.
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int]]) -> Self:
@@ -46,21 +46,21 @@ class Ragged:
     def lengths_at(self, rows: Rows) -> Rows:
         return self.bounds[rows + 1] - self.bounds[rows]
 
-    def pad(self, rows: Rows, height: int, width: int) -> Int[np.ndarray, "height width"]:
-        real = np.arange(width) < self.lengths_at(rows)[:, None]
-        padded = np.full((height, width), PAD, np.int32)
-        padded[: len(rows)][real] = self.tokens[(self.bounds[rows, None] + np.arange(width))[real]]
+    def pad(self, rows: Rows, batch_size: int, width: int) -> Int[np.ndarray, "batch width"]:
+        mask = np.arange(width) < self.lengths_at(rows)[:, None]
+        padded = np.full((batch_size, width), PAD, np.int32)
+        padded[: len(rows)][mask] = self.tokens[(self.bounds[rows, None] + np.arange(width))[mask]]
         return padded
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """The arrays may be mapped from files, so only `Ragged.lengths` reads one whole."""
+    """Tokenized examples. The arrays may be memory-mapped, so avoid reading one whole."""
 
     source: Ragged
     target: Ragged
     focus: Rows
-    marks: Ragged | None = None  # as in a `Batch`
+    marks: Ragged | None = None  # They are as in a `Batch`.
 
     @classmethod
     def of(cls, source: Ragged, target: Ragged, focuses: Sequence[int] | Rows) -> Self:
@@ -76,16 +76,16 @@ class Pairs:
         edges = np.flatnonzero(np.diff(self.marks.tokens > 0, prepend=False, append=False))
         return edges[1::2] - edges[::2]
 
-    def batch(self, rows: Rows, height: int, shape: Shape) -> Batch:
-        focus = np.pad(self.focus[rows], (0, height - len(rows)), constant_values=NO_FOCUS)
-        source = self.source.pad(rows, height, shape[0])
-        target = self.target.pad(rows, height, shape[1])
-        marks = self.marks and self.marks.pad(rows, height, shape[0])
+    def batch(self, rows: Rows, batch_size: int, shape: Shape) -> Batch:
+        focus = np.pad(self.focus[rows], (0, batch_size - len(rows)), constant_values=NO_FOCUS)
+        source = self.source.pad(rows, batch_size, shape[0])
+        target = self.target.pad(rows, batch_size, shape[1])
+        marks = self.marks and self.marks.pad(rows, batch_size, shape[0])
         return Batch._make((source, target, focus, marks))
 
 
 _SIDES = ("source", "target")
-_TYPES = {
+_DTYPES = {
     "source": np.int32,
     "source_bounds": np.int64,
     "target": np.int32,
@@ -98,10 +98,10 @@ _TYPES = {
 def write_pairs(folder: Path, parts: Iterable[Pairs]) -> None:
     folder.mkdir()
     with ExitStack() as stack:
-        files = {name: stack.enter_context((folder / name).open("wb")) for name in _TYPES}
+        files = {name: stack.enter_context((folder / name).open("wb")) for name in _DTYPES}
 
         def write(name: str, values: np.ndarray) -> None:
-            files[name].write(values.astype(_TYPES[name]).tobytes())
+            files[name].write(values.astype(_DTYPES[name]).tobytes())
 
         written = dict.fromkeys(_SIDES, 0)
         for side in _SIDES:
@@ -117,8 +117,8 @@ def write_pairs(folder: Path, parts: Iterable[Pairs]) -> None:
 
 
 def map_pairs(folder: Path) -> Pairs:
-    filled = (name for name in _TYPES if (folder / name).stat().st_size)
-    arrays = {name: np.memmap(folder / name, _TYPES[name], "r") for name in filled}
+    filled = (name for name in _DTYPES if (folder / name).stat().st_size)
+    arrays = {name: np.memmap(folder / name, _DTYPES[name], "r") for name in filled}
     source, target = (Ragged(arrays[side], arrays[f"{side}_bounds"]) for side in _SIDES)
     marks = Ragged(arrays["marks"], source.bounds) if "marks" in arrays else None
     return Pairs(source, target, arrays["focus"], marks)

@@ -11,25 +11,25 @@ from focusjax.tokens.batches import Batch, Pairs, Rows, Shape
 
 Lengths = Int[np.ndarray, "rows 2"]
 
-_GRID = 16  # candidate lengths on each side
-_LEAST_SAVING = 0.02  # a shape that saves less padding than this is not worth its compilation
-_SHARD = 2**17  # pairs that are ordered at once, so that memory does not grow with the corpus
+_GRID = 16  # This many candidate lengths are tried on each side.
+_LEAST_SAVING = 0.02  # A shape that saves less padding than this is not worth compiling.
+_SHARD = 2**17  # This many pairs are shuffled at once, so memory does not grow with the corpus.
 
 
 def _fits(lengths: Lengths, shapes: Int[np.ndarray, "shapes 2"]) -> Bool[np.ndarray, "rows shapes"]:
     return np.all(lengths[:, None] <= shapes[None], axis=-1)
 
 
-def _choose_shapes(lengths: Lengths, most: int) -> list[Shape]:
-    """At most `most` shapes, the smallest first, each added for the padding that it saves."""
-    cell = -(-lengths.max(0) // _GRID)
-    rounded = np.minimum(-(-lengths // cell) * cell, lengths.max(0))
-    needs, counts = np.unique(rounded, axis=0, return_counts=True)
-    candidates = np.array(list(product(np.unique(needs[:, 0]), np.unique(needs[:, 1]))))
-    costs = np.where(_fits(needs, candidates), candidates.sum(1), np.inf)
+def _choose_shapes(lengths: Lengths, max_shapes: int) -> list[Shape]:
+    """Greedily picks the shapes that save the most padding, and returns the smallest first."""
+    spacing = -(-lengths.max(0) // _GRID)
+    rounded = np.minimum(-(-lengths // spacing) * spacing, lengths.max(0))
+    distinct, counts = np.unique(rounded, axis=0, return_counts=True)
+    candidates = np.array(list(product(np.unique(distinct[:, 0]), np.unique(distinct[:, 1]))))
+    costs = np.where(_fits(distinct, candidates), candidates.sum(1), np.inf)
 
-    chosen = [len(candidates) - 1]  # the largest holds every pair
-    while len(chosen) < most:
+    chosen = [len(candidates) - 1]  # The largest holds every pair.
+    while len(chosen) < max_shapes:
         current = costs[:, chosen].min(1)
         totals = counts @ np.minimum(costs, current[:, None])
         if totals.min() > (1 - _LEAST_SAVING) * (counts @ current):
@@ -39,7 +39,7 @@ def _choose_shapes(lengths: Lengths, most: int) -> list[Shape]:
 
 
 class Batcher:
-    """Cuts pairs into batches of like length. No pair is dropped; a last batch is filled up.
+    """Cuts pairs into batches of similar length. No pair is dropped, and a last batch is padded.
 
     A large corpus is taken in shards. Each holds every nth pair, and so is a fair sample of it.
     Of several hosts, each builds only its own rows of a batch.
@@ -54,7 +54,7 @@ class Batcher:
         host: int = 0,
         hosts: int = 1,
     ) -> None:
-        self._host, self._height = host, -(-batch_size // hosts)
+        self._host, self._host_batch_size = host, -(-batch_size // hosts)
         self._pairs, self._batch_size, self._labelled_only = pairs, batch_size, labelled_only
         self._shards = -(-len(pairs) // _SHARD)
         sizes, longest, sample = [], np.zeros(2, int), np.zeros((0, 2), int)
@@ -65,31 +65,31 @@ class Batcher:
             sample = max(sample, lengths, key=len)
         self.examples = sum(sizes)
         self.shapes = _choose_shapes(np.vstack([sample, longest]), buckets) if len(sample) else []
-        self._counts = [-(-size // batch_size) for size in sizes]
+        self._batch_counts = [-(-size // batch_size) for size in sizes]
 
     def __len__(self) -> int:
-        return sum(self._counts)
+        return sum(self._batch_counts)
 
     def __iter__(self) -> Iterator[Batch]:
-        """Every pair once, in a fixed order."""
-        for shard in np.flatnonzero(self._counts):
+        """Yields every pair once, in a fixed order."""
+        for shard in np.flatnonzero(self._batch_counts):
             yield from map(self._batch, self._group(self._rows(int(shard))))
 
     def shuffled(self, seed: Sequence[int], start: int) -> Iterator[Batch]:
-        """Endless epochs from update `start` on. A batch depends on the seed and step alone."""
+        """Yields batches endlessly from update `start` on. Each depends only on seed and step."""
         first_epoch, skip = divmod(start, len(self))
         for epoch in count(first_epoch):
-            for shard, batches in enumerate(self._counts):
+            for shard, batches in enumerate(self._batch_counts):
                 if skip < batches:
-                    random = np.random.default_rng([*seed, epoch, shard])
-                    groups = self._group(random.permutation(self._rows(shard)))
-                    for index in random.permutation(batches)[skip:]:
+                    rng = np.random.default_rng([*seed, epoch, shard])
+                    groups = self._group(rng.permutation(self._rows(shard)))
+                    for index in rng.permutation(batches)[skip:]:
                         yield self._batch(groups[index])
                 skip = max(0, skip - batches)
 
     def longest(self) -> Batch:
-        """Padding alone, in the largest shape."""
-        return self._pairs.batch(np.zeros(0, int), self._height, self.shapes[-1])
+        """Returns a batch of padding in the largest shape."""
+        return self._pairs.batch(np.zeros(0, int), self._host_batch_size, self.shapes[-1])
 
     def _rows(self, shard: int) -> Rows:
         rows = np.arange(shard, len(self._pairs), self._shards)
@@ -108,5 +108,5 @@ class Batcher:
 
     def _batch(self, rows: Rows) -> Batch:
         shape = self.shapes[self._fits(rows).all(0).argmax()]
-        own = rows[self._host * self._height :][: self._height]
-        return self._pairs.batch(own, self._height, shape)
+        host_rows = rows[self._host * self._host_batch_size :][: self._host_batch_size]
+        return self._pairs.batch(host_rows, self._host_batch_size, shape)

@@ -34,9 +34,9 @@ from focusjax.tokens.batches import Pairs, map_pairs, write_pairs
 from focusjax.tokens.codec import Codec
 from focusjax.tokens.pieces import codec_class
 
-_MOST_BYTES = 10 * 1024**3
-_KEY = "[0-9a-f]" * 64  # the name of an entry
-_CHECKSUM = "checksum"  # written last
+_MAX_BYTES = 10 * 1024**3
+_KEY = "[0-9a-f]" * 64  # This glob matches the name of an entry.
+_CHECKSUM = "checksum"  # It is written last, so it also shows that the entry is whole.
 
 
 def digest(path: Path) -> str:
@@ -54,17 +54,17 @@ def _checksum(entry: Path) -> bytes:
 
 @contextmanager
 def cached(key: str, build: Callable[[Path], None]) -> Iterator[Path]:
-    """The entry, which `build` fills if need be. Read or map its files before the block ends."""
+    """Yields an entry, which `build` fills on a miss. Read or map its files inside the block."""
     with ExitStack() as stack:
         root = user_cache_path("focusjax") / "tokens"
         try:
-            root.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)  # it holds the user's text
+            root.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)  # It holds the user's text.
             make_private(root)
             stack.enter_context(FileLock(root / f"{key}.lock", mode=PRIVATE_FILE))
-        except OSError:  # a read-only home only costs time
+        except OSError:  # A read-only home only costs time.
             root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        entry, seal = root / key, root / key / _CHECKSUM
-        if not seal.exists() or seal.read_bytes() != _checksum(entry):
+        entry, checksum_file = root / key, root / key / _CHECKSUM
+        if not checksum_file.exists() or checksum_file.read_bytes() != _checksum(entry):
             shutil.rmtree(entry, ignore_errors=True)
             entry.mkdir(PRIVATE_FOLDER)
             try:
@@ -72,21 +72,21 @@ def cached(key: str, build: Callable[[Path], None]) -> Iterator[Path]:
             except BaseException:
                 shutil.rmtree(entry)
                 raise
-            seal.write_bytes(_checksum(entry))
+            checksum_file.write_bytes(_checksum(entry))
             make_private(*entry.rglob("*"))
-            _make_room(root, entry)
+            _evict(root, entry)
         entry.touch()
         yield entry
 
 
-def _make_room(root: Path, newest: Path) -> None:
-    """Deletes the entries that were used longest ago. A run that has one mapped keeps its data."""
+def _evict(root: Path, newest: Path) -> None:
+    """Deletes the least recently used entries. A run that has one mapped keeps its data."""
     used = 0
-    with suppress(FileNotFoundError):  # another process is making room too
+    with suppress(FileNotFoundError):  # Another process is evicting too.
         entries = (path for path in root.glob(_KEY) if path.is_dir())
         for entry in sorted(entries, key=lambda path: -path.stat().st_mtime):
             used += sum(path.stat().st_size for path in _files(entry))
-            if used > _MOST_BYTES and entry != newest:
+            if used > _MAX_BYTES and entry != newest:
                 with suppress(Timeout), FileLock(f"{entry}.lock", blocking=False):
                     shutil.rmtree(entry, ignore_errors=True)
 
@@ -94,11 +94,13 @@ def _make_room(root: Path, newest: Path) -> None:
 _NOTES = "notes.json"
 _CONVERSATIONS = "conversations.npy"
 _OVERLAPS = "overlaps.json"
-_EXAMPLES_A_PART = 4096
+_EXAMPLES_PER_CHUNK = 4096
 _REPLY_LENGTH_PERCENTILES = (1, 99)
 
 
-class Facts(NamedTuple):
+class Summary(NamedTuple):
+    """The fields of a run's manifest that come from its corpus, in the manifest's order."""
+
     fingerprint: str
     shortest_reply: int
     longest_reply: int
@@ -108,34 +110,34 @@ class Facts(NamedTuple):
 class Tokenized(NamedTuple):
     train: Pairs
     valid: Pairs
-    facts: Facts
-    conversations: UInt64[np.ndarray, " record"]  # a hash of each of train
-    overlaps: list[str]  # a notice for each other split that has some that were trained on
+    summary: Summary
+    conversations: UInt64[np.ndarray, " record"]  # There is a hash for each one of train.
+    overlaps: list[str]  # There is a notice for each split that overlaps what was trained on.
 
 
 @dataclass(frozen=True)
 class Tokenizing:
-    """The corpus is parsed at most once, and only for what the cache lacks."""
+    """Tokenizes a corpus through the cache. It parses the corpus only once, and only on a miss."""
 
     path: Path
     config: Config
 
-    def codec(self, tokens: Codec | None = None) -> Codec:
-        """With the pieces and speakers of `tokens`, or new ones. It names the lead."""
-        with cached(self._key("codec", self.config, tokens), partial(self._learn, tokens)) as entry:
+    def codec(self, base: Codec | None = None) -> Codec:
+        """Returns a new codec, or `base` adapted to this corpus. Its config names the lead."""
+        with cached(self._key("codec", self.config, base), partial(self._learn, base)) as entry:
             lead = json.loads((entry / _NOTES).read_bytes())
             return codec_class(self.config).read(entry, self.config.with_data(lead=lead))
 
     def pairs(
         self, codec: Codec, inherited: Sequence[int] = (), keep_overlap: bool = False
     ) -> Tokenized:
-        """Valid goes without the conversations of train, and those with an `inherited` hash."""
+        """Tokenizes the splits. Valid loses conversations that are in train, or `inherited`."""
         key = self._key(f"pairs {inherited} {keep_overlap}", codec.config, codec)
         with cached(key, partial(self._encode, codec, inherited, keep_overlap)) as entry:
-            facts = Facts(*json.loads((entry / _NOTES).read_bytes()))
+            summary = Summary(*json.loads((entry / _NOTES).read_bytes()))
             train, valid = map_pairs(entry / "train"), map_pairs(entry / "valid")
             overlaps = json.loads((entry / _OVERLAPS).read_bytes())
-            return Tokenized(train, valid, facts, np.load(entry / _CONVERSATIONS), overlaps)
+            return Tokenized(train, valid, summary, np.load(entry / _CONVERSATIONS), overlaps)
 
     def _key(self, kind: str, config: Config, codec: Codec | None) -> str:
         reads = (
@@ -170,58 +172,65 @@ class Tokenizing:
         return [("names", repr(names)), *digests]
 
     @cached_property
-    def _read(self) -> TrainingExamples:
+    def _examples(self) -> TrainingExamples:
         return read_training_examples(self.path, self.config)
 
-    def _learn(self, tokens: Codec | None, entry: Path) -> None:
-        _, lead, train, _ = self._read
+    def _learn(self, base: Codec | None, entry: Path) -> None:
+        _, lead, train, _ = self._examples
         config = self.config.with_data(lead=lead)
         with console.status("learning the tokens"):
             codec = (
-                tokens.adapted(train, config)
-                if tokens
-                else codec_class(config).learn(train, config)
+                base.adapted(train, config) if base else codec_class(config).learn(train, config)
             )
         for name, content in (codec.files() | {_NOTES: json.dumps(lead).encode()}).items():
             (entry / name).write_bytes(content)
 
-    def _unseen_valid(
-        self, learnt: UInt64[np.ndarray, " _"]
+    def _valid_without_overlap(
+        self, trained_on: UInt64[np.ndarray, " _"]
     ) -> tuple[Iterable[Example], str | None]:
-        valid, records = self._read.valid, self._read.corpus.split("valid")
-        if not (ids := overlapping(records, learnt)):
+        valid, records = self._examples.valid, self._examples.corpus.split("valid")
+        if not (ids := overlapping(records, trained_on)):
             return valid, None
-        found, left_out = describe_overlap("valid", ids, len(records)), set(ids)
-        unseen = Stream(lambda: (e for e in valid if e.conversation_id not in left_out))
-        if any(unseen):
-            return unseen, f"{found}, which validation leaves out"
-        return valid, f"{found}, so it cannot show overfitting; give it conversations of its own"
+        description, left_out = describe_overlap("valid", ids, len(records)), set(ids)
+        held_out = Stream(lambda: (e for e in valid if e.conversation_id not in left_out))
+        if any(held_out):
+            return held_out, f"{description}, which validation leaves out"
+        return (
+            valid,
+            f"{description}, so it cannot show overfitting; give it conversations of its own",
+        )
 
     def _encode(
         self, codec: Codec, inherited: Sequence[int], keep_overlap: bool, entry: Path
     ) -> None:
-        learnt = learnt_hashes(self._read.corpus.split("train"))
-        np.save(entry / _CONVERSATIONS, learnt)
-        learnt = np.union1d(learnt, np.array(inherited, np.uint64))
-        valid, notice = (self._read.valid, None) if keep_overlap else self._unseen_valid(learnt)
+        trained_on = learnt_hashes(self._examples.corpus.split("train"))
+        np.save(entry / _CONVERSATIONS, trained_on)
+        trained_on = np.union1d(trained_on, np.array(inherited, np.uint64))
+        valid, notice = (
+            (self._examples.valid, None)
+            if keep_overlap
+            else self._valid_without_overlap(trained_on)
+        )
         notices = [notice] if notice else []
-        test = self._read.corpus.splits.get("test")
-        if test and (ids := overlapping(test, learnt)):
+        test = self._examples.corpus.splits.get("test")
+        if test and (ids := overlapping(test, trained_on)):
             notices.append(f"{describe_overlap('test', ids, len(test))}, which scores leave out")
         (entry / _OVERLAPS).write_bytes(json.dumps(notices).encode())
-        _write(entry / "train", codec, self._read.train)
-        _write(entry / "valid", codec, valid)
+        _write_split(entry / "train", codec, self._examples.train)
+        _write_split(entry / "valid", codec, valid)
         lengths = map_pairs(entry / "train").reply_lengths
         shortest, longest = np.percentile(lengths, _REPLY_LENGTH_PERCENTILES)
         # The lengths include the end token, which the limits of the search do not count.
         limits = max(1, int(shortest) - 1), int(longest)
         sheet = codec.config.data.labels
         labels = fingerprint_of_sheet(Path(sheet)) if sheet else None
-        facts = Facts(self._read.corpus.fingerprint(), *limits, labels)
-        (entry / _NOTES).write_bytes(json.dumps(facts).encode())
+        summary = Summary(self._examples.corpus.fingerprint(), *limits, labels)
+        (entry / _NOTES).write_bytes(json.dumps(summary).encode())
 
 
-def _write(folder: Path, codec: Codec, examples: Iterable[Example]) -> None:
+def _write_split(folder: Path, codec: Codec, examples: Iterable[Example]) -> None:
     total = sum(1 for _ in examples) if console.is_terminal else None
-    shown = track(examples, f"tokenizing {folder.name}", total)
-    write_pairs(folder, map(codec.rows, map(codec.with_blanks, chunks(shown, _EXAMPLES_A_PART))))
+    tracked = track(examples, f"tokenizing {folder.name}", total)
+    write_pairs(
+        folder, map(codec.rows, map(codec.with_blanks, chunks(tracked, _EXAMPLES_PER_CHUNK)))
+    )

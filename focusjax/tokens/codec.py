@@ -1,4 +1,4 @@
-"""Examples to token ids, and token ids back to text. A model's config picks its codec."""
+"""Turns examples into token ids, and ids back into text. A model's config picks its codec."""
 
 import json
 from abc import ABC, abstractmethod
@@ -22,47 +22,55 @@ from focusjax.focuses.labeller import DISCOVERED, Labeller, Labels, focus_ids
 from focusjax.tokens.batches import Pairs, Ragged
 from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, UNK, Vocabulary
 
-Token = int | str  # a piece's id, or its text if it has none
+Token = int | str  # A token is a piece's id, or its text if it is out of vocabulary.
 
 VOCABULARY = "vocabulary.json"
 TOKENIZER = "tokenizer.model"
 LABELLER = "labeller.npz"
 FACTS = "facts.json"
 
-MAX_SPEAKERS = 1000  # each is a token
-MAX_FOCUSES = 100  # each has a decoder
-_LONGEST_UNKNOWN = 40  # characters: a run of unknown ones is one token, however long
+MAX_SPEAKERS = 1000  # Each speaker is a token.
+MAX_FOCUSES = 100  # Each focus has a decoder.
+_LONGEST_UNKNOWN = 40  # A run of unknown characters is one token, and beyond this length it is UNK.
 
 
-def _check_count(names: Sized, most: int, kind: str, remedy: str) -> None:
-    if len(names) > most:
-        raise InputError(f"train has {len(names):,} {kind}, and the limit is {most:,}; {remedy}")
+def _check_count(names: Sized, limit: int, kind: str, remedy: str) -> None:
+    if len(names) > limit:
+        raise InputError(f"train has {len(names):,} {kind}, and the limit is {limit:,}; {remedy}")
 
 
 def _texts(examples: Iterable[Example]) -> Iterator[str]:
-    seen = None
+    conversation = None
     for example in examples:
-        if example.conversation is not seen:
-            seen = example.conversation
-            yield from (turn.text for turn in seen)
-        if example.position == len(seen):  # a conversation's replies are among its turns
+        if example.conversation is not conversation:
+            conversation = example.conversation
+            yield from (turn.text for turn in conversation)
+        # In a conversation, the replies are among its turns.
+        if example.position == len(conversation):
             yield from example.replies
 
 
 def _names(examples: Iterable[Example], config: Config) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The speakers and the labels, as far as the model reads them."""
-    model, speakers, labels, seen = config.model, Counter[str](), Counter[str | None](), None
-    conversations = Counter[str | None]()  # by speaker
+    """Returns the speakers and the focus labels, as far as the model reads them."""
+    model, speakers, labels, conversation = (
+        config.model,
+        Counter[str](),
+        Counter[str | None](),
+        None,
+    )
+    conversation_counts = Counter[str | None]()
     for example in examples if model.marks_turns or model.learns_focuses else ():
         if model.learns_focuses:
             labels[example.focus] += 1
-        if model.marks_turns and example.conversation is not seen:
-            seen = example.conversation
-            speakers.update(turn.speaker for turn in seen)
-            conversations.update({fold(turn.speaker) for turn in seen})
+        if model.marks_turns and example.conversation is not conversation:
+            conversation = example.conversation
+            speakers.update(turn.speaker for turn in conversation)
+            conversation_counts.update({fold(turn.speaker) for turn in conversation})
     # A speaker of a few conversations among many is a person, whose name must not be passed on.
-    fewest = min(SEVERAL, max(conversations.values(), default=0) / 2) if config.data.blanks else 0
-    roles = (name for name in count_names(speakers) if conversations[fold(name)] >= fewest)
+    min_count = (
+        min(SEVERAL, max(conversation_counts.values(), default=0) / 2) if config.data.blanks else 0
+    )
+    roles = (name for name in count_names(speakers) if conversation_counts[fold(name)] >= min_count)
     return tuple(roles), tuple(count_names(labels))
 
 
@@ -72,25 +80,25 @@ def _focuses(
     _check_count(labels, MAX_FOCUSES, "focuses", "merge the rare ones")
     if not config.data.has_labeller:
         return None, labels
-    from focusjax.focuses.learning import learn_labeller  # it imports scikit-learn
+    from focusjax.focuses.learning import learn_labeller  # It imports scikit-learn.
 
     return learn_labeller(examples, labels, config)
 
 
 class Source(NamedTuple):
     ids: list[int]
-    unknown: dict[str, int]  # this example's extension of the vocabulary
+    unknown: dict[str, int]  # This is the pointer's extended vocabulary: the example's OOV pieces.
 
 
 @dataclass(frozen=True)
 class Codec(ABC):
-    """A subclass says how text splits into pieces. It may also lay out its own `source`."""
+    """A tokenizer with its vocabulary. A subclass splits the text, and may lay out `source` too."""
 
     config: Config
-    tokenizer: bytes | None  # whatever it needs to split text, which is stored with the run
+    tokenizer: bytes | None  # This is the serialized tokenizer, which is stored with the run.
     vocabulary: Vocabulary
-    labeller: Labeller | None = None  # for the replies that have no label
-    facts: FactChecker | None = None  # Runs of formats 1 and 2 have none.
+    labeller: Labeller | None = None  # It labels the replies that have no label.
+    facts: FactChecker | None = None  # A run without blanks may have none.
 
     @cached_property
     def checker(self) -> FactChecker:
@@ -105,7 +113,7 @@ class Codec(ABC):
     def for_learning(
         cls, texts: Iterable[str], config: Config, facts: FactChecker
     ) -> Iterable[str]:
-        """The texts as `learn_pieces` is to see them."""
+        """Returns the texts as `learn_pieces` is to see them."""
         return texts
 
     @classmethod
@@ -113,19 +121,19 @@ class Codec(ABC):
     def learn_pieces(
         cls, texts: Iterable[str], config: Config, room: int
     ) -> tuple[bytes | None, list[str]]:
-        """The `tokenizer`, and its pieces. `data.vocab_size` leaves `room` for that many."""
+        """Returns the `tokenizer` and its pieces, for which `data.vocab_size` leaves `room`."""
 
     @abstractmethod
     def encode(self, texts: Iterable[str]) -> Mapping[str, list[Token]]:
-        """Each text's pieces, by their ids in the vocabulary."""
+        """Maps each text to its tokens."""
 
     def encode_prefix(self, text: str) -> list[Token]:
-        """The pieces of a reply's beginning, which a codec may split otherwise than a whole one."""
+        """Tokenizes the beginning of a reply, which may split differently from a whole one."""
         return self.encode([text])[text]
 
     @abstractmethod
     def spell(self, piece: str) -> str:
-        """As text, with any space before it."""
+        """Returns a piece as text, with any space before it."""
 
     @property
     def space(self) -> int | None:
@@ -134,13 +142,13 @@ class Codec(ABC):
 
     @cached_property
     def repeatable(self) -> tuple[int, ...]:
-        """The tokens of numbers and blanks, and those that are only a part of a character."""
-        first, nothing = self.vocabulary.first_piece, Source([], {})
+        """The tokens that n-gram blocking exempts: digits, blanks and parts of characters."""
+        first, empty_source = self.vocabulary.first_piece, Source([], {})
         return tuple(
-            number
-            for number, piece in enumerate(self.vocabulary.pieces, first)
+            token_id
+            for token_id, piece in enumerate(self.vocabulary.pieces, first)
             if any(letter in "0123456789_" for letter in piece)
-            or not (piece[-1:].isascii() or all(self.pieces([number], nothing)))
+            or not (piece[-1:].isascii() or all(self.pieces([token_id], empty_source)))
         )
 
     def check(self) -> None:  # noqa: B027
@@ -148,18 +156,18 @@ class Codec(ABC):
 
     @classmethod
     def depends_on(cls, config: Config) -> Any:
-        """What its tokens depend on beside the corpus and `data.*`, for the cache's key."""
+        """Returns what decides its tokens beside the corpus and `data.*`, for the cache's key."""
         return None
 
     def advice(self, train: Pairs) -> str | None:
-        """What to tell the user about these tokens, before training."""
+        """Returns a notice about these tokens, if the user needs one before training."""
         return None
 
     def mention_new_speakers(self, heard: Iterable[str]) -> None:
         self.vocabulary.mention_new_speakers(heard)
 
     def grown(self, texts: Iterable[str]) -> Self:
-        """With any pieces that it lacks for another corpus, after its own."""
+        """Returns the codec with any pieces that it lacks for `texts` appended."""
         return self
 
     @classmethod
@@ -176,7 +184,7 @@ class Codec(ABC):
         return cls(config, tokenizer, Vocabulary(speakers, tuple(pieces), focuses), labeller, facts)
 
     def adapted(self, examples: Iterable[Example], config: Config) -> Self:
-        """For another corpus or other labels. Every token keeps its id."""
+        """Returns the codec for another corpus or other labels. Every token keeps its id."""
         speakers, labels = _names(examples, config)
         self.mention_new_speakers(speakers)
         labeller, focuses = _focuses(examples, labels, config)
@@ -191,15 +199,15 @@ class Codec(ABC):
 
     def files(self) -> dict[str, bytes]:
         fields = TypeAdapter(Vocabulary).dump_python(self.vocabulary, exclude_defaults=True)
-        words = json.dumps(fields, ensure_ascii=False, indent=1).encode()
+        vocabulary = json.dumps(fields, ensure_ascii=False, indent=1).encode()
         labeller = self.labeller.to_bytes() if self.labeller else None
-        files = {VOCABULARY: words, TOKENIZER: self.tokenizer, LABELLER: labeller}
+        files = {VOCABULARY: vocabulary, TOKENIZER: self.tokenizer, LABELLER: labeller}
         files[FACTS] = screen_bytes(self.facts) if self.facts else None
         return {name: content for name, content in files.items() if content}
 
     @classmethod
     def read(cls, folder: Path, config: Config) -> Self:
-        """From where its `files` were written."""
+        """Reads a codec from the folder to which its `files` were written."""
         with naming_if_damaged(folder / VOCABULARY) as path:
             vocabulary = TypeAdapter(Vocabulary).validate_json(path.read_bytes())
         with naming_if_damaged(folder / LABELLER) as path:
@@ -213,7 +221,7 @@ class Codec(ABC):
         return codec
 
     def source(self, example: Example, encoded: Mapping[str, list[Token]] | None = None) -> Source:
-        """The most recent turns and tokens. With marks, FRG's input I of section 4.1."""
+        """Encodes the most recent turns. With marks, this is FRG's input I of section 4.1."""
         data, marks = self.config.data, self.config.model.marks_turns
         turns = example.recent(data.max_turns)
         encoded = encoded or self.encode(turn.text for turn in turns)
@@ -226,13 +234,15 @@ class Codec(ABC):
                 tokens.append(self.vocabulary.speaker_id(turn.speaker))
         tokens = (tokens + [BLOCK] * marks)[-data.max_source_length :]
         while marks and tokens and tokens[0] in range(self.vocabulary.first_piece):
-            del tokens[0]  # a mark that has nothing to close
+            del tokens[0]  # Truncation has left a mark with nothing to close.
 
         if set(map(type, tokens)) <= {int}:
             return Source(tokens, {})
         tokens = [UNK if type(t) is str and len(t) > _LONGEST_UNKNOWN else t for t in tokens]
-        strange = dict.fromkeys(token for token in tokens if isinstance(token, str))
-        unknown = {piece: number for number, piece in enumerate(strange, self.vocabulary.size)}
+        oov_pieces = dict.fromkeys(token for token in tokens if isinstance(token, str))
+        unknown = {
+            piece: token_id for token_id, piece in enumerate(oov_pieces, self.vocabulary.size)
+        }
         return Source([unknown.get(token, token) for token in tokens], unknown)
 
     def target(
@@ -242,23 +252,24 @@ class Codec(ABC):
         return [t if isinstance(t, int) else source.unknown.get(t, UNK) for t in tokens] + [END]
 
     def spelt(self, reply: str, source: Source) -> list[tuple[int, str]]:
-        """Each token of a reply's beginning with its text, even if it is unknown or a blank."""
+        """Returns the id and text of each token of a reply's beginning, even of UNK or a blank."""
         encoded = {reply: self.encode_prefix(reply)}
         known = iter(self.pieces([n for n in encoded[reply] if isinstance(n, int)], source))
         pieces = [token if isinstance(token, str) else next(known) for token in encoded[reply]]
         return list(zip(self.target(reply, source, encoded), map(self.spell, pieces), strict=False))
 
     def with_blanks(self, examples: Sequence[Example]) -> Sequence[Example]:
-        """The examples with a blank for each value that a reply makes up.
+        """Returns the examples with a blank for each value that a reply makes up.
 
         The lead's own earlier turns tell nothing, since what they made up was a blank too.
         """
-        if not self.config.data.blanks or self.copies_values:  # which makes blanks in `target`
+        # A copying codec makes its blanks in `target`.
+        if not self.config.data.blanks or self.copies_values:
             return examples
         blanked, lead, checker = [], fold(self.config.data.lead), self.checker
-        for _, same in groupby(examples, lambda example: id(example.conversation)):
+        for _, conversation_examples in groupby(examples, lambda example: id(example.conversation)):
             known, done = Known(), 0
-            for example in same:
+            for example in conversation_examples:
                 for turn in example.conversation[done : example.position]:
                     if fold(turn.speaker) != lead or turn.history_only:
                         known.add(checker.known_in([turn]))
@@ -268,11 +279,11 @@ class Codec(ABC):
         return blanked
 
     def pairs(self, examples: Sequence[Example], cut: bool = True) -> Pairs:
-        """One pair for each reply. One that is cut has no end token: it did not end there."""
+        """Returns a pair for each reply. A truncated reply has no END, as it did not end there."""
         limit = self.config.data.max_target_length if cut else None
         turns = self.config.data.max_turns
-        said = {turn.text for example in examples for turn in example.recent(turns)}
-        encoded = self.encode(said.union(*(example.replies for example in examples)))
+        texts = {turn.text for example in examples for turn in example.recent(turns)}
+        encoded = self.encode(texts.union(*(example.replies for example in examples)))
         sources, targets = [], []
         for example in examples:
             source = self.source(example, encoded)
@@ -282,18 +293,18 @@ class Codec(ABC):
         return Pairs.of(Ragged.of(sources), Ragged.of(targets), self.focuses(examples))
 
     def rows(self, examples: Sequence[Example]) -> Pairs:
-        """What training reads. A codec may put many replies in a row."""
+        """Returns the rows that training reads. A codec may pack many replies into one."""
         return self.pairs(examples)
 
     def focuses(self, examples: Sequence[Example]) -> Labels:
         return focus_ids(examples, self.vocabulary.focuses, self.labeller)
 
     def pieces(self, ids: Iterable[int], source: Source) -> list[str]:
-        unknown = {number: piece for piece, number in source.unknown.items()}
-        return [unknown.get(number) or self.vocabulary.token(number) for number in ids]
+        unknown = {token_id: piece for piece, token_id in source.unknown.items()}
+        return [unknown.get(token_id) or self.vocabulary.token(token_id) for token_id in ids]
 
-    def is_text(self, number: int) -> bool:
-        return number >= self.vocabulary.first_piece or number == UNK
+    def is_text(self, token_id: int) -> bool:
+        return token_id >= self.vocabulary.first_piece or token_id == UNK
 
     def text(self, ids: Iterable[int], source: Source) -> str:
         pieces = self.pieces(filter(self.is_text, ids), source)

@@ -1,4 +1,4 @@
-"""`focusjax data inspect`: what a corpus holds, and what a model would see of it."""
+"""Measures what a corpus holds and what a model would see of it, for `focusjax data inspect`."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,8 +22,8 @@ from focusjax.tokens.pieces import codec_class
 Findings = dict[str, Any]
 
 PERCENTILES = (50, 90, 99, 100)
-_SHOWN = 3
-_MEASURED = 20_000  # examples of a split
+_EXAMPLES_SHOWN = 3
+_EXAMPLES_MEASURED = 20_000
 
 
 def inspect(corpus: Corpus, config: Config) -> Findings:
@@ -46,15 +46,17 @@ def inspect(corpus: Corpus, config: Config) -> Findings:
     codec = codec_class(config).learn(
         examples["train"], config.with_data(lead=lead, discover=None, label_rest=False)
     )
-    for name, own in examples.items():
-        idle = sum(not any(examples_of([record], lead)) for record in corpus.splits[name])
+    for name, split in examples.items():
+        without_example = sum(
+            not any(examples_of([record], lead)) for record in corpus.splits[name]
+        )
         splits[name] |= {
-            "records_without_example": idle,
-            "examples": sum(1 for _ in own),
-            "pairs": sum(len(example.replies) for example in own),
-            "unlabelled": sum(example.focus is None for example in own),
-            "focuses": count_names(example.focus for example in own),
-            **(_lengths(sample(own, _MEASURED, seed=0), codec) if any(own) else {}),
+            "records_without_example": without_example,
+            "examples": sum(1 for _ in split),
+            "pairs": sum(len(example.replies) for example in split),
+            "unlabelled": sum(example.focus is None for example in split),
+            "focuses": count_names(example.focus for example in split),
+            **(_lengths(sample(split, _EXAMPLES_MEASURED, seed=0), codec) if any(split) else {}),
         }
     return {
         "lead": lead,
@@ -65,7 +67,8 @@ def inspect(corpus: Corpus, config: Config) -> Findings:
         "splits": splits,
         "duplicates": _duplicates(examples),
         "examples": [
-            _as_seen(example, codec) for example in sample(examples["train"], _SHOWN, seed=0)
+            _as_tokens(example, codec)
+            for example in sample(examples["train"], _EXAMPLES_SHOWN, seed=0)
         ],
     }
 
@@ -79,7 +82,7 @@ def _contents(records: Records) -> Findings:
 
 
 def _lengths(examples: Sequence[Example], codec: Codec) -> Findings:
-    """In tokens, before they are cut. A source is the last `data.max_turns` turns."""
+    """Measures token lengths before truncation. A source is the last `data.max_turns` turns."""
     limits = codec.config.data
     uncut = replace(codec, config=codec.config.with_data(max_source_length=sys.maxsize))
     pairs = uncut.pairs(examples, cut=False)
@@ -98,7 +101,7 @@ def _lengths(examples: Sequence[Example], codec: Codec) -> Findings:
 
 
 def _hashed_histories(examples: Iterable[Example]) -> Iterator[int]:
-    """Each hash goes on from the one before, so a long conversation is read once."""
+    """Yields a rolling hash of each history, so that a long conversation is read once."""
     conversation, hashed, done = None, 0, 0
     for example in examples:
         if example.conversation is not conversation:
@@ -110,15 +113,17 @@ def _hashed_histories(examples: Iterable[Example]) -> Iterator[int]:
 
 
 def _duplicates(examples: dict[str, Iterable[Example]]) -> dict[str, int]:
-    """Examples of a later split whose whole history an earlier split has too."""
-    histories = {name: np.fromiter(_hashed_histories(own), int) for name, own in examples.items()}
+    """Counts the examples of a later split whose whole history an earlier split has too."""
+    histories = {
+        name: np.fromiter(_hashed_histories(split), int) for name, split in examples.items()
+    }
     return {
         f"{later}_in_{earlier}": int(np.isin(histories[later], histories[earlier]).sum())
         for earlier, later in combinations(histories, 2)
     }
 
 
-def _as_seen(example: Example, codec: Codec) -> Findings:
+def _as_tokens(example: Example, codec: Codec) -> Findings:
     source, (reply, *_) = codec.source(example), example.replies
     target = codec.target(reply, source)[: codec.config.data.max_target_length]
     return {

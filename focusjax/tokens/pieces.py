@@ -30,13 +30,13 @@ from focusjax.tokens.vocabulary import END, UNK
 SPACE = "▁"
 _MAX_TRAINING_TEXTS = 200_000
 _MAX_TRAINING_CHARACTERS = 2_000
-_MAX_TRAINING_LETTERS = 3_000_000  # of distinct words: the trainer takes some 250 bytes for each
-_MOST_REMEMBERED = 100_000  # words
-_LONGEST_REMEMBERED = 40  # characters. Longer words seldom come again, and would fill the memory
-_RESERVED = "▅"  # SentencePiece learns nothing from a text that holds it, so it stays unknown
+_MAX_TRAINING_LETTERS = 3_000_000  # The trainer takes 250 bytes for each letter of a distinct word.
+_MAX_CACHED_WORDS = 100_000
+_MAX_CACHED_WORD_LENGTH = 40  # Longer words seldom recur, and would fill the memory.
+_RESERVED = "▅"  # SentencePiece skips a text that holds this, so it stays unknown.
 _SPECIAL = {BLANK, *MARKERS.values()}
 _AFTER_A_SLOT = "\x1f"  # Python splits words at it, and no record's text keeps it.
-_UNSPACED = "\n"  # marks a first word that takes no space; no word holds one
+_UNSPACED = "\n"  # It marks a first word that takes no space. No word holds a line break.
 
 
 def codec_class(config: Config) -> type[Codec]:
@@ -83,7 +83,7 @@ class PieceCodec(Codec):
         return sentencepiece.SentencePieceProcessor(model_proto=self.tokenizer)
 
     @cached_property
-    def _remembered(self) -> dict[str, tuple[Token, ...]]:
+    def _word_cache(self) -> dict[str, tuple[Token, ...]]:
         return {}
 
     @property
@@ -94,7 +94,7 @@ class PieceCodec(Codec):
         return piece.replace(SPACE, " ") if self._processor else f" {piece}"
 
     def check(self) -> None:
-        """A model that is cut short can still load, with fewer pieces or without its settings."""
+        """Raises if the model is truncated, as it may still load with some pieces missing."""
         learnt = [piece for piece in self.vocabulary.pieces if piece not in _SPECIAL]
         if self._processor is not None and (
             self._processor.unk_id() in self._processor.piece_to_id(learnt)
@@ -103,7 +103,7 @@ class PieceCodec(Codec):
             raise ValueError("it does not split text into the pieces of the vocabulary")
 
     def grown(self, texts: Iterable[str]) -> Self:
-        """By the characters, or whole words, that a tokenizer of their own would add."""
+        """Appends the characters, or whole words, that a new tokenizer for `texts` would have."""
         old = self.vocabulary
         room = max(1, self.config.data.vocab_size - old.first_piece)
         _, pieces = self.learn_pieces(texts, self.config, room)
@@ -127,8 +127,8 @@ class PieceCodec(Codec):
             return self._split(texts)
         slots = {text: self._slots(text) for text in texts}
         return {
-            text: list(self._marked(token for token, _ in tokens))
-            for text, tokens in self._around(slots).items()
+            text: list(self._with_markers(token for token, _ in tokens))
+            for text, tokens in self._encode_with_slots(slots).items()
         }
 
     def _slots(self, text: str) -> list[Slot]:
@@ -136,90 +136,94 @@ class PieceCodec(Codec):
         copies = [Slot(value.start, value.end, ValuePiece.of(value)) for value in values]
         return sorted(copies + blanks_in(text)) if self._blank else []
 
-    def _marked(self, tokens: Iterable[Token]) -> Iterator[Token]:
+    def _with_markers(self, tokens: Iterable[Token]) -> Iterator[Token]:
         for token in tokens:
             if isinstance(token, ValuePiece) and token.value.kind in MARKERS:
                 yield self.vocabulary.piece_ids[MARKERS[token.value.kind]]
             yield token
 
-    def _around(self, slots: Mapping[str, list[Slot]]) -> dict[str, list[tuple[Token, str]]]:
-        """Each text's tokens, one for each of its slots. A slot's comes with the text it covers."""
-        stretches = {text: _between(text, found) for text, found in slots.items()}
-        split, encoded = self._split(chain.from_iterable(stretches.values())), {}
-        for text, (first, *rest) in stretches.items():
+    def _encode_with_slots(
+        self, slots: Mapping[str, list[Slot]]
+    ) -> dict[str, list[tuple[Token, str]]]:
+        """Encodes each slot as one token. Each token comes with the slot's text, or with none."""
+        segments = {text: _between(text, text_slots) for text, text_slots in slots.items()}
+        split, encoded = self._split(chain.from_iterable(segments.values())), {}
+        for text, (first, *rest) in segments.items():
             tokens = [(token, "") for token in split[first]]
-            for (start, end, piece), stretch in zip(slots[text], rest, strict=True):
+            for (start, end, piece), segment in zip(slots[text], rest, strict=True):
                 tokens.append(
                     (self._blank if piece == BLANK and self._blank else piece, text[start:end])
                 )
-                tokens += [(token, "") for token in split[stretch]]
+                tokens += [(token, "") for token in split[segment]]
             encoded[text] = tokens
         return encoded
 
-    def _of_reply(self, reply: str, source: Source) -> list[tuple[Token, str]]:
+    def _encode_reply(self, reply: str, source: Source) -> list[tuple[Token, str]]:
         slots = slots_of_reply(reply, source.unknown, self.checker) if self.copies_values else None
-        return self._around({reply: self._slots(reply) if slots is None else slots})[reply]
+        return self._encode_with_slots({reply: self._slots(reply) if slots is None else slots})[
+            reply
+        ]
 
     def target(
         self, reply: str, source: Source, encoded: Mapping[str, list[Token]] | None = None
     ) -> list[int]:
         if not self.copies_values:
             return super().target(reply, source, encoded)
-        tokens = (token for token, _ in self._of_reply(reply, source))
+        tokens = (token for token, _ in self._encode_reply(reply, source))
         return [t if isinstance(t, int) else source.unknown.get(t, UNK) for t in tokens] + [END]
 
     def spelt(self, reply: str, source: Source) -> list[tuple[int, str]]:
         spelt, before = [], ""
-        for number, (token, covered) in zip(
-            self.target(reply, source), self._of_reply(reply, source), strict=False
+        for token_id, (token, covered) in zip(
+            self.target(reply, source), self._encode_reply(reply, source), strict=False
         ):
             piece = token if isinstance(token, str) else self.vocabulary.token(token)
             text = space_between(before, covered) + covered if covered else self.spell(piece)
-            spelt.append((number, text))
+            spelt.append((token_id, text))
             before += text
         return spelt
 
     def pieces(self, ids: Iterable[int], source: Source) -> list[str]:
-        """A value or a blank takes its space from what it follows, and a marker has no text."""
+        """Gives a value or a blank the space that its context needs, and a marker no text."""
         pieces, before = super().pieces(ids, source), ""
-        for place, piece in enumerate(pieces if self._blank else ()):
+        for index, piece in enumerate(pieces if self._blank else ()):
             if piece == BLANK or isinstance(piece, ValuePiece):
-                pieces[place] = space_between(before, piece) + piece
+                pieces[index] = space_between(before, piece) + piece
             elif piece in _SPECIAL:
-                pieces[place] = ""
-            before = before[-1:] + self.spell(pieces[place])
+                pieces[index] = ""
+            before = before[-1:] + self.spell(pieces[index])
         return pieces
 
     def _split(self, texts: Iterable[str]) -> dict[str, list[Token]]:
-        """With one look-up a word: on a large corpus, those take most of the time."""
-        if len(self._remembered) > _MOST_REMEMBERED:
-            del self._remembered
+        """Tokenizes through a cache of words, since look-ups take most of a large corpus's time."""
+        if len(self._word_cache) > _MAX_CACHED_WORDS:
+            del self._word_cache
         ids = self.vocabulary.piece_ids
-        remembered, encoded, waiting = self._remembered, {}, {}
+        cache, encoded, misses = self._word_cache, {}, {}
         for text in texts:
             words = _words(text)
             try:
-                encoded[text] = [token for word in words for token in remembered[word]]
+                encoded[text] = [token for word in words for token in cache[word]]
             except KeyError:
-                waiting[text] = words
-        new = list(set(chain.from_iterable(waiting.values())).difference(remembered))
-        found: dict[str, tuple[Token, ...]] = {}
-        for word, pieces in zip(new, self._pieces_of(new), strict=True):
+                misses[text] = words
+        new_words = list(set(chain.from_iterable(misses.values())).difference(cache))
+        new_tokens: dict[str, tuple[Token, ...]] = {}
+        for word, pieces in zip(new_words, self._pieces_of(new_words), strict=True):
             if len(pieces) > 1 and pieces[0] == SPACE and pieces[1] not in ids:
-                # One token, as a known word is. Models seldom learn to copy a space on its own.
+                # It becomes one token, like a known word. Models seldom learn to copy a lone space.
                 pieces[:2] = [SPACE + pieces[1]]
-            found[word] = tuple(map(ids.get, pieces, pieces))
-        for text, words in waiting.items():
+            new_tokens[word] = tuple(map(ids.get, pieces, pieces))
+        for text, words in misses.items():
             encoded[text] = [
-                token for word in words for token in found.get(word, remembered.get(word, ()))
+                token for word in words for token in new_tokens.get(word, cache.get(word, ()))
             ]
-        remembered.update(
-            {w: tokens for w, tokens in found.items() if len(w) <= _LONGEST_REMEMBERED}
+        cache.update(
+            {w: tokens for w, tokens in new_tokens.items() if len(w) <= _MAX_CACHED_WORD_LENGTH}
         )
         return encoded
 
     def _pieces_of(self, words: Sequence[str]) -> list[list[str]]:
-        """On all cores. No piece crosses a space, and an unknown one keeps its text."""
+        """Splits words on all cores. No piece crosses a space, and an OOV piece keeps its text."""
         if self._processor is None:
             return [[word.removeprefix(_UNSPACED)] for word in words]
         spaced = [word[1:] if word[0] == _UNSPACED else " " + word for word in words]
@@ -227,15 +231,15 @@ class PieceCodec(Codec):
 
 
 def _takes_a_space(text: str) -> bool:
-    """A word must be the same piece at the start as in the middle, so that it can be copied.
+    """Whether a text needs a leading space, as English does and unspaced scripts do not.
 
-    That takes a leading space in English, and none in scripts that are written without spaces.
+    A word must be the same piece at the start as in the middle, so that it can be copied.
     """
     return bool(text) and unicodedata.east_asian_width(text[0]) not in "WF"
 
 
 def _words(text: str) -> list[str]:
-    """A text that begins with `_AFTER_A_SLOT` has no space before its first word."""
+    """Splits at spaces. A text that begins with `_AFTER_A_SLOT` has none before its first word."""
     words = text.split()
     if words and (text.startswith(_AFTER_A_SLOT) or not _takes_a_space(words[0])):
         words[0] = _UNSPACED + words[0]
@@ -243,12 +247,12 @@ def _words(text: str) -> list[str]:
 
 
 def _between(text: str, slots: Sequence[Slot]) -> list[str]:
-    """The stretches before, between and after the slots."""
+    """Returns the segments of text before, between and after the slots."""
     starts, ends = [0, *(slot.end for slot in slots)], [*(slot.start for slot in slots), len(text)]
     first, *rest = (text[start:end] for start, end in zip(starts, ends, strict=True))
     return [
         first,
-        *(stretch if stretch[:1].isspace() else _AFTER_A_SLOT + stretch for stretch in rest),
+        *(segment if segment[:1].isspace() else _AFTER_A_SLOT + segment for segment in rest),
     ]
 
 
@@ -264,11 +268,11 @@ def _train_sentencepiece(texts: Iterable[str], size: int, seed: int) -> tuple[by
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(drawn),
         model_writer=model,
-        model_type="bpe",  # on small corpora, the unigram model splits common words
-        vocab_size=max(size, characters + 1) + 1,  # room for every character, and for its <unk>
+        model_type="bpe",  # On small corpora, the unigram model splits common words.
+        vocab_size=max(size, characters + 1) + 1,  # Every character and <unk> must fit.
         hard_vocab_limit=False,
         character_coverage=0.9999,
-        normalization_rule_name="identity",  # the default rewrites Chinese punctuation
+        normalization_rule_name="identity",  # The default rewrites Chinese punctuation.
         add_dummy_prefix=False,
         remove_extra_whitespaces=False,
         max_sentence_length=4 * _MAX_TRAINING_CHARACTERS + 4,
@@ -279,7 +283,7 @@ def _train_sentencepiece(texts: Iterable[str], size: int, seed: int) -> tuple[by
     processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     pieces = processor.id_to_piece(list(range(1, processor.vocab_size())))
     if len(pieces) > size:
-        # By use, not by SentencePiece's score, which is lowest for the characters of set phrases.
+        # They are kept by frequency, as SentencePiece scores the characters of set phrases lowest.
         counts = Counter(piece for text in drawn for piece in processor.encode(text, out_type=str))
         pieces = sorted(pieces, key=lambda piece: -counts[piece])[:size]
     return model.getvalue(), pieces

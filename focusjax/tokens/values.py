@@ -34,11 +34,11 @@ class ValuePiece(str):
 
 
 class Slot(NamedTuple):
-    """A stretch of a text that is one token."""
+    """A span of a text that is one token."""
 
     start: int
     end: int
-    piece: str  # a value to copy, or the blank
+    piece: str  # It is a value to copy, or the blank.
 
 
 def space_between(before: str, value: str) -> str:
@@ -54,7 +54,7 @@ def blanks_in(text: str) -> list[Slot]:
 
 
 def without_values(text: str, checker: FactChecker) -> str:
-    """The text that pieces are learnt from, which names nobody. Days and small numbers stay."""
+    """Removes the values, so that no learnt piece names anyone. Days and small numbers stay."""
     parts, done, standing = [], 0, checker.standing_in(text)
     for value in checker.values(text):
         is_harmless = value.kind == Kind.DAY or (value.kind == Kind.NUMBER and len(value.key) <= 2)
@@ -65,28 +65,28 @@ def without_values(text: str, checker: FactChecker) -> str:
 
 
 def slots_of_reply(reply: str, pieces: Iterable[str], checker: FactChecker) -> list[Slot]:
-    """Where the reply copies one of the source's `pieces`, and where it has a blank.
+    """Returns the spans in which the reply copies one of the source's `pieces`, or has a blank.
 
     A standing fact is in neither, since the model is to write it.
     """
-    heard = [piece for piece in pieces if isinstance(piece, ValuePiece)][::-1]
+    source_values = [piece for piece in pieces if isinstance(piece, ValuePiece)][::-1]
     standing = checker.standing_in(reply)
-    slots = _quoted_names(masked(reply, standing), heard)
+    slots = _quoted_names(masked(reply, standing), source_values)
     for value in checker.values(masked(reply, [*standing, *slots]) if standing or slots else reply):
-        givers = [piece for piece in heard if _gives(piece.value, value)]
-        if copy := _copy(value, givers):
+        matches = [piece for piece in source_values if _supports(piece.value, value)]
+        if copy := _copy(value, matches):
             slots.append(copy)
         elif not (
-            value.key in checker.anywhere or (givers and value.kind in (Kind.DAY, Kind.NUMBER))
+            value.key in checker.anywhere or (matches and value.kind in (Kind.DAY, Kind.NUMBER))
         ):
             slots.append(Slot(value.start, value.end, BLANK))
     return sorted(slots + blanks_in(reply))
 
 
-def _quoted_names(reply: str, heard: Sequence[ValuePiece]) -> list[Slot]:
-    """Names of several words are found whatever their letter case, and the longest first."""
+def _quoted_names(reply: str, source_values: Sequence[ValuePiece]) -> list[Slot]:
+    """Finds names of several words, in any letter case, and the longest first."""
     slots = []
-    names = (piece for piece in heard if piece.value.kind == Kind.NAME and " " in piece)
+    names = (piece for piece in source_values if piece.value.kind == Kind.NAME and " " in piece)
     for name in sorted(names, key=len, reverse=True):
         if name.lower() in reply.lower():
             pattern = regex.compile(rf"(?i)(?<!\w){regex.escape(name)}(?!\w)", cache_pattern=False)
@@ -95,16 +95,18 @@ def _quoted_names(reply: str, heard: Sequence[ValuePiece]) -> list[Slot]:
     return slots
 
 
-def _gives(heard: Value, value: Value) -> bool:
-    if heard.kind == value.kind == Kind.NAME:
-        is_much = heard.key.startswith(value.key) or 2 * len(value.key) >= len(heard.key)
-        return is_much and f" {value.key} " in f" {heard.key} "
-    return value.key in implied_keys(heard) or _is_its_hour(heard, value)
+def _supports(source_value: Value, value: Value) -> bool:
+    if source_value.kind == value.kind == Kind.NAME:
+        is_major_part = source_value.key.startswith(value.key) or 2 * len(value.key) >= len(
+            source_value.key
+        )
+        return is_major_part and f" {value.key} " in f" {source_value.key} "
+    return value.key in implied_keys(source_value) or _is_hour_of(source_value, value)
 
 
-def _is_its_hour(heard: Value, value: Value) -> bool:
-    """As "11" is of "11 am"."""
-    rest = value.text.removeprefix(heard.text)
+def _is_hour_of(source_value: Value, value: Value) -> bool:
+    """Whether the source's value is the hour of a time, as "11" is of "11 am"."""
+    rest = value.text.removeprefix(source_value.text)
     return value.kind == Kind.TIME and rest != value.text and not any(map(str.isdigit, rest))
 
 
@@ -112,11 +114,11 @@ def _is_ordinal(text: str) -> bool:
     return bool(regex.fullmatch(r"\d+(?:st|nd|rd|th)", text))
 
 
-def _copy(value: Value, givers: Sequence[ValuePiece]) -> Slot | None:
-    """The nearest in spelling. A date gives its weekday, but cannot stand in for it."""
-    for piece in sorted(givers, key=lambda piece: piece != value.text):
+def _copy(value: Value, matches: Sequence[ValuePiece]) -> Slot | None:
+    """Picks the piece to copy, an exact match first. A date cannot stand in for its weekday."""
+    for piece in sorted(matches, key=lambda piece: piece != value.text):
         is_alike = piece.value.kind == value.kind or piece.value.key == value.key
-        is_alike |= _is_its_hour(piece.value, value)
+        is_alike |= _is_hour_of(piece.value, value)
         if is_alike and (_is_ordinal(value.text) or not _is_ordinal(piece)):
             return Slot(value.start, value.end, piece)
     return None

@@ -33,7 +33,7 @@ class Vocabulary:
 
     @cached_property
     def piece_ids(self) -> dict[str, int]:
-        return {piece: number for number, piece in enumerate(self.pieces, self.first_piece)}
+        return {piece: token_id for token_id, piece in enumerate(self.pieces, self.first_piece)}
 
     def speaker_id(self, name: str) -> int:
         return self._speaker_ids.get(fold(name), UNSEEN_SPEAKER)
@@ -48,12 +48,12 @@ class Vocabulary:
                 f"the run knows {', '.join(self.speakers[:10])}"
             )
 
-    def token(self, number: int) -> str:
-        """As it is shown to people."""
-        if number >= self.first_piece:
-            return self.pieces[number - self.first_piece]
-        return f"<{(*_CONTROLS, *self.speakers)[number]}>"
+    def token(self, token_id: int) -> str:
+        """Returns a token as it is shown to people."""
+        if token_id >= self.first_piece:
+            return self.pieces[token_id - self.first_piece]
+        return f"<{(*_CONTROLS, *self.speakers)[token_id]}>"
 
     @cached_property
     def _speaker_ids(self) -> dict[str | None, int]:
-        return {fold(name): number for number, name in enumerate(self.speakers, FIRST_SPEAKER)}
+        return {fold(name): token_id for token_id, name in enumerate(self.speakers, FIRST_SPEAKER)}

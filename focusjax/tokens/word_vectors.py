@@ -14,13 +14,13 @@ Vector = Float[np.ndarray, " size"]
 
 
 def read_word_vectors(path: Path, pieces: Sequence[str], size: int) -> dict[str, Vector]:
-    """By piece. One that the file lacks takes the vector of its lower case, if there is one."""
+    """Returns a vector for each piece that the file has, as it is spelt or else in lower case."""
     words = {piece: piece.removeprefix(SPACE) for piece in pieces}
-    found = _read(path, {*words.values(), *map(str.lower, words.values())}, size)
-    if not found:
+    vectors = _read(path, {*words.values(), *map(str.lower, words.values())}, size)
+    if not vectors:
         raise InputError(f"{path} has no word of this corpus; check train.word_vectors")
-    keys = {piece: word if word in found else word.lower() for piece, word in words.items()}
-    return {piece: found[word] for piece, word in keys.items() if word in found}
+    keys = {piece: word if word in vectors else word.lower() for piece, word in words.items()}
+    return {piece: vectors[word] for piece, word in keys.items() if word in vectors}
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -29,17 +29,17 @@ def _lines(path: Path) -> Iterator[str]:
 
 
 def _read(path: Path, wanted: set[str], size: int) -> dict[str, Vector]:
-    found: dict[str, Vector] = {}
+    vectors: dict[str, Vector] = {}
     for number, line in enumerate(_lines(path), start=1):
         word, _, rest = line.strip().replace("\t", " ").partition(" ")
-        is_header = number == 1 and word.isdecimal() and rest.isdecimal()  # word2vec's
-        if is_header or not word or word not in wanted or word in found:
+        is_header = number == 1 and word.isdecimal() and rest.isdecimal()  # Only word2vec has one.
+        if is_header or not word or word not in wanted or word in vectors:
             continue
         cells = rest.split()
         try:
             vector = np.array(cells, np.float32)
         except ValueError:
-            if len(cells) > size:  # a phrase that begins with this word
+            if len(cells) > size:  # The line is for a phrase that begins with this word.
                 continue
             vector = np.array([np.nan])
         if not np.isfinite(vector).all():
@@ -49,5 +49,5 @@ def _read(path: Path, wanted: set[str], size: int) -> dict[str, Vector]:
                 f"{path}, line {number}: {len(vector)} numbers, but the embedding has {size}; "
                 "match them with model.embedding_size, or the CVAE's model.hidden_size"
             )
-        found[word] = vector
-    return found
+        vectors[word] = vector
+    return vectors

@@ -16,9 +16,9 @@ from focusjax.runs.config_file import read_stored
 from focusjax.runs.folder import CONFIG
 from focusjax.runs.migrations import ADDED_KEYS, former_preset_values, with_current_names
 from focusjax.runs.presets import build_config, is_preset, load_config, read_source
-from focusjax.runs.run import PACING_KEYS, READING_KEYS, Run, with_whole_paths
+from focusjax.runs.run import PACING_KEYS, READING_KEYS, Run, with_absolute_paths
 
-# They hold suggestions back, so a new run takes them over from the one before it.
+# These withhold suggestions, so a new run takes them over from the one before it.
 _SAFETY_KEYS = "decode.replies", "decode.min_confidence", "decode.complete_above"
 _LENGTH = "train.max_steps"
 _DECAY = "optimizer.decay_steps"
@@ -29,15 +29,16 @@ class Command:
     config: Config
     source: Config  # It is the same, but without an override of `train.max_steps`.
     overrides: frozenset[str]
-    in_file: frozenset[str]  # The keys of the user's own YAML file or mapping, and of no preset.
+    # These are the keys of the user's YAML file or mapping, and no preset's.
+    in_file: frozenset[str]
 
     @classmethod
     def read(cls, source: str | Path | Overrides, overrides: Overrides | None) -> Self:
-        config = with_whole_paths(load_config(source, overrides))
+        config = with_absolute_paths(load_config(source, overrides))
         given = flatten(overrides or {})
-        but_length = {key: value for key, value in given.items() if key != _LENGTH}
+        except_length = {key: value for key, value in given.items() if key != _LENGTH}
         in_file = () if is_preset(source) else read_source(source)
-        return cls(config, load_config(source, but_length), frozenset(given), frozenset(in_file))
+        return cls(config, load_config(source, except_length), frozenset(given), frozenset(in_file))
 
     @property
     def named(self) -> frozenset[str]:
@@ -45,13 +46,13 @@ class Command:
 
     @property
     def commanded(self) -> dict[str, Any]:
-        """The values of the keys that last for one command. A run notes them, to tell an edit."""
+        """The values of the keys that last for one command. A run notes them, to detect an edit."""
         settings = flatten(self.config.model_dump())
         keys = (*PACING_KEYS, *READING_KEYS)
         return {key: value for key, value in settings.items() if key.startswith(keys)}
 
     def scheduled(self) -> Config:
-        """For a new run. If only its length was raised, a cosine schedule stretches to that."""
+        """Returns the config, with a cosine schedule stretched if only the length was raised."""
         config = self.config
         length = config.train.max_steps
         raised = _LENGTH in self.overrides and length > self.source.train.max_steps
@@ -63,7 +64,7 @@ class Command:
         return _changed(config, {_DECAY: max(length, config.optimizer.decay_steps)})
 
     def for_new_run(self, folder: Path) -> Config:
-        """With the safety keys of the run that it replaces, or else of the one it starts from."""
+        """Returns the config, with the safety keys of any run that it replaces or starts from."""
         config = self.scheduled()
         start_from = config.train.start_from
         origin = Run.open(Path(start_from)) if start_from else None
@@ -82,7 +83,7 @@ class Command:
         return pinned(config, origin.manifest.backbone_revision if origin else None)
 
     def for_resuming(self, run: Run) -> Config:
-        """With what the run has and the command does not name."""
+        """Returns the config, with the run's values for the keys that the command does not name."""
         asked = flatten(self.config.model_dump())
         stored = flatten(run.config.model_dump())
         commanded = self.commanded
@@ -109,7 +110,7 @@ class Command:
 
 
 def with_lead_of(run: Run, config: Config) -> Config:
-    """The run found its lead in the data, so a command need not name it, nor spell it alike."""
+    """Fills in the lead that the run found, which a command may omit or spell in another case."""
     lead = run.config.data.lead
     if lead is None or fold(config.data.lead) in (None, fold(lead)):
         return config.with_data(lead=lead)
@@ -117,18 +118,18 @@ def with_lead_of(run: Run, config: Config) -> Config:
 
 
 def _safety_settings(folder: Path) -> dict[str, Any]:
-    """Read from its config.yaml alone, since a run that is to be overwritten may be damaged."""
+    """Reads them from config.yaml alone, since a run that is to be overwritten may be damaged."""
     settings = {}
     with suppress(InputError):
         settings = with_current_names(read_stored(folder / CONFIG))
-    found = {key: settings[key] for key in _SAFETY_KEYS if settings.get(key) not in (None, "")}
-    if sheet := found.get("decode.replies"):
-        found["decode.replies"] = str((folder / str(sheet)).resolve())
-    return found
+    safety = {key: settings[key] for key in _SAFETY_KEYS if settings.get(key) not in (None, "")}
+    if sheet := safety.get("decode.replies"):
+        safety["decode.replies"] = str((folder / str(sheet)).resolve())
+    return safety
 
 
 def _changed(config: Config, changes: Overrides) -> Config:
-    """Keys that were never set stay unset, which `fitting_sheet` relies on."""
+    """Applies changes. Keys that were never set stay unset, which `fitting_sheet` relies on."""
     given = flatten(config.model_dump(exclude_unset=True)) | {"model.name": config.model.name}
     return build_config(given | dict(changes))
 

@@ -1,4 +1,4 @@
-"""`focusjax.train`: accept the input, start or resume the run folder, and fit."""
+"""`focusjax.train` validates its input, starts or resumes the run folder, and runs the loop."""
 
 import io
 import math
@@ -52,7 +52,7 @@ from focusjax.tokens.codec import FACTS, Codec
 from focusjax.training.command import Command, with_lead_of
 from focusjax.training.loop import Context, deferred_signals, fit, is_finished
 from focusjax.training.monitor import open_monitor
-from focusjax.training.origins import Origin, first_weights, inherited_conversations, open_origin
+from focusjax.training.origins import Origin, inherited_conversations, initial_weights, open_origin
 
 _LEAST_LATENT_GAIN = 0.5
 _MEMORY_KEYS = "train.micro_batch_size or set it to auto, and the run resumes"
@@ -78,11 +78,11 @@ def train(
         overwrite: start again instead of resuming.
     """
     in_memory = not isinstance(data, str | PathLike)
-    refuse_buckets(*(own for own in (config, data, out) if isinstance(own, str | PathLike)))
+    refuse_buckets(*(given for given in (config, data, out) if isinstance(given, str | PathLike)))
     hosts.check_joined()
     folder = Path(out)
     with ExitStack() as stack:
-        with hosts.together():
+        with hosts.fail_together():
             command = Command.read(config, overrides)
             check_usable(folder)
             if hosts.is_first():
@@ -93,25 +93,25 @@ def train(
                 settings = command.for_new_run(folder)
             if isinstance(data, str | PathLike):
                 settings = fitting_sheet(path := Path(data), settings)
-            else:  # as files, it goes the way of any corpus, through the cache too
+            else:  # Once written to files, it goes the way of any corpus, through the cache too.
                 path = Path(stack.enter_context(TemporaryDirectory()))
                 _write_checked(data, settings, path)
                 settings = settings.with_data(encoding="utf-8", leave_out=None)
-            place = RECORDS if in_memory else str(path.resolve())
-        if not hosts.agree(repr((resuming, settings)).encode()):
+            stored_path = RECORDS if in_memory else str(path.resolve())
+        if not hosts.all_equal(repr((resuming, settings)).encode()):
             raise InputError("the hosts differ; give all the same settings and a shared --out")
         # One host makes a new run. The others take its tokens and focuses from the folder.
         creating = hosts.is_first() and not resuming
-        with hosts.together():
+        with hosts.fail_together():
             origin = None if resuming else open_origin(settings, folder)
             if creating:
                 run, pairs, weights, backbone = _create(
-                    folder, command, settings, path, place, origin
+                    folder, command, settings, path, stored_path, origin
                 )
-        with hosts.together():
+        with hosts.fail_together():
             if not creating:
-                run, pairs = _reopen(folder, command, settings, path, place)
-                weights = {} if resuming else first_weights(run.codec, origin)
+                run, pairs = _reopen(folder, command, settings, path, stored_path)
+                weights = {} if resuming else initial_weights(run.codec, origin)
                 backbone = _load_backbone(run.codec)
             if resuming and hosts.is_first():
                 leave_shared_folders(folder, resuming=True)
@@ -130,7 +130,7 @@ def _load_backbone(codec: Codec) -> Backbone | None:
 
 
 def _check_sheet(folder: Path, codec: Codec, focuses: Sequence[str]) -> None:
-    """Its errors name the key, as the sheet may be one that the run has kept."""
+    """Validates the approved replies. Errors name the key, as the command may not have."""
     if sheet := codec.config.decode.replies:
         model = stages_of(codec.config, codec.vocabulary)[-1].model
         try:
@@ -140,7 +140,7 @@ def _check_sheet(folder: Path, codec: Codec, focuses: Sequence[str]) -> None:
 
 
 def _write_checked(data: Data, config: Config, folder: Path) -> None:
-    """Checked first, or a message would name the temporary folder."""
+    """Writes data to files. It is checked first, or a message would name the temporary folder."""
     corpus = load_corpus(data, config.seed, config.data)
     lead = find_lead(corpus.split("train"), config.data.lead)
     for name in ("train", "valid"):
@@ -149,7 +149,12 @@ def _write_checked(data: Data, config: Config, folder: Path) -> None:
 
 
 def _create(
-    folder: Path, command: Command, config: Config, data: Path, place: str, origin: Origin | None
+    folder: Path,
+    command: Command,
+    config: Config,
+    data: Path,
+    stored_path: str,
+    origin: Origin | None,
 ) -> tuple[Run, Tokenized, Params, Backbone | None]:
     tokenizing = Tokenizing(data, config)
     codec = tokenizing.codec(origin.run.codec if origin else None)
@@ -160,10 +165,12 @@ def _create(
     backbone = _load_backbone(codec)
     if origin:
         origin.run.with_config(config).collections(backbone)
-    weights = first_weights(codec, origin)
+    weights = initial_weights(codec, origin)
     inherited = inherited_conversations(origin)
     pairs = tokenizing.pairs(codec, inherited.tolist())
-    manifest = Manifest(place, *pairs.facts, run_id=uuid4().hex, commanded=command.commanded)
+    manifest = Manifest(
+        stored_path, *pairs.summary, run_id=uuid4().hex, commanded=command.commanded
+    )
     if backbone:
         manifest = replace(
             manifest, backbone_checksum=backbone.checksum, backbone_revision=backbone.revision
@@ -180,9 +187,9 @@ def _create(
 
 
 def _reopen(
-    folder: Path, command: Command, config: Config, data: Path, place: str
+    folder: Path, command: Command, config: Config, data: Path, stored_path: str
 ) -> tuple[Run, Tokenized]:
-    """The run in `folder`, provided that this command continues it."""
+    """Returns the run in `folder` with its tokens, provided that this command continues it."""
     run = Run.read(folder)
     config = with_lead_of(run, config)
     build_on_it = f"or build on its weights with train.start_from={folder} and another --out"
@@ -194,25 +201,26 @@ def _reopen(
     run = run.with_config(config)
     _check_sheet(folder, run.codec, run.focuses)
     keep_overlap = run.manifest.validates_on_overlap
-    known = run.trained_on() if config.train.start_from and not keep_overlap else None
-    inherited = [] if known is None else known.tolist()
+    trained_on = run.trained_on() if config.train.start_from and not keep_overlap else None
+    inherited = [] if trained_on is None else trained_on.tolist()
     pairs = Tokenizing(data, config).pairs(run.codec, inherited, keep_overlap)
-    if run.manifest.labels_fingerprint != pairs.facts.labels_fingerprint:
+    if run.manifest.labels_fingerprint != pairs.summary.labels_fingerprint:
         raise InputError(
             f"{folder} was trained with other data.labels; "
             f"resume it with the labels that it had, {build_on_it}"
         )
-    if run.manifest.data_fingerprint != pairs.facts.fingerprint:
+    if run.manifest.data_fingerprint != pairs.summary.fingerprint:
+        given = IN_MEMORY if stored_path == RECORDS else data
         raise InputError(
-            f"{folder} was trained on other data than {IN_MEMORY if place == RECORDS else data}; "
+            f"{folder} was trained on other data than {given}; "
             f"resume it with the data as it was, {build_on_it}"
         )
-    manifest = replace(run.manifest, data_path=place, commanded=command.commanded)
+    manifest = replace(run.manifest, data_path=stored_path, commanded=command.commanded)
     return replace(run, manifest=manifest), pairs
 
 
 def _apply_to_finished(run: Run, step: int) -> None:
-    """A finished run still takes new settings, such as a sheet of approved replies."""
+    """Saves new settings, such as a sheet of approved replies, into a run that has finished."""
     before = flatten(Run.read(run.folder).config.model_dump())
     changed = [
         key for key, value in flatten(run.config.model_dump()).items() if value != before[key]
@@ -224,17 +232,17 @@ def _apply_to_finished(run: Run, step: int) -> None:
 
 
 def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Variables) -> Progress | None:
-    """Where it ended, unless it is paused."""
+    """Trains the run, and returns its final progress, or None if it was paused."""
     config, vocabulary = run.config, run.codec.vocabulary
     stages, checkpoints = stages_of(config, vocabulary), Checkpoints(run.folder)
     progress = checkpoints.recover()
     if is_finished(progress, stages, config.train):
-        with hosts.together():
+        with hosts.fail_together():
             if hosts.is_first():
                 _apply_to_finished(run, progress.step)
         return progress
     if progress != Progress():
-        with hosts.together():
+        with hosts.fail_together():
             if hosts.is_first():
                 run.with_new_command().save_settings()
                 date_predictions(run.folder, progress.step)
@@ -246,7 +254,7 @@ def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Variables) -> Pr
                 f"{optimizer.decay_steps:,} on; for a new schedule, give "
                 f"train.start_from={run.folder} and another --out"
             )
-    elif config.train.start_from:  # which has done the work of the earlier stages
+    elif config.train.start_from:  # Its origin has done the work of the earlier stages.
         progress = Progress(stage=len(stages) - 1)
     console.print(f"devices: {describe_devices()}")
     if config.model.precision != "float32" and is_older_gpu():
@@ -282,12 +290,12 @@ def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Variables) -> Pr
 
 
 def _finish(run: Run, progress: Progress, data: Path) -> None:
-    """The weights are safe by now, so a failure here is only a notice."""
+    """Fits the confidence model. The weights are safe by now, so a failure is only a notice."""
     try:
         if run.codec.facts is None and hosts.is_first():  # It is of format 1 or 2.
             train = read_training_examples(data, run.config).train
             write_private(run.folder / FACTS, screen_bytes(learn_checker(train)))
-        if hosts.on_any(ConfidenceModel.read(run.folder / CONFIDENCE).step != progress.used_step):
+        if hosts.any_host(ConfidenceModel.read(run.folder / CONFIDENCE).step != progress.used_step):
             fit_confidence(run.folder, data)
     except (InputError, TrainingError, OSError) as error:
         console.print(f"the confidence was not fitted: {error}")

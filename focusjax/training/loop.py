@@ -19,7 +19,7 @@ from focusjax.core.config import TrainConfig
 from focusjax.core.console import console, counted
 from focusjax.core.devices import release_free_memory, replicate
 from focusjax.core.errors import TrainingError
-from focusjax.core.streams import ahead
+from focusjax.core.streams import prefetch
 from focusjax.models.base import COUNTED, Params, Stage, parameter_count
 from focusjax.runs.checkpoints import Checkpoints, Progress
 from focusjax.tokens.batches import Pairs
@@ -30,10 +30,10 @@ from focusjax.training.monitor import Monitor
 from focusjax.training.optimizers import learning_rate
 from focusjax.training.programs import Programs
 
-_SHORTEST_EPOCH = 50  # updates: a tiny corpus is not validated after every batch
-_BATCHES_A_COMPILATION = 200  # fewer validation batches do not repay a shape of their own
-_BATCHES_AHEAD = 4
-_MAX_SKIPPED = 10  # updates in a row whose loss or gradient was not finite
+_MIN_VALIDATION_INTERVAL = 50  # A tiny corpus would otherwise be validated after every update.
+_VALID_BATCHES_PER_BUCKET = 200  # Fewer batches do not repay compiling another shape.
+_PREFETCHED_BATCHES = 4
+_MAX_SKIPPED = 10  # Training stops after this many non-finite updates in a row.
 
 
 def stage_is_over(progress: Progress, config: TrainConfig) -> bool:
@@ -52,16 +52,16 @@ class Context:
     codec: Codec
     checkpoints: Checkpoints
     monitor: Monitor
-    signals: Sequence[int]  # those received so far
-    backbone: Params  # frozen weights, if the model has any
+    signals: Sequence[int]  # These are the signals received so far.
+    backbone: Params  # These are the frozen pretrained weights, if the model has any.
 
     def is_paused(self, progress: Progress) -> bool:
-        """Hosts must ask each other about signals, and so do it only where they wait anyway."""
+        """Whether to stop here. Hosts share signals only at log steps, where they sync anyway."""
         settings = self.codec.config.train
         if settings.stop_after is not None and progress.step >= settings.stop_after:
             return True
-        asking = jax.process_count() == 1 or progress.step % settings.log_every == 0
-        return asking and hosts.on_any(bool(self.signals))
+        checks_signals = jax.process_count() == 1 or progress.step % settings.log_every == 0
+        return checks_signals and hosts.any_host(bool(self.signals))
 
 
 def fit(
@@ -72,7 +72,7 @@ def fit(
     valid: Pairs,
     inherited: Params,
 ) -> Progress:
-    """Train from `progress` until the last stage ends or the run is paused."""
+    """Trains from `progress` until the last stage ends or the run is paused."""
     settings = context.codec.config.train
     while not (is_finished(progress, stages, settings) or context.is_paused(progress)):
         if stage_is_over(progress, settings):
@@ -83,14 +83,14 @@ def fit(
     return progress
 
 
-def after_validation(progress: Progress, figures: dict[str, float], scheduled: bool) -> Progress:
-    """An extra validation, where `train.max_steps` cut the stage, uses up no patience."""
-    if figures["bound"] < progress.best_figures.get("bound", math.inf):  # never, if it is NaN
-        return replace(progress, best_step=progress.step, best_figures=figures, stale=0)
+def after_validation(progress: Progress, metrics: dict[str, float], scheduled: bool) -> Progress:
+    """Updates the early-stopping state. An unscheduled validation uses up no patience."""
+    if metrics["bound"] < progress.best_figures.get("bound", math.inf):  # A NaN is never the best.
+        return replace(progress, best_step=progress.step, best_figures=metrics, stale=0)
     return replace(progress, stale=progress.stale + scheduled)
 
 
-def _add_up(totals: list[steps.Totals]) -> steps.Totals:
+def _sum_totals(totals: list[steps.Totals]) -> steps.Totals:
     return reduce(partial(jax.tree.map, np.add), jax.device_get(totals))
 
 
@@ -102,13 +102,15 @@ class StageTrainer:
         rows, buckets = config.train.batch_size, config.train.buckets
         whose = stage.labelled_only, jax.process_index(), jax.process_count()
         self.train = Batcher(train, rows, buckets, *whose)
-        valid_buckets = min(buckets, 1 + len(valid) // (rows * _BATCHES_A_COMPILATION))
+        valid_buckets = min(buckets, 1 + len(valid) // (rows * _VALID_BATCHES_PER_BUCKET))
         self.valid = Batcher(valid, rows, valid_buckets, *whose)
-        self.validate_every = config.train.validate_every or max(len(self.train), _SHORTEST_EPOCH)
+        self.validate_every = config.train.validate_every or max(
+            len(self.train), _MIN_VALIDATION_INTERVAL
+        )
         self.programs = Programs(config, stage, backbone=context.backbone)
 
     def run(self, progress: Progress, inherited: Params) -> Progress:
-        """Train until the stage is over or the run is paused. Either ends with a checkpoint."""
+        """Trains until the stage is over or the run is paused. Either ends with a checkpoint."""
         settings, seed = self.config.train, self.config.seed
         stage_key = jax.random.fold_in(jax.random.key(seed), progress.stage)
         init_key, train_key, valid_key = jax.random.split(stage_key, 3)
@@ -119,17 +121,18 @@ class StageTrainer:
             rows = self.programs.fit_in_memory(state, self.train.longest())
             console.print(f"micro-batches of {counted(rows, 'example')} fit on a device")
         if settings.start_from and progress == Progress(stage=progress.stage) and len(self.valid):
-            figures = self._validate(progress, state.used, valid_key)  # which training must beat
-            progress = after_validation(progress, figures, scheduled=False)
+            metrics = self._validate(progress, state.used, valid_key)  # Training must beat this.
+            progress = after_validation(progress, metrics, scheduled=False)
             self.checkpoints.save(progress, state._asdict())
 
         window: list[steps.Outcome] = []
-        since, skipped = time.perf_counter(), 0
+        window_start, skipped = time.perf_counter(), 0
         batches = self.train.shuffled((seed, progress.stage), progress.stage_step)
-        for batch in ahead(batches, _BATCHES_AHEAD):
-            done = np.int32(progress.stage_step)
-            state, outcome = self.programs.update(state, batch, train_key, done)
-            if window:  # one update late, so that the device never waits for the host
+        for batch in prefetch(batches, _PREFETCHED_BATCHES):
+            stage_step = np.int32(progress.stage_step)
+            state, outcome = self.programs.update(state, batch, train_key, stage_step)
+            # It is checked one update late, so that the device never waits for the host.
+            if window:
                 skipped = self._count_skipped(skipped, window[-1], progress)
             window.append(outcome)
             progress = replace(progress, step=progress.step + 1, stage_step=progress.stage_step + 1)
@@ -137,43 +140,44 @@ class StageTrainer:
 
             scheduled = progress.stage_step % self.validate_every == 0
             validating = scheduled or stage_is_over(progress, settings)
-            paused = self.context.is_paused(progress)  # asked once: a signal can come any time
+            # It is asked only once, as a signal can come at any time.
+            paused = self.context.is_paused(progress)
             saving = paused or progress.step % settings.checkpoint_every == 0
             if not (validating or saving or progress.step % settings.log_every == 0):
                 continue
             skipped = self._count_skipped(skipped, outcome, progress)
-            self._log(progress, window, time.perf_counter() - since)
+            self._log(progress, window, time.perf_counter() - window_start)
             if validating and len(self.valid):
-                figures = self._validate(progress, state.used, valid_key)
+                metrics = self._validate(progress, state.used, valid_key)
                 annealed = progress.stage_step >= self.stage.annealing_steps
-                if annealed or progress.best_figures:  # which are those of the starting weights
-                    progress = after_validation(progress, figures, scheduled and annealed)
-            over = stage_is_over(progress, settings)
-            if saving or over or progress.best_step == progress.step:
+                if annealed or progress.best_figures:  # A warm start already has a best to beat.
+                    progress = after_validation(progress, metrics, scheduled and annealed)
+            is_over = stage_is_over(progress, settings)
+            if saving or is_over or progress.best_step == progress.step:
                 self.checkpoints.save(progress, state._asdict())
             if self.context.backbone:
                 release_free_memory()
-            if over or paused:
+            if is_over or paused:
                 break
-            window, since = [], time.perf_counter()
+            window, window_start = [], time.perf_counter()
         return progress
 
     def _state(self, progress: Progress, key: Key[Array, ""], inherited: Params) -> steps.State:
         if progress.stage_step == 0 and progress.best_step is None:
-            found = self.stage.model.counted(self.pairs, self.context.codec)
-            counts = {COUNTED + name: np.float32(values) for name, values in found.items()}
+            statistics = self.stage.model.counted(self.pairs, self.context.codec)
+            counts = {COUNTED + name: np.float32(values) for name, values in statistics.items()}
             return self.programs.begin(key, inherited | counts)
         shapes = self.programs.state_shapes()._asdict()
         return steps.State(**self.checkpoints.load(progress.step, shapes))
 
     def _announce(self, progress: Progress, params: Params) -> None:
-        size, row = parameter_count(params), "example"
+        size, unit = parameter_count(params), "example"
         if self.pairs.marks:
-            row = "row"
+            unit = "row"
             console.print(f"train has {len(self.pairs.reply_lengths):,} replies, many to a row")
         console.print(
             f"stage {progress.stage + 1} ({self.stage.name}): {size:,} parameters, "
-            f"{counted(self.train.examples, row)}, padded to {self.train.shapes}"
+            f"{counted(self.train.examples, unit)}, padded to {self.train.shapes}"
         )
         if not len(self.valid):
             console.print("valid has none of train's labels, so this stage runs unchecked")
@@ -195,24 +199,24 @@ class StageTrainer:
 
     def _log(self, progress: Progress, window: list[steps.Outcome], seconds: float) -> None:
         outcomes = jax.device_get(window)
-        totals = _add_up([outcome.totals for outcome in outcomes])
+        totals = _sum_totals([outcome.totals for outcome in outcomes])
         rate = learning_rate(self.config.optimizer, jnp.asarray(progress.stage_step - 1))
-        figures = {
+        metrics = {
             "loss": float(np.mean([outcome.loss for outcome in outcomes])),
             **self._summarize(totals),
             "gradient_norm": float(np.mean([outcome.gradient_norm for outcome in outcomes])),
             "learning_rate": float(rate) * self.stage.learning_rate_scale,
             "examples_per_s": int(totals.counts.examples) / seconds,
         }
-        self.monitor.record(progress.step, "train", figures)
+        self.monitor.record(progress.step, "train", metrics)
 
     def _validate(
         self, progress: Progress, params: Params, key: Key[Array, ""]
     ) -> dict[str, float]:
         totals = [self.programs.validate(params, batch, key) for batch in self.valid]
-        figures = self._summarize(_add_up(totals))
-        self.monitor.record(progress.step, "valid", figures)
-        return figures
+        metrics = self._summarize(_sum_totals(totals))
+        self.monitor.record(progress.step, "valid", metrics)
+        return metrics
 
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -220,22 +224,24 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM are listed, and wait until the block ends. A second one does not wait."""
+    """Defers Ctrl-C and SIGTERM until the block ends, and lists them. A second does not wait."""
     received: list[int] = []
     on_main_thread = threading.current_thread() is threading.main_thread()
-    before = {number: signal.getsignal(number) for number in _SIGNALS if on_main_thread}
-    before = {n: handler for n, handler in before.items() if handler not in (None, signal.SIG_IGN)}
+    handlers = {signum: signal.getsignal(signum) for signum in _SIGNALS if on_main_thread}
+    handlers = {
+        n: handler for n, handler in handlers.items() if handler not in (None, signal.SIG_IGN)
+    }
 
     def restore() -> None:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for signum, handler in handlers.items():
+            signal.signal(signum, handler)
 
-    def note(number: int, frame: object) -> None:
-        received.append(number)
+    def defer(signum: int, frame: object) -> None:
+        received.append(signum)
         restore()
 
-    for number in before:
-        signal.signal(number, note)
+    for signum in handlers:
+        signal.signal(signum, defer)
     try:
         yield received
     finally:

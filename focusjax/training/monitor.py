@@ -1,4 +1,4 @@
-"""What a run shows and records: the progress bar, metrics.jsonl and TensorBoard events."""
+"""Shows and records a run's metrics: the progress bar, metrics.jsonl and TensorBoard events."""
 
 import json
 import math
@@ -33,9 +33,9 @@ class Monitor:
         self._bar.advance(self._task)
 
     def record(self, step: int, split: str, figures: dict[str, float]) -> None:
-        # JSON has no NaN, so a figure that is not finite is written as null.
-        strict = {name: value if math.isfinite(value) else None for name, value in figures.items()}
-        line = {"step": step, "stage": self._stage, "split": split, **strict}
+        # JSON has no NaN, so a value that is not finite is written as null.
+        finite = {name: value if math.isfinite(value) else None for name, value in figures.items()}
+        line = {"step": step, "stage": self._stage, "split": split, **finite}
         print(json.dumps(line), file=self._lines, flush=True)
         for name, value in figures.items():
             self._events.add_scalar(f"{split}/{name}", value, step)
@@ -49,7 +49,7 @@ class Monitor:
 
 
 class _TwoLineBar(bars.Progress):
-    """The figures go under the bar, where they have room."""
+    """A progress bar with the metrics on a second line, where they have room."""
 
     def get_renderables(self) -> Iterator[bars.RenderableType]:
         yield from super().get_renderables()

@@ -1,4 +1,4 @@
-"""Where a run's first weights come from, if not from chance: another run, or word vectors."""
+"""Warm starts: a run's initial weights, from another run or from pretrained word vectors."""
 
 from itertools import compress
 from pathlib import Path
@@ -30,15 +30,15 @@ class Origin(NamedTuple):
 
 
 def open_origin(config: Config, out: Path) -> Origin | None:
-    """The run of `train.start_from`. All hosts must call this at once, as Orbax waits for all."""
+    """Opens the run of `train.start_from`. All hosts must call this, as Orbax waits for all."""
     if config.train.start_from is None:
         return None
     origin = Run.open(Path(config.train.start_from))
     if origin.folder.resolve() == out.resolve():
         raise InputError(f"train.start_from is {out} itself; choose another --out")
     old = origin.config
-    theirs, ours = model_class(old.model.name), model_class(config.model.name)
-    if not (issubclass(theirs, ours) or issubclass(ours, theirs)):
+    old_class, new_class = model_class(old.model.name), model_class(config.model.name)
+    if not (issubclass(old_class, new_class) or issubclass(new_class, old_class)):
         raise InputError(
             f"{origin.folder} is a {old.model.name} run; start from a run of this model"
         )
@@ -51,18 +51,18 @@ def open_origin(config: Config, out: Path) -> Origin | None:
 
 
 def inherited_conversations(origin: Origin | None) -> UInt64[np.ndarray, " _"]:
-    """The hashes of those that it was trained on."""
-    known = origin.run.trained_on() if origin else None
-    if origin and known is None:
+    """Returns the hashes of the conversations that the origin was trained on."""
+    hashes = origin.run.trained_on() if origin else None
+    if origin and hashes is None:
         console.print(
             f"{origin.run.folder} does not say what it was trained on; "
             "if valid or test has any of that, their scores are too good"
         )
-    return np.zeros(0, np.uint64) if known is None else known
+    return np.zeros(0, np.uint64) if hashes is None else hashes
 
 
-def first_weights(codec: Codec, origin: Origin | None) -> Params:
-    """Those that are given. NaN marks a token's weights that are not."""
+def initial_weights(codec: Codec, origin: Origin | None) -> Params:
+    """Returns the weights that replace random ones. NaN marks an entry that stays random."""
     stages = stages_of(codec.config, codec.vocabulary)
     if origin:
         return _weights_of(*origin, codec, stages[-1].model)
@@ -76,10 +76,10 @@ def _shapes(model: Model) -> Params:
 
 
 def _same_focuses(codec: Codec, origin: Run) -> Bool[np.ndarray, "new old"]:
-    """By name. A discovered focus's says nothing, unless the same labeller found it."""
+    """Matches focuses by name. Discovered ones match only if the same labeller found them."""
     new, old = codec.vocabulary.focuses or (None,), origin.focuses
     labellers = codec.labeller, without_rare_terms(codec).labeller
-    if (theirs := origin.codec.labeller) and theirs.to_bytes() in (
+    if (old_labeller := origin.codec.labeller) and old_labeller.to_bytes() in (
         labeller.to_bytes() for labeller in labellers if labeller
     ):
         return np.eye(len(old), dtype=bool)
@@ -97,31 +97,31 @@ def _weights_of(
         dropped = ", ".join(compress(origin.focuses, ~same.any(0)))
         if dropped and model.traits.focuses:
             console.print(f"the data lacks these focuses of {origin.folder}: {dropped}")
-        same |= ~same.any(1, keepdims=True)  # a new focus gets the mean of all
+        same |= ~same.any(1, keepdims=True)  # A new focus gets the mean of all.
         assert isinstance(model, HasFocuses)
         params = model.mix_focuses(params, (same / same.sum(1, keepdims=True)).astype(np.float32))
-    wanted = {k: v for k, v in flatten_dict(_shapes(model)).items() if COUNTED not in k[-1]}
+    expected = {k: v for k, v in flatten_dict(_shapes(model)).items() if COUNTED not in k[-1]}
     sizes = origin.codec.vocabulary.size, codec.vocabulary.size
-    given = {
-        name: _grown(weights, wanted[name].shape, *sizes)
+    inherited = {
+        name: _grown(weights, expected[name].shape, *sizes)
         for name, weights in flatten_dict(params).items()
-        if name in wanted
+        if name in expected
     }
     if added := sizes[1] - sizes[0]:
         console.print(f"the data adds {counted(added, 'token')} to those of {origin.folder}")
-    for name, weights in given.items():
-        if weights.shape not in (wanted[name].shape, (1, *wanted[name].shape[1:])):
+    for name, weights in inherited.items():
+        if weights.shape not in (expected[name].shape, (1, *expected[name].shape[1:])):
             old, new = origin.config.model.model_dump(), codec.config.model.model_dump()
             keys = (key for key in old if key != "name" and old[key] != new.get(key, old[key]))
             raise InputError(
                 f"the weights of {origin.folder} do not fit at {'/'.join(name)}; it has "
                 f"{', '.join(f'model.{key}={old[key]}' for key in keys)}, so match its sizes"
             )
-    return unflatten_dict(given)
+    return unflatten_dict(inherited)
 
 
 def _grown(weights: np.ndarray, wanted: tuple[int, ...], old: int, new: int) -> np.ndarray:
-    """Along the vocabulary's axis, with NaN for the new tokens."""
+    """Pads the vocabulary's axis from `old` to `new` entries, with NaN for the new tokens."""
     added = [
         (new - old) * (sizes == (old, new)) for sizes in zip(weights.shape, wanted, strict=True)
     ]
@@ -138,7 +138,7 @@ def _embedding(path: Path, codec: Codec, model: Model) -> Params:
     vectors = read_word_vectors(path, pieces, table.shape[1])
     for piece, vector in vectors.items():
         table[codec.vocabulary.piece_ids[piece]] = vector
-    if model.traits.tied:  # its rows are also the output layer, which wants them of unit length
+    if model.traits.tied:  # Its rows are also the output layer, which needs them of unit length.
         table /= np.nanmean(np.linalg.norm(table, axis=1))
     console.print(f"{path} has vectors for {len(vectors):,} of the {len(pieces):,} pieces")
     return {"embed": {"table": table}}

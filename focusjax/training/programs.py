@@ -1,4 +1,4 @@
-"""A stage's compiled programs, and the most rows of a batch that a device has the memory for."""
+"""A stage's compiled init, train and validation steps, and the search for a micro-batch size."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +12,7 @@ from jaxtyping import Array, Key
 
 from focusjax.core import hosts
 from focusjax.core.config import Config
-from focusjax.core.devices import USABLE_MEMORY, OnDevices, device_memory, replicate
+from focusjax.core.devices import USABLE_MEMORY, DataParallel, device_memory, replicate
 from focusjax.core.errors import TrainingError, is_out_of_memory
 from focusjax.layers.kernels.forms import for_cpu
 from focusjax.models.base import Params, Stage, initial_params, parameter_count
@@ -20,8 +20,9 @@ from focusjax.tokens.batches import Batch
 from focusjax.training import sparse, step
 from focusjax.training.optimizers import make_optimizer
 
-_FEW_PARAMETERS = 20_000_000  # up to here, optimizing their initializers takes longer than it saves
-# Of a device's memory. The rest is for gaps between buffers, and on a CPU for all else that runs.
+# Up to this size, optimizing the initializers takes longer than it saves.
+_FEW_PARAMETERS = 20_000_000
+# A CPU's memory must also hold all else that runs on the machine.
 _USABLE_ON_A_CPU = 0.5
 
 
@@ -36,11 +37,11 @@ class Programs:
         self._model = stage.model
         self._optimizer = make_optimizer(config.optimizer, stage.learning_rate_scale)
         rows = config.train.micro_batch_size
-        spread = partial(
-            OnDevices,
+        parallelize = partial(
+            DataParallel,
             micro_batch_size=None if rows == "auto" else rows,
             count=devices,
-            last=[replicate(backbone, devices)] if backbone else [],
+            frozen=[replicate(backbone, devices)] if backbone else [],
         )
         update = partial(step.update, stage.model, self._optimizer)
         if for_cpu() and sparse.is_exact(stage.model, config.optimizer):
@@ -48,13 +49,13 @@ class Programs:
         self._averaging = config.optimizer.averaging
         if self._averaging:
             update = partial(step.update_and_average, update, self._averaging)
-        self.update = spread(update, donate=True)
-        self.validate = spread(partial(step.validate, stage.model))
+        self.update = parallelize(update, donate=True)
+        self.validate = parallelize(partial(step.validate, stage.model))
 
     def fit_in_memory(self, state: step.State, longest: Batch) -> int:
         """Sets the micro-batch to the most rows of `longest` that fit, and returns that."""
         usable = _USABLE_ON_A_CPU if jax.default_backend() == "cpu" else USABLE_MEMORY
-        budget = hosts.least(int(usable * device_memory()) // 2**10) * 2**10
+        budget = hosts.minimum(int(usable * device_memory()) // 2**10) * 2**10
 
         def bytes_for(rows: int) -> int:
             return self.update.bytes_needed(rows, state, longest, jax.random.key(0), np.int32(0))
@@ -64,7 +65,7 @@ class Programs:
         return rows
 
     def begin(self, key: Key[Array, ""], inherited: Params) -> step.State:
-        """The stage's first state."""
+        """Initializes the stage's state, with the `inherited` weights in place of random ones."""
         lowered = jax.jit(self._begin).lower(key, inherited)
         small = parameter_count(lowered.out_info.params) < _FEW_PARAMETERS
         options: Any = {"xla_backend_optimization_level": 0} if small and for_cpu() else None
@@ -79,20 +80,23 @@ class Programs:
 
 
 def inherit(fresh: Params, inherited: Params) -> Params:
-    """Take over the weights of the same name, but for NaN. A single decoder goes to each focus."""
+    """Takes over the weights of the same name, except NaN. A single decoder goes to each focus."""
     flat = flatten_dict(fresh)
     for name, weights in flatten_dict(inherited).items():
         flat[name] = jnp.where(jnp.isnan(weights), flat[name], weights)
     return unflatten_dict(flat)
 
 
-def rows_that_fit(bytes_for: Callable[[int], int], share: int, budget: int) -> int:
-    """Of a device's `share` of a batch. Each call of `bytes_for` compiles, so there are few."""
-    rows, larger = share, None
+def rows_that_fit(bytes_for: Callable[[int], int], device_batch_size: int, budget: int) -> int:
+    """Returns the largest even part of a device's batch whose update fits in `budget` bytes.
+
+    Each call of `bytes_for` compiles, so it extrapolates instead of bisecting.
+    """
+    rows, previous = device_batch_size, None
     while True:
         try:
             needed = bytes_for(rows)
-        except (RuntimeError, ValueError) as error:  # a compiler may refuse what cannot fit
+        except (RuntimeError, ValueError) as error:  # A compiler may refuse what cannot fit.
             if not is_out_of_memory(error):
                 raise
             needed = None
@@ -104,9 +108,10 @@ def rows_that_fit(bytes_for: Callable[[int], int], share: int, budget: int) -> i
                 "lower data.max_source_length, data.vocab_size or the model's sizes"
             )
         guess = rows * budget // needed if needed else rows // 2
-        if needed and larger and larger[1] > needed:  # two sizes tell the weights from the rows
-            each = (larger[1] - needed) / (larger[0] - rows)
-            guess = int(rows - (needed - budget) / each)
-        larger = (rows, needed) if needed else None
-        parts = -(-share // max(1, min(guess, rows - 1)))
-        rows = -(-share // parts)  # as even as `split_batch` makes them
+        # Two sizes separate the fixed cost from the cost per row.
+        if needed and previous and previous[1] > needed:
+            bytes_per_row = (previous[1] - needed) / (previous[0] - rows)
+            guess = int(rows - (needed - budget) / bytes_per_row)
+        previous = (rows, needed) if needed else None
+        parts = -(-device_batch_size // max(1, min(guess, rows - 1)))
+        rows = -(-device_batch_size // parts)  # This makes the parts as even as `split_batch` does.

@@ -1,4 +1,4 @@
-"""An update for the CPU, which touches only the embedding rows of its own batch.
+"""A sparse update for the CPU, which touches only the embedding rows that its batch uses.
 
 Adagrad leaves a row alone when its gradient is zero. So the state is cut down to the rows in use,
 takes the ordinary update, and is written back, with the very result of the dense update.
@@ -20,8 +20,9 @@ from focusjax.training.step import Outcome, State
 
 
 def is_exact(model: Model, optimizer: OptimizerConfig) -> bool:
-    still_without_gradient = optimizer.name == "adagrad" and not optimizer.weight_decay
-    return still_without_gradient and model.traits.sparse
+    """Whether the sparse update equals the dense one for this model and optimizer."""
+    ignores_zero_grads = optimizer.name == "adagrad" and not optimizer.weight_decay
+    return ignores_zero_grads and model.traits.sparse
 
 
 def _is_table(path: jax.tree_util.KeyPath) -> bool:
@@ -29,7 +30,7 @@ def _is_table(path: jax.tree_util.KeyPath) -> bool:
 
 
 def _used_rows(batch: Batch, count: int, axis_name: str | None) -> Int[Array, " rows"]:
-    """In order, filled up with ids past the table. All devices agree on them."""
+    """Returns the batch's sorted ids, padded with ids past the table. All devices agree on them."""
     tokens = jnp.concatenate([batch.source.ravel(), batch.target.ravel()])
     if axis_name:
         tokens = jax.lax.all_gather(tokens, axis_name, tiled=True)
@@ -42,17 +43,17 @@ def update_used_rows(
     axis_name: str | None,
     state: State,
     micro_batches: Batch,
-    *rest: Any,
+    *args: Any,
 ) -> tuple[State, Outcome]:
     rows = _used_rows(micro_batches, len(state.params["embed"]["table"]), axis_name)
 
-    def cut(path: jax.tree_util.KeyPath, whole: Array) -> Array:
+    def gather(path: jax.tree_util.KeyPath, whole: Array) -> Array:
         return whole.at[rows].get(mode="clip") if _is_table(path) else whole
 
-    def write_back(path: jax.tree_util.KeyPath, whole: Array, part: Array) -> Array:
+    def scatter(path: jax.tree_util.KeyPath, whole: Array, part: Array) -> Array:
         return whole.at[rows].set(part, mode="drop") if _is_table(path) else part
 
     constants = {ROWS: {"embed": {"ids": rows}}}
-    part = jax.tree.map_with_path(cut, state)
-    part, outcome = update(axis_name, part, micro_batches, *rest, constants=constants)
-    return jax.tree.map_with_path(write_back, state, part), outcome
+    part = jax.tree.map_with_path(gather, state)
+    part, outcome = update(axis_name, part, micro_batches, *args, constants=constants)
+    return jax.tree.map_with_path(scatter, state, part), outcome

@@ -11,10 +11,10 @@ from focusjax.training.loop import is_finished
 
 class RunStatus(NamedTuple):
     stages: list[str]
-    used: Progress  # as it stood at the checkpoint that writes the replies
-    latest: Progress | None  # an export does not know
+    used: Progress  # This is the progress at the checkpoint that writes the replies.
+    latest: Progress | None  # An export has none.
     is_finished: bool
-    damaged: list[int]  # steps
+    damaged: list[int]  # These are the steps of damaged checkpoints.
 
     @classmethod
     def of(cls, run: Run) -> Self:

@@ -1,4 +1,4 @@
-"""The work that `bench` times, a preset's model on random batches, and its arithmetic."""
+"""The work that `bench` times, which is a model on random batches, and its count of FLOPs."""
 
 import math
 from collections.abc import Callable
@@ -31,12 +31,12 @@ from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, START
 from focusjax.training.programs import Programs
 
-# Starts one more unit of work and returns its result, without waiting for it.
+# A task dispatches one more unit of work, and returns its result without waiting for it.
 Task = Callable[[], Tree]
 
 REPLIES = 3
 DISTINCT_BATCHES = 8
-_FOCUSES = 7  # as in the FRG paper's court hearings
+_FOCUSES = 7  # The FRG paper's court hearings have this many.
 _SPEAKERS = 2
 _TURN_LENGTH = 13
 _LONG_TURN = 24
@@ -46,11 +46,11 @@ _LONG_TURN = 24
 class Workload:
     config: Config
     source_length: int
-    target_length: int  # with the end token
+    target_length: int  # It includes the end token.
 
     @classmethod
     def of(cls, config: Config) -> "Workload":
-        """The mean lengths of the FRG paper's hearings, or those of short posts."""
+        """Uses the mean lengths of the FRG paper's hearings, or those of short posts."""
         if isinstance(config.model, LMConfig):
             return Conversations(config, config.data.max_source_length, _LONG_TURN)
         return cls(config, 107, 14) if config.model.marks_turns else cls(config, 16, 16)
@@ -74,7 +74,7 @@ class Workload:
 
     @property
     def rules(self) -> Rules:
-        """Every reply has the target's length, so that the time does not depend on the weights."""
+        """Fixes every reply's length, so that the time does not depend on the weights."""
         decode, length = self.config.decode, self.target_length - 1
         return Rules(length, length, decode.length_penalty, decode.ban_unknown)
 
@@ -86,16 +86,16 @@ class Workload:
     def batches(self, rows: int) -> list[Batch]:
         return [self._batch(rows, np.random.default_rng(n)) for n in range(DISTINCT_BATCHES)]
 
-    def _batch(self, rows: int, random: np.random.Generator) -> Batch:
+    def _batch(self, rows: int, rng: np.random.Generator) -> Batch:
         words = self.sizes.first_piece, self.sizes.vocabulary
-        source = random.integers(*words, (rows, self.source_length), np.int32)
-        target = random.integers(*words, (rows, self.target_length), np.int32)
+        source = rng.integers(*words, (rows, self.source_length), np.int32)
+        target = rng.integers(*words, (rows, self.target_length), np.int32)
         target[:, -1] = END
         if self.config.model.marks_turns:
             ends = np.arange(self.source_length - 2, 0, -_TURN_LENGTH)[: self.sizes.max_turns]
             source[:, ends] = FIRST_SPEAKER + np.arange(len(ends)) % _SPEAKERS
             source[:, ends[::_SPEAKERS] + 1] = BLOCK
-        focus = random.integers(_FOCUSES, size=rows, dtype=np.int32)
+        focus = rng.integers(_FOCUSES, size=rows, dtype=np.int32)
         return Batch._make((source, target, focus, None))
 
     def params(self, stage: Stage) -> Params:
@@ -109,7 +109,7 @@ class Workload:
         return replace(self, config=overridden(self.config, sizes))
 
     def training(self, stage: Stage, devices: int) -> Task:
-        """One update a call, by the program that `train` runs."""
+        """Returns a task that makes one update a call, by the program that `train` runs."""
         programs, key = Programs(self.config, stage, devices, self.backbone), jax.random.key(0)
         state, steps = replicate(programs.begin(key, {}), devices), count()
         batches = self.batches(self.config.train.batch_size)
@@ -125,7 +125,7 @@ class Workload:
         return update
 
     def decoding(self) -> Task:
-        """Three replies to each of a batch, whose rows share their focuses as in `Responder`."""
+        """Returns a task that writes three replies to each row of a batch, as an engine does."""
         model = self.stages[-1].model
         decode = self.config.decode
         variables = self.variables()
@@ -144,7 +144,7 @@ class Workload:
 
 
 class Conversations(Workload):
-    """For `frg_lm`. An example is a whole row of turns, of which every second one is a reply."""
+    """A language model's workload. A row is packed with turns, and every second one is a reply."""
 
     @cached_property
     def sizes(self) -> Sizes:
@@ -153,15 +153,14 @@ class Conversations(Workload):
         pieces = read_architecture(self.config.model.backbone).vocab_size
         return Sizes(first_piece + pieces, first_piece, _FOCUSES, self.config.data.max_turns)
 
-    def _batch(self, rows: int, random: np.random.Generator) -> Batch:
+    def _batch(self, rows: int, rng: np.random.Generator) -> Batch:
         allowed = np.flatnonzero(self.backbone[BACKBONE]["tokens"]["speakable"])
-        source = self.sizes.first_piece + random.choice(allowed, (rows, self.source_length))
+        source = self.sizes.first_piece + rng.choice(allowed, (rows, self.source_length))
         source[:, :: self.target_length], source[:, 0] = END, START
         turns = np.arange(self.source_length) // self.target_length
         replies = (turns % 2 == 1) & (turns < turns[-1])
         marks = (
-            replies
-            * (UNLABELLED + 1 + random.integers(_FOCUSES, size=(rows, len(turns))))[:, turns]
+            replies * (UNLABELLED + 1 + rng.integers(_FOCUSES, size=(rows, len(turns))))[:, turns]
         )
         arrays = source, source[:, 1:][:, replies[:-1]], np.zeros(rows), marks
         return Batch._make(array.astype(np.int32) for array in arrays)
@@ -172,7 +171,7 @@ class Conversations(Workload):
 
 
 def product_flops(jaxpr: Jaxpr) -> int:
-    """Two for each multiply and add. XLA's own count takes a loop's body only once."""
+    """Counts the FLOPs of all matmuls. XLA's cost analysis counts a loop's body only once."""
     total = 0
     for equation in jaxpr.eqns:
         if equation.primitive.name == "dot_general":
@@ -180,16 +179,18 @@ def product_flops(jaxpr: Jaxpr) -> int:
             left: Any = equation.invars[0].aval
             result: Any = equation.outvars[0].aval
             terms = math.prod(left.shape[axis] for axis in summed)
-            total += 2 * result.size * terms if terms > 1 else 0  # with one term, it only spreads
+            # With one term, it is only a broadcast.
+            total += 2 * result.size * terms if terms > 1 else 0
         inner = sum(map(product_flops, jaxprs_in_params(equation.params)))
         total += inner * equation.params.get("length", 1)
     return total
 
 
 def flops_an_example(workload: Workload) -> int:
-    """Three times the first stage's forward pass, so that wasted work earns no credit.
+    """Returns the model FLOPs of one example: three times the first stage's forward pass.
 
-    Frozen weights need no gradient, so with those it is the work that is really done.
+    Wasted work thus earns no credit. Frozen weights need no gradient, so with a backbone it counts
+    the work that is really done.
     """
     model, key = workload.stages[0].model, jax.random.key(0)
     params = jax.eval_shape(partial(initial_params, model), key)
@@ -205,7 +206,7 @@ def flops_an_example(workload: Workload) -> int:
 
 
 def loop_steps(jaxpr: Jaxpr) -> int:
-    """The turns of all loops of a known length. Each must wait for the one before it."""
+    """Counts the iterations of all scans. Each must wait for the one before it."""
     total = 0
     for equation in jaxpr.eqns:
         inner = max(map(loop_steps, jaxprs_in_params(equation.params)), default=0)
@@ -215,14 +216,14 @@ def loop_steps(jaxpr: Jaxpr) -> int:
 
 
 def sequential_steps(workload: Workload, stage: Stage) -> int:
-    """Of one micro-batch's update. On an accelerator they set its least time, whatever its size."""
+    """Counts the scan iterations in one update, which bound its time on an accelerator."""
     programs, batch = Programs(workload.config, stage, 1, workload.backbone), workload.batches(1)[0]
     arguments = programs.state_shapes(), batch, jax.random.key(0), np.int32(0)
     return loop_steps(jax.make_jaxpr(programs.update)(*arguments).jaxpr)
 
 
 def square_product(side: int, precision: products.Precision) -> Task:
-    """For one device's rate of multiplying."""
+    """Returns a task that multiplies square matrices, to measure one device's peak FLOP/s."""
     with products.precision(precision):
         matrix = products.operand(jnp.ones((side, side)))
         return partial(jax.jit(products.matmul).lower(matrix, matrix).compile(), matrix, matrix)

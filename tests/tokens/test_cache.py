@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from focusjax import InputError
-from focusjax.core.streams import Spool, ahead, sample
+from focusjax.core.streams import Spool, prefetch, sample
 from focusjax.corpus.examples import split_examples
 from focusjax.corpus.splits import load_corpus
 from focusjax.runs.presets import load_config
@@ -32,7 +32,7 @@ def contents(pairs):
 
 
 def test_the_mapped_pairs_are_those_made_in_memory(hearings, entries, monkeypatch):
-    monkeypatch.setattr(cache, "_EXAMPLES_A_PART", 7)
+    monkeypatch.setattr(cache, "_EXAMPLES_PER_CHUNK", 7)
     codec, pairs = tokenize(hearings)
     examples = split_examples(load_corpus(hearings, 0, codec.config.data), "train", "judge")
     assert isinstance(pairs.source.tokens, np.memmap)
@@ -76,7 +76,7 @@ def test_the_oldest_entries_make_room_and_refused_input_leaves_none(hearings, en
     with pytest.raises(InputError):
         tokenize(hearings, data={"lead": "clerk"})
     assert not entries()
-    monkeypatch.setattr(cache, "_MOST_BYTES", 1)
+    monkeypatch.setattr(cache, "_MAX_BYTES", 1)
     _, pairs = tokenize(hearings)
     first = contents(pairs)
     tokenize(hearings, seed=1)
@@ -106,7 +106,7 @@ def test_a_sample_is_spread_over_the_whole():
 
 
 def test_items_made_ahead_keep_their_order():
-    assert list(islice(ahead(count(), 4), 20)) == list(range(20))
+    assert list(islice(prefetch(count(), 4), 20)) == list(range(20))
 
 
 def test_preparing_a_run_walks_the_training_split_five_times(hearings, entries, monkeypatch):

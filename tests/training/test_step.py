@@ -11,7 +11,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from focusjax.core.config import OptimizerConfig
-from focusjax.core.devices import OnDevices, replicate
+from focusjax.core.devices import DataParallel, replicate
 from focusjax.training import sparse, step
 from focusjax.training.optimizers import make_optimizer
 from tests.helpers import BATCH, SIZES, assert_close, random_params, run_python, tiny_cvae, tiny_frg
@@ -35,7 +35,7 @@ SPREADS = [
 
 @cache
 def compiled(model, micro_batch_size, devices):
-    return OnDevices(partial(step.update, model, SGD), micro_batch_size, count=devices)
+    return DataParallel(partial(step.update, model, SGD), micro_batch_size, count=devices)
 
 
 def update(model, micro_batch_size=None, params=None, number=5, devices=None):
@@ -71,7 +71,7 @@ def adagrad_state(micro_batch_size=None, sparse_rows=True):
     optimizer = make_optimizer(OptimizerConfig(name="adagrad", learning_rate=0.1, clip_norm=0.5))
     function = partial(step.update, model, optimizer)
     function = partial(sparse.update_used_rows, function) if sparse_rows else function
-    run = OnDevices(function, micro_batch_size)
+    run = DataParallel(function, micro_batch_size)
     state = replicate(step.State(random_params(model), optimizer.init(random_params(model))))
     batch = UNEVEN._replace(source=np.where(UNEVEN.source == 21, 301, UNEVEN.source))
     for number in range(2):
@@ -112,7 +112,7 @@ def test_the_loss_is_the_weighted_mean_of_its_terms():
 
 def test_validation_sums_what_training_sums_and_has_no_dropout():
     model = tiny_frg(dropout=0.5, hide_words=0.5)
-    validate = OnDevices(partial(step.validate, model), 4)
+    validate = DataParallel(partial(step.validate, model), 4)
     totals = validate(random_params(model), UNEVEN, jax.random.key(0))
     assert_close(totals, update(MODELS["frg"])[1].totals)
     losses = {float(update(each, number=n)[1].loss) for each in (model, tiny_frg()) for n in (1, 2)}
@@ -144,7 +144,7 @@ if __name__ == "__main__":
     }
     results["sparse"] = adagrad_state()
 
-    double, events = OnDevices(lambda axis, state, batch: 2 * state, None), []
+    double, events = DataParallel(lambda axis, state, batch: 2 * state, None), []
     doubled = double(replicate(np.ones(3)), UNEVEN)
     jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
     double(doubled, UNEVEN)
