@@ -42,7 +42,7 @@ def device_memory() -> int:
 
 
 def release_free_memory() -> None:
-    """Returns freed memory to the system, on a CPU.
+    """Gives freed memory back to the system, on a CPU.
 
     A backbone's update takes gigabytes in one block, which glibc keeps for the next. Compiling or
     saving can fragment that block, and the next update would then allocate a second.
@@ -102,12 +102,10 @@ class DataParallel:
         count: int | None = None,
         frozen: Sequence[Any] = (),
     ) -> None:
-        """`frozen` follows `args` in every call. In a closure, it would be compiled in."""
-        self.micro_batch_size, self._frozen, self._compiled_shapes = (
-            micro_batch_size,
-            frozen,
-            set[str](),
-        )
+        """Passes `frozen` after `args` in every call, as a closure would be compiled in."""
+        self.micro_batch_size = micro_batch_size
+        self._frozen = frozen
+        self._shapes = set[str]()
         self.devices = count or jax.local_device_count()
         self._is_single_device = (count or jax.device_count()) == 1
 
@@ -127,11 +125,8 @@ class DataParallel:
 
     def __call__(self, state: Any, batch: Batch, *args: Any) -> Any:
         shards = self._shard(batch, self.micro_batch_size)
-        if (
-            self._frozen
-            and (shape := str(jax.tree.map(np.shape, shards))) not in self._compiled_shapes
-        ):
-            self._compiled_shapes.add(shape)
+        if self._frozen and (shape := str(jax.tree.map(np.shape, shards))) not in self._shapes:
+            self._shapes.add(shape)
             release_free_memory()
         result = self._compiled(state, shards, (*args, *self._frozen))
         # A queued call already holds its working memory, which is gigabytes with a backbone.
@@ -140,14 +135,11 @@ class DataParallel:
 
     def bytes_needed(self, rows: int, state: Any, batch: Batch, *args: Any) -> int:
         """Returns XLA's estimate of one device's memory use, with micro-batches of `rows`."""
-        stats = self._compiled.lower(
-            state, self._shard(batch, rows), (*args, *self._frozen)
-        ).compile()
+        shards = self._shard(batch, rows)
+        stats = self._compiled.lower(state, shards, (*args, *self._frozen)).compile()
         stats = stats.memory_analysis()
-        buffers = (
-            stats.argument_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
-        )
-        return buffers + stats.temp_size_in_bytes
+        buffers = stats.argument_size_in_bytes + stats.output_size_in_bytes
+        return buffers - stats.alias_size_in_bytes + stats.temp_size_in_bytes
 
     def _shard(self, batch: Batch, rows: int | None) -> Batch:
         shards = split_batch(batch, self.devices, rows)
@@ -174,11 +166,11 @@ def by_rows(function: Callable[[Any, Batch], Batch]) -> Callable[[Any, Batch, in
         return jax.tree.map(np.concatenate, jax.device_get(mapped(shared, shards)))
 
     def run(shared: Any, rows: Batch, batch_size: int) -> Batch:
-        count, batch_size = _row_count(rows), batch_size + -batch_size % len(devices)
-        indices = np.minimum(np.arange(count + -count % batch_size), count - 1).reshape(
-            -1, batch_size
-        )
-        parts = [run_once(shared, take(rows, batch_indices)) for batch_indices in indices]
+        count = _row_count(rows)
+        batch_size += -batch_size % len(devices)
+        # The last row is repeated to fill the last batch.
+        indices = np.minimum(np.arange(count + -count % batch_size), count - 1)
+        parts = [run_once(shared, take(rows, batch)) for batch in indices.reshape(-1, batch_size)]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
 
     return run

@@ -37,7 +37,7 @@ def check_writable(path: Path) -> None:
     """Tries a write in the nearest folder that exists, so that a bad path is found early."""
     try:
         target = path.resolve()
-        folder = next(place for place in (target, *target.parents) if place.exists())
+        folder = next(parent for parent in (target, *target.parents) if parent.exists())
         with TemporaryFile(dir=folder.parent if target.is_file() else folder, buffering=0) as trial:
             trial.write(b"0")
     except OSError as error:

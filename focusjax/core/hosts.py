@@ -67,7 +67,7 @@ def _initialize(**cluster: Any) -> None:
             "give --coordinator ADDRESS:PORT, --hosts and --host-index"
         ) from None
     console.quiet = not is_first()
-    wait()  # This connects the hosts while they are still in step.
+    _gather(0)  # This connects the hosts while they are still in step.
 
 
 def check_joined() -> None:
@@ -88,10 +88,6 @@ def _gather(number: int) -> list[int]:
     if jax.process_count() == 1:
         return [number]
     return multihost_utils.process_allgather(np.uint32(number)).tolist()
-
-
-def wait() -> None:
-    _gather(0)
 
 
 def any_host(condition: bool) -> bool:

@@ -86,6 +86,6 @@ def checked(section: type[Settings], flat: Overrides) -> Settings:
         # Pydantic appends the name of a union's member to the key.
         if key not in flat and (parent := key.rpartition(".")[0]) in flat:
             key = parent
-        place = f"{key}={flat[key]}" if key in flat else key
+        where = f"{key}={flat[key]}" if key in flat else key
         message = problem["msg"].removeprefix("Value error, ")
-        raise InputError(f"{place}: {message}" if place else message) from None
+        raise InputError(f"{where}: {message}" if where else message) from None

@@ -27,7 +27,7 @@ from focusjax.tokens.codec import VOCABULARY
 _DAMAGE = FileNotFoundError, json.JSONDecodeError, UnicodeError, LookupError, TypeError
 _DAMAGE_CODES = "DATA_LOSS", "OUT_OF_RANGE", "NOT_FOUND"
 
-Choose = Callable[[list[str]], list[str]]  # It picks the items to read from a checkpoint's.
+Choose = Callable[[list[str]], list[str]]  # It picks which of a checkpoint's items to read.
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Progress:
     stage_step: int = 0
     best_step: int | None = None  # It is the best of this stage.
     stale: int = 0  # This counts the validations since the best one, for early stopping.
-    # These are its validation metrics.
+    # These are the validation metrics of the best step.
     best_figures: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -78,40 +78,35 @@ def _describe(error: BaseException) -> str:
 
 
 @contextmanager
-def _without_orbaxs_logging() -> Iterator[None]:
-    """It logs through absl, which would also set up the host program's logging if that has none."""
-    root, absl, handler = logging.getLogger(), logging.getLogger("absl"), logging.NullHandler()
-    level = absl.level
-    absl.setLevel(logging.CRITICAL)
-    root.addHandler(handler)
-    try:
-        yield
-    finally:
-        root.removeHandler(handler)
-        absl.setLevel(level)
-
-
-@contextmanager
 def _quietly() -> Iterator[None]:
-    """A failed read or write leaves a task for each array, and each prints its own failure.
+    """Silences Orbax, whose absl would also set up the host program's logging if that has none.
 
-    They do so at any later time, so after a failure the filters stay.
+    A failed read or write leaves a task for each array, and each prints its own failure. They do
+    so at any later time, so after a failure the two filters stay.
     """
-    logger, hook = logging.getLogger("asyncio"), sys.unraisablehook
+    root, absl, asyncio = map(logging.getLogger, (None, "absl", "asyncio"))
+    handler = logging.NullHandler()
+    old_level = absl.level
+    old_hook = sys.unraisablehook
 
     def is_not_tensorstores(record: logging.LogRecord) -> bool:
         return not any(mark in record.getMessage() for mark in ("tensorstore_spec", "OCDBT"))
 
     def unless_too_late(failure: Any) -> None:
         if str(failure.exc_value) != "Event loop is closed":
-            hook(failure)
+            old_hook(failure)
 
-    logger.addFilter(is_not_tensorstores)
+    asyncio.addFilter(is_not_tensorstores)
     sys.unraisablehook = unless_too_late
-    with _without_orbaxs_logging():
+    absl.setLevel(logging.CRITICAL)
+    root.addHandler(handler)
+    try:
         yield
-    logger.removeFilter(is_not_tensorstores)
-    sys.unraisablehook = hook
+    finally:
+        root.removeHandler(handler)
+        absl.setLevel(old_level)
+    asyncio.removeFilter(is_not_tensorstores)
+    sys.unraisablehook = old_hook
 
 
 def _try_reading(path: Path, choose: Choose) -> Saved | str:
@@ -173,10 +168,8 @@ class Checkpoints:
 
     def _check_vocabulary(self, checkpoint: Path) -> None:
         """Refuses another run's weights, which could load without an error and write nonsense."""
-        if files.metadata_of(checkpoint).get("vocabulary") not in (
-            None,
-            vocabulary_checksum(self._run),
-        ):
+        saved_with = files.metadata_of(checkpoint).get("vocabulary")
+        if saved_with not in (None, vocabulary_checksum(self._run)):
             raise InputError(
                 f"{checkpoint} was saved with another {VOCABULARY} than {self._run} has; "
                 "they are of two runs, so put the run's own files back"
@@ -237,27 +230,24 @@ class Checkpoints:
     def save(self, progress: Progress, items: dict[str, Tree]) -> None:
         """Saves host copies, which belong to no device, and returns once they are on disk."""
         self._write(str(progress.step), progress, items, f"could not save step {progress.step}")
-        kept = {
-            step for saved in (progress, self._latest) for step in (saved.step, saved.best_step)
-        }
+        kept = {progress.step, progress.best_step, self._latest.step, self._latest.best_step}
         if hosts.is_first():
             write_private(self._run / SAVED, b"")
             files.delete(self._folder, {*files.steps_in(self._folder)} - kept)
         self._latest = progress
 
     def _write(self, name: str, progress: Progress, items: dict[str, Tree], failure: str) -> None:
-        items, path = jax.device_get(_without_none(items)), self._folder / name
+        items = jax.device_get(_without_none(items))
+        path = self._folder / name
         checksums = {name: checksum(tree) for name, tree in items.items()}
         metadata: dict[str, Any] = {"progress": asdict(progress), "checksums": checksums}
         try:
             metadata["vocabulary"] = vocabulary_checksum(self._run)
             with ExitStack() as stack:
-                with (
-                    hosts.fail_together()
-                ):  # The others must not list files while the first deletes.
+                # The other hosts must not list files while the first deletes.
+                with hosts.fail_together():
                     if hosts.is_first():
-                        self._check_mounted()
-                        self._check_unshared()
+                        self._check_folder()
                         metadata["owner"] = files.Owner.of(self._run).stamp()
                         self._folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
                         files.delete(self._folder, ())
@@ -273,12 +263,10 @@ class Checkpoints:
             ) from error
         self._has_saved = True
 
-    def _check_unshared(self) -> None:
-        if files.Owner.of(self._run).is_linked and files.has_another_runs(self._folder):
-            raise OSError("another run has begun to save its checkpoints there")
-
-    def _check_mounted(self) -> None:
-        """Keeps Orbax from making the folders anew under the mount point of a lost disk."""
+    def _check_folder(self) -> None:
+        """Refuses a disk that has gone, under whose mount point Orbax would make new folders."""
         (self._run / MANIFEST).stat()
         if self._latest.step not in (0, *files.steps_in(self._folder)):
             raise OSError(f"the checkpoint of step {self._latest.step} has gone")
+        if files.Owner.of(self._run).is_linked and files.has_another_runs(self._folder):
+            raise OSError("another run has begun to save its checkpoints there")

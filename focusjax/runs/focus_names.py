@@ -46,7 +46,8 @@ def describe_focuses(folder: Path, data: Path | None) -> dict[str, Any]:
 
 def rename_focus(folder: Path, old: str, new: str) -> None:
     """Records a new name. The vocabulary keeps the original, by which training knows the focus."""
-    run, new = _open(folder), " ".join(new.split())
+    run = _open(folder)
+    new = " ".join(new.split())
     if run.manifest.exported:
         raise InputError(
             f"{folder} is an export, which is never written to; "

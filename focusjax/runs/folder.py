@@ -66,12 +66,6 @@ def latest_step(folder: Path) -> int:
     return max(steps_in(folder / CHECKPOINTS), default=0)
 
 
-def date_predictions(folder: Path, step: int) -> None:
-    """Those that an older release made have no note of their step."""
-    if (folder / PREDICTIONS).exists() and not (folder / PREDICTED_AT).exists():
-        write_private(folder / PREDICTED_AT, str(step).encode())
-
-
 def has_stale_predictions(folder: Path) -> bool:
     """Whether the run has trained further since its predictions were made."""
     note = folder / PREDICTED_AT
@@ -171,7 +165,7 @@ def replace_file_links(folder: Path) -> None:
 
 
 def make_run_private(folder: Path) -> None:
-    """Older formats were readable by all. A user's own files and folders stay as they are."""
+    """Makes the run's files private. A user's own files and folders stay as they are."""
     make_private(*(folder / name for name in (MANIFEST, *_FILES)), *_event_files(folder))
     if not (folder / RECORDS).is_symlink():
         make_private(*(folder / RECORDS / f"{split}.jsonl" for split in SPLITS))
@@ -206,7 +200,8 @@ def drop_records(folder: Path) -> None:
 
 def logged(folder: Path) -> list[dict[str, Any]]:
     """Returns the lines of metrics.jsonl, except those that a kill or a bad disk has garbled."""
-    path, lines = folder / METRICS, []
+    path = folder / METRICS
+    lines = []
     for line in path.read_bytes().splitlines() if path.is_file() else ():
         with suppress(ValueError):
             lines.append(json.loads(line))

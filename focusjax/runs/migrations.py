@@ -14,9 +14,14 @@ from jaxtyping import UInt64
 
 from focusjax.core.config import Config
 from focusjax.core.errors import InputError
+from focusjax.core.files import write_private
 from focusjax.core.settings import Overrides
 from focusjax.corpus.split_ids import learnt_hashes
 from focusjax.corpus.splits import load_corpus
+from focusjax.facts.statistics import learn_checker, screen_bytes
+from focusjax.focuses.labels import read_training_examples
+from focusjax.runs.folder import PREDICTED_AT, PREDICTIONS
+from focusjax.tokens.codec import FACTS, Codec
 
 FORMAT_VERSION = 3
 
@@ -92,6 +97,30 @@ def recover_trained_on(
         if corpus.fingerprint() == fingerprint:
             return learnt_hashes(corpus.split("train"))
     return None
+
+
+def refuse_former_split(config: Config) -> None:
+    """Keeps a new run off the old split, which only stored runs and grids still need."""
+    if config.data.split == ADDED_KEYS["data.split"]:
+        raise InputError(
+            "data.split=shuffled is only for resuming a run that was begun with it, as it moves "
+            "conversations from train to test whenever the file changes; drop the key. To keep "
+            "an old run's split, write it out with `focusjax data split FILE --out DIR "
+            "data.split=shuffled`, and train on DIR"
+        )
+
+
+def date_predictions(folder: Path, step: int) -> None:
+    """Notes the step of predictions that were made before runs noted it."""
+    if (folder / PREDICTIONS).exists() and not (folder / PREDICTED_AT).exists():
+        write_private(folder / PREDICTED_AT, str(step).encode())
+
+
+def add_missing_facts(folder: Path, codec: Codec, data: Path) -> None:
+    """Learns the fact checker that a run of format 1 or 2 lacks."""
+    if codec.facts is None:
+        train = read_training_examples(data, codec.config).train
+        write_private(folder / FACTS, screen_bytes(learn_checker(train)))
 
 
 def former_settings(current: Overrides, explicit: Collection[str]) -> dict[str, Any]:

@@ -27,7 +27,8 @@ def _blanked_replies(run: Run, checker: FactChecker, examples: list[Example]) ->
 def write_draft(folder: Path, data: Path | None, out: Path) -> None:
     if out.suffix.lower() != ".csv":
         raise InputError(f"the sheet is written as CSV; name a .csv file, not {out}")
-    run, replies = Run.open(folder), Spool[Said]()
+    run = Run.open(folder)
+    replies = Spool[Said]()
     train = examples_as_trained(run, data).train
     checker = run.codec.facts or learn_checker(train)
     for examples in chunks(train, 4096):

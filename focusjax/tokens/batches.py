@@ -16,6 +16,8 @@ from focusjax.tokens.vocabulary import PAD
 Rows = Int[np.ndarray, " rows"]
 Shape = tuple[int, int]  # These are the padded lengths of source and target.
 
+UNLABELLED = 1  # This marks a reply without a focus. The first focus has the next mark.
+
 
 class Batch(NamedTuple):
     """Token ids, padded on the right. A row that only fills the batch is all padding."""

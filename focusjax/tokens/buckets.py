@@ -54,10 +54,15 @@ class Batcher:
         host: int = 0,
         hosts: int = 1,
     ) -> None:
-        self._host, self._host_batch_size = host, -(-batch_size // hosts)
-        self._pairs, self._batch_size, self._labelled_only = pairs, batch_size, labelled_only
+        self._host = host
+        self._host_batch_size = -(-batch_size // hosts)
+        self._pairs = pairs
+        self._batch_size = batch_size
+        self._labelled_only = labelled_only
         self._shards = -(-len(pairs) // _SHARD)
-        sizes, longest, sample = [], np.zeros(2, int), np.zeros((0, 2), int)
+        sizes = []
+        longest = np.zeros(2, int)
+        sample = np.zeros((0, 2), int)
         for shard in range(self._shards):
             lengths = self._lengths(self._rows(shard))
             sizes.append(len(lengths))

@@ -1,6 +1,7 @@
 """A corpus as training reads it: tokenized once, and mapped from a per-user cache.
 
-An entry of the cache is a folder, which is whole and sound or else made anew.
+An entry is a folder, which is rebuilt unless its checksum holds. Its key covers all that decides
+the tokens: the data's bytes, the seed, the `data.*` keys, the codec, and the code that reads them.
 """
 
 import hashlib
@@ -91,9 +92,10 @@ def _evict(root: Path, newest: Path) -> None:
                     shutil.rmtree(entry, ignore_errors=True)
 
 
+# These packages turn files into tokens, and import no others of ours.
+_TOKENIZING_PACKAGES = "core", "corpus", "facts", "focuses", "tokens"
 _NOTES = "notes.json"
 _CONVERSATIONS = "conversations.npy"
-_OVERLAPS = "overlaps.json"
 _EXAMPLES_PER_CHUNK = 4096
 _REPLY_LENGTH_PERCENTILES = (1, 99)
 
@@ -111,7 +113,7 @@ class Tokenized(NamedTuple):
     train: Pairs
     valid: Pairs
     summary: Summary
-    conversations: UInt64[np.ndarray, " record"]  # There is a hash for each one of train.
+    conversations: UInt64[np.ndarray, " record"]  # These are hashes of train's conversations.
     overlaps: list[str]  # There is a notice for each split that overlaps what was trained on.
 
 
@@ -134,42 +136,32 @@ class Tokenizing:
         """Tokenizes the splits. Valid loses conversations that are in train, or `inherited`."""
         key = self._key(f"pairs {inherited} {keep_overlap}", codec.config, codec)
         with cached(key, partial(self._encode, codec, inherited, keep_overlap)) as entry:
-            summary = Summary(*json.loads((entry / _NOTES).read_bytes()))
+            summary, overlaps = json.loads((entry / _NOTES).read_bytes())
             train, valid = map_pairs(entry / "train"), map_pairs(entry / "valid")
-            overlaps = json.loads((entry / _OVERLAPS).read_bytes())
-            return Tokenized(train, valid, summary, np.load(entry / _CONVERSATIONS), overlaps)
+            conversations = np.load(entry / _CONVERSATIONS)
+            return Tokenized(train, valid, Summary(*summary), conversations, overlaps)
 
     def _key(self, kind: str, config: Config, codec: Codec | None) -> str:
-        reads = (
-            config.model.marks_turns,
-            config.model.learns_focuses,
-            codec_class(config),
-            config.model.copies_values,
-        )
-        settings = (
-            config.seed,
-            config.data.model_dump(),
-            reads,
-            codec_class(config).depends_on(config),
-        )
-        depends_on = kind, self._digests, settings, codec and codec.files()
-        return hashlib.sha256(repr(depends_on).encode()).hexdigest()
+        model = config.model
+        reads = model.marks_turns, model.learns_focuses, model.copies_values, codec_class(config)
+        settings = config.seed, config.data.model_dump(), codec_class(config).depends_on(config)
+        inputs = kind, self._digests, reads, settings, codec and codec.files()
+        return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
     @cached_property
-    def _digests(self) -> list[tuple[str, str]]:
-        """Of the data's files, whose names say how they are read, and of all our code."""
-        data = files_behind(self.path)
-        names = [os.path.relpath(file, self.path) for file in data]
-        data += map(Path, filter(None, [self.config.data.labels]))
-        if odd := [file for file in data if file.exists() and not file.is_file()]:
-            raise InputError(f"{odd[0]} is not a plain file; save the data as one")
-        code = sorted(Path(__file__).parents[1].rglob("*.py"))
-        code.append(Path(inspect.getfile(codec_class(self.config))))  # another package may own it
+    def _digests(self) -> tuple[list[str], list[tuple[str, str]]]:
+        """The data's paths, which say how it is read, and the hashes of the data and the code."""
+        files = files_behind(self.path)
+        paths = [os.path.relpath(file, self.path) for file in files]
+        if self.config.data.labels:
+            files.append(Path(self.config.data.labels))
+        if special := [file for file in files if file.exists() and not file.is_file()]:
+            raise InputError(f"{special[0]} is not a plain file; save the data as one")
+        files += _source_files(codec_class(self.config))
         try:
-            digests = [(file.name, digest(file)) for file in (*data, *code)]
+            return paths, [(file.name, digest(file)) for file in files]
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-        return [("names", repr(names)), *digests]
 
     @cached_property
     def _examples(self) -> TrainingExamples:
@@ -179,44 +171,26 @@ class Tokenizing:
         _, lead, train, _ = self._examples
         config = self.config.with_data(lead=lead)
         with console.status("learning the tokens"):
-            codec = (
-                base.adapted(train, config) if base else codec_class(config).learn(train, config)
-            )
+            learn = base.adapted if base else codec_class(config).learn
+            codec = learn(train, config)
         for name, content in (codec.files() | {_NOTES: json.dumps(lead).encode()}).items():
             (entry / name).write_bytes(content)
-
-    def _valid_without_overlap(
-        self, trained_on: UInt64[np.ndarray, " _"]
-    ) -> tuple[Iterable[Example], str | None]:
-        valid, records = self._examples.valid, self._examples.corpus.split("valid")
-        if not (ids := overlapping(records, trained_on)):
-            return valid, None
-        description, left_out = describe_overlap("valid", ids, len(records)), set(ids)
-        held_out = Stream(lambda: (e for e in valid if e.conversation_id not in left_out))
-        if any(held_out):
-            return held_out, f"{description}, which validation leaves out"
-        return (
-            valid,
-            f"{description}, so it cannot show overfitting; give it conversations of its own",
-        )
 
     def _encode(
         self, codec: Codec, inherited: Sequence[int], keep_overlap: bool, entry: Path
     ) -> None:
-        trained_on = learnt_hashes(self._examples.corpus.split("train"))
+        corpus, _, train, valid = self._examples
+        trained_on = learnt_hashes(corpus.split("train"))
         np.save(entry / _CONVERSATIONS, trained_on)
         trained_on = np.union1d(trained_on, np.array(inherited, np.uint64))
-        valid, notice = (
-            (self._examples.valid, None)
-            if keep_overlap
-            else self._valid_without_overlap(trained_on)
-        )
-        notices = [notice] if notice else []
-        test = self._examples.corpus.splits.get("test")
-        if test and (ids := overlapping(test, trained_on)):
+        notices = []
+        records = corpus.split("valid")
+        if not keep_overlap and (ids := overlapping(records, trained_on)):
+            valid, remark = _without_conversations(valid, set(ids))
+            notices.append(f"{describe_overlap('valid', ids, len(records))}, {remark}")
+        if (test := corpus.splits.get("test")) and (ids := overlapping(test, trained_on)):
             notices.append(f"{describe_overlap('test', ids, len(test))}, which scores leave out")
-        (entry / _OVERLAPS).write_bytes(json.dumps(notices).encode())
-        _write_split(entry / "train", codec, self._examples.train)
+        _write_split(entry / "train", codec, train)
         _write_split(entry / "valid", codec, valid)
         lengths = map_pairs(entry / "train").reply_lengths
         shortest, longest = np.percentile(lengths, _REPLY_LENGTH_PERCENTILES)
@@ -224,13 +198,31 @@ class Tokenizing:
         limits = max(1, int(shortest) - 1), int(longest)
         sheet = codec.config.data.labels
         labels = fingerprint_of_sheet(Path(sheet)) if sheet else None
-        summary = Summary(self._examples.corpus.fingerprint(), *limits, labels)
-        (entry / _NOTES).write_bytes(json.dumps(summary).encode())
+        summary = Summary(corpus.fingerprint(), *limits, labels)
+        (entry / _NOTES).write_bytes(json.dumps([summary, notices]).encode())
+
+
+def _source_files(codec: type[Codec]) -> list[Path]:
+    """Lists the code that decides tokens. A model's codec brings the modules beside its own."""
+    root = Path(__file__).parents[1]
+    files = {file for name in _TOKENIZING_PACKAGES for file in (root / name).rglob("*.py")}
+    for cls in codec.__mro__:
+        if issubclass(cls, Codec):
+            files.update(Path(inspect.getfile(cls)).parent.glob("*.py"))
+    return sorted(files)
+
+
+def _without_conversations(
+    valid: Iterable[Example], ids: set[str]
+) -> tuple[Iterable[Example], str]:
+    """Leaves them out, unless nothing would remain. It also returns the end of a notice."""
+    held_out = Stream(lambda: (example for example in valid if example.conversation_id not in ids))
+    if any(held_out):
+        return held_out, "which validation leaves out"
+    return valid, "so it cannot show overfitting; give it conversations of its own"
 
 
 def _write_split(folder: Path, codec: Codec, examples: Iterable[Example]) -> None:
     total = sum(1 for _ in examples) if console.is_terminal else None
-    tracked = track(examples, f"tokenizing {folder.name}", total)
-    write_pairs(
-        folder, map(codec.rows, map(codec.with_blanks, chunks(tracked, _EXAMPLES_PER_CHUNK)))
-    )
+    parts = chunks(track(examples, f"tokenizing {folder.name}", total), _EXAMPLES_PER_CHUNK)
+    write_pairs(folder, (codec.rows(codec.with_blanks(part)) for part in parts))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 from pydantic import TypeAdapter
 
 from focusjax.core.config import Config
+from focusjax.core.console import console
 from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import count_names, fold
@@ -20,7 +21,7 @@ from focusjax.facts.checker import FactChecker, Known
 from focusjax.facts.statistics import SEVERAL, learn_checker, merged, read_screen, screen_bytes
 from focusjax.focuses.labeller import DISCOVERED, Labeller, Labels, focus_ids
 from focusjax.tokens.batches import Pairs, Ragged
-from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, UNK, Vocabulary
+from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, UNK, UNSEEN_SPEAKER, Vocabulary
 
 Token = int | str  # A token is a piece's id, or its text if it is out of vocabulary.
 
@@ -52,12 +53,10 @@ def _texts(examples: Iterable[Example]) -> Iterator[str]:
 
 def _names(examples: Iterable[Example], config: Config) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Returns the speakers and the focus labels, as far as the model reads them."""
-    model, speakers, labels, conversation = (
-        config.model,
-        Counter[str](),
-        Counter[str | None](),
-        None,
-    )
+    model = config.model
+    speakers = Counter[str]()
+    labels = Counter[str | None]()
+    conversation = None
     conversation_counts = Counter[str | None]()
     for example in examples if model.marks_turns or model.learns_focuses else ():
         if model.learns_focuses:
@@ -88,6 +87,10 @@ def _focuses(
 class Source(NamedTuple):
     ids: list[int]
     unknown: dict[str, int]  # This is the pointer's extended vocabulary: the example's OOV pieces.
+
+    def target_ids(self, tokens: Iterable[Token]) -> list[int]:
+        """Returns a reply's ids, with END. An OOV piece is UNK unless it can be copied."""
+        return [t if isinstance(t, int) else self.unknown.get(t, UNK) for t in tokens] + [END]
 
 
 @dataclass(frozen=True)
@@ -143,7 +146,8 @@ class Codec(ABC):
     @cached_property
     def repeatable(self) -> tuple[int, ...]:
         """The tokens that n-gram blocking exempts: digits, blanks and parts of characters."""
-        first, empty_source = self.vocabulary.first_piece, Source([], {})
+        first = self.vocabulary.first_piece
+        empty_source = Source([], {})
         return tuple(
             token_id
             for token_id, piece in enumerate(self.vocabulary.pieces, first)
@@ -164,7 +168,13 @@ class Codec(ABC):
         return None
 
     def mention_new_speakers(self, heard: Iterable[str]) -> None:
-        self.vocabulary.mention_new_speakers(heard)
+        speaker_id = self.vocabulary.speaker_id
+        new = sorted(name for name in set(heard) if name and speaker_id(name) == UNSEEN_SPEAKER)
+        if new and any(self.vocabulary.speakers):
+            console.print(
+                f"new speakers, read as one unknown speaker: {', '.join(new[:10])}; "
+                f"the run knows {', '.join(self.vocabulary.speakers[:10])}"
+            )
 
     def grown(self, texts: Iterable[str]) -> Self:
         """Returns the codec with any pieces that it lacks for `texts` appended."""
@@ -222,7 +232,8 @@ class Codec(ABC):
 
     def source(self, example: Example, encoded: Mapping[str, list[Token]] | None = None) -> Source:
         """Encodes the most recent turns. With marks, this is FRG's input I of section 4.1."""
-        data, marks = self.config.data, self.config.model.marks_turns
+        data = self.config.data
+        marks = self.config.model.marks_turns
         turns = example.recent(data.max_turns)
         encoded = encoded or self.encode(turn.text for turn in turns)
         tokens: list[Any] = []
@@ -232,7 +243,9 @@ class Codec(ABC):
             tokens += encoded[turn.text]
             if marks:
                 tokens.append(self.vocabulary.speaker_id(turn.speaker))
-        tokens = (tokens + [BLOCK] * marks)[-data.max_source_length :]
+        if marks:
+            tokens.append(BLOCK)
+        tokens = tokens[-data.max_source_length :]
         while marks and tokens and tokens[0] in range(self.vocabulary.first_piece):
             del tokens[0]  # Truncation has left a mark with nothing to close.
 
@@ -240,16 +253,13 @@ class Codec(ABC):
             return Source(tokens, {})
         tokens = [UNK if type(t) is str and len(t) > _LONGEST_UNKNOWN else t for t in tokens]
         oov_pieces = dict.fromkeys(token for token in tokens if isinstance(token, str))
-        unknown = {
-            piece: token_id for token_id, piece in enumerate(oov_pieces, self.vocabulary.size)
-        }
+        unknown = {piece: index for index, piece in enumerate(oov_pieces, self.vocabulary.size)}
         return Source([unknown.get(token, token) for token in tokens], unknown)
 
     def target(
         self, reply: str, source: Source, encoded: Mapping[str, list[Token]] | None = None
     ) -> list[int]:
-        tokens = (encoded or self.encode([reply]))[reply]
-        return [t if isinstance(t, int) else source.unknown.get(t, UNK) for t in tokens] + [END]
+        return source.target_ids((encoded or self.encode([reply]))[reply])
 
     def spelt(self, reply: str, source: Source) -> list[tuple[int, str]]:
         """Returns the id and text of each token of a reply's beginning, even of UNK or a blank."""
@@ -266,14 +276,16 @@ class Codec(ABC):
         # A copying codec makes its blanks in `target`.
         if not self.config.data.blanks or self.copies_values:
             return examples
-        blanked, lead, checker = [], fold(self.config.data.lead), self.checker
+        blanked = []
+        lead = fold(self.config.data.lead)
+        checker = self.checker
         for _, conversation_examples in groupby(examples, lambda example: id(example.conversation)):
-            known, done = Known(), 0
+            known, turns_read = Known(), 0
             for example in conversation_examples:
-                for turn in example.conversation[done : example.position]:
+                for turn in example.conversation[turns_read : example.position]:
                     if fold(turn.speaker) != lead or turn.history_only:
                         known.add(checker.known_in([turn]))
-                done = example.position
+                turns_read = example.position
                 replies = tuple(checker.blanked(reply, known) for reply in example.replies)
                 blanked.append(example._replace(replies=replies))
         return blanked

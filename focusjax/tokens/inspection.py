@@ -102,13 +102,13 @@ def _lengths(examples: Sequence[Example], codec: Codec) -> Findings:
 
 def _hashed_histories(examples: Iterable[Example]) -> Iterator[int]:
     """Yields a rolling hash of each history, so that a long conversation is read once."""
-    conversation, hashed, done = None, 0, 0
+    conversation, hashed, turns_read = None, 0, 0
     for example in examples:
         if example.conversation is not conversation:
-            conversation, hashed, done = example.conversation, 0, 0
-        for turn in conversation[done : example.position]:
+            conversation, hashed, turns_read = example.conversation, 0, 0
+        for turn in conversation[turns_read : example.position]:
             hashed = hash((hashed, turn.text))
-        done = example.position
+        turns_read = example.position
         yield hashed
 
 
@@ -124,7 +124,8 @@ def _duplicates(examples: dict[str, Iterable[Example]]) -> dict[str, int]:
 
 
 def _as_tokens(example: Example, codec: Codec) -> Findings:
-    source, (reply, *_) = codec.source(example), example.replies
+    source = codec.source(example)
+    (reply, *_) = example.replies
     target = codec.target(reply, source)[: codec.config.data.max_target_length]
     return {
         "id": example.id,

@@ -25,7 +25,6 @@ from focusjax.tokens.values import (
     space_between,
     without_values,
 )
-from focusjax.tokens.vocabulary import END, UNK
 
 SPACE = "▁"
 _MAX_TRAINING_TEXTS = 200_000
@@ -147,7 +146,8 @@ class PieceCodec(Codec):
     ) -> dict[str, list[tuple[Token, str]]]:
         """Encodes each slot as one token. Each token comes with the slot's text, or with none."""
         segments = {text: _between(text, text_slots) for text, text_slots in slots.items()}
-        split, encoded = self._split(chain.from_iterable(segments.values())), {}
+        split = self._split(chain.from_iterable(segments.values()))
+        encoded = {}
         for text, (first, *rest) in segments.items():
             tokens = [(token, "") for token in split[first]]
             for (start, end, piece), segment in zip(slots[text], rest, strict=True):
@@ -169,11 +169,11 @@ class PieceCodec(Codec):
     ) -> list[int]:
         if not self.copies_values:
             return super().target(reply, source, encoded)
-        tokens = (token for token, _ in self._encode_reply(reply, source))
-        return [t if isinstance(t, int) else source.unknown.get(t, UNK) for t in tokens] + [END]
+        return source.target_ids(token for token, _ in self._encode_reply(reply, source))
 
     def spelt(self, reply: str, source: Source) -> list[tuple[int, str]]:
-        spelt, before = [], ""
+        spelt = []
+        before = ""
         for token_id, (token, covered) in zip(
             self.target(reply, source), self._encode_reply(reply, source), strict=False
         ):
@@ -185,7 +185,8 @@ class PieceCodec(Codec):
 
     def pieces(self, ids: Iterable[int], source: Source) -> list[str]:
         """Gives a value or a blank the space that its context needs, and a marker no text."""
-        pieces, before = super().pieces(ids, source), ""
+        pieces = super().pieces(ids, source)
+        before = ""
         for index, piece in enumerate(pieces if self._blank else ()):
             if piece == BLANK or isinstance(piece, ValuePiece):
                 pieces[index] = space_between(before, piece) + piece
@@ -199,7 +200,9 @@ class PieceCodec(Codec):
         if len(self._word_cache) > _MAX_CACHED_WORDS:
             del self._word_cache
         ids = self.vocabulary.piece_ids
-        cache, encoded, misses = self._word_cache, {}, {}
+        cache = self._word_cache
+        encoded = {}
+        misses = {}
         for text in texts:
             words = _words(text)
             try:
@@ -262,7 +265,7 @@ def _train_sentencepiece(texts: Iterable[str], size: int, seed: int) -> tuple[by
     drawn = sample(shortened, _MAX_TRAINING_TEXTS, seed)
     letters = sum(map(len, {word for text in drawn for word in text.split()}))
     stride = 1 + letters // _MAX_TRAINING_LETTERS
-    drawn = [" " * _takes_a_space(text) + text for text in drawn[::stride]]
+    drawn = [f" {text}" if _takes_a_space(text) else text for text in drawn[::stride]]
     characters = len(set("".join(drawn)))
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(

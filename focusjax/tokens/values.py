@@ -19,6 +19,7 @@ _NO_SPACE_AFTER = regex.compile(
     rf"""[\s$£€¥#(\[{{“‘/@~，。、：；！？（-]$|(?<!\S)["']$|{UNSPACED}$"""
 )
 _NO_SPACE_BEFORE = regex.compile(UNSPACED)
+_BLANK = regex.compile(BLANK)
 
 
 class ValuePiece(str):
@@ -46,22 +47,20 @@ def space_between(before: str, value: str) -> str:
 
 
 def blanks_in(text: str) -> list[Slot]:
-    return (
-        [Slot(blank.start(), blank.end(), BLANK) for blank in regex.finditer(BLANK, text)]
-        if BLANK in text
-        else []
-    )
+    return [Slot(blank.start(), blank.end(), BLANK) for blank in _BLANK.finditer(text)]
 
 
 def without_values(text: str, checker: FactChecker) -> str:
     """Removes the values, so that no learnt piece names anyone. Days and small numbers stay."""
-    parts, done, standing = [], 0, checker.standing_in(text)
+    parts = []
+    offset = 0
+    standing = checker.standing_in(text)
     for value in checker.values(text):
         is_harmless = value.kind == Kind.DAY or (value.kind == Kind.NUMBER and len(value.key) <= 2)
         if not (is_harmless or value in standing):
-            parts.append(text[done : value.start].rstrip())
-            done = value.end
-    return "".join([*parts, text[done:]])
+            parts.append(text[offset : value.start].rstrip())
+            offset = value.end
+    return "".join([*parts, text[offset:]])
 
 
 def slots_of_reply(reply: str, pieces: Iterable[str], checker: FactChecker) -> list[Slot]:

@@ -4,11 +4,9 @@ Every codec keeps the first ids for the control tokens, so padding is 0 whatever
 Text is looked up among the pieces alone, so no text can produce a control token.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from focusjax.core.console import console
 from focusjax.corpus.words import fold
 
 _CONTROLS = ("pad", "unk", "start", "end", "b", "new speaker")
@@ -37,16 +35,6 @@ class Vocabulary:
 
     def speaker_id(self, name: str) -> int:
         return self._speaker_ids.get(fold(name), UNSEEN_SPEAKER)
-
-    def mention_new_speakers(self, heard: Iterable[str]) -> None:
-        new = sorted(
-            name for name in set(heard) if name and self.speaker_id(name) == UNSEEN_SPEAKER
-        )
-        if any(self.speakers) and new:
-            console.print(
-                f"new speakers, read as one unknown speaker: {', '.join(new[:10])}; "
-                f"the run knows {', '.join(self.speakers[:10])}"
-            )
 
     def token(self, token_id: int) -> str:
         """Returns a token as it is shown to people."""

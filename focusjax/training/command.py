@@ -14,7 +14,12 @@ from focusjax.corpus.words import fold
 from focusjax.runs.backbones import BACKBONE_KEY, pinned
 from focusjax.runs.config_file import read_stored
 from focusjax.runs.folder import CONFIG
-from focusjax.runs.migrations import ADDED_KEYS, former_preset_values, with_current_names
+from focusjax.runs.migrations import (
+    ADDED_KEYS,
+    former_preset_values,
+    refuse_former_split,
+    with_current_names,
+)
 from focusjax.runs.presets import build_config, is_preset, load_config, read_source
 from focusjax.runs.run import PACING_KEYS, READING_KEYS, Run, with_absolute_paths
 
@@ -27,7 +32,7 @@ _DECAY = "optimizer.decay_steps"
 @dataclass(frozen=True)
 class Command:
     config: Config
-    source: Config  # It is the same, but without an override of `train.max_steps`.
+    usual_length: int  # This is `train.max_steps` without an override of it.
     overrides: frozenset[str]
     # These are the keys of the user's YAML file or mapping, and no preset's.
     in_file: frozenset[str]
@@ -38,7 +43,8 @@ class Command:
         given = flatten(overrides or {})
         except_length = {key: value for key, value in given.items() if key != _LENGTH}
         in_file = () if is_preset(source) else read_source(source)
-        return cls(config, load_config(source, except_length), frozenset(given), frozenset(in_file))
+        usual_length = load_config(source, except_length).train.max_steps
+        return cls(config, usual_length, frozenset(given), frozenset(in_file))
 
     @property
     def named(self) -> frozenset[str]:
@@ -55,7 +61,7 @@ class Command:
         """Returns the config, with a cosine schedule stretched if only the length was raised."""
         config = self.config
         length = config.train.max_steps
-        raised = _LENGTH in self.overrides and length > self.source.train.max_steps
+        raised = _LENGTH in self.overrides and length > self.usual_length
         has_no_decay = "decay_steps" not in config.optimizer.model_fields_set
         left_to_preset = _LENGTH in self.in_file and _DECAY not in self.in_file
         follows = raised or left_to_preset or (has_no_decay and _LENGTH in self.overrides)
@@ -65,6 +71,7 @@ class Command:
 
     def for_new_run(self, folder: Path) -> Config:
         """Returns the config, with the safety keys of any run that it replaces or starts from."""
+        refuse_former_split(self.config)
         config = self.scheduled()
         start_from = config.train.start_from
         origin = Run.open(Path(start_from)) if start_from else None

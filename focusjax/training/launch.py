@@ -23,14 +23,13 @@ from focusjax.corpus.examples import check_has_examples, find_lead
 from focusjax.corpus.readers.memory import IN_MEMORY
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.evaluation.calibration import fit_confidence
-from focusjax.facts.statistics import learn_checker, screen_bytes
-from focusjax.focuses.labels import fitting_sheet, read_training_examples
+from focusjax.focuses.labels import fitting_sheet
 from focusjax.inference.confidence import ConfidenceModel
 from focusjax.inference.sheet import Sheet
 from focusjax.models.base import LATENT_GAIN, Params, Variables
 from focusjax.models.conformance import check_interface
 from focusjax.models.protocols import Backbone, load_backbone
-from focusjax.models.registry import MODELS, stages_of
+from focusjax.models.registry import package_of, stages_of
 from focusjax.runs.checkpoints import Checkpoints, Progress
 from focusjax.runs.folder import (
     CONFIDENCE,
@@ -38,7 +37,6 @@ from focusjax.runs.folder import (
     TRAINED_ON,
     check_usable,
     clear_run,
-    date_predictions,
     drop_records,
     has_checkpoint,
     keep_records,
@@ -46,15 +44,16 @@ from focusjax.runs.folder import (
     make_run_private,
 )
 from focusjax.runs.links import leave_shared_folders
+from focusjax.runs.migrations import add_missing_facts, date_predictions
 from focusjax.runs.run import PACING_KEYS, Manifest, Run
 from focusjax.tokens.cache import Tokenized, Tokenizing
-from focusjax.tokens.codec import FACTS, Codec
+from focusjax.tokens.codec import Codec
 from focusjax.training.command import Command, with_lead_of
 from focusjax.training.loop import Context, deferred_signals, fit, is_finished
 from focusjax.training.monitor import open_monitor
 from focusjax.training.origins import Origin, inherited_conversations, initial_weights, open_origin
 
-_LEAST_LATENT_GAIN = 0.5
+_LEAST_LATENT_GAIN = 0.5  # Below this many nats, the posterior has collapsed.
 _MEMORY_KEYS = "train.micro_batch_size or set it to auto, and the run resumes"
 
 
@@ -66,7 +65,7 @@ def train(
     *,
     overwrite: bool = False,
 ) -> Path:
-    """Train a model, or resume it, and return its run folder.
+    """Trains a model, or resumes it, and returns its run folder.
 
     Args:
         config: a preset's name, a YAML file, or a mapping of what such a file would hold.
@@ -130,7 +129,7 @@ def _load_backbone(codec: Codec) -> Backbone | None:
 
 
 def _check_sheet(folder: Path, codec: Codec, focuses: Sequence[str]) -> None:
-    """Validates the approved replies. Errors name the key, as the command may not have."""
+    """Validates the approved replies. Errors name the key, as the run may have kept the sheet."""
     if sheet := codec.config.decode.replies:
         model = stages_of(codec.config, codec.vocabulary)[-1].model
         try:
@@ -158,12 +157,12 @@ def _create(
 ) -> tuple[Run, Tokenized, Params, Backbone | None]:
     tokenizing = Tokenizing(data, config)
     codec = tokenizing.codec(origin.run.codec if origin else None)
-    if config.model.name not in MODELS:
+    if package_of(config.model.name):
         for stage in stages_of(config, codec.vocabulary):
             check_interface(stage.model)
     _check_sheet(folder, codec, codec.vocabulary.focuses)
     backbone = _load_backbone(codec)
-    if origin:
+    if origin:  # This refuses a backbone other than the origin's.
         origin.run.with_config(config).collections(backbone)
     weights = initial_weights(codec, origin)
     inherited = inherited_conversations(origin)
@@ -233,8 +232,10 @@ def _apply_to_finished(run: Run, step: int) -> None:
 
 def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Variables) -> Progress | None:
     """Trains the run, and returns its final progress, or None if it was paused."""
-    config, vocabulary = run.config, run.codec.vocabulary
-    stages, checkpoints = stages_of(config, vocabulary), Checkpoints(run.folder)
+    config = run.config
+    vocabulary = run.codec.vocabulary
+    stages = stages_of(config, vocabulary)
+    checkpoints = Checkpoints(run.folder)
     progress = checkpoints.recover()
     if is_finished(progress, stages, config.train):
         with hosts.fail_together():
@@ -276,7 +277,8 @@ def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Variables) -> Pr
                 "drawn from the prior, so its samples will be alike. Try the preset cvae_focused, "
                 "or see docs/faq.md"
             )
-        finished, used = is_finished(progress, stages, config.train), progress.used_step
+        finished = is_finished(progress, stages, config.train)
+        used = progress.used_step
         console.print(
             f"{'finished' if finished else 'paused'} at step {progress.step}; "
             f"replies will use the checkpoint of step {used}"
@@ -292,9 +294,8 @@ def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Variables) -> Pr
 def _finish(run: Run, progress: Progress, data: Path) -> None:
     """Fits the confidence model. The weights are safe by now, so a failure is only a notice."""
     try:
-        if run.codec.facts is None and hosts.is_first():  # It is of format 1 or 2.
-            train = read_training_examples(data, run.config).train
-            write_private(run.folder / FACTS, screen_bytes(learn_checker(train)))
+        if hosts.is_first():
+            add_missing_facts(run.folder, run.codec, data)
         if hosts.any_host(ConfidenceModel.read(run.folder / CONFIDENCE).step != progress.used_step):
             fit_confidence(run.folder, data)
     except (InputError, TrainingError, OSError) as error:

@@ -87,7 +87,7 @@ def after_validation(progress: Progress, metrics: dict[str, float], scheduled: b
     """Updates the early-stopping state. An unscheduled validation uses up no patience."""
     if metrics["bound"] < progress.best_figures.get("bound", math.inf):  # A NaN is never the best.
         return replace(progress, best_step=progress.step, best_figures=metrics, stale=0)
-    return replace(progress, stale=progress.stale + scheduled)
+    return replace(progress, stale=progress.stale + 1) if scheduled else progress
 
 
 def _sum_totals(totals: list[steps.Totals]) -> steps.Totals:
@@ -96,22 +96,30 @@ def _sum_totals(totals: list[steps.Totals]) -> steps.Totals:
 
 class StageTrainer:
     def __init__(self, context: Context, stage: Stage, train: Pairs, valid: Pairs) -> None:
-        self.context, self.stage, self.pairs = context, stage, train
+        self.context = context
+        self.stage = stage
+        self.pairs = train
         self.config = config = context.codec.config
-        self.checkpoints, self.monitor = context.checkpoints, context.monitor
-        rows, buckets = config.train.batch_size, config.train.buckets
-        whose = stage.labelled_only, jax.process_index(), jax.process_count()
-        self.train = Batcher(train, rows, buckets, *whose)
-        valid_buckets = min(buckets, 1 + len(valid) // (rows * _VALID_BATCHES_PER_BUCKET))
-        self.valid = Batcher(valid, rows, valid_buckets, *whose)
-        self.validate_every = config.train.validate_every or max(
-            len(self.train), _MIN_VALIDATION_INTERVAL
+        self.checkpoints = context.checkpoints
+        self.monitor = context.monitor
+        batcher = partial(
+            Batcher,
+            batch_size=config.train.batch_size,
+            labelled_only=stage.labelled_only,
+            host=jax.process_index(),
+            hosts=jax.process_count(),
         )
+        self.train = batcher(train, buckets=config.train.buckets)
+        valid_buckets = 1 + len(valid) // (config.train.batch_size * _VALID_BATCHES_PER_BUCKET)
+        self.valid = batcher(valid, buckets=min(config.train.buckets, valid_buckets))
+        epoch = max(len(self.train), _MIN_VALIDATION_INTERVAL)
+        self.validate_every = config.train.validate_every or epoch
         self.programs = Programs(config, stage, backbone=context.backbone)
 
     def run(self, progress: Progress, inherited: Params) -> Progress:
         """Trains until the stage is over or the run is paused. Either ends with a checkpoint."""
-        settings, seed = self.config.train, self.config.seed
+        settings = self.config.train
+        seed = self.config.seed
         stage_key = jax.random.fold_in(jax.random.key(seed), progress.stage)
         init_key, train_key, valid_key = jax.random.split(stage_key, 3)
         state = replicate(self._state(progress, init_key, inherited))
@@ -126,12 +134,13 @@ class StageTrainer:
             self.checkpoints.save(progress, state._asdict())
 
         window: list[steps.Outcome] = []
-        window_start, skipped = time.perf_counter(), 0
+        window_start = time.perf_counter()
+        skipped = 0
         batches = self.train.shuffled((seed, progress.stage), progress.stage_step)
         for batch in prefetch(batches, _PREFETCHED_BATCHES):
             stage_step = np.int32(progress.stage_step)
             state, outcome = self.programs.update(state, batch, train_key, stage_step)
-            # It is checked one update late, so that the device never waits for the host.
+            # Non-finite updates are counted one step late, so that the device never waits.
             if window:
                 skipped = self._count_skipped(skipped, window[-1], progress)
             window.append(outcome)
@@ -140,7 +149,7 @@ class StageTrainer:
 
             scheduled = progress.stage_step % self.validate_every == 0
             validating = scheduled or stage_is_over(progress, settings)
-            # It is asked only once, as a signal can come at any time.
+            # This is read only once a step, as a signal can come at any time.
             paused = self.context.is_paused(progress)
             saving = paused or progress.step % settings.checkpoint_every == 0
             if not (validating or saving or progress.step % settings.log_every == 0):
@@ -171,13 +180,13 @@ class StageTrainer:
         return steps.State(**self.checkpoints.load(progress.step, shapes))
 
     def _announce(self, progress: Progress, params: Params) -> None:
-        size, unit = parameter_count(params), "example"
+        unit = "row" if self.pairs.marks else "example"
         if self.pairs.marks:
-            unit = "row"
             console.print(f"train has {len(self.pairs.reply_lengths):,} replies, many to a row")
         console.print(
-            f"stage {progress.stage + 1} ({self.stage.name}): {size:,} parameters, "
-            f"{counted(self.train.examples, unit)}, padded to {self.train.shapes}"
+            f"stage {progress.stage + 1} ({self.stage.name}): "
+            f"{parameter_count(params):,} parameters, {counted(self.train.examples, unit)}, "
+            f"padded to {self.train.shapes}"
         )
         if not len(self.valid):
             console.print("valid has none of train's labels, so this stage runs unchecked")
@@ -228,9 +237,7 @@ def deferred_signals() -> Iterator[list[int]]:
     received: list[int] = []
     on_main_thread = threading.current_thread() is threading.main_thread()
     handlers = {signum: signal.getsignal(signum) for signum in _SIGNALS if on_main_thread}
-    handlers = {
-        n: handler for n, handler in handlers.items() if handler not in (None, signal.SIG_IGN)
-    }
+    handlers = {n: old for n, old in handlers.items() if old not in (None, signal.SIG_IGN)}
 
     def restore() -> None:
         for signum, handler in handlers.items():

@@ -21,7 +21,9 @@ _OFF_SCREEN = ("gradient_norm", "learning_rate", "kl_penalty", "bound", "tempera
 
 class Monitor:
     def __init__(self, lines: TextIO, events: SummaryWriter, bar: bars.Progress) -> None:
-        self._lines, self._events, self._bar = lines, events, bar
+        self._lines = lines
+        self._events = events
+        self._bar = bar
         self._task = bar.add_task("", figures="")
         self._stage = ""
 

@@ -91,12 +91,12 @@ def _weights_of(
     origin: Run, progress: Progress, params: Params, codec: Codec, model: Model
 ) -> Params:
     if stages_of(origin.config, origin.codec.vocabulary)[progress.stage].model.traits.focuses:
-        same = _same_focuses(codec, origin)[: model.traits.focuses or 1] & bool(
-            model.traits.focuses
-        )
-        dropped = ", ".join(compress(origin.focuses, ~same.any(0)))
-        if dropped and model.traits.focuses:
-            console.print(f"the data lacks these focuses of {origin.folder}: {dropped}")
+        if model.traits.focuses:
+            same = _same_focuses(codec, origin)[: model.traits.focuses]
+            if dropped := ", ".join(compress(origin.focuses, ~same.any(0))):
+                console.print(f"the data lacks these focuses of {origin.folder}: {dropped}")
+        else:
+            same = np.zeros((1, len(origin.focuses)), bool)
         same |= ~same.any(1, keepdims=True)  # A new focus gets the mean of all.
         assert isinstance(model, HasFocuses)
         params = model.mix_focuses(params, (same / same.sum(1, keepdims=True)).astype(np.float32))
@@ -122,10 +122,9 @@ def _weights_of(
 
 def _grown(weights: np.ndarray, wanted: tuple[int, ...], old: int, new: int) -> np.ndarray:
     """Pads the vocabulary's axis from `old` to `new` entries, with NaN for the new tokens."""
-    added = [
-        (new - old) * (sizes == (old, new)) for sizes in zip(weights.shape, wanted, strict=True)
-    ]
-    return np.pad(weights, [(0, count) for count in added], constant_values=np.nan)
+    axes = zip(weights.shape, wanted, strict=True)
+    padding = [(0, new - old if sizes == (old, new) else 0) for sizes in axes]
+    return np.pad(weights, padding, constant_values=np.nan)
 
 
 def _embedding(path: Path, codec: Codec, model: Model) -> Params:

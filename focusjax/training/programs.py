@@ -92,7 +92,8 @@ def rows_that_fit(bytes_for: Callable[[int], int], device_batch_size: int, budge
 
     Each call of `bytes_for` compiles, so it extrapolates instead of bisecting.
     """
-    rows, previous = device_batch_size, None
+    rows = device_batch_size
+    previous = None
     while True:
         try:
             needed = bytes_for(rows)

@@ -23,6 +23,7 @@ class RunStatus(NamedTuple):
         if run.manifest.exported:
             return cls(names, best_weights(run)[0], None, False, [])
         checkpoints = Checkpoints(run.folder)
-        (used, _), latest = checkpoints.best(), checkpoints.latest()
+        (used, _) = checkpoints.best()
+        latest = checkpoints.latest()
         finished = is_finished(latest, stages, run.config.train)
         return cls(names, used, latest, finished, sorted(checkpoints.damaged))

@@ -19,15 +19,13 @@ from focusjax.core.errors import InputError
 from focusjax.inference.decoding import Plan, encode, search
 from focusjax.layers.kernels import products
 from focusjax.models.base import Params, Sizes, Stage, Tree, Variables, initial_params
-from focusjax.models.lm.backbone import read_architecture
-from focusjax.models.lm.codec import UNLABELLED
-from focusjax.models.lm.config import LMConfig
-from focusjax.models.protocols import BACKBONE, load_backbone
-from focusjax.models.registry import MODELS
+from focusjax.models.protocols import BACKBONE, LanguageModel, load_backbone
+from focusjax.models.registry import model_class
 from focusjax.runs.presets import overridden
 from focusjax.search.constraints import Constraint, NGramBlocking
 from focusjax.search.rules import Rules
-from focusjax.tokens.batches import Batch
+from focusjax.tokens.batches import UNLABELLED, Batch
+from focusjax.tokens.pieces import codec_class
 from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, START
 from focusjax.training.programs import Programs
 
@@ -51,21 +49,21 @@ class Workload:
     @classmethod
     def of(cls, config: Config) -> "Workload":
         """Uses the mean lengths of the FRG paper's hearings, or those of short posts."""
-        if isinstance(config.model, LMConfig):
+        if issubclass(model_class(config.model.name), LanguageModel):
             return Conversations(config, config.data.max_source_length, _LONG_TURN)
         return cls(config, 107, 14) if config.model.marks_turns else cls(config, 16, 16)
 
     @cached_property
     def sizes(self) -> Sizes:
         data = self.config.data
-        first_piece = FIRST_SPEAKER + _SPEAKERS * self.config.model.marks_turns
+        first_piece = FIRST_SPEAKER + (_SPEAKERS if self.config.model.marks_turns else 0)
         if data.vocab_size <= first_piece:
             raise InputError(f"raise data.vocab_size: control tokens take {first_piece} ids")
         return Sizes(data.vocab_size, first_piece, _FOCUSES, data.max_turns)
 
     @cached_property
     def stages(self) -> list[Stage]:
-        return MODELS[self.config.model.name].stages(self.config.model, self.sizes)
+        return model_class(self.config.model.name).stages(self.config.model, self.sizes)
 
     @cached_property
     def backbone(self) -> Variables:
@@ -75,7 +73,8 @@ class Workload:
     @property
     def rules(self) -> Rules:
         """Fixes every reply's length, so that the time does not depend on the weights."""
-        decode, length = self.config.decode, self.target_length - 1
+        decode = self.config.decode
+        length = self.target_length - 1
         return Rules(length, length, decode.length_penalty, decode.ban_unknown)
 
     @property
@@ -110,8 +109,10 @@ class Workload:
 
     def training(self, stage: Stage, devices: int) -> Task:
         """Returns a task that makes one update a call, by the program that `train` runs."""
-        programs, key = Programs(self.config, stage, devices, self.backbone), jax.random.key(0)
-        state, steps = replicate(programs.begin(key, {}), devices), count()
+        programs = Programs(self.config, stage, devices, self.backbone)
+        key = jax.random.key(0)
+        state = replicate(programs.begin(key, {}), devices)
+        steps = count()
         batches = self.batches(self.config.train.batch_size)
         if self.config.train.micro_batch_size == "auto":
             programs.fit_in_memory(state, batches[0])
@@ -148,25 +149,24 @@ class Conversations(Workload):
 
     @cached_property
     def sizes(self) -> Sizes:
-        assert isinstance(self.config.model, LMConfig)
         first_piece = FIRST_SPEAKER + _SPEAKERS
-        pieces = read_architecture(self.config.model.backbone).vocab_size
-        return Sizes(first_piece + pieces, first_piece, _FOCUSES, self.config.data.max_turns)
+        _, pieces = codec_class(self.config).learn_pieces((), self.config, room=0)
+        return Sizes(first_piece + len(pieces), first_piece, _FOCUSES, self.config.data.max_turns)
 
     def _batch(self, rows: int, rng: np.random.Generator) -> Batch:
         allowed = np.flatnonzero(self.backbone[BACKBONE]["tokens"]["speakable"])
         source = self.sizes.first_piece + rng.choice(allowed, (rows, self.source_length))
-        source[:, :: self.target_length], source[:, 0] = END, START
+        source[:, :: self.target_length] = END
+        source[:, 0] = START
         turns = np.arange(self.source_length) // self.target_length
         replies = (turns % 2 == 1) & (turns < turns[-1])
-        marks = (
-            replies * (UNLABELLED + 1 + rng.integers(_FOCUSES, size=(rows, len(turns))))[:, turns]
-        )
+        focuses = rng.integers(_FOCUSES, size=(rows, len(turns)))[:, turns]
+        marks = np.where(replies, UNLABELLED + 1 + focuses, 0)
         arrays = source, source[:, 1:][:, replies[:-1]], np.zeros(rows), marks
         return Batch._make(array.astype(np.int32) for array in arrays)
 
     def _searches(self, focuses: int) -> tuple[int, Plan]:
-        """One search serves all focuses."""
+        """Plans one search for all focuses."""
         return 1, Plan(focuses, REPLIES // focuses)
 
 
@@ -192,7 +192,8 @@ def flops_an_example(workload: Workload) -> int:
     Wasted work thus earns no credit. Frozen weights need no gradient, so with a backbone it counts
     the work that is really done.
     """
-    model, key = workload.stages[0].model, jax.random.key(0)
+    model = workload.stages[0].model
+    key = jax.random.key(0)
     params = jax.eval_shape(partial(initial_params, model), key)
     loss: Any = partial(model.apply, rngs={"latent": key}, method="loss")
 
@@ -217,7 +218,8 @@ def loop_steps(jaxpr: Jaxpr) -> int:
 
 def sequential_steps(workload: Workload, stage: Stage) -> int:
     """Counts the scan iterations in one update, which bound its time on an accelerator."""
-    programs, batch = Programs(workload.config, stage, 1, workload.backbone), workload.batches(1)[0]
+    programs = Programs(workload.config, stage, 1, workload.backbone)
+    batch = workload.batches(1)[0]
     arguments = programs.state_shapes(), batch, jax.random.key(0), np.int32(0)
     return loop_steps(jax.make_jaxpr(programs.update)(*arguments).jaxpr)
 
