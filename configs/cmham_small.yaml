@@ -2,5 +2,5 @@
 like: cvae_small
 model:
   name: cmham
-  heads: 5                     # of attention
-  penalty_weight: 0.05         # the reply's loss has the rest
+  heads: 5                     # attention heads
+  penalty_weight: 0.05         # weight of the heads' overlap penalty; the reply's loss has the rest

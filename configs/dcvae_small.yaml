@@ -2,5 +2,5 @@
 like: cvae_small
 model:
   name: dcvae
-  clusters: 10                 # of words
-  free_bits: 4.0               # for the one latent, as much as cvae_small's 16 units have
+  clusters: 10                 # clusters of words
+  free_bits: 4.0               # nats; equal to the total of cvae_small's 16 latent units

@@ -2,17 +2,17 @@
 model:
   name: frg_lm
   backbone: HuggingFaceTB/SmolLM2-135M   # a name on the hub, NAME@REVISION, or a folder
-  tune: adapters               # or all
-  adapted_layers: 10           # the top ones; they have the adapters and the focuses' weights
-  adapter_rank: 16             # of the weights that all replies share
-  focal_rank: 8                # of each focus's own
+  tune: adapters               # LoRA; all: full fine-tuning
+  adapted_layers: 10           # the top layers, which get the shared and the per-focus LoRA
+  adapter_rank: 16             # rank of the LoRA that all replies share
+  focal_rank: 8                # rank of each focus's LoRA
   pinned_turns: 1              # a long history keeps its first turn, for the facts of a case
   ranker: true                 # false ignores the labels, and writes beams or samples
-  rank_weight: 2.0             # a label counts for two of a reply's tokens
+  rank_weight: 2.0             # a focus label weighs as much as two reply tokens
 
 data:
   max_turns: 200
-  max_source_length: 1280      # of a history, and of a row in training
+  max_source_length: 1280      # tokens in a history, and in a packed training row
   max_target_length: 96
 
 optimizer:
@@ -25,9 +25,9 @@ optimizer:
   averaging: 0.98
 
 train:
-  batch_size: 1                # in rows, each with as many conversations as fit
+  batch_size: 1                # packed rows, each with as many conversations as fit
   micro_batch_size: auto
-  buckets: 1                   # on a CPU, each further shape keeps 2 GB of its own
+  buckets: 1                   # on a CPU, each further padded shape holds another 2 GB
   max_steps: 400
   patience: 2
   checkpoint_every: 100
@@ -36,6 +36,6 @@ train:
 decode:
   batch_size: 5                # a batch waits for its longest reply
   beam_size: 1
-  end_after: 12                # on valid, a first sentence alone was too often all
-  end_above: 0.1               # after which it ends at its first chance, and does not ramble
+  end_after: 12                # tokens before end_above applies, or a first sentence is too often all
+  end_above: 0.1               # a reply then ends once the end token is this likely
   block_ngrams: 3

@@ -2,7 +2,7 @@
 # has the keys that all models share.
 model:
   name: frg
-  precision: float32           # bfloat16: products round their operands; all state stays float32
+  precision: float32           # bfloat16: matmuls round their operands; all state stays float32
   embedding_size: 300          # shared by the encoder and the decoders
   encoder_size: 128            # each direction of both Bi-LSTMs
   level_size: 128              # speaker and block attention (Eq. 2-3)
@@ -12,7 +12,7 @@ model:
   init: paper                  # LSTMs uniform in +-0.02, the rest truncated normal 0.1; or glorot
   dropout: 0.5                 # on each LSTM's inputs
   output_dropout: 0.0          # between Eq. 6's two layers
-  hide_words: 0.0              # share of a source's words that training treats as unknown
+  hide_words: 0.0              # word dropout: share of source words that training treats as unknown
   copying: true                # false: no pointer, so Eq. 8 is Eq. 6
   ranker: true                 # false: w/o RM, which is stage 1 alone
   speaker_level: true          # false: w/o SL

@@ -11,7 +11,7 @@ model:
   dropout: 0.1
   output_dropout: 0.2
   hide_words: 0.005
-  focal_learning_rate_scale: 0.4   # for all labels; 0.1 does better with about 1,000
+  focal_learning_rate_scale: 0.4   # with all labels; 0.1 does better with about 1,000
 
 data:
   vocab_size: 1600             # about single characters in Chinese; rarer ones are copied
@@ -28,10 +28,10 @@ optimizer:
 
 train:
   batch_size: 32
-  buckets: 3                   # in a short run, more cost more to compile than they save
+  buckets: 3                   # in a short run, more buckets cost more to compile than they save
   max_steps: 1650
 
 decode:
-  beam_size: 1                 # on valid, wider beams gave shorter replies and no better scores
+  beam_size: 1                 # in validation, wider beams gave shorter replies and no better scores
   block_ngrams: 4
   calibrate: true

@@ -3,4 +3,4 @@ like: cvae_small
 model:
   name: mmi
   candidates: 20               # the beams that are reranked
-  backward_weight: 0.5         # that model's share of a reply's score
+  backward_weight: 0.5         # the reply-to-post model's share of the score

@@ -2,4 +2,4 @@
 like: frg_small
 model:
   name: tas2s
-  focus_words: 100             # for each focus
+  focus_words: 100             # words for each focus

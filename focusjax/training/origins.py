@@ -93,7 +93,7 @@ def _weights_of(
     if stages_of(origin.config, origin.codec.vocabulary)[progress.stage].model.traits.focuses:
         if model.traits.focuses:
             same = _same_focuses(codec, origin)[: model.traits.focuses]
-            if dropped := ", ".join(compress(origin.focuses, ~same.any(0))):
+            if dropped := ", ".join(compress(origin.focuses, same.sum(0) == 0)):
                 console.print(f"the data lacks these focuses of {origin.folder}: {dropped}")
         else:
             same = np.zeros((1, len(origin.focuses)), bool)

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from itertools import count, islice
 
@@ -9,9 +10,14 @@ from focusjax import InputError
 from focusjax.core.streams import Spool, prefetch, sample
 from focusjax.corpus.examples import split_examples
 from focusjax.corpus.splits import load_corpus
+from focusjax.models.lm.codec import BackboneCodec
 from focusjax.runs.presets import load_config
 from focusjax.tokens import cache
 from focusjax.tokens.cache import Tokenizing
+from focusjax.tokens.pieces import PieceCodec
+from tests.helpers import ROOT
+
+IMPORT = re.compile(r"(?:from|import) focusjax\.(\w+)")
 
 
 @pytest.fixture
@@ -121,11 +127,21 @@ def test_preparing_a_run_walks_the_training_split_five_times(hearings, entries, 
     assert walked.count(40) == 5
 
 
-def test_a_change_anywhere_in_the_code_makes_a_new_entry(hearings, entries, monkeypatch):
+@pytest.mark.parametrize(
+    ("module", "decides_tokens"), [("corpus/words.py", True), ("training/loop.py", False)]
+)
+def test_only_the_code_that_tokenizes_is_in_the_key(
+    module, decides_tokens, hearings, entries, monkeypatch
+):
     tokenize(hearings)
     digest = cache.digest
-    monkeypatch.setattr(
-        cache, "digest", lambda path: digest(path) + "x" * (path.name == "words.py")
-    )
+    monkeypatch.setattr(cache, "digest", lambda path: "new" if path.match(module) else digest(path))
     tokenize(hearings)
-    assert len(entries()) == 4
+    assert len(entries()) == (4 if decides_tokens else 2)
+
+
+def test_the_key_covers_all_that_the_cache_imports_and_a_models_own_codec():
+    hashed = cache._source_files(PieceCodec)
+    imported = {name for file in hashed for name in IMPORT.findall(file.read_text("utf-8"))}
+    assert "corpus" in imported and imported <= {file.parent.name for file in hashed}
+    assert ROOT / "focusjax/models/lm/tokenizer.py" in cache._source_files(BackboneCodec)

@@ -202,14 +202,21 @@ def test_held_out_conversations_that_the_origin_learnt_are_left_out_of_scores(
     assert (scores["overlap_left_out"], scores["signature"]) == (1, signature(clean))
 
 
-def test_a_run_of_format_1_keeps_its_split(hearings, tmp_path, cli):
+def test_the_old_split_is_kept_by_a_stored_run_and_refused_for_a_new_one(
+    hearings, tmp_path, cli, monkeypatch
+):
     data = write_jsonl(tmp_path / "all.jsonl", read_jsonl(hearings / "train.jsonl"))
-    old = QUICK_FRG | {"data.split": "shuffled", "train.stop_after": 2}
-    run = focusjax.train("frg_tiny", data, tmp_path / "run", old)
-    (run / "config.yaml").write_text(
-        (run / "config.yaml").read_text().replace("  split: shuffled\n", "")
-    )
-    focusjax.train("frg_tiny", data, run, QUICK_FRG)
+    run = tmp_path / "run"
+    old = QUICK_FRG | {"data.split": "shuffled", "train.stop_after": 1}
+    with pytest.raises(InputError, match=r"data\.split=shuffled is only for resuming"):
+        focusjax.train("frg_tiny", data, run, old)
+    with monkeypatch.context() as older_release:
+        older_release.setattr("focusjax.training.command.refuse_former_split", lambda _: None)
+        focusjax.train("frg_tiny", data, run, old)
+    focusjax.train("frg_tiny", data, run, old)  # The command that began it is still accepted.
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("  split: shuffled\n", ""))
+    focusjax.train("frg_tiny", data, run, QUICK_FRG | {"train.stop_after": 1})
     scores = focusjax.evaluate(run, floors=False)
     tested = load_corpus(data, 0, DataConfig(split="shuffled")).split("test")
     predicted = {own["id"].partition("#")[0] for own in read_jsonl(run / "predictions.jsonl")}
