@@ -1,6 +1,10 @@
 """Both papers' equations, as Flax Linen modules and pure functions for your own models.
 
-The names in `__all__` are public. The files that hold them know nothing else of the package.
+The names in `__all__` are public. The docstrings cite the papers by these short names:
+
+FRG: "Focus-aware Response Generation in Inquiry Conversation", Findings of ACL 2023.
+CVAE: "Focus-Constrained Attention Mechanism for CVAE-based Response Generation", Findings of
+EMNLP 2020.
 """
 
 from focusjax.layers.attention import (

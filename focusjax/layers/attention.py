@@ -7,7 +7,7 @@ from flax import linen as nn
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Bool, Float, Int
 
-from focusjax.layers.checks import check_setting, check_size, checked
+from focusjax.layers.checks import SizedLayer, check_setting, checked
 from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import masked_softmax
 
@@ -16,7 +16,7 @@ Coverage = Literal["none", "pooled", "positional"]
 
 @checked
 def same_speaker(speakers: Int[Array, "... n"]) -> Bool[Array, "... n n"]:
-    """FRG Eq. 1: M[i, j] says whether utterances i and j have one speaker.
+    """Returns the mask of FRG's Eq. 1: M[i, j] is true if utterances i and j have one speaker.
 
     >>> same_speaker(jnp.array([7, 9, 7])).astype(int).tolist()
     [[1, 0, 1], [0, 1, 0], [1, 0, 1]]
@@ -24,12 +24,13 @@ def same_speaker(speakers: Int[Array, "... n"]) -> Bool[Array, "... n n"]:
     return speakers[..., :, None] == speakers[..., None, :]
 
 
-class SelfAttention(nn.Module):
-    """FRG Eq. 2 and 3: softmax(Q K' / sqrt(size)) V, with Q, K and V linear in the states.
+class SelfAttention(SizedLayer):
+    """Scaled dot-product attention, as in FRG's Eq. 2 and 3: softmax(Q K' / sqrt(size)) V.
 
-    It gives the attended values and the weights. Position i attends to j where `visible[i, j]`,
-    and a row with nothing visible gives zeros. With `same_speaker` as that mask, this is masked
-    speaker attention. Eq. 2 as printed multiplies the scores by M: give M as `score_factor`.
+    Q, K and V are linear in the states. It returns the attended values and the weights. Position i
+    attends to j where `visible[i, j]`, and a row with nothing visible gives zeros. With
+    `same_speaker` as that mask, this is speaker attention. Eq. 2 as printed multiplies the scores
+    by M instead; for that, pass M as `score_factor`.
 
     >>> mask, states = same_speaker(jnp.array([7, 9, 7])), jnp.ones((3, 4))
     >>> (_, weights), _ = SelfAttention(2).init_with_output(jax.random.key(0), states, mask)
@@ -39,10 +40,6 @@ class SelfAttention(nn.Module):
 
     size: int
     kernel_init: Initializer = nn.initializers.glorot_uniform()
-
-    def __post_init__(self) -> None:
-        check_size(self)
-        super().__post_init__()
 
     @nn.compact
     @checked
@@ -61,10 +58,11 @@ class SelfAttention(nn.Module):
         return weights @ value, weights
 
 
-class AdditiveAttention(nn.Module):
-    """FRG Eq. 5, and the CVAE's Eq. 3 and 5: the scores v' tanh(W h + U s + b), before any softmax.
+class AdditiveAttention(SizedLayer):
+    """The scores v' tanh(W h + U s + b) of Bahdanau et al. (2015), before any softmax.
 
-    A decoder can work out `keys` once, and then call `queries` and `score` at each step.
+    They are FRG's Eq. 5, and the CVAE's Eq. 3 and 5. A decoder can compute `keys` once, and then
+    call `queries` and `score` at each step.
 
     >>> one = nn.initializers.ones
     >>> states, queries = jnp.array([[0.5], [-1.0]]), jnp.array([[1.0]])
@@ -76,10 +74,6 @@ class AdditiveAttention(nn.Module):
     size: int
     kernel_init: Initializer = nn.initializers.glorot_uniform()
     use_bias: bool = True
-
-    def __post_init__(self) -> None:
-        check_size(self)
-        super().__post_init__()
 
     def setup(self) -> None:
         self.key = Dense(self.size, use_bias=False, kernel_init=self.kernel_init)
@@ -93,11 +87,11 @@ class AdditiveAttention(nn.Module):
         return self.score(self.keys(states), self.queries(queries))
 
     def keys(self, states: Float[Array, "... source input"]) -> Float[Array, "... source size"]:
-        """W h, which stays the same through a whole reply."""
+        """Returns W h, which stays the same through a whole reply."""
         return self.key(states)
 
     def queries(self, states: Float[Array, "... query input"]) -> Float[Array, "... query size"]:
-        """U s + b."""
+        """Returns U s + b."""
         return self.query(states)
 
     @checked
@@ -107,24 +101,24 @@ class AdditiveAttention(nn.Module):
         queries: Float[Array, "... query size"],
         extra: Float[Array, "... query #source size"] | float = 0.0,
     ) -> Float[Array, "... query source"]:
-        """`extra` is a further term within the tanh, such as coverage."""
+        """Returns v' tanh(keys + queries + extra). Coverage is one such extra term."""
         return jnp.tanh(keys[..., None, :, :] + queries[..., None, :] + extra) @ self.vector[:, 0]
 
 
 class FocusedSource(NamedTuple):
-    """What coverage attention reads at every step."""
+    """The encoder's states with their focus, which coverage attention reads at every step."""
 
-    states: Float[Array, "... source hidden+1"]  # h' = [h; focus]
+    states: Float[Array, "... source hidden+1"]  # This is h' = [h; focus].
     keys: Float[Array, "... source size"]
     mask: Bool[Array, "... source"]
 
 
-class CoverageAttention(nn.Module):
-    """CVAE Eq. 4-6: the weights softmax(v' tanh(W h' + U s + V c)), where h' is [h; focus].
+class CoverageAttention(SizedLayer):
+    """The attention of the CVAE's Eq. 4 to 6: softmax(v' tanh(W h' + U s + V a)).
 
-    D is the sum of the earlier steps' weights. With "pooled" coverage, c is the sum of all h'
-    weighted by D, as printed. With "positional", c is each position's own D, as in the authors'
-    code. With "none" there is no c.
+    h' is [h; focus], and the coverage D is the sum of the earlier steps' weights. With "pooled"
+    coverage, a is the sum of all h' weighted by D, as printed. With "positional", a is each
+    position's own D, as in the authors' code. With "none" there is no a.
 
     >>> def attend(layer):
     ...     mask = jnp.array([True, True, False])
@@ -139,7 +133,6 @@ class CoverageAttention(nn.Module):
     coverage: Coverage
 
     def __post_init__(self) -> None:
-        check_size(self)
         kinds = get_args(Coverage)
         check_setting(self, "coverage", self.coverage in kinds, f"one of {kinds}")
         super().__post_init__()
@@ -155,7 +148,7 @@ class CoverageAttention(nn.Module):
         focus: Float[Array, "... source"],
         mask: Bool[Array, "... source"],
     ) -> FocusedSource:
-        """Eq. 4, and what stays the same through a whole reply."""
+        """Joins the focus to the states, and computes the keys once for a whole reply."""
         shape = jnp.broadcast_shapes(states.shape[:-1], focus.shape)
         states = jnp.broadcast_to(states, (*shape, states.shape[-1]))
         focus = jnp.broadcast_to(focus, shape)
@@ -170,31 +163,32 @@ class CoverageAttention(nn.Module):
         covered: Float[Array, "... query source"],
         emphasis: Float[Array, "... #query source"] | float = 0.0,
     ) -> Float[Array, "... query source"]:
-        """The weights of one step. `covered` is the sum of the earlier steps' weights."""
+        """Returns the weights of one step. `covered` is the sum of the earlier steps' weights."""
         return self._attend(source, self.scores.queries(queries), covered, emphasis)
 
     def _attend(
         self, source: FocusedSource, queries: Array, covered: Array, emphasis: Array | float = 0.0
     ) -> Array:
+        """Computes Eq. 4 to 6 from queries that are already projected."""
         history: Array | float = 0.0
         if self.coverage == "pooled":
             history = self.history(covered @ source.states)[..., None, :]  # Eq. 6
         elif self.coverage == "positional":
             history = self.history(covered[..., None])
-        scores = self.scores.score(source.keys, queries, history) + emphasis
-        return masked_softmax(scores, source.mask[..., None, :])
+        scores = self.scores.score(source.keys, queries, history) + emphasis  # Eq. 5
+        return masked_softmax(scores, source.mask[..., None, :])  # Eq. 4
 
     @checked
     def unroll(
         self, source: FocusedSource, queries: Float[Array, "... time hidden"]
     ) -> Float[Array, "... time source"]:
-        """The weights of every step of a known reply."""
+        """Returns the weights of every step under teacher forcing."""
 
         def step(layer: CoverageAttention, covered: Array, query: Array) -> tuple[Array, Array]:
             weights = layer._attend(source, query[..., None, :], covered[..., None, :])[..., 0, :]
             return covered + weights, weights
 
-        # Keeping each step's [batch, source, size] would cost more than working it out again.
+        # Storing each step's [batch, source, size] would cost more than recomputing it.
         scan = nn.scan(
             nn.remat(step, prevent_cse=False),
             variable_broadcast="params",
@@ -213,7 +207,9 @@ def focus_constraint(
     focus: Float[Array, "... source"],
     squared: bool = False,
 ) -> Float[Array, "..."]:
-    """CVAE Eq. 8: |D / T - focus|, where D is the attention summed over the T real steps.
+    """Returns the CVAE's Eq. 8: the Euclidean norm of D / T - focus, or its square.
+
+    D is the attention summed over the T steps at which `steps` is true.
 
     >>> attention, steps = jnp.array([[1.0, 0.0], [0.0, 1.0]]), jnp.array([True, False])
     >>> float(focus_constraint(attention, steps, jnp.array([0.5, 0.5]), squared=True))
@@ -224,5 +220,5 @@ def focus_constraint(
     square = (gap**2).sum(-1)
     if squared:
         return square
-    # The root has no finite slope at 0, which is where every one-token post lands.
+    # The root has no finite gradient at 0, which is where every one-token post lands.
     return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1.0)), 0.0)

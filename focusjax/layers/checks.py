@@ -13,56 +13,60 @@ from typing import Any, ParamSpec, TypeVar, get_args, get_origin
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import linen as nn
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_KINDS = {"Float": jnp.floating, "Int": jnp.integer, "Bool": jnp.bool, "Key": jax.dtypes.prng_key}
+_DTYPES = {"Float": jnp.floating, "Int": jnp.integer, "Bool": jnp.bool, "Key": jax.dtypes.prng_key}
 
 
 def check_setting(layer: object, name: str, is_valid: bool, wanted: str) -> None:
     if not is_valid:
-        given = getattr(layer, name)
-        raise ValueError(f"{type(layer).__name__}: {name} must be {wanted}, not {given!r}")
+        value = getattr(layer, name)
+        raise ValueError(f"{type(layer).__name__}: {name} must be {wanted}, not {value!r}")
 
 
-def check_size(layer: Any) -> None:
-    is_valid = isinstance(layer.size, int | np.integer) and int(layer.size) > 0
-    check_setting(layer, "size", is_valid, "a whole number above 0")
+class SizedLayer(nn.Module):
+    """A layer with a field `size`, which is checked as soon as the layer is made."""
+
+    def __post_init__(self: Any) -> None:
+        is_valid = isinstance(self.size, int | np.integer) and int(self.size) > 0
+        check_setting(self, "size", is_valid, "a whole number above 0")
+        super().__post_init__()
 
 
 def _arrays(name: str, value: Any, hint: Any) -> Iterator[tuple[str, Any, Any]]:
-    """Each array within an argument, with its own annotation."""
+    """Yields each array within an argument, with its name and its annotation."""
     if hasattr(hint, "dim_str"):
         yield name, value, hint
     elif hasattr(hint, "_fields"):
         if not isinstance(value, hint):
             raise ValueError(f"{name} must be a {hint.__name__}, not {type(value).__name__}")
-        for field, inner in zip(hint._fields, value, strict=True):
-            yield from _arrays(f"{name}.{field}", inner, hint.__annotations__[field])
+        for field, item in zip(hint._fields, value, strict=True):
+            yield from _arrays(f"{name}.{field}", item, hint.__annotations__[field])
     elif get_origin(hint) is tuple:
         if not isinstance(value, tuple):
             raise ValueError(f"{name} must be a tuple of arrays, not {type(value).__name__}")
-        for number, inner in enumerate(value):
-            yield from _arrays(f"{name}[{number}]", inner, get_args(hint)[0])
-    elif get_args(hint) and not isinstance(value, int | float | None):  # an array, or a constant
+        for number, item in enumerate(value):
+            yield from _arrays(f"{name}[{number}]", item, get_args(hint)[0])
+    elif get_args(hint) and not isinstance(value, int | float | None):  # The hint is a union.
         yield from _arrays(name, value, get_args(hint)[0])
 
 
-def _fits(shape: tuple[int, ...], axes: list[str], sizes: dict[str, Any]) -> bool:
-    """Against the `sizes` of the earlier arguments, to which it adds its own."""
-    spare = len(shape) - len(axes)
+def _shape_matches(shape: tuple[int, ...], axes: list[str], sizes: dict[str, Any]) -> bool:
+    """Compares a shape with the axis `sizes` of the earlier arguments, and adds its new axes."""
     if axes and axes[0] in ("...", "*batch"):
-        leading, shape = shape[: spare + 1], shape[spare + 1 :]
-        earlier = sizes.setdefault(axes[0], leading)
-        if spare < -1 or len(leading) != len(earlier):
+        name, *axes = axes
+        split = len(shape) - len(axes)
+        leading, shape = shape[:split], shape[split:]
+        earlier = sizes.setdefault(name, leading)
+        if split < 0 or len(leading) != len(earlier):
             return False
         pairs = zip(leading, earlier, strict=True)
-        if not all(
-            own == other or (axes[0] == "..." and 1 in (own, other)) for own, other in pairs
-        ):
+        if not all(new == old or (name == "..." and 1 in (new, old)) for new, old in pairs):
             return False
-        sizes[axes[0]], axes = np.broadcast_shapes(leading, earlier), axes[1:]
+        sizes[name] = np.broadcast_shapes(leading, earlier)
     return len(shape) == len(axes) and all(
         (axis[0] == "#" and size == 1) or sizes.setdefault(axis.lstrip("#"), size) == size
         for axis, size in zip(axes, shape, strict=True)
@@ -70,24 +74,27 @@ def _fits(shape: tuple[int, ...], axes: list[str], sizes: dict[str, Any]) -> boo
 
 
 def _check(place: str, value: Any, hint: Any, sizes: dict[str, Any]) -> None:
-    kind, known = hint.dtype.__name__, dict(sizes)
-    wanted = f"{place} must be {kind}[{hint.dim_str.strip()}]" + f", given {known}" * bool(known)
+    kind = hint.dtype.__name__
+    wanted = f"{place} must be {kind}[{hint.dim_str.strip()}]"
+    if sizes:
+        wanted += f", given {sizes}"
     if not hasattr(value, "shape"):
         raise ValueError(f"{wanted}; it is a {type(value).__name__}")
-    is_of_kind = jnp.issubdtype(value.dtype, _KINDS[kind])
-    if not (is_of_kind and _fits(value.shape, hint.dim_str.split(), sizes)):
+    dtype_matches = jnp.issubdtype(value.dtype, _DTYPES[kind])
+    if not (dtype_matches and _shape_matches(value.shape, hint.dim_str.split(), sizes)):
         raise ValueError(f"{wanted}; it is {value.dtype}{list(value.shape)}")
 
 
 def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Makes a function check its array arguments against their annotations."""
     signature = inspect.signature(function)
 
     @wraps(function)
     def check_and_call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         sizes: dict[str, Any] = {}
-        for name, given in signature.bind(*arguments, **options).arguments.items():
+        for name, value in signature.bind(*arguments, **options).arguments.items():
             hint = signature.parameters[name].annotation
-            for array in _arrays(f"{function.__qualname__}: {name}", given, hint):
+            for array in _arrays(f"{function.__qualname__}: {name}", value, hint):
                 _check(*array, sizes)
         return function(*arguments, **options)
 

@@ -1,4 +1,4 @@
-"""Dropout, with a mask that is cheap enough to make anew wherever it is needed."""
+"""Dropout, with a mask that is cheap enough to recompute wherever it is needed."""
 
 import math
 
@@ -10,27 +10,29 @@ from jaxtyping import Array, Bool, Float, Int, Key, UInt32
 from focusjax.layers.checks import check_setting
 
 
-def _scramble(bits: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
-    """MurmurHash3's finalizer."""
+def _mix(bits: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
+    """Applies MurmurHash3's finalizer."""
     bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
     return bits ^ (bits >> 16)
 
 
-def drawn(key: Key[Array, ""], numbers: Int[Array, "..."], rate: float) -> Bool[Array, "..."]:
-    """True for a random share of all numbers, by a hash. JAX's generator cannot fuse on a CPU."""
-    bits = numbers.astype(jnp.uint32)
+def hashed_bernoulli(
+    key: Key[Array, ""], ids: Int[Array, "..."], rate: float
+) -> Bool[Array, "..."]:
+    """Marks each id with probability `rate`. JAX's own generator does not fuse on a CPU."""
+    bits = ids.astype(jnp.uint32)
     for word in jax.random.key_data(key):
-        bits = _scramble(bits ^ word)
+        bits = _mix(bits ^ word)
     return bits < jnp.uint32(rate * 2**32)
 
 
 class Dropout(nn.Module):
     """Zeroes a share `rate` of the values, and divides the rest by 1 - rate.
 
-    It is active exactly when the caller supplies a "dropout" key, as only training does. Of
-    [batch, ..., length, size], the axes in between share one mask. They are an example's
-    conditions, and else luck would decide which of them explains a reply.
+    This is the dropout of Srivastava et al. (2014). It is active only when the caller supplies a
+    "dropout" key. In [batch, ..., length, size], the axes in between share one mask. They hold an
+    example's conditions, and separate masks would decide by chance which one explains a reply.
 
     >>> dropped = Dropout(0.5).apply({}, jnp.ones((8, 8)), rngs={"dropout": jax.random.key(0)})
     >>> jnp.unique(dropped).tolist()
@@ -49,6 +51,6 @@ class Dropout(nn.Module):
         if not (self.rate and self.has_rng("dropout")):
             return values
         shape = [1 if 0 < axis < values.ndim - 2 else n for axis, n in enumerate(values.shape)]
-        places = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-        dropped = drawn(self.make_rng("dropout"), places, self.rate)
+        positions = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+        dropped = hashed_bernoulli(self.make_rng("dropout"), positions, self.rate)
         return jnp.where(dropped, 0.0, values * (1 / (1 - self.rate)))

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 
 from focusjax.layers.kernels.products import add_bias, matmul
 
-# The collection in which a caller that passes only some rows of the table says which they are.
+# A sparse update passes only some rows of the table, and puts their ids in this collection.
 ROWS = "rows"
 
 
@@ -21,7 +21,7 @@ class Embedding(nn.Module):
         # Tied rows have unit length, which suits logits; as inputs they are scaled back up.
         init = nn.initializers.normal(self.size**-0.5) if self.tied else self.table_init
         shape = self.vocab_size, self.size
-        # Not `param`, which would refuse a table that is cut down to some rows.
+        # `self.param` would check the shape, and refuse a table that is cut down to some rows.
         self.table = self.variable(
             "params", "table", lambda: init(self.make_rng("params"), shape)
         ).value

@@ -1,4 +1,4 @@
-"""The CVAE's latent variable: its distributions, its KL term and the losses that keep it alive."""
+"""The CVAE's latent variable: its distributions, its KL term, and remedies for KL collapse."""
 
 from typing import Literal, NamedTuple
 
@@ -8,16 +8,16 @@ import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from focusjax.layers.checks import check_size, checked
+from focusjax.layers.checks import SizedLayer, checked
 from focusjax.layers.kernels.products import Dense
 
 # Within this range neither a variance nor a ratio of two can overflow float32.
 MAX_LOG_VARIANCE = 10.0
-ACTIVE_UNIT_KL = 0.01  # nats: a latent unit with less than this tells the decoder next to nothing
+ACTIVE_UNIT_KL = 0.01  # A unit with fewer nats than this tells the decoder next to nothing.
 
 
 class Gaussian(NamedTuple):
-    """A normal distribution whose units are independent.
+    """A normal distribution with a diagonal covariance, as in the CVAE's section 3.2.
 
     >>> keys = jax.random.split(jax.random.key(0), (1, 3))
     >>> Gaussian(jnp.array([[5.0]]), jnp.array([[-10.0]])).sample(keys).round(1).tolist()
@@ -28,7 +28,7 @@ class Gaussian(NamedTuple):
     log_variance: Float[Array, "*batch latent"]
 
     def sample(self, keys: Key[Array, "*batch sample"]) -> Float[Array, "*batch sample latent"]:
-        """mean + deviation * noise. A sample has its own key, so its row does not matter."""
+        """Returns mean + deviation * noise. Each sample has a key, so its row does not matter."""
         return _sample(self, keys)
 
 
@@ -39,8 +39,8 @@ def _sample(gaussian: Gaussian, keys: Key[Array, "*batch sample"]) -> Array:
     return mean + jnp.exp(log_variance / 2) * noise.reshape(*keys.shape, -1)
 
 
-class GaussianNetwork(nn.Module):
-    """CVAE Eq. 1: [mean; log variance] = W summary + b, in the recognition and prior networks.
+class GaussianNetwork(SizedLayer):
+    """A recognition or prior network, as in the CVAE's Eq. 1: [mean; log variance] = W x + b.
 
     The log variance is clipped to 10 on either side of 0.
 
@@ -50,10 +50,6 @@ class GaussianNetwork(nn.Module):
     """
 
     size: int
-
-    def __post_init__(self) -> None:
-        check_size(self)
-        super().__post_init__()
 
     @nn.compact
     @checked
@@ -65,9 +61,10 @@ class GaussianNetwork(nn.Module):
 
 @checked
 def kl_divergence(posterior: Gaussian, prior: Gaussian) -> Float[Array, "*batch latent"]:
-    """CVAE Eq. 2, for each unit: (r + (mean - prior mean)^2 / prior variance - 1 - log r) / 2.
+    """Returns the CVAE's Eq. 2, KL(posterior || prior), for each unit.
 
-    r is the posterior's variance over the prior's.
+    That is (r + (mean - prior mean)^2 / prior variance - 1 - log r) / 2, where r is the
+    posterior's variance over the prior's.
 
     >>> zero = jnp.zeros(2)
     >>> kl_divergence(Gaussian(jnp.array([0.0, 2.0]), zero), Gaussian(zero, zero)).tolist()
@@ -78,12 +75,12 @@ def kl_divergence(posterior: Gaussian, prior: Gaussian) -> Float[Array, "*batch 
     return (jnp.exp(log_ratio) + distance - 1 - log_ratio) / 2
 
 
-def usage(kl: Float[np.ndarray, " latent"]) -> dict[str, float]:
+def kl_summary(kl: Float[np.ndarray, " latent"]) -> dict[str, float]:
     return {"kl": float(kl.sum()), "active_units": int((kl > ACTIVE_UNIT_KL).sum())}
 
 
 def annealing(progress: Float[Array, ""], shape: Literal["tanh", "linear"]) -> Float[Array, ""]:
-    """Eq. 9's gamma as a share of its ceiling. It holds still once `progress` passes 1."""
+    """Returns Eq. 9's gamma as a share of its maximum. It is constant once `progress` passes 1."""
     progress = jnp.minimum(progress, 1.0)
     return (jnp.tanh(8 * progress - 5) + 1) / 2 if shape == "tanh" else progress
 
@@ -93,9 +90,9 @@ def softmax_bag_of_words(
     words: Int[Array, "batch time"],
     mask: Bool[Array, "batch time"],
 ) -> Float[Array, " batch"]:
-    """Zhao et al.'s loss: every word of the reply under one distribution."""
-    log_probabilities = jnp.take_along_axis(jax.nn.log_softmax(logits), words, axis=-1)
-    return -jnp.where(mask, log_probabilities, 0.0).sum(-1)
+    """Returns the loss of Zhao et al. (2017): the NLL of the reply's words under one softmax."""
+    log_probs = jnp.take_along_axis(jax.nn.log_softmax(logits), words, axis=-1)
+    return -jnp.where(mask, log_probs, 0.0).sum(-1)
 
 
 def sigmoid_bag_of_words(
@@ -103,7 +100,7 @@ def sigmoid_bag_of_words(
     words: Int[Array, "batch time"],
     mask: Bool[Array, "batch time"],
 ) -> Float[Array, " batch"]:
-    """The authors' loss: is each word in the reply? Present and absent words weigh the same."""
+    """Returns the authors' loss: a binary cross-entropy that balances present and absent words."""
     rows = jnp.arange(len(words))[:, None]
     present = jnp.zeros(logits.shape, bool).at[rows, words].max(mask)
     share = present.mean(-1, keepdims=True)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Real
 
-# Stands for log(0). It is finite so that sums and gradients through it stay finite.
+# This stands for log(0). It is finite so that sums and gradients through it stay finite.
 LOG_ZERO = -1e9
 
 
@@ -29,7 +29,7 @@ def masked_mean(
 
 @jax.custom_jvp
 def pick(values: Real[Array, "... n"], index: Int[Array, "..."]) -> Real[Array, "..."]:
-    """One entry of the last axis for each leading position."""
+    """Gathers one entry of the last axis for each leading position."""
     return jnp.take_along_axis(values, index[..., None], -1, mode="clip")[..., 0]
 
 

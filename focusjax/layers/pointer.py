@@ -1,4 +1,4 @@
-"""FRG Eq. 8, in log space: generate a word from the vocabulary, or copy it from the source.
+"""FRG's Eq. 8, in log space: generate a word from the vocabulary, or copy it from the source.
 
 An id at or past the vocabulary's size is one of the example's own unknown words.
 """
@@ -16,10 +16,10 @@ from focusjax.layers.masking import LOG_ZERO, masked_log_softmax
 
 
 class Mixture(NamedTuple):
-    """The logs of p_gen, and of each position's attention times 1 - p_gen."""
+    """The weights of Eq. 8's two terms."""
 
-    generating: Float[Array, "... query"]
-    copied: Float[Array, "... query source"]
+    log_p_gen: Float[Array, "... query"]
+    log_copy: Float[Array, "... query source"]  # This is the log of (1 - p_gen) * attention.
 
 
 def mixture(
@@ -27,7 +27,7 @@ def mixture(
     attention_scores: Float[Array, "... query source"],
     copyable: Bool[Array, "... source"],
 ) -> Mixture:
-    """Attention is normalised over the copyable positions, so that Eq. 8 sums to 1."""
+    """Normalises attention over the copyable positions alone, so that Eq. 8 sums to 1."""
     copyable = copyable[..., None, :]
     gate_logit = jnp.where(copyable.any(-1), gate_logit, -LOG_ZERO)
     return Mixture(
@@ -42,7 +42,7 @@ def emphasised_gate(
     emphasis: Float[Array, "... #query source"],
     copyable: Bool[Array, "... source"],
 ) -> Float[Array, "... query"]:
-    """`scores` hold the emphasis. With this gate, it adds to the log-odds of copying its word."""
+    """Shifts the gate so that emphasis in `scores` adds to the log-odds of copying its word."""
     attention = masked_log_softmax(scores, copyable[..., None, :])
     return gate_logit + jax.nn.logsumexp(attention - emphasis, axis=-1)
 
@@ -53,30 +53,31 @@ def target_log_probability(
     source: Int[Array, "... source"],
     target: Int[Array, "... query"],
 ) -> Float[Array, "... query"]:
-    """Eq. 8 at one word a step, given the log of its P_vocab."""
+    """Returns the log of Eq. 8 at each target word. `generated` is the log of its P_vocab."""
     matches = target[..., :, None] == source[..., None, :]
-    copied = jax.nn.logsumexp(jnp.where(matches, terms.copied, LOG_ZERO), axis=-1)
-    return jnp.logaddexp(terms.generating + generated, copied)
+    copied = jax.nn.logsumexp(jnp.where(matches, terms.log_copy, LOG_ZERO), axis=-1)
+    return jnp.logaddexp(terms.log_p_gen + generated, copied)
 
 
 def first_positions(tokens: Int[Array, "batch length"]) -> Int[Array, "batch length"]:
-    """Where each token first occurs in its row."""
-    if not for_cpu():  # a binary search would be a loop
+    """Returns the position at which each token first occurs in its row."""
+    if not for_cpu():  # A binary search would be a loop.
         return (tokens[:, :, None] == tokens[:, None]).argmax(-1)
 
-    def of_row(row: Array) -> Array:
+    def first_in_row(row: Array) -> Array:
         order = jnp.argsort(row)
         return order[jnp.searchsorted(row[order], row)]
 
-    return jax.vmap(of_row)(tokens)
+    return jax.vmap(first_in_row)(tokens)
 
 
 def sum_by_word(
     weights: Float[Array, "batch ... source"], first: Int[Array, "batch source"]
 ) -> Float[Array, "batch ... source"]:
-    """At each word's first position. A GPU's scatter would add in another order on each call."""
+    """Sums the weights of each word's positions into its first one."""
     if for_cpu():
         return jax.vmap(lambda row, at: jnp.zeros_like(row).at[..., at].add(row))(weights, first)
+    # A GPU's scatter would add in another order on each call.
     moves = jax.nn.one_hot(first, first.shape[1])
     return jnp.einsum("b...s,bsf->b...f", weights, moves, precision="highest")
 
@@ -87,10 +88,10 @@ def next_token(
     source: Int[Array, "batch source"],
     first: Int[Array, "batch source"],
 ) -> NextToken:
-    """Eq. 8 at every word of the extended vocabulary. `first` is the source's `first_positions`."""
-    generated = vocabulary._replace(offset=vocabulary.offset + terms.generating)
-    peak = terms.copied.max(-1, keepdims=True)
-    copied = peak + jnp.log(sum_by_word(jnp.exp(terms.copied - peak), first))
+    """Returns Eq. 8 over the extended vocabulary. `first` is the source's `first_positions`."""
+    generated = vocabulary._replace(offset=vocabulary.offset + terms.log_p_gen)
+    peak = terms.log_copy.max(-1, keepdims=True)
+    copied = peak + jnp.log(sum_by_word(jnp.exp(terms.log_copy - peak), first))
     words = jnp.where(first == jnp.arange(source.shape[1]), source, NO_WORD)
     words = jnp.broadcast_to(jnp.expand_dims(words, tuple(range(1, copied.ndim - 1))), copied.shape)
     return generated._replace(words=words, listed=jnp.logaddexp(generated.generated(words), copied))
@@ -104,11 +105,12 @@ def pointer_mixture(
     source: Int[Array, "batch source"],
     copyable: Bool[Array, "batch source"],
 ) -> Float[Array, "batch query vocab+source"]:
-    """FRG Eq. 8: the log of g P_vocab(w) + (1 - g) (the attention on the positions that hold w).
+    """Returns the log of FRG's Eq. 8: g P_vocab(w) + (1 - g) (the attention on w's positions).
 
-    P_vocab, the gate g and the attention are given before their softmax or sigmoid. A row's unknown
-    words take the ids from `vocab` on, so the result has room for one at each position. A word
-    that cannot come gets about -1e9, which keeps gradients finite.
+    This is the pointer-generator of See et al. (2017). P_vocab, the gate g and the attention are
+    given before their softmax or sigmoid. A row's unknown words take the ids from `vocab` on, so
+    the result has room for one at each position. An impossible word gets about -1e9, which keeps
+    gradients finite.
 
     >>> source, even = jnp.array([[1, 2]]), jnp.zeros((1, 1, 2))  # 2 is past the vocabulary
     >>> log_p = pointer_mixture(even, jnp.zeros((1, 1)), even, source, source > 0)
@@ -119,8 +121,8 @@ def pointer_mixture(
     generated = jnp.concatenate(
         [jax.nn.log_softmax(logits), jnp.full_like(attention_scores, LOG_ZERO)], axis=-1
     )
-    peak = jax.lax.stop_gradient(terms.copied.max(-1, keepdims=True))
-    add_up = jax.vmap(lambda zeros, weights, ids: zeros.at[:, ids].add(weights))
-    copied = add_up(jnp.zeros_like(generated), jnp.exp(terms.copied - peak), source)
+    peak = jax.lax.stop_gradient(terms.log_copy.max(-1, keepdims=True))
+    scatter_add = jax.vmap(lambda zeros, weights, ids: zeros.at[:, ids].add(weights))
+    copied = scatter_add(jnp.zeros_like(generated), jnp.exp(terms.log_copy - peak), source)
     copied = jnp.where(copied > 0, peak + jnp.log(jnp.where(copied > 0, copied, 1.0)), LOG_ZERO)
-    return jnp.logaddexp(terms.generating[..., None] + generated, copied)
+    return jnp.logaddexp(terms.log_p_gen[..., None] + generated, copied)

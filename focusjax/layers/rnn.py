@@ -13,15 +13,16 @@ from flax import linen as nn
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Bool, Float
 
-from focusjax.layers.checks import check_setting, check_size, checked
+from focusjax.layers.checks import SizedLayer, check_setting, checked
+from focusjax.layers.kernels import scan
 from focusjax.layers.kernels.products import Dense, matmul
-from focusjax.layers.kernels.scan import Carry, Cell, Gates, Pass, Result, by_gate, masked_scan
+from focusjax.layers.kernels.scan import Carry, Cell, Gates, masked_scan, split_gates
 
 
 def lstm_cell(from_input: Gates, from_state: Gates, carry: Carry) -> Carry:
-    write, forget, candidate, read = map(jnp.add, from_input, from_state)
-    memory = nn.sigmoid(forget) * carry[1] + nn.sigmoid(write) * jnp.tanh(candidate)
-    return nn.sigmoid(read) * jnp.tanh(memory), memory
+    input_gate, forget_gate, candidate, output_gate = map(jnp.add, from_input, from_state)
+    memory = nn.sigmoid(forget_gate) * carry[1] + nn.sigmoid(input_gate) * jnp.tanh(candidate)
+    return nn.sigmoid(output_gate) * jnp.tanh(memory), memory
 
 
 def gru_cell(from_input: Gates, from_state: Gates, carry: Carry) -> Carry:
@@ -33,7 +34,7 @@ def gru_cell(from_input: Gates, from_state: Gates, carry: Carry) -> Carry:
     return ((1 - update) * candidate + update * carry[0],)
 
 
-class Recurrent(nn.Module):
+class Recurrent(SizedLayer):
     """One direction of one layer. Any axes before time are batch axes."""
 
     size: int
@@ -43,10 +44,6 @@ class Recurrent(nn.Module):
     cell: ClassVar[Cell]
     carry_length: ClassVar[int]
     gate_biases: ClassVar[tuple[float, ...]]
-
-    def __post_init__(self) -> None:
-        check_size(self)
-        super().__post_init__()
 
     def setup(self) -> None:
         width = len(self.gate_biases) * self.size
@@ -61,38 +58,39 @@ class Recurrent(nn.Module):
         mask: Bool[Array, "*batch time"],
         first: tuple[Float[Array, "*batch hidden"], ...] | None = None,
     ) -> tuple[Float[Array, "*batch time hidden"], Carry]:
-        """The outputs, zero at padding, and the carry after the last real step."""
+        """Returns the outputs, with zeros at padding, and the carry after the last real step."""
         return self._finish(masked_scan(type(self).cell, self._prepare(inputs, mask, first)), mask)
 
-    def _prepare(self, inputs: Array, mask: Array, first: Carry | None = None) -> Pass:
+    def _prepare(self, inputs: Array, mask: Array, first: Carry | None = None) -> scan.Inputs:
         if first is None:
             first = (jnp.zeros((*mask.shape[:-1], self.size)),) * self.carry_length
-        self._check(first)
+        self._check_carry(first)
         inputs, mask = jnp.moveaxis(inputs, -2, 0), jnp.moveaxis(mask, -1, 0)
         if self.reverse:
             inputs, mask = inputs[::-1], mask[::-1]
-        return Pass(self.kernel, self.bias, self.input(inputs), mask, first)
+        return scan.Inputs(self.kernel, self.bias, self.input(inputs), mask, first)
 
-    def _finish(self, result: Result, mask: Array) -> tuple[Array, Carry]:
+    def _finish(self, result: scan.Outputs, mask: Array) -> tuple[Array, Carry]:
         last, outputs = result
         outputs = jnp.moveaxis(outputs[::-1] if self.reverse else outputs, 0, -2)
         return jnp.where(mask[..., None], outputs, 0.0), last
 
-    def _check(self, carry: Carry) -> None:
+    def _check_carry(self, carry: Carry) -> None:
         if (sizes := [part.shape[-1] for part in carry]) != [self.size] * self.carry_length:
             wanted = f"{self.carry_length} array(s) of size {self.size}"
             raise ValueError(f"{type(self).__name__}: a carry must be {wanted}, not {sizes}")
 
     @checked
     def step(self, inputs: Float[Array, "... input"], carry: Carry) -> Carry:
-        """The carry after one more step. Its first array is the output."""
-        self._check(carry)
-        sides = self.input(inputs), matmul(carry[0], self.kernel) + self.bias
-        return type(self).cell(by_gate(sides[0], carry), by_gate(sides[1], carry), carry)
+        """Returns the carry after one more step. Its first array is the output."""
+        self._check_carry(carry)
+        from_input = split_gates(self.input(inputs), carry)
+        from_state = split_gates(matmul(carry[0], self.kernel) + self.bias, carry)
+        return type(self).cell(from_input, from_state, carry)
 
 
 class LSTM(Recurrent):
-    """FRG's encoder and decoder (sections 4.1 and 4.2). Its carry is (h, c).
+    """The LSTM of FRG's encoder and decoders (sections 4.1 and 4.2). Its carry is (h, c).
 
     With [i, f, g, o] = W x + b + U h + b', and s the sigmoid:
     c = s(f) c + s(i) tanh(g), and h = s(o) tanh(c).
@@ -105,11 +103,11 @@ class LSTM(Recurrent):
 
     cell = lstm_cell
     carry_length = 2
-    gate_biases = (0.0, 1.0, 0.0, 0.0)  # the forget gate starts open
+    gate_biases = (0.0, 1.0, 0.0, 0.0)  # The forget gate starts open.
 
 
 class GRU(Recurrent):
-    """The CVAE's encoder and decoder (section 3.2), in cuDNN's form. Its carry is (h,).
+    """The GRU (Cho et al. 2014) of the CVAE's section 3.2, in cuDNN's form. Its carry is (h,).
 
     With [r, z, n] = W x + b and [r', z', n'] = U h + b', s the sigmoid, and u = s(z + z'):
     h = u h + (1 - u) tanh(n + s(r + r') n').
@@ -126,8 +124,10 @@ class GRU(Recurrent):
     gate_biases = (0.0, 0.0, 0.0)
 
 
-class Bidirectional(nn.Module):
-    """Both directions of `LSTM` or `GRU`, with outputs and final carries joined forward first.
+class Bidirectional(SizedLayer):
+    """Both directions of an `LSTM` or a `GRU`, as in FRG's section 4.1 and the CVAE's 3.2.
+
+    The outputs are [forward; backward], and so are the final carries.
 
     >>> inputs, mask = jnp.ones((2, 3)), jnp.array([True, True])
     >>> layer = Bidirectional(GRU, 1)
@@ -141,7 +141,6 @@ class Bidirectional(nn.Module):
     kernel_init: Initializer = nn.initializers.glorot_uniform()
 
     def __post_init__(self) -> None:
-        check_size(self)
         is_class = isinstance(self.layer, type) and hasattr(self.layer, "carry_length")
         check_setting(self, "layer", is_class, "the class LSTM or GRU")
         super().__post_init__()
@@ -154,13 +153,15 @@ class Bidirectional(nn.Module):
         forward = self.layer(self.size, self.kernel_init, name="forward")
         backward = self.layer(self.size, self.kernel_init, reverse=True, name="backward")
         both = forward._prepare(inputs, mask), backward._prepare(inputs, mask)
-        axes = Pass._make((0, 0, 1, 1, 0))  # the direction comes after time
+        axes = scan.Inputs._make((0, 0, 1, 1, 0))  # The direction comes after time.
         stacked = jax.tree.map(
-            lambda axis, *two: jax.tree.map(lambda *x: jnp.stack(x, axis), *two), axes, *both
+            lambda axis, *directions: jax.tree.map(lambda *x: jnp.stack(x, axis), *directions),
+            axes,
+            *both,
         )
         last, outputs = jax.vmap(partial(masked_scan, self.layer.cell), (axes,), (0, 1))(stacked)
         return jax.tree.map(
-            lambda *two: jnp.concatenate(two, axis=-1),
+            lambda *directions: jnp.concatenate(directions, axis=-1),
             forward._finish((tuple(x[0] for x in last), outputs[:, 0]), mask),
             backward._finish((tuple(x[1] for x in last), outputs[:, 1]), mask),
         )

@@ -1,4 +1,4 @@
-"""What a model of your own needs. The names in `__all__` are public."""
+"""The interface for a model of your own. The names in `__all__` are public."""
 
 from focusjax.core.config import ModelConfig
 from focusjax.layers.kernels.next_token import NextToken

@@ -14,44 +14,50 @@ from focusjax.search.rules import add_beams
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import UNK
 
-_BATCH, _BEAM, _SOURCE, _TARGET = 11, 13, 17, 19  # unlike each other, and unlike usual sizes
+# These differ from each other and from usual sizes, so that a swapped axis shows.
+_BATCH, _BEAM, _SOURCE, _TARGET = 11, 13, 17, 19
 
 
 def check_interface(model: Model) -> None:
-    jax.eval_shape(partial(_use, model), jax.random.key(0))
+    jax.eval_shape(partial(_call_each_method, model), jax.random.key(0))
 
 
-def _use(model: Model, key: jax.Array) -> None:
-    def require(holds: bool, fault: str) -> None:
-        if not holds:
-            raise InputError(f"the model {model.config.name}: {fault}; see docs/adding_a_model.md")
+def _call_each_method(model: Model, key: jax.Array) -> None:
+    def require(is_met: bool, problem: str) -> None:
+        if not is_met:
+            raise InputError(
+                f"the model {model.config.name}: {problem}; see docs/adding_a_model.md"
+            )
 
-    def begins(what: str, tree: Tree, whole: bool = False, **axes: int) -> None:
+    def check_axes(what: str, tree: Tree, exact: bool = False, **axes: int) -> None:
+        """Requires each array to begin with these axes, or with `exact` to have no others."""
         for shape in map(jnp.shape, jax.tree.leaves(tree)):
-            wanted = f"[{', '.join(axes)}{'' if whole else ', ...'}]"
-            fault = f"{what} must be {wanted}, which is {list(axes.values())} here, not {[*shape]}"
-            require(shape[: None if whole else len(axes)] == tuple(axes.values()), fault)
+            wanted = f"[{', '.join(axes)}{'' if exact else ', ...'}]"
+            sizes = list(axes.values())
+            matches = list(shape if exact else shape[: len(axes)]) == sizes
+            require(matches, f"{what} must be {wanted}, which is {sizes} here, not {[*shape]}")
 
     apply: Callable[..., Any] = partial(model.apply, {"params": initial_params(model, key)})
     source, target = (jnp.full((_BATCH, length), UNK) for length in (_SOURCE, _TARGET))
     batch = Batch(source, target, jnp.zeros(_BATCH, int))
     terms = apply(batch, method="loss", rngs={"latent": key, "dropout": key})
     require("bound" in terms.per_token, "loss must give a per_token term named bound")
-    begins("each per_token term of loss", terms.per_token, whole=True, batch=_BATCH)
-    begins("each per_example term of loss", terms.per_example, batch=_BATCH)
+    check_axes("each per_token term of loss", terms.per_token, exact=True, batch=_BATCH)
+    check_axes("each per_example term of loss", terms.per_example, batch=_BATCH)
 
     encoding = apply(source, method="encode")
-    begins("what encode gives", encoding, batch=_BATCH)
+    check_axes("what encode gives", encoding, batch=_BATCH)
     rows = {"batch": _BATCH, "condition": model.conditions(3)}
     keys = jax.random.split(key, tuple(rows.values()))
     start = apply(Given(source, encoding, jnp.int32(0), keys), method="start")
-    begins("the state of start", start.state, False, **rows)
-    begins("the log_prior of start", start.log_prior, True, **rows)
+    check_axes("the state of start", start.state, False, **rows)
+    check_axes("the log_prior of start", start.log_prior, True, **rows)
 
     tokens = jnp.full((*keys.shape, _BEAM), UNK)
     step = apply(start.memory, add_beams(start.state, 2, _BEAM), tokens, 0.0, method="step")
     require(isinstance(step.next_token, NextToken), "step must give NextToken.softmax(logits)")
     rows["beam"] = _BEAM
-    begins("the logits of step", step.next_token.logits, True, **rows, vocab=model.sizes.vocabulary)
-    begins("the state of step", step.state, False, **rows)
-    begins("the attention of step", step.attention, True, **rows, source=_SOURCE)
+    vocab = model.sizes.vocabulary
+    check_axes("the logits of step", step.next_token.logits, True, **rows, vocab=vocab)
+    check_axes("the state of step", step.state, False, **rows)
+    check_axes("the attention of step", step.attention, True, **rows, source=_SOURCE)

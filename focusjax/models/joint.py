@@ -20,32 +20,34 @@ from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import masked_mean, masked_softmax
 from focusjax.layers.rnn import Carry
 from focusjax.models.base import Emphasis, Given, Sizes, Stage, Start, Terms, pair_keys
-from focusjax.models.cvae.variational import bag_of_words_loss
 from focusjax.models.frg.config import FRGConfig
-from focusjax.models.frg.decoder import FocalDecoder, KVCache, Readout
+from focusjax.models.frg.decoder import AttentionKeys, FocalDecoder, Readout
 from focusjax.models.frg.encoder import Encoding
 from focusjax.models.frg.model import FRG
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import END, PAD
 
 
-class Variation(NamedTuple):
+class Latent(NamedTuple):
+    """A sample of z, and the focus on the source's words that it gives."""
+
     z: Float[Array, "... latent"]
-    focus: Float[Array, "... source"]  # over the words
+    focus: Float[Array, "... source"]
 
 
-class VariedState(NamedTuple):
+class LatentState(NamedTuple):
     carry: Carry
     z: Float[Array, "... latent"]
-    covered: Float[Array, "... source"]  # D
+    covered: Float[Array, "... source"]  # This is the coverage D.
 
 
-class VaryingDecoder(FocalDecoder):
-    """Its new weights start at 0, so that it begins as the decoder of stage 1."""
+class LatentDecoder(FocalDecoder):
+    """A decoder with a latent and coverage. Its new weights start at 0, to match stage 1's."""
 
     def setup(self) -> None:
         super().setup()
-        config, zeros = self.config, nn.initializers.zeros
+        config = self.config
+        zeros = nn.initializers.zeros
         self.focus_key = self.param("focus_key", zeros, (config.attention_size,))
         self.coverage_key = self.param("coverage_key", zeros, (config.attention_size,))
         self.latent_input = Dense(config.embedding_size, zeros, use_bias=False)
@@ -55,10 +57,10 @@ class VaryingDecoder(FocalDecoder):
         encoding: Encoding,
         inputs: Float[Array, "... target embedding"],
         mask: Bool[Array, "... target"],
-        variation: Variation,
+        sample: Latent,
     ) -> Readout:
-        keys, first = self.start(encoding, variation)
-        inputs += self.latent_input(variation.z)[..., None, :]
+        keys, first = self.start(encoding, sample)
+        inputs += self.latent_input(sample.z)[..., None, :]
         states, _ = self.lstm(inputs, mask, first.carry)
 
         @partial(jax.checkpoint, prevent_cse=False)
@@ -70,32 +72,32 @@ class VaryingDecoder(FocalDecoder):
         _, scores = jax.lax.scan(attend, first.covered, queries)
         return self.read(encoding, jnp.moveaxis(scores, 0, -2), states, inputs)
 
-    def _scores(self, keys: KVCache, queries: Array, covered: Array) -> Array:
-        """Eq. 5, with each position's own coverage."""
+    def _scores(self, keys: AttentionKeys, queries: Array, covered: Array) -> Array:
+        """Returns Eq. 5, with each position's own coverage."""
         return self.attention.score(keys, queries, covered[..., None] * self.coverage_key)
 
     def start(  # type: ignore[override]
-        self, encoding: Encoding, variation: Variation
-    ) -> tuple[KVCache, VariedState]:
-        """Eq. 4: the keys are those of h with the focus beside it."""
+        self, encoding: Encoding, sample: Latent
+    ) -> tuple[AttentionKeys, LatentState]:
+        """Returns the keys of h' = [h; focus], which Eq. 5 reads, and the first state."""
         keys, carry = super().start(encoding)
-        carry = tuple(jnp.broadcast_to(x, (*variation.z.shape[:-1], x.shape[-1])) for x in carry)
-        state = VariedState(carry, variation.z, jnp.zeros_like(variation.focus))
-        return keys + variation.focus[..., None] * self.focus_key, state
+        carry = tuple(jnp.broadcast_to(x, (*sample.z.shape[:-1], x.shape[-1])) for x in carry)
+        state = LatentState(carry, sample.z, jnp.zeros_like(sample.focus))
+        return keys + sample.focus[..., None] * self.focus_key, state
 
     def step(  # type: ignore[override]
         self,
         encoding: Encoding,
-        keys: KVCache,
+        keys: AttentionKeys,
         inputs: Array,
-        state: VariedState,
+        state: LatentState,
         emphasis: Emphasis,
-    ) -> tuple[Readout, VariedState]:
+    ) -> tuple[Readout, LatentState]:
         inputs += self.latent_input(state.z)
         carry = self.lstm.step(inputs, state.carry)
         scores = self._scores(keys, self.attention.queries(carry[0]), state.covered) + emphasis
         covered = state.covered + masked_softmax(scores, encoding.mask[..., None, :])
-        return self.read(encoding, scores, carry[0], inputs), VariedState(carry, state.z, covered)
+        return self.read(encoding, scores, carry[0], inputs), LatentState(carry, state.z, covered)
 
 
 class JointConfig(FRGConfig):
@@ -112,18 +114,12 @@ class Joint(FRG):
     config: JointConfig
 
     config_class = JointConfig
-    decoder_class = VaryingDecoder
+    decoder_class = LatentDecoder
     stacked = (*FRG.stacked, "focus_vectors")
 
     @classmethod
     def stages(cls, config: Any, sizes: Sizes) -> list[Stage]:
-        warm_up, *focal = FRG.stages(config, sizes)
-        model = cls(config, sizes, focal=bool(focal))
-        scale, annealing = config.focal_learning_rate_scale, config.annealing_steps
-        return [
-            Stage(warm_up.name, warm_up.model),
-            Stage("joint", model, bool(focal), scale, annealing),
-        ]
+        return cls.stages_after_warm_up("joint", config, sizes, config.annealing_steps)
 
     @nn.nowrap
     def conditions(self, wanted: int) -> int:
@@ -141,51 +137,54 @@ class Joint(FRG):
 
     @nn.nowrap
     def decoder_inputs(self) -> tuple[Any, ...]:
-        variation = Variation(jnp.zeros(self.config.latent_size), jnp.zeros(1))
-        return *super().decoder_inputs(), variation
+        sample = Latent(jnp.zeros(self.config.latent_size), jnp.zeros(1))
+        return *super().decoder_inputs(), sample
 
     def summary(
         self, encoding: Encoding, focus: Int[Array, "..."]
     ) -> Float[Array, "batch summary"]:
-        """The history's mean with a focus, so that the latent need not encode either."""
+        """Adds a focus's vector to the history's mean, so that z need not encode either."""
         return masked_mean(encoding.states, encoding.mask) + self.focus_vectors[focus]
 
-    def vary(
+    def word_focus(
         self,
         source: Int[Array, "batch source"],
         encoding: Encoding,
         z: Float[Array, "batch sample latent"],
         emphasis: Emphasis = 0.0,
-    ) -> Variation:
-        """Eq. 3, over the words."""
+    ) -> Latent:
+        """Computes Eq. 3 over the words, without the control tokens."""
         scores = self.focus_scores(encoding.states, z) + emphasis
-        return Variation(z, masked_softmax(scores, (source >= self.sizes.first_piece)[:, None]))
+        return Latent(z, masked_softmax(scores, (source >= self.sizes.first_piece)[:, None]))
 
     def loss(self, batch: Batch) -> Terms:
         keys = pair_keys(self.make_rng("latent"), batch)
-        batch = self.prepared(batch)
-        steps, encoding = batch.target != PAD, self.encode(batch.source)
+        batch = self.preprocess(batch)
+        encoding = self.encode(batch.source)
+        steps = batch.target != PAD
         words = steps & (batch.target != END)
         reply_words = self.sizes.known(batch.target)
         reply, _ = self.encoder.utterance_lstm(self.embed(reply_words), words)
         history = self.summary(encoding, batch.focus)
         posterior = self.recognition(jnp.concatenate([history, masked_mean(reply, words)], -1))
         kl = latent.kl_divergence(posterior, self.prior(history))  # Eq. 2
-        variation = self.vary(batch.source, encoding, posterior.sample(keys))
-        variation = jax.tree.map(lambda samples: samples[:, 0], variation)
+        sample = self.word_focus(batch.source, encoding, posterior.sample(keys))
+        sample = jax.tree.map(lambda samples: samples[:, 0], sample)
 
-        terms, reading = self.decoding_terms(batch, encoding, variation)
+        terms, readout = self.decoding_terms(batch, encoding, sample)
         copyable = (batch.source >= self.sizes.first_piece)[:, None]
-        attention = masked_softmax(reading.scores, copyable)
-        head = self.bow_hidden, self.bow_output, jnp.concatenate([history, variation.z], -1)
-        length = jnp.maximum(steps.sum(-1), 1)  # FRG's own loss is a mean over tokens
-        own = {
-            "focus": focus_constraint(attention, steps, variation.focus),  # Eq. 8
+        attention = masked_softmax(readout.scores, copyable)
+        hidden = jnp.tanh(self.bow_hidden(jnp.concatenate([history, sample.z], -1)))
+        bag_of_words = latent.softmax_bag_of_words(self.bow_output(hidden), reply_words, words)
+        length = jnp.maximum(steps.sum(-1), 1)  # FRG's own loss is a mean over tokens.
+        per_example = {
+            "focus": focus_constraint(attention, steps, sample.focus),  # Eq. 8
             "kl_by_unit": kl,
             "kl_penalty": jnp.maximum(kl, self.config.free_bits).sum(-1) / length,
-            "bag_of_words": bag_of_words_loss("softmax", *head, reply_words, words) / length,
+            "bag_of_words": bag_of_words / length,
         }
-        return Terms(terms.per_example | own, {"bound": terms.per_token["bound"] + kl.sum(-1)})
+        bound = terms.per_token["bound"] + kl.sum(-1)
+        return Terms(terms.per_example | per_example, {"bound": bound})
 
     @nn.nowrap
     def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
@@ -199,11 +198,11 @@ class Joint(FRG):
 
     @nn.nowrap
     def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
-        return super().summarize(means) | latent.usage(means["kl_by_unit"])
+        return super().summarize(means) | latent.kl_summary(means["kl_by_unit"])
 
     def start(self, given: Given) -> Start:
         source, encoding, focus, keys, emphasis, _ = given
         z = self.prior(self.summary(encoding, focus)).sample(keys)
-        variation = self.vary(source, encoding, z, emphasis)
+        sample = self.word_focus(source, encoding, z, emphasis)
         log_prior = jnp.full(keys.shape, -jnp.log(keys.shape[1]))
-        return Start(*self.opening(given, variation), log_prior, variation.focus)
+        return Start(*self.init_decoder(given, sample), log_prior, sample.focus)

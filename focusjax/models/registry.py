@@ -37,7 +37,7 @@ ENTRY_POINTS = "focusjax.models"
 
 
 def model_class(name: str) -> type[Model]:
-    """Another package's code is imported only when its model is named. It cannot replace ours."""
+    """Returns a model's class. Another package is imported only now, and cannot replace ours."""
     if name in MODELS:
         return MODELS[name]
     registered = entry_points(group=ENTRY_POINTS)
@@ -59,7 +59,7 @@ def model_class(name: str) -> type[Model]:
 
 
 def package_of(name: str) -> str | None:
-    """The package that registered a model, unless it is one of ours."""
+    """Returns the package that registered a model, unless it is one of ours."""
     found = None if name in MODELS else entry_points(group=ENTRY_POINTS)[name].dist
     return f"{found.name} {found.version}" if found else None
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from focusjax.layers.kernels.forms import form
-from focusjax.layers.kernels.readied import ReadiedLayer
+from focusjax.layers.kernels.readied import PackedLayer
 from focusjax.layers.masking import LOG_ZERO
 from tests.helpers import assert_close
 
@@ -15,6 +15,6 @@ def test_every_layout_gives_the_plain_logits(chosen, rows, width):
     features, kernel, bias = (normal(size=shape) for shape in ((*rows, width), (width, 9), 9))
     bias[0] = LOG_ZERO
     with form(chosen):
-        logits = jax.jit(lambda: ReadiedLayer.of(kernel, bias).logits(features))()
+        logits = jax.jit(lambda: PackedLayer.of(kernel, bias).logits(features))()
     assert_close(logits[..., 1:], (features @ kernel + bias)[..., 1:])
     assert (logits[..., 0] < LOG_ZERO / 2).all()

@@ -25,8 +25,8 @@ def test_each_draw_gives_the_ratio_estimate():
         scale = np.exp(usual[others]).sum() / np.exp(usual[drawn]).sum()
         total = np.exp(logits[..., own]).sum(-1) + scale * np.exp(logits[..., drawn]).sum(-1)
         rest = usual[others].sum() + len(others) * (logits - usual)[..., drawn].mean(-1)
-        assert_close(found.of_word, np.take_along_axis(logits, WORDS[..., None], -1)[..., 0])
-        assert_close(found.normaliser, np.log(total))
+        assert_close(found.target_logit, np.take_along_axis(logits, WORDS[..., None], -1)[..., 0])
+        assert_close(found.log_normaliser, np.log(total))
         assert_close(found.mean_logit, (logits[..., own].sum(-1) + rest) / ALLOWED.sum())
 
 
@@ -34,7 +34,7 @@ def test_like_rows_give_every_word_its_exact_gradient():
     features = np.broadcast_to(FEATURES[0, 0], FEATURES.shape)
 
     def estimated(kernel):
-        return estimate(kernel, features, jax.random.key(0)).normaliser.mean()
+        return estimate(kernel, features, jax.random.key(0)).log_normaliser.mean()
 
     odds = np.exp(features[0, 0] @ KERNEL + BIAS) * ALLOWED
     assert_close(jax.jit(jax.grad(estimated))(KERNEL), np.outer(features[0, 0], odds / odds.sum()))

@@ -153,7 +153,7 @@ def test_marms_equal_mechanisms_fit_a_reply_equally_under_dropout():
 
     def nll(marm):
         post = marm.encode(BATCH.source)
-        return marm.decode(post, marm.branch(post)[0], BATCH.target).nll
+        return marm.decode(post, marm.make_conditions(post)[0], BATCH.target).nll
 
     noisy = model.apply({"params": params}, method=nll, rngs={"dropout": KEY})
     assert_close(noisy, noisy[:, :1].repeat(5, axis=1))

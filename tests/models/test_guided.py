@@ -10,7 +10,7 @@ import focusjax
 from focusjax.inference.decoding import encode
 from focusjax.layers.kernels.next_token import NextToken
 from focusjax.models.base import Given
-from focusjax.models.spans import LONGEST
+from focusjax.models.spans import MAX_LENGTH
 from focusjax.tokens.vocabulary import END
 from tests.helpers import (
     BATCH,
@@ -56,7 +56,7 @@ def test_steering_meets_the_model_that_was_trained():
     params, marked = random_params(MODEL), [[12], [13], [14, 15]]
     marks = np.float32([np.isin(np.arange(16), places) for places in ([13], [0], [0, 1])])
     batch = BATCH._replace(target=pad([[8, 12, 21, END], [9, END], [14, 9, 14, 15, 16]]))
-    span = jax.numpy.array(pad(marked, LONGEST))
+    span = jax.numpy.array(pad(marked, MAX_LENGTH))
     terms = MODEL.apply({"params": params}, batch, span, method="guided_terms")
     nll = terms.per_token["bound"] - terms.per_example["rank"]
 

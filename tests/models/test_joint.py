@@ -8,7 +8,7 @@ from focusjax.inference.decoding import Plan
 from focusjax.layers.latent import Gaussian
 from focusjax.models.base import example_keys, previous_tokens
 from focusjax.models.frg.encoder import Encoding
-from focusjax.models.joint import Variation, VaryingDecoder
+from focusjax.models.joint import Latent, LatentDecoder
 from tests.helpers import (
     BATCH,
     FOCUSES,
@@ -36,12 +36,12 @@ def test_without_its_new_weights_it_is_frg():
 
 
 def test_attention_sees_the_focus_and_the_coverage_of_earlier_steps():
-    random, decoder = np.random.default_rng(0), VaryingDecoder(tiny_joint().config)
+    random, decoder = np.random.default_rng(0), LatentDecoder(tiny_joint().config)
     weights = jax.tree.map(lambda stack: stack[0], random_params(tiny_joint())["decoders"])
     weights["attention"]["query"]["kernel"] = np.zeros((6, 7), "float32")
     states, focus = random.normal(size=(4, 8)), np.array([0.1, 0.2, 0.3, 0.4])
     encoding = Encoding(states, (states[0], states[0]), np.ones(4, bool))
-    inputs = np.ones((3, 5), "float32"), np.ones(3, bool), Variation(np.ones(2), focus)
+    inputs = np.ones((3, 5), "float32"), np.ones(3, bool), Latent(np.ones(2), focus)
     found = jax.jit(decoder.apply)({"params": weights}, encoding, *inputs).scores
 
     attention, covered = weights["attention"], np.zeros(4)

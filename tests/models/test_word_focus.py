@@ -53,7 +53,7 @@ def written(text, found):
     ],
 )
 def test_a_span_is_whole_words_whose_first_and_last_are_rare(post, expected):
-    assert written(ids(post), spans.telling(ids(post), LEXICON)) == expected
+    assert written(ids(post), spans.informative(ids(post), LEXICON)) == expected
 
 
 @pytest.mark.parametrize(
@@ -91,8 +91,10 @@ def test_marked_words_are_spans_that_can_stand_in_a_sentence(post, marks, expect
 
 @given(st.lists(st.integers(1, 3), min_size=8, max_size=8), st.integers(0, 3))
 def test_a_span_is_due_until_the_reply_has_held_it(reply, length):
-    span = jax.numpy.array(pad([[1, 2, 3][:length]], spans.LONGEST))
-    due = spans.due(span[:, None], spans.progress(span, jax.numpy.array([reply])))[0]
+    span = jax.numpy.array(pad([[1, 2, 3][:length]], spans.MAX_LENGTH))
+    due = spans.pending_token(span[:, None], spans.matched_lengths(span, jax.numpy.array([reply])))[
+        0
+    ]
     text, wanted = "".join(map(str, reply)), "123"[:length]
     assert [bool(own) for own in due] == [wanted not in text[:at] for at in range(8)]
 
@@ -131,7 +133,7 @@ def test_the_search_sees_the_model_that_was_trained(monkeypatch):
 def chosen(model, source, count, emphasis=0.0):
     params, keys = random_params(model), jax.random.split(KEY, (len(source), count))
     given = Given(source, encode(model, {"params": params}, source)[0].encoding, 0, keys, emphasis)
-    drawn = jax.jit(lambda *inputs: model.apply(*inputs, method="choose"))(
+    drawn = jax.jit(lambda *inputs: model.apply(*inputs, method="choose_spans"))(
         {"params": params}, given
     )
     return [[[n for n in span if n] for span in own] for own in drawn.span.tolist()]

@@ -1,1 +1,1 @@
-"""What only makes the layers fast. Each is tested against its plain form."""
+"""Faster forms of the layers' computations. Each is tested against its plain form."""

@@ -1,4 +1,4 @@
-"""Which of two equal forms of a computation is traced: the CPU's, or the plain batched one.
+"""Chooses which of two equal forms of a computation is traced: the CPU's, or the batched one.
 
 A CPU gains by skipping work: it branches on the data, and reads single rows. A GPU waits on the
 host at such a branch, and a TPU is slow at scattered rows, so both get a few large operations.
@@ -11,11 +11,11 @@ import jax
 
 Form = Literal["cpu", "batched"]
 
-_chosen = jax.make_user_context(None)  # which jit's cache knows of, as it would not of a global
+_chosen = jax.make_user_context(None)  # Unlike a global, this is part of jit's cache key.
 
 
 def form(name: Form) -> AbstractContextManager[Any]:
-    """Applies to what is traced within it, whatever the device."""
+    """Forces a form on what is traced within the context, whatever the device."""
     return _chosen(name)
 
 

@@ -13,37 +13,42 @@ from jaxtyping import Array, Bool, Float, Int
 
 from focusjax.layers.masking import LOG_ZERO
 
-NO_WORD = 2**30  # stands in for a word that another place of the list has
+NO_WORD = 2**30  # This fills a slot of `NextToken.words` whose word is in another slot.
 
 
-def favoured(log_p: Array | float, of_favourite: Array, is_it: Array | bool, bonus: Array) -> Array:
-    """A token's log-probability, once the favourite's log-odds have gained the bonus."""
-    return log_p + is_it * bonus - jnp.log1p(jnp.exp(of_favourite) * jnp.expm1(bonus))
+def log_prob_with_bonus(
+    log_prob: Array | float, boosted_log_prob: Array, is_boosted: Array | bool, bonus: Array
+) -> Array:
+    """Returns a token's log-probability after one token's logit has gained a bonus."""
+    log_normaliser = jnp.log1p(jnp.exp(boosted_log_prob) * jnp.expm1(bonus))
+    return log_prob + jnp.where(is_boosted, bonus, 0.0) - log_normaliser
 
 
 def top(scores: Float[Array, "... n"], count: int) -> tuple[Array, Array]:
-    """`lax.top_k` over two axes, which is all that XLA's fast CPU kernel takes."""
+    """Calls `lax.top_k` with two axes, since XLA's fast CPU kernel takes no more."""
     values, indices = jax.lax.top_k(scores.reshape(-1, scores.shape[-1]), count)
     return values.reshape(*scores.shape[:-1], count), indices.reshape(*scores.shape[:-1], count)
 
 
 def _block_width(size: int) -> int:
-    """Whole vectors of 8, near the square root, with as little padding as can be."""
+    """Returns the multiple of 8 near the square root that needs the least padding."""
     root = math.isqrt(size)
     widths = range(8 * (1 + root // 32), 2 * root + 9, 8)
     return min(widths, key=lambda width: (-size % width, abs(width - root)))
 
 
 class NextToken(NamedTuple):
+    """A distribution over the next token. Make it with `NextToken.softmax(logits)`."""
+
     logits: Float[Array, "... vocab"]
-    # The logits again, in one shape for all who read them whole: XLA makes a copy for each shape.
+    # Whatever reads all logits reads these, since XLA would make a copy for each other shape.
     blocks: Float[Array, "rows block width"]
     maxima: Float[Array, "rows block"]
-    offset: Float[Array, "..."]  # a logit plus this is a log-probability
-    # Words whose log-probability is given outright instead. They may lie past the logits.
+    offset: Float[Array, "..."]  # A logit plus this is a log-probability.
+    # These words have the log-probabilities `listed` instead. They may lie past the logits.
     words: Int[Array, "... listed"]
     listed: Float[Array, "... listed"]
-    favourite: tuple[Int[Array, "... 1"], Float[Array, "... 1"]] | None = None  # and its bonus
+    token_bonus: tuple[Int[Array, "... 1"], Float[Array, "... 1"]] | None = None
 
     @classmethod
     def softmax(cls, logits: Float[Array, "... vocab"]) -> Self:
@@ -55,24 +60,25 @@ class NextToken(NamedTuple):
         maxima = blocks.max(-1)
         sums, peak = jnp.exp(blocks - maxima[..., None]).sum(-1), maxima.max(-1)
         offset = -peak - jnp.log((sums * jnp.exp(maxima - peak[:, None])).sum(-1))
-        offset = offset.reshape(shape)
-        return cls(
-            logits, blocks, maxima, offset, jnp.zeros((*shape, 0), int), jnp.zeros((*shape, 0))
-        )
+        no_words = jnp.zeros((*shape, 0), int), jnp.zeros((*shape, 0))
+        return cls(logits, blocks, maxima, offset.reshape(shape), *no_words)
 
     def generated(self, tokens: Int[Array, "... n"]) -> Float[Array, "... n"]:
-        """Log-probabilities by the logits alone."""
+        """Returns the log-probabilities of generating these tokens, without that of copying."""
         logits = jnp.take_along_axis(self.logits, tokens, -1, mode="clip")
-        if self.favourite is not None:
-            logits += (tokens == self.favourite[0]) * self.favourite[1]
+        if self.token_bonus is not None:
+            token, bonus = self.token_bonus
+            logits += jnp.where(tokens == token, bonus, 0.0)
         return jnp.where(tokens < self.logits.shape[-1], logits + self.offset[..., None], LOG_ZERO)
 
     def at(self, tokens: Int[Array, "... n"]) -> Float[Array, "... n"]:
+        """Returns the log-probabilities of these tokens."""
         matches = tokens[..., None] == self.words[..., None, :]
         listed = jnp.where(matches, self.listed[..., None, :], -jnp.inf).max(-1, initial=-jnp.inf)
         return jnp.maximum(self.generated(tokens), listed)
 
     def dense(self) -> Float[Array, "... extended"]:
+        """Returns the log-probability of every token of the extended vocabulary."""
         logits = self.blocks.reshape(*self.offset.shape, -1)[..., : self.logits.shape[-1]]
         generated = logits + self.offset[..., None]
         extended = jnp.concatenate([generated, jnp.full_like(self.listed, LOG_ZERO)], axis=-1)
@@ -83,46 +89,46 @@ class NextToken(NamedTuple):
     def without(self, tokens: Int[Array, "... n"]) -> Self:
         """Takes tokens out of `dense` and `shortlist`. The others keep their log-probabilities."""
         rows = jnp.arange(len(self.blocks)).reshape(*self.offset.shape, 1)
-        places = rows, *jnp.divmod(tokens, self.blocks.shape[-1])
-        blocks = self.blocks.at[places].set(LOG_ZERO, mode="drop")
-        gone = (self.words[..., None] == tokens[..., None, :]).any(-1)
-        listed = jnp.where(gone, LOG_ZERO, self.listed)
+        positions = rows, *jnp.divmod(tokens, self.blocks.shape[-1])
+        blocks = self.blocks.at[positions].set(LOG_ZERO, mode="drop")
+        is_banned = (self.words[..., None] == tokens[..., None, :]).any(-1)
+        listed = jnp.where(is_banned, LOG_ZERO, self.listed)
         return self._replace(blocks=blocks, maxima=blocks.max(-1), listed=listed)
 
     def within(self, allowed: Bool[Array, "... extended"]) -> Self:
-        """As `without`, by a mask."""
+        """Keeps only the allowed tokens, and like `without` does not renormalise."""
         rows, blocks, width = self.blocks.shape
         allowed = jnp.broadcast_to(allowed, (*self.offset.shape, allowed.shape[-1]))
         known = allowed.reshape(rows, -1)[:, : self.logits.shape[-1]]
         known = jnp.pad(known, ((0, 0), (0, blocks * width - known.shape[-1])))
         kept = jnp.where(known.reshape(rows, blocks, width), self.blocks, LOG_ZERO)
-        stays = jnp.take_along_axis(allowed, self.words, -1, mode="clip")
-        listed = jnp.where(stays, self.listed, LOG_ZERO)
+        is_allowed = jnp.take_along_axis(allowed, self.words, -1, mode="clip")
+        listed = jnp.where(is_allowed, self.listed, LOG_ZERO)
         return self._replace(blocks=kept, maxima=kept.max(-1), listed=listed)
 
     def favouring(self, token: Int[Array, "..."], bonus: Float[Array, "..."]) -> Self:
         """Adds a bonus, which is not negative, to one token's log-odds."""
-        own = self.at(token[..., None])
-        scale = favoured(0.0, own[..., 0], False, bonus)
-        again = self.words == token[..., None]
-        words = jnp.concatenate([jnp.where(again, NO_WORD, self.words), token[..., None]], -1)
-        listed = jnp.where(again, LOG_ZERO, self.listed), own + bonus[..., None]
+        log_prob = self.at(token[..., None])
+        scale = log_prob_with_bonus(0.0, log_prob[..., 0], False, bonus)
+        is_token = self.words == token[..., None]
+        words = jnp.concatenate([jnp.where(is_token, NO_WORD, self.words), token[..., None]], -1)
+        listed = jnp.where(is_token, LOG_ZERO, self.listed), log_prob + bonus[..., None]
         return self._replace(
             offset=self.offset + scale,
             words=words,
             listed=jnp.concatenate(listed, -1) + scale[..., None],
-            favourite=(token[..., None], bonus[..., None]),
+            token_bonus=(token[..., None], bonus[..., None]),
         )
 
     def shortlist(self, count: int) -> tuple[Float[Array, "... n"], Int[Array, "... n"]]:
-        """Log-probabilities and ids, in no order, among which are the `count` likeliest words."""
+        """Returns unsorted log-probabilities and ids that include the `count` likeliest tokens."""
         rows, blocks, width = self.blocks.shape
         row = jnp.arange(rows)[:, None]
         _, chosen = top(self.maxima, min(count, blocks))
-        logits, places = top(self.blocks[row, chosen].reshape(rows, -1), min(count, blocks * width))
-        ids = (chosen[row, places // width] * width + places % width).reshape(
-            *self.offset.shape, -1
-        )
+        candidates = self.blocks[row, chosen].reshape(rows, -1)
+        logits, positions = top(candidates, min(count, blocks * width))
+        ids = chosen[row, positions // width] * width + positions % width
+        ids = ids.reshape(*self.offset.shape, -1)
         relisted = (ids[..., None] == self.words[..., None, :]).any(-1)
         values = jnp.where(relisted, LOG_ZERO, logits.reshape(ids.shape) + self.offset[..., None])
         return jnp.concatenate([values, self.listed], -1), jnp.concatenate([ids, self.words], -1)

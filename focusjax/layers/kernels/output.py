@@ -1,4 +1,4 @@
-"""The log-probability of a known word under an output layer, or under one of several."""
+"""The log-probability of a target word under an output layer, or under one of several."""
 
 from collections.abc import Callable
 from functools import partial
@@ -29,14 +29,14 @@ def grouped_log_softmax_at(
     group: Int[Array, " rows"],
     words: Int[Array, " rows"],
 ) -> Float[Array, " rows"]:
-    """Each row under its own group's layer. A row whose group is past the last gets 0."""
+    """Scores each row with its group's layer. A row whose group is past the last gets 0."""
     if for_cpu():
-        return _by_windows(kernels, biases, features, group, words)
-    # One product with all layers, in which a row is zero outside its own layer's inputs.
-    own = jax.nn.one_hot(group, len(kernels))
-    spread = lax.collapse(own[:, :, None] * features[:, None], 1)
+        return _windowed_log_softmax_at(kernels, biases, features, group, words)
+    # One matmul covers all layers, since a row is zero outside its own layer's inputs.
+    in_group = jax.nn.one_hot(group, len(kernels))
+    spread = lax.collapse(in_group[:, :, None] * features[:, None], 1)
     logits = matmul(spread, lax.collapse(kernels, 0, 2))
-    logits += jnp.matmul(own, biases, precision="highest")
+    logits += jnp.matmul(in_group, biases, precision="highest")
     return jnp.where(group < len(kernels), log_softmax_at(logits, words), 0.0)
 
 
@@ -48,30 +48,31 @@ class _Groups(NamedTuple):
     counts: Int[Array, " groups"]
 
     def scan(self, visit: Callable[..., Any], carry: Any, stacked: Any = None) -> Any:
-        """Calls `visit(carry, layer, window, start, own)` for each group, with its `stacked` layer.
+        """Calls `visit(carry, layer, window, start, in_group)` with each group's `stacked` layer.
 
-        `window` cuts an array's rows from `start` on, and `own` says which of them are the group's.
+        `window` slices an array's rows from `start` on, and `in_group` marks the group's rows.
         """
-        rows, widths = len(self.order), [_SMALLEST_WINDOW]
+        rows = len(self.order)
+        widths = [_SMALLEST_WINDOW]
         while widths[-1] < rows:
             widths.append(widths[-1] + _SMALLEST_WINDOW * max(1, widths[-1] // 32))
         widths[-1] = rows
 
-        def through_window(width: int, carry: Any, layer: Any, first: Array, count: Array) -> Any:
+        def visit_window(width: int, carry: Any, layer: Any, first: Array, count: Array) -> Any:
             start = jnp.minimum(first, rows - width)
-            place = start + jnp.arange(width) - first
+            offsets = start + jnp.arange(width) - first
             window = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=width)
-            return visit(carry, layer, window, start, (place >= 0) & (place < count))
+            return visit(carry, layer, window, start, (offsets >= 0) & (offsets < count))
 
         def step(carry: Any, group: Any) -> Any:
-            branches = [partial(through_window, width) for width in widths]
+            branches = [partial(visit_window, width) for width in widths]
             return lax.switch((group[-1] > jnp.array(widths)).sum(), branches, carry, *group)
 
         return lax.scan(step, carry, (stacked, self.starts, self.counts))
 
 
 @jax.custom_vjp
-def _by_windows(
+def _windowed_log_softmax_at(
     kernels: Array, biases: Array, features: Array, group: Array, words: Array
 ) -> Array:
     """Each layer reads its own rows and no others."""
@@ -83,39 +84,36 @@ def _forward(kernels: Array, biases: Array, features: Array, group: Array, words
     groups = _Groups(jnp.argsort(group), counts.cumsum() - counts, counts)
     features, words = features[groups.order], words[groups.order]
 
-    def visit(buffers: Any, layer: Any, window: Any, start: Array, own: Array) -> Any:
+    def visit(buffers: Any, layer: Any, window: Any, start: Array, in_group: Array) -> Any:
         kernel, bias = layer
         logits = matmul(window(features), kernel) + bias
-        values, pull_back = jax.vjp(partial(log_softmax_at, words=window(words)), logits)
-        (grads,) = pull_back(jnp.ones_like(values))
+        values, vjp = jax.vjp(partial(log_softmax_at, words=window(words)), logits)
+        (grads,) = vjp(jnp.ones_like(values))
 
         def write(buffer: Array, new: Array) -> Array:
-            kept = jnp.where(own, new.T, window(buffer).T).T
+            kept = jnp.where(in_group, new.T, window(buffer).T).T
             return lax.dynamic_update_slice_in_dim(buffer, kept, start, 0)
 
-        # The features' slopes are taken now, so that the backward pass reads no kernel.
+        # The features' gradients are taken now, so that the backward pass reads no kernel.
         return jax.tree.map(write, buffers, (values, grads, matmul(grads, kernel.T))), None
 
-    empty = (
-        jnp.zeros(len(words)),
-        jnp.zeros((len(words), biases.shape[1])),
-        jnp.zeros_like(features),
-    )
-    (values, grads, by_feature), _ = groups.scan(visit, empty, (kernels, biases))
-    back = jnp.argsort(groups.order)
-    return values[back], (groups, features, grads, by_feature[back])
+    rows, vocab = len(words), biases.shape[1]
+    zeros = jnp.zeros(rows), jnp.zeros((rows, vocab)), jnp.zeros_like(features)
+    (values, grads, feature_grads), _ = groups.scan(visit, zeros, (kernels, biases))
+    unsort = jnp.argsort(groups.order)
+    return values[unsort], (groups, features, grads, feature_grads[unsort])
 
 
 def _backward(saved: Any, cotangent: Array) -> Any:
-    groups, features, grads, by_feature = saved
+    groups, features, grads, feature_grads = saved
     scales = cotangent[groups.order]
 
-    def visit(carry: None, layer: None, window: Any, start: Array, own: Array) -> Any:
-        scale = jnp.where(own, window(scales), 0.0)
+    def visit(carry: None, layer: None, window: Any, start: Array, in_group: Array) -> Any:
+        scale = jnp.where(in_group, window(scales), 0.0)
         return None, (matmul(window(features).T * scale, window(grads)), scale @ window(grads))
 
-    _, by_layer = groups.scan(visit, None)
-    return *by_layer, cotangent[:, None] * by_feature, None, None
+    _, layer_grads = groups.scan(visit, None)
+    return *layer_grads, cotangent[:, None] * feature_grads, None, None
 
 
-_by_windows.defvjp(_forward, _backward)
+_windowed_log_softmax_at.defvjp(_forward, _backward)

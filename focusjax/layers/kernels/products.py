@@ -1,4 +1,4 @@
-"""Products with weights, in float32, TF32 or bfloat16. Their sums and results are float32."""
+"""Matrix products in float32, TF32 or bfloat16. They accumulate and return float32."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +14,7 @@ from focusjax.layers.kernels.forms import for_cpu
 
 Precision = Literal["float32", "tf32", "bfloat16"]
 
-
-_rounds = jax.make_user_context(False)  # jit's cache knows of it, as it would not of a global.
+_in_bfloat16 = jax.make_user_context(False)  # Unlike a global, this is part of jit's cache key.
 
 
 @contextmanager
@@ -25,12 +24,12 @@ def precision(name: Precision) -> Iterator[None]:
     JAX's own setting only allows rounding: CPUs ignore it, and GPUs and TPUs round without it.
     """
     allowed = jax.default_matmul_precision("tensorfloat32" if name == "tf32" else name)
-    with allowed, _rounds(name == "bfloat16"):
+    with allowed, _in_bfloat16(name == "bfloat16"):
         yield
 
 
 def is_rounding() -> bool:
-    return _rounds.value
+    return _in_bfloat16.value
 
 
 def operand(values: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -73,7 +72,7 @@ _bfloat16_matmul.defvjp(_forward, _backward)
 
 
 def add_bias(values: Float[Array, "... n"], bias: Float[Array, " n"]) -> Float[Array, "... n"]:
-    """On a CPU it is spread by a product, so that its gradient is one too.
+    """Adds a bias. On a CPU it is broadcast by a matmul, so that its gradient is a matmul too.
 
     On several cores, XLA's sum down a vocabulary's columns takes as long as the rest of the layer.
     """
@@ -84,22 +83,23 @@ def add_bias(values: Float[Array, "... n"], bias: Float[Array, " n"]) -> Float[A
 
 
 def column_sums(values: Float[Array, "rows n"]) -> Float[Array, " n"]:
-    """On a CPU, a product is quicker than a sum."""
+    """Sums over the rows. On a CPU, a matmul does that faster than a reduction."""
     if not for_cpu():
         return values.sum(0)
     return jnp.matmul(jnp.ones(len(values)), values, precision="highest")
 
 
 class Dense(nn.Module):
+    """A linear layer like `nn.Dense`, built on this file's `matmul` and `add_bias`."""
+
     size: int
     kernel_init: Initializer = nn.initializers.glorot_uniform()
     use_bias: bool = True
 
     @nn.compact
     def __call__(self, inputs: Float[Array, "... input"]) -> Float[Array, "... size"]:
-        outputs = matmul(
-            inputs, self.param("kernel", self.kernel_init, (inputs.shape[-1], self.size))
-        )
+        kernel = self.param("kernel", self.kernel_init, (inputs.shape[-1], self.size))
+        outputs = matmul(inputs, kernel)
         if self.use_bias:
             return add_bias(outputs, self.param("bias", nn.initializers.zeros, (self.size,)))
         return outputs

@@ -1,4 +1,4 @@
-"""An output layer that is laid out once for all the steps of a search."""
+"""An output layer whose weights are packed once for all the steps of a search."""
 
 from typing import NamedTuple, Self
 
@@ -9,15 +9,15 @@ from focusjax.layers.kernels.forms import for_cpu
 from focusjax.layers.kernels.products import is_rounding, matmul
 
 _FEW_ROWS = 4
-_BAND = 16  # of the kernel's rows: as many as a CPU can stream from memory side by side
+_BAND = 16  # A CPU can stream this many of the kernel's rows from memory side by side.
 
 
-class ReadiedLayer(NamedTuple):
-    """The compiler drops the layout that a search does not use."""
+class PackedLayer(NamedTuple):
+    """A kernel in two layouts. The compiler drops the one that a search does not use."""
 
     kernel: Float[Array, "input vocab"]
     bias: Float[Array, " vocab"]
-    bands: list[Float[Array, "_ vocab"]]  # few rows wait on memory, and read these twice as fast
+    bands: list[Float[Array, "_ vocab"]]  # A search with few rows reads these twice as fast.
 
     @classmethod
     def of(cls, kernel: Float[Array, "input vocab"], bias: Float[Array, " vocab"]) -> Self:

@@ -11,9 +11,11 @@ from focusjax.layers.masking import LOG_ZERO, masked_mean, pick
 
 
 class SoftmaxParts(NamedTuple):
-    of_word: Float[Array, "..."]  # its logit, which is exact
-    normaliser: Float[Array, "..."]  # in logs
-    mean_logit: Float[Array, "..."]  # over the allowed words
+    """What a cross-entropy with label smoothing needs of a softmax."""
+
+    target_logit: Float[Array, "..."]
+    log_normaliser: Float[Array, "..."]
+    mean_logit: Float[Array, "..."]  # The mean is over the allowed words.
 
 
 def sampled_softmax(
@@ -25,36 +27,38 @@ def sampled_softmax(
     count: int,
     key: Key[Array, ""],
 ) -> SoftmaxParts:
-    """The batch's own words hold most of the mass, and count exactly.
+    """Estimates a softmax from the batch's target words and `count` sampled ones.
 
-    The others count by their logits for the mean features. `count` of them, evenly spaced from a
-    random start, tell how each row differs from that. So every word has a gradient in every
-    update: Adam would move a word that is seldom drawn several times too slowly.
+    The targets hold most of the mass, and count exactly. The other words count by their logits for
+    the mean features. The sampled ones, evenly spaced from a random start, tell how each row
+    differs from that. So every word has a gradient in every update; otherwise Adam would move a
+    word that is seldom sampled several times too slowly.
     """
     size = len(bias)
     stride = -(-size // count)
-    own = jnp.unique(words, size=min(words.size, size), fill_value=size)
-    drawn = jax.random.randint(key, (), 0, stride) + jnp.arange(0, size, stride)
-    columns = jnp.concatenate([own, drawn])
+    targets = jnp.unique(words, size=min(words.size, size), fill_value=size)
+    sampled = jax.random.randint(key, (), 0, stride) + jnp.arange(0, size, stride)
+    columns = jnp.concatenate([targets, sampled])
     logits = matmul(features, kernel.at[:, columns].get(mode="clip"))
     logits = add_bias(logits, bias.at[columns].get(mode="clip"))
 
     mean = masked_mean(features.reshape(words.size, -1), allowed[words].ravel())
-    usual = matmul(mean, kernel) + bias
-    usual_here = usual.at[columns].get(mode="clip")
-    others = allowed.at[own].set(False, mode="drop")
-    is_own = jnp.pad(allowed.at[own].get(mode="fill", fill_value=False), (0, len(drawn)))
-    stands_in = jnp.pad(others.at[drawn].get(mode="fill", fill_value=False), (len(own), 0))
+    mean_logits = matmul(mean, kernel) + bias
+    column_means = mean_logits.at[columns].get(mode="clip")
+    others = allowed.at[targets].set(False, mode="drop")
+    is_target = allowed.at[targets].get(mode="fill", fill_value=False)
+    is_sampled = others.at[sampled].get(mode="fill", fill_value=False)
+    is_target = jnp.pad(is_target, (0, len(sampled)))
+    is_sampled = jnp.pad(is_sampled, (len(targets), 0))
 
-    scale = _log_total(usual, others) - _log_total(usual_here, stands_in)
-    log_weights = jnp.where(is_own, 0.0, jnp.where(stands_in, scale, LOG_ZERO))
-    weights = is_own + stands_in * others.sum() / stands_in.sum().clip(1)
-    return SoftmaxParts(
-        pick(logits, jnp.searchsorted(own, words)),
-        jax.nn.logsumexp(logits + log_weights, axis=-1),
-        (((logits - usual_here) * weights).sum(-1) + usual.sum(where=allowed)) / allowed.sum(),
-    )
+    scale = _masked_logsumexp(mean_logits, others) - _masked_logsumexp(column_means, is_sampled)
+    log_weights = jnp.where(is_target, 0.0, jnp.where(is_sampled, scale, LOG_ZERO))
+    weights = is_target + jnp.where(is_sampled, others.sum(), 0) / is_sampled.sum().clip(1)
+    target_logit = pick(logits, jnp.searchsorted(targets, words))
+    log_normaliser = jax.nn.logsumexp(logits + log_weights, axis=-1)
+    total = ((logits - column_means) * weights).sum(-1) + mean_logits.sum(where=allowed)
+    return SoftmaxParts(target_logit, log_normaliser, total / allowed.sum())
 
 
-def _log_total(logits: Float[Array, " n"], mask: Bool[Array, " n"]) -> Float[Array, ""]:
+def _masked_logsumexp(logits: Float[Array, " n"], mask: Bool[Array, " n"]) -> Float[Array, ""]:
     return jax.nn.logsumexp(jnp.where(mask, logits, LOG_ZERO))

@@ -11,7 +11,7 @@ from focusjax.core.config import Rate
 from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import masked_mean
 from focusjax.models.base import Given, Terms, Traits
-from focusjax.models.cvae.seq2seq import S2S, GRUConfig, PostMemory, TextStates
+from focusjax.models.cvae.seq2seq import S2S, EncodedText, GRUConfig, PostMemory
 from focusjax.search.rules import Hypotheses
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import END, PAD
@@ -24,7 +24,7 @@ class MMIConfig(GRUConfig):
 
 
 class MMI(S2S):
-    """Li et al. (2016): S2S's beams, reranked by how well each one predicts the post.
+    """S2S, whose beams are reranked by how well each one predicts the post (Li et al. 2016).
 
     The two directions share no weights. They are trained side by side, on the same batches.
     """
@@ -50,7 +50,8 @@ class MMI(S2S):
         return self.backward.loss(swapped).per_token
 
     def loss(self, batch: Batch) -> Terms:
-        forward, backward = super().loss(batch).per_token, self.backward_terms(*batch[:2])
+        forward = super().loss(batch).per_token
+        backward = self.backward_terms(batch.source, batch.target)
         # The forward bound alone picks the checkpoint: posts repeat, so the other can overfit.
         return Terms({}, forward | {"backward": backward["sequence"]})
 
@@ -59,7 +60,7 @@ class MMI(S2S):
         return {"sequence": 1.0, "backward": 1.0}
 
     def rescore(self, given: Given, found: Hypotheses) -> Float[Array, "batch condition n"]:
-        """Both directions count by their mean log-probability, which needs no bonus for length."""
+        """Mixes the mean log-probabilities of both directions, which need no length bonus."""
         replies, scores = found
         posts = jnp.repeat(given.source, scores[0].size, axis=0)
         nll = self.backward_terms(posts, replies.reshape(len(posts), -1))["bound"]
@@ -74,7 +75,7 @@ class MARMConfig(GRUConfig):
 
 
 class MARM(S2S):
-    """Zhou et al. (2017): a reply comes from one of a few latent mechanisms, by a diverter."""
+    """A mixture of latent mechanisms, whose weights come from a diverter (Zhou et al. 2017)."""
 
     config: MARMConfig
 
@@ -92,20 +93,22 @@ class MARM(S2S):
         self.maxout = Dense(2 * size)
         self.diverter = Dense(size, use_bias=False)
 
-    def branch(
-        self, post: TextStates, keys: Array | None = None
+    def make_conditions(
+        self, post: EncodedText, keys: Array | None = None
     ) -> tuple[PostMemory, Float[Array, "batch mechanism"]]:
         summary = jnp.maximum(*jnp.split(self.maxout(post.mean), 2, axis=-1))
         log_prior = nn.log_softmax(self.diverter(summary) @ self.mechanisms.T)
-        guide = jnp.broadcast_to(self.mechanisms, (*log_prior.shape, self.config.hidden_size))
-        return self.remember(post, guide), log_prior
+        conditioning = jnp.broadcast_to(
+            self.mechanisms, (*log_prior.shape, self.config.hidden_size)
+        )
+        return self.make_memory(post, conditioning), log_prior
 
     def loss(self, batch: Batch) -> Terms:
-        """The likelihood of the whole reply, averaged over the mechanisms by the diverter."""
+        """Marginalises the likelihood of the whole reply over the mechanisms."""
         post = self.encode(batch.source)
-        memory, log_prior = self.branch(post)
-        each = self.decode(post, memory, batch.target)
-        sequence, bound = (-nn.logsumexp(log_prior - loss, axis=-1) for loss in each)
+        memory, log_prior = self.make_conditions(post)
+        losses = self.decode(post, memory, batch.target)
+        sequence, bound = (-nn.logsumexp(log_prior - loss, axis=-1) for loss in losses)
         return Terms({}, {"sequence": sequence, "bound": bound})
 
 
@@ -118,13 +121,13 @@ class CMHAMConfig(GRUConfig):
 def overlap_penalty(
     attention: Float[Array, "batch head time source"], steps: Bool[Array, "batch time"]
 ) -> Float[Array, " batch"]:
-    """|A A' - I|^2, where a row of A is one head's mean attention. 0 if each has its own word."""
+    """Returns |A A' - I|^2, where a row of A is one head's mean attention over the steps."""
     means = masked_mean(attention, steps[:, None])
     return ((means @ means.mT - jnp.eye(means.shape[1])) ** 2).sum((1, 2))
 
 
 class CMHAM(S2S):
-    """Tao et al. (2018): several attention heads, which a penalty sends to different words.
+    """Several attention heads, which a penalty sends to different words (Tao et al. 2018).
 
     Training mixes the heads' contexts. The search writes one reply with each head alone.
     """
@@ -142,19 +145,20 @@ class CMHAM(S2S):
         self.spaces = Dense(self.config.heads * self.config.hidden_size, use_bias=False)
         self.head_weights = Dense(self.config.heads)
 
-    def branch(
-        self, post: TextStates, keys: Array | None = None
+    def make_conditions(
+        self, post: EncodedText, keys: Array | None = None
     ) -> tuple[PostMemory, Float[Array, "batch head"]]:
         # Each head's projection is I + W, which keeps the embeddings that a tied output reads.
-        moved = self.spaces(post.states).reshape(*post.mask.shape, self.config.heads, -1)
-        states = post.states[:, None] + moved.swapaxes(1, 2)
-        memory = self.remember(post)._replace(states=states, keys=self.attention.keys(states))
+        offsets = self.spaces(post.states).reshape(*post.mask.shape, self.config.heads, -1)
+        states = post.states[:, None] + offsets.swapaxes(1, 2)
+        memory = self.make_memory(post)._replace(states=states, keys=self.attention.keys(states))
         return memory, nn.log_softmax(self.head_weights(post.mean))
 
     def loss(self, batch: Batch) -> Terms:
-        post, target = self.encode(batch.source), self.sizes.known(batch.target)
-        memory, log_weights = self.branch(post)
-        outputs = self.read_reply(target, post.mean)
+        post = self.encode(batch.source)
+        target = self.sizes.known(batch.target)
+        memory, log_weights = self.make_conditions(post)
+        outputs = self.teacher_force(target, post.mean)
         attention = self.attend(memory, outputs[:, None], 0.0)
         context = (jnp.exp(log_weights)[..., None, None] * (attention @ memory.states)).sum(1)
         sequence, bound = self.reply_loss(self.logits(outputs, context), target)

@@ -36,7 +36,7 @@ from focusjax.models.base import (
     Terms,
     pair_keys,
 )
-from focusjax.models.cvae.seq2seq import GRUModel, Layers, ReplyLoss, TextStates
+from focusjax.models.cvae.seq2seq import EncodedText, GRUModel, LayerStates, ReplyLoss
 from focusjax.models.cvae.variational import BagOfWords, VariationalConfig
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import PAD
@@ -66,20 +66,20 @@ class FocusCVAEConfig(VariationalConfig):
 
 
 class DecoderState(NamedTuple):
-    layers: Layers
-    output: Float[Array, "... hidden"]  # s, the top layer's residual output
-    covered: Float[Array, "... source"]  # D
+    layers: LayerStates
+    output: Float[Array, "... hidden"]  # This is s, the top layer's residual output.
+    covered: Float[Array, "... source"]  # This is the coverage D.
 
 
-def _weighted(source: FocusedSource) -> Float[Array, "... 1 hidden"]:
-    """The post's states, weighted by the focus."""
+def _focused_summary(source: FocusedSource) -> Float[Array, "... 1 hidden"]:
+    """Returns the sum of the post's states, weighted by the focus."""
     return source.states[..., -1:].mT @ source.states[..., :-1]
 
 
 def _context(
     attention: Float[Array, "... query source"], source: FocusedSource
 ) -> Float[Array, "... query hidden"]:
-    """Eq. 7 takes it from h, without the focus."""
+    """Returns the context of Eq. 7, which is taken from h, without the focus."""
     return (attention @ source.states)[..., :-1]
 
 
@@ -107,14 +107,12 @@ class FocusCVAE(GRUModel):
         self.latent_state = Dense(config.hidden_size)
         coverage = "none" if config.variant in ("plain", "foc") else config.coverage
         self.attention = CoverageAttention(config.attention_size, coverage)
-        self.bag_of_words = BagOfWords(
-            config.hidden_size, self.sizes.vocabulary, config.bag_of_words
-        )
+        self.bag_of_words = BagOfWords(config, self.sizes.vocabulary)
 
     def focus(
-        self, post: TextStates, z: Float[Array, "batch sample latent"], emphasis: Emphasis = 0.0
+        self, post: EncodedText, z: Float[Array, "batch sample latent"], emphasis: Emphasis = 0.0
     ) -> Float[Array, "batch sample source"]:
-        """Eq. 3."""
+        """Returns the focus of Eq. 3: the softmax of v' tanh(W h + U z) over the post's words."""
         if self.config.variant == "plain":
             return jnp.zeros((*z.shape[:2], post.mask.shape[1]))
         if self.config.focus_scoring == "dot":
@@ -124,9 +122,9 @@ class FocusCVAE(GRUModel):
             scores = self.focus_scores(post.states, z)
         return masked_softmax(scores + emphasis, post.mask[:, None])
 
-    def guide(self, source: FocusedSource) -> Float[Array, "... 1 hidden"] | float:
-        """With `focus_to_decoder`, this joins the decoder's first state and each of its inputs."""
-        return self.focus_input(_weighted(source)) if self.config.focus_to_decoder else 0.0
+    def conditioning(self, source: FocusedSource) -> Float[Array, "... 1 hidden"] | float:
+        """Returns what `focus_to_decoder` adds to the decoder's first state and to its inputs."""
+        return self.focus_input(_focused_summary(source)) if self.config.focus_to_decoder else 0.0
 
     def first_state(
         self, mean: Float[Array, "... hidden"], z: Float[Array, "... latent"], source: FocusedSource
@@ -134,16 +132,16 @@ class FocusCVAE(GRUModel):
         first = jnp.broadcast_to(mean, (*z.shape[:-1], mean.shape[-1]))
         if self.config.latent_to_decoder or self.config.variant == "plain":
             first += self.latent_state(z)
-        return (first[..., None, :] + self.guide(source))[..., 0, :]
+        return (first[..., None, :] + self.conditioning(source))[..., 0, :]
 
     def decode(
-        self, post: TextStates, z: Float[Array, "batch latent"], target: Int[Array, "batch target"]
+        self, post: EncodedText, z: Float[Array, "batch latent"], target: Int[Array, "batch target"]
     ) -> tuple[ReplyLoss, FocusedSource, Float[Array, "batch target source"]]:
-        """Eq. 3-7 at all steps of a known reply, with its attention."""
+        """Runs Eq. 3 to 7 by teacher forcing. Eq. 8 needs the source and attention it returns."""
         source = self.attention.prepare(post.states, self.focus(post, z[:, None])[:, 0], post.mask)
         first = self.first_state(post.mean, z, source)
-        queries = outputs = self.read_reply(target, first, self.guide(source))
-        if self.config.coverage == "pooled":  # the text's form asks with s at t-1
+        queries = outputs = self.teacher_force(target, first, self.conditioning(source))
+        if self.config.coverage == "pooled":  # As Eq. 5 is printed, the query is s at t-1.
             queries = jnp.concatenate([first[:, None], outputs[:, :-1]], axis=1)
         attention = self.attention.unroll(source, queries)
         context = _context(attention, source)
@@ -152,56 +150,58 @@ class FocusCVAE(GRUModel):
         return self.reply_loss(self.logits(outputs, context), target), source, attention
 
     def loss(self, batch: Batch) -> Terms:
+        """Returns the terms of Eq. 9, and the negative ELBO as the bound."""
         config = self.config
         target = self.sizes.known(batch.target)
         steps = target != PAD
         post = self.encode(batch.source)
         reply = self.encode(target)
         posterior = self.recognition(jnp.concatenate([post.mean, reply.mean], axis=-1))  # Eq. 1
-        prior, keys = self.prior(post.mean), pair_keys(self.make_rng("latent"), batch)
-        kl, z = latent.kl_divergence(posterior, prior), posterior.sample(keys)[:, 0]  # Eq. 2
+        prior = self.prior(post.mean)
+        keys = pair_keys(self.make_rng("latent"), batch)
+        kl = latent.kl_divergence(posterior, prior)  # Eq. 2
+        z = posterior.sample(keys)[:, 0]
 
         (sequence, nll), source, attention = self.decode(post, z, target)
         focus = source.states[..., -1]
-        told = _weighted(source)[:, 0] if config.focus_to_decoder else z
+        code = _focused_summary(source)[:, 0] if config.focus_to_decoder else z
         # In a small model, a focus that is drawn towards attention goes flat.
         goal = jax.lax.stop_gradient(focus) if config.one_way_constraint else focus
         per_example = {
-            "focus": focus_constraint(attention, steps, goal, config.squared_focus_loss),
+            "focus": focus_constraint(attention, steps, goal, config.squared_focus_loss),  # Eq. 8
             "kl_by_unit": kl,
             "kl_penalty": jnp.maximum(kl, config.free_bits).sum(-1),
-            "bag_of_words": self.bag_of_words(post.mean, told, target, reply.mask),
+            "bag_of_words": self.bag_of_words(post.mean, code, target, reply.mask),
         }
-        if self.is_mutable_collection(VALIDATION):  # it costs a second pass of the decoder
-            blind = self.decode(post, prior.sample(keys)[:, 0], target)[0]
-            per_example[LATENT_GAIN] = blind.nll - nll
+        if self.is_mutable_collection(VALIDATION):  # It costs a second pass of the decoder.
+            under_prior = self.decode(post, prior.sample(keys)[:, 0], target)[0]
+            per_example[LATENT_GAIN] = under_prior.nll - nll
         return Terms(per_example, {"sequence": sequence, "bound": nll + kl.sum(-1)})
 
     @nn.nowrap
     def loss_weights(self, step: Int[Array, ""]) -> dict[str, Any]:
-        """Eq. 9."""
-        config = self.config
-        constrained = config.variant == "foc_constrain"
-        return config.weights(step) | {"focus": config.focus_weight * constrained}
+        """Returns the weights of Eq. 9."""
+        focus_weight = self.config.focus_weight if self.config.variant == "foc_constrain" else 0.0
+        return self.config.weights(step) | {"focus": focus_weight}
 
     @nn.nowrap
     def summarize(self, means: dict[str, np.ndarray]) -> dict[str, float]:
-        return super().summarize(means) | latent.usage(means["kl_by_unit"])
+        return super().summarize(means) | latent.kl_summary(means["kl_by_unit"])
 
     def start(self, given: Given) -> Start:
-        _, post, _, keys, emphasis, _ = given
-        z = self.prior(post.mean).sample(keys)
-        focus = self.focus(post, z, emphasis)
+        post = given.encoding
+        z = self.prior(post.mean).sample(given.keys)
+        focus = self.focus(post, z, given.emphasis)
         memory = self.attention.prepare(post.states[:, None], focus, post.mask[:, None])
         first = self.first_state(post.mean[:, None], z, memory)
         state = DecoderState((first,) * len(self.decoder), first, jnp.zeros_like(focus))
-        log_prior = jnp.full(keys.shape, -jnp.log(keys.shape[1]))
+        log_prior = jnp.full(given.keys.shape, -jnp.log(given.keys.shape[1]))
         return Start(memory, state, log_prior, None if self.config.variant == "plain" else focus)
 
     def step(
         self, memory: FocusedSource, state: DecoderState, tokens: Beams, emphasis: Emphasis
     ) -> Step:
-        output, layers = self.read_token(tokens, state.layers, self.guide(memory))
+        output, layers = self.decode_step(tokens, state.layers, self.conditioning(memory))
         query = state.output if self.config.coverage == "pooled" else output
         attention = self.attention(memory, query, state.covered, emphasis)
         state = DecoderState(layers, output, state.covered + attention)

@@ -25,7 +25,6 @@ from focusjax.models.base import (
     Emphasis,
     Given,
     Model,
-    Sizes,
     Start,
     Step,
     Terms,
@@ -35,7 +34,7 @@ from focusjax.models.base import (
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import END, PAD
 
-Layers = tuple[Float[Array, "... hidden"], ...]  # each decoder layer's state
+LayerStates = tuple[Float[Array, "... hidden"], ...]  # There is one for each decoder layer.
 
 
 class GRUConfig(ModelConfig):
@@ -52,14 +51,14 @@ class GRUConfig(ModelConfig):
         return self.output_layer == "tied"
 
 
-class TextStates(NamedTuple):
+class EncodedText(NamedTuple):
     states: Float[Array, "batch length hidden"]
     mask: Bool[Array, "batch length"]
     mean: Float[Array, "batch hidden"]
 
 
 class ReplyLoss(NamedTuple):
-    """Sums over a reply's tokens."""
+    """The cross-entropy with and without label smoothing, summed over a reply's tokens."""
 
     smoothed: Float[Array, "..."]
     nll: Float[Array, "..."]
@@ -67,14 +66,14 @@ class ReplyLoss(NamedTuple):
 
 class GRUModel(Model):
     config: GRUConfig
-    sizes: Sizes
 
     @property
     def traits(self) -> Traits:
         return Traits(tied=self.config.tied, sparse=not self.config.tied)
 
     def setup(self) -> None:
-        config, vocabulary, size = self.config, self.sizes.vocabulary, self.config.hidden_size
+        config = self.config
+        vocabulary, size = self.sizes.vocabulary, config.hidden_size
         self.embed = Embedding(vocabulary, size, nn.initializers.glorot_uniform(), config.tied)
         self.dropout = Dropout(config.dropout)
         self.encoder = [Bidirectional(GRU, size) for _ in range(config.encoder_layers)]
@@ -82,32 +81,33 @@ class GRUModel(Model):
         self.decoder = [GRU(size) for _ in range(config.decoder_layers)]
         self.output = Dense(size if config.tied else vocabulary)
 
-    def encode(self, tokens: Int[Array, "batch length"]) -> TextStates:
-        """Section 3.2: the Bi-GRU that posts and replies share. It skips a reply's end token."""
+    def encode(self, tokens: Int[Array, "batch length"]) -> EncodedText:
+        """Runs the Bi-GRU that posts and replies share (section 3.2). It skips the end token."""
         mask = (tokens != PAD) & (tokens != END)
         states = embedded = self.dropout(self.embed(self.sizes.known(tokens)))
         for layer, merge in zip(self.encoder, self.merge, strict=True):
             states = self.dropout(merge(layer(states, mask)[0]))
         states = states + embedded
-        return TextStates(states, mask, masked_mean(states, mask))
+        return EncodedText(states, mask, masked_mean(states, mask))
 
-    def read_reply(
+    def teacher_force(
         self,
         target: Int[Array, "... target"],
         first: Float[Array, "... hidden"],
-        guide: Float[Array, "... #target hidden"] | float = 0.0,
+        conditioning: Float[Array, "... #target hidden"] | float = 0.0,
     ) -> Float[Array, "... target hidden"]:
-        """s at each step of a known reply. `guide` is added to every input."""
-        outputs = self.dropout(self.embed(previous_tokens(target))) + guide
+        """Returns s at each step of a known reply. `conditioning` is added to every input."""
+        outputs = self.dropout(self.embed(previous_tokens(target))) + conditioning
         for layer in self.decoder:
             outputs = outputs + layer(outputs, target != PAD, (first,))[0]
         return outputs
 
-    def read_token(
-        self, tokens: Int[Array, "..."], layers: Layers, guide: Array | float = 0.0
-    ) -> tuple[Float[Array, "... hidden"], Layers]:
-        """One step of `read_reply`."""
-        output, updated = self.embed(self.sizes.known(tokens)) + guide, []
+    def decode_step(
+        self, tokens: Int[Array, "..."], layers: LayerStates, conditioning: Array | float = 0.0
+    ) -> tuple[Float[Array, "... hidden"], LayerStates]:
+        """Takes one step of what `teacher_force` does for a whole reply."""
+        output = self.embed(self.sizes.known(tokens)) + conditioning
+        updated = []
         for layer, hidden in zip(self.decoder, layers, strict=True):
             updated.append(layer.step(output, (hidden,))[0])
             output = output + updated[-1]
@@ -116,7 +116,7 @@ class GRUModel(Model):
     def logits(
         self, outputs: Float[Array, "... hidden"], context: Float[Array, "... hidden"]
     ) -> Float[Array, "... vocab"]:
-        """Eq. 7, before its softmax."""
+        """Returns Eq. 7 before its softmax: W [s; context] + b."""
         logits = self.output(self.dropout(jnp.concatenate([outputs, context], axis=-1)))
         if self.config.tied:
             # h holds the embeddings, so from the first update a word gains by being attended to.
@@ -128,7 +128,7 @@ class GRUModel(Model):
     ) -> ReplyLoss:
         mean_logit = logits.mean(-1, where=self.sizes.speakable())
         exact = SoftmaxParts(pick(logits, target), nn.logsumexp(logits, axis=-1), mean_logit)
-        return self._summed(exact, target)
+        return self._cross_entropy(exact, target)
 
     def sampled_reply_loss(
         self,
@@ -137,7 +137,7 @@ class GRUModel(Model):
         target: Int[Array, "... target"],
         count: int,
     ) -> ReplyLoss:
-        """An estimate of `reply_loss` from the batch's words and `count` others, for training."""
+        """Estimates `reply_loss` from the batch's words and `count` others, for training."""
         features = self.dropout(jnp.concatenate([outputs, context], axis=-1))
         if self.config.tied:
             features = self.output(features) + context
@@ -145,12 +145,13 @@ class GRUModel(Model):
         else:
             kernel, bias = itemgetter("kernel", "bias")(self.output.variables["params"])
         inputs = self.sizes.speakable(), features, target, count, self.make_rng("dropout")
-        return self._summed(sampled_softmax(kernel, bias, *inputs), target)
+        return self._cross_entropy(sampled_softmax(kernel, bias, *inputs), target)
 
-    def _summed(self, own: SoftmaxParts, target: Int[Array, "... target"]) -> ReplyLoss:
-        steps, smoothing = target != PAD, self.config.label_smoothing
-        nll = jnp.where(steps, own.normaliser - own.of_word, 0.0).sum(-1)
-        uniform = jnp.where(steps, own.normaliser - own.mean_logit, 0.0).sum(-1)
+    def _cross_entropy(self, parts: SoftmaxParts, target: Int[Array, "... target"]) -> ReplyLoss:
+        steps = target != PAD
+        smoothing = self.config.label_smoothing
+        nll = jnp.where(steps, parts.log_normaliser - parts.target_logit, 0.0).sum(-1)
+        uniform = jnp.where(steps, parts.log_normaliser - parts.mean_logit, 0.0).sum(-1)
         return ReplyLoss((1 - smoothing) * nll + smoothing * uniform, nll)
 
 
@@ -159,14 +160,16 @@ class S2SConfig(GRUConfig):
 
 
 class PostMemory(NamedTuple):
+    """What each step reads. `conditioning` is added to the decoder's first state and inputs."""
+
     states: Float[Array, "*batch #condition source hidden"]
     keys: Float[Array, "*batch #condition source attention"]
     mask: Bool[Array, "batch 1 1 source"]
-    guide: Float[Array, "batch condition 1 hidden"]  # joins the decoder's first state and inputs
+    conditioning: Float[Array, "batch condition 1 hidden"]
 
 
 class S2S(GRUModel):
-    """Bahdanau et al. (2015): that encoder and decoder, with attention and no latent."""
+    """The encoder and decoder with attention, and no latent (Bahdanau et al. 2015)."""
 
     config_class: ClassVar[type[GRUConfig]] = S2SConfig
 
@@ -178,19 +181,19 @@ class S2S(GRUModel):
         super().setup()
         self.attention = AdditiveAttention(self.config.attention_size, use_bias=False)
 
-    def remember(
-        self, post: TextStates, guide: Float[Array, "batch condition hidden"] | None = None
+    def make_memory(
+        self, post: EncodedText, conditioning: Float[Array, "batch condition hidden"] | None = None
     ) -> PostMemory:
         states = post.states[:, None]
-        guide = jnp.zeros_like(post.mean[:, None]) if guide is None else guide
+        conditioning = jnp.zeros_like(post.mean[:, None]) if conditioning is None else conditioning
         keys = self.attention.keys(states)
-        return PostMemory(states, keys, post.mask[:, None, None], guide[:, :, None])
+        return PostMemory(states, keys, post.mask[:, None, None], conditioning[:, :, None])
 
-    def branch(
-        self, post: TextStates, keys: Key[Array, "batch condition"]
+    def make_conditions(
+        self, post: EncodedText, keys: Key[Array, "batch condition"]
     ) -> tuple[PostMemory, Float[Array, "batch condition"]]:
-        """The conditions of the search, with their log-probabilities."""
-        return self.remember(post), jnp.zeros(keys.shape)
+        """Returns the memory of each condition of the search, and its log-probability."""
+        return self.make_memory(post), jnp.zeros(keys.shape)
 
     def attend(
         self,
@@ -202,29 +205,30 @@ class S2S(GRUModel):
         return masked_softmax(scores + emphasis, memory.mask)
 
     def decode(
-        self, post: TextStates, memory: PostMemory, target: Int[Array, "batch target"]
+        self, post: EncodedText, memory: PostMemory, target: Int[Array, "batch target"]
     ) -> ReplyLoss:
-        """Of [batch, condition]."""
-        first = post.mean[:, None] + memory.guide[:, :, 0]
+        """Returns the loss of each reply under each condition, as [batch, condition]."""
+        first = post.mean[:, None] + memory.conditioning[:, :, 0]
         target = jnp.repeat(self.sizes.known(target)[:, None], first.shape[1], axis=1)
-        outputs = self.read_reply(target, first, memory.guide)
+        outputs = self.teacher_force(target, first, memory.conditioning)
         context = self.attend(memory, outputs, 0.0) @ memory.states
         return self.reply_loss(self.logits(outputs, context), target)
 
     def loss(self, batch: Batch) -> Terms:
         post = self.encode(batch.source)
-        smoothed, nll = self.decode(post, self.remember(post), batch.target)
+        smoothed, nll = self.decode(post, self.make_memory(post), batch.target)
         return Terms({}, {"sequence": smoothed[:, 0], "bound": nll[:, 0]})
 
     def start(self, given: Given) -> Start:
-        post, keys = given.encoding, given.keys
-        memory, log_prior = self.branch(post, keys)
-        first = post.mean[:, None] + memory.guide[:, :, 0]
-        first = jnp.broadcast_to(first, (*keys.shape, first.shape[-1]))
+        memory, log_prior = self.make_conditions(given.encoding, given.keys)
+        first = given.encoding.mean[:, None] + memory.conditioning[:, :, 0]
+        first = jnp.broadcast_to(first, (*given.keys.shape, first.shape[-1]))
         return Start(memory, (first,) * len(self.decoder), log_prior)
 
-    def step(self, memory: PostMemory, state: Layers, tokens: Beams, emphasis: Emphasis) -> Step:
-        output, state = self.read_token(tokens, state, memory.guide)
+    def step(
+        self, memory: PostMemory, state: LayerStates, tokens: Beams, emphasis: Emphasis
+    ) -> Step:
+        output, state = self.decode_step(tokens, state, memory.conditioning)
         attention = self.attend(memory, output, emphasis)
         logits = self.logits(output, attention @ memory.states)
         return Step(NextToken.softmax(logits), state, attention)

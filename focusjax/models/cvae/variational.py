@@ -1,4 +1,4 @@
-"""What the CVAEs share: the weights of Eq. 9, and the bag-of-words loss."""
+"""The weights of Eq. 9 and the bag-of-words loss, which the CVAEs share."""
 
 from typing import Any, Literal
 
@@ -24,6 +24,7 @@ class VariationalConfig(GRUConfig):
     free_bits: NonNegativeFloat = 0.0
 
     def weights(self, step: Int[Array, ""]) -> dict[str, Any]:
+        """Returns the weights of Eq. 9, but for the focus constraint's."""
         gamma = self.max_gamma * latent.annealing(step / self.annealing_steps, self.annealing)
         softmax = self.bag_of_words == "softmax"
         return {
@@ -34,11 +35,10 @@ class VariationalConfig(GRUConfig):
 
 
 class BagOfWords(nn.Module):
-    """Predicts a reply's words from the post and the latent, which must then tell of them."""
+    """Predicts a reply's words from the post and the latent, so that the latent is used."""
 
-    size: int
+    config: VariationalConfig
     vocabulary: int
-    kind: Literal["sigmoid", "softmax"]
 
     @nn.compact
     def __call__(
@@ -48,13 +48,8 @@ class BagOfWords(nn.Module):
         reply: Int[Array, "batch target"],
         words: Bool[Array, "batch target"],
     ) -> Float[Array, " batch"]:
-        layers = Dense(self.size, name="hidden"), Dense(self.vocabulary, name="output")
-        return bag_of_words_loss(self.kind, *layers, jnp.concatenate([post, z], -1), reply, words)
-
-
-def bag_of_words_loss(
-    kind: str, hidden: Dense, output: Dense, summary: Array, reply: Array, words: Array
-) -> Float[Array, " batch"]:
-    """Apart from `BagOfWords`, since the joint model stores these layers under other names."""
-    loss = latent.softmax_bag_of_words if kind == "softmax" else latent.sigmoid_bag_of_words
-    return loss(output(jnp.tanh(hidden(summary))), reply, words)
+        hidden = Dense(self.config.hidden_size, name="hidden")(jnp.concatenate([post, z], -1))
+        logits = Dense(self.vocabulary, name="output")(jnp.tanh(hidden))
+        if self.config.bag_of_words == "softmax":
+            return latent.softmax_bag_of_words(logits, reply, words)
+        return latent.sigmoid_bag_of_words(logits, reply, words)

@@ -49,11 +49,11 @@ class PGN(PointerGenerator):
     """
 
     config_class: ClassVar[type[PointerConfig]] = PGNConfig
-    is_told_the_focus: ClassVar[bool] = False
+    decodes_by_focus: ClassVar[bool] = False
 
     @property
     def traits(self) -> Traits:
-        return super().traits if self.is_told_the_focus else super().traits._replace(focuses=0)
+        return super().traits if self.decodes_by_focus else super().traits._replace(focuses=0)
 
     def setup(self) -> None:
         super().setup()
@@ -63,14 +63,14 @@ class PGN(PointerGenerator):
         self.output = Dense(self.sizes.vocabulary, kernel_init=config.kernel_init)
 
     def encode(self, source: Int[Array, "batch source"]) -> Encoding:
-        embedded, mask = self.dropout(self.embed(self.sizes.known(source))), source != PAD
+        embedded = self.dropout(self.embed(self.sizes.known(source)))
+        mask = source != PAD
         return Encoding(*self.encoder(embedded, mask), mask)
 
-    def remember(self, source: Array, encoding: Encoding, focus: Array) -> tuple[Memory, Carry]:
+    def make_memory(self, source: Array, encoding: Encoding, focus: Array) -> tuple[Memory, Carry]:
         keys, first = self.decoder.start(encoding)
-        return Memory.of(
-            source, encoding.for_conditions(), keys[:, None], focus.reshape(-1, 1)
-        ), first
+        memory = encoding.with_condition_axis(), keys[:, None], focus.reshape(-1, 1)
+        return Memory.of(source, *memory), first
 
     def logits(self, features: Float[Array, "... features"]) -> Float[Array, "... vocab"]:
         layer = self.embed.logits if self.config.tied else self.output
@@ -80,37 +80,37 @@ class PGN(PointerGenerator):
         scores = self.decoder.scores(memory.keys, states) + emphasis
         return self.decoder.read(memory.encoding, scores, states, inputs)
 
-    def write(
+    def predict(
         self,
         memory: Memory,
         states: Float[Array, "batch condition query hidden"],
         inputs: Float[Array, "batch condition query embedding"],
         emphasis: Emphasis = 0.0,
     ) -> tuple[Readout, Float[Array, "batch condition query vocab"]]:
-        """From the LSTM's states to the logits. TDLM and TAS2S bring in the focus here."""
-        reading = self.read(memory, states, inputs, emphasis)
-        return reading, self.logits(reading.features)
+        """Turns the LSTM's states into logits. TDLM and TAS2S bring in the focus here."""
+        readout = self.read(memory, states, inputs, emphasis)
+        return readout, self.logits(readout.features)
 
     def loss(self, batch: Batch) -> Terms:
-        batch = self.prepared(batch)
+        batch = self.preprocess(batch)
         encoding = self.encode(batch.source)
-        memory, first = self.remember(batch.source, encoding, batch.focus)
-        inputs = self.reply_inputs(batch)
+        memory, first = self.make_memory(batch.source, encoding, batch.focus)
+        inputs = self.embed_previous(batch)
         states, _ = self.decoder.lstm(inputs, batch.target != PAD, first)
-        written = self.write(memory, states[:, None], inputs[:, None])
-        reading, logits = jax.tree.map(lambda x: x[:, 0], written)
+        predicted = self.predict(memory, states[:, None], inputs[:, None])
+        readout, logits = jax.tree.map(lambda x: x[:, 0], predicted)
         generated = log_softmax_at(logits, self.sizes.known(batch.target))
-        return self.terms(batch, encoding, self.log_likelihoods(batch, reading, generated))
+        return self.terms(batch, encoding, self.log_likelihoods(batch, readout, generated))
 
     def start(self, given: Given) -> Start:
-        memory, first = self.remember(given.source, given.encoding, given.focus)
+        memory, first = self.make_memory(given.source, given.encoding, given.focus)
         return Start(memory, tuple(part[:, None] for part in first), jnp.zeros(given.keys.shape))
 
     def step(self, memory: Memory, state: Carry, tokens: Beams, emphasis: Emphasis) -> Step:
         inputs = self.embed(self.sizes.known(tokens))
         state = self.decoder.lstm.step(inputs, state)
-        reading, logits = self.write(memory, state[0], inputs, emphasis)
-        return self.next_step(memory, reading, logits, state, emphasis)
+        readout, logits = self.predict(memory, state[0], inputs, emphasis)
+        return self.next_token_step(memory, readout, logits, state, emphasis)
 
 
 class TDLMConfig(PointerConfig):
@@ -118,36 +118,31 @@ class TDLMConfig(PointerConfig):
 
 
 class TDLM(PGN):
-    """Lau et al. (2017): one decoder, whose state is fused with the focus's embedding."""
+    """One decoder, whose state is fused with the focus's embedding (Lau et al. 2017)."""
 
     config_class = TDLMConfig
     stacked = ("topics",)
-    is_told_the_focus = True
+    decodes_by_focus = True
 
     def setup(self) -> None:
         super().setup()
         size = self.config.decoder_size
         self.fusion = GRU(size, nn.initializers.zeros)
         if self.focal:
-            self.topics = self.param(
-                "topics", nn.initializers.normal(1), (self.sizes.focuses, size)
-            )
+            shape = self.sizes.focuses, size
+            self.topics = self.param("topics", nn.initializers.normal(1), shape)
 
-    def write(
-        self,
-        memory: Memory,
-        states: Array,
-        inputs: Array,
-        emphasis: Emphasis = 0.0,
+    def predict(
+        self, memory: Memory, states: Array, inputs: Array, emphasis: Emphasis = 0.0
     ) -> tuple[Readout, Array]:
-        """Their gate is a GRU's cell, with the topic as its input."""
-        if self.focal:  # stage 1 has one topic, and would learn to shut the gate
-            (fused,) = self.fusion.step(self.topics[memory.own][:, :, None], (states,))
-            states = 2 * fused  # the gate starts half open, so stage 2 starts where stage 1 ended
-        return super().write(memory, states, inputs, emphasis)
+        """Gates the states with a GRU cell, whose input is the topic."""
+        if self.focal:  # Stage 1 has one topic, and would learn to shut the gate.
+            (fused,) = self.fusion.step(self.topics[memory.of_focus][:, :, None], (states,))
+            states = 2 * fused  # The gate starts half open, so stage 2 starts where stage 1 ended.
+        return super().predict(memory, states, inputs, emphasis)
 
 
-_FIRST_FAVOUR = -2.0  # so that stage 2 starts close to stage 1
+_INITIAL_BIAS = -2.0  # This makes stage 2 start close to stage 1.
 
 
 class TAS2SConfig(PointerConfig):
@@ -155,22 +150,23 @@ class TAS2SConfig(PointerConfig):
     focus_words: PositiveInt = 100
 
 
-def focus_words(train: Pairs, sizes: Sizes, most: int) -> Int[np.ndarray, "focus most"]:
-    """The words that add most to the divergence of a focus's replies from all labelled ones."""
+def focus_words(train: Pairs, sizes: Sizes, number: int) -> Int[np.ndarray, "focus number"]:
+    """Returns the words that add most to the KL of a focus's replies from all labelled ones."""
     found = occurrences(train.target, sizes)
     counts = np.array([found[train.focus == focus].sum(0) for focus in range(sizes.focuses)]) + 0.01
-    own, overall = counts / counts.sum(1, keepdims=True), counts.sum(0) / counts.sum()
-    gains = (own * np.log(own / overall))[:, sizes.first_piece :]
-    return sizes.first_piece + np.argsort(-gains, kind="stable")[:, :most]
+    by_focus = counts / counts.sum(1, keepdims=True)
+    overall = counts.sum(0) / counts.sum()
+    gains = (by_focus * np.log(by_focus / overall))[:, sizes.first_piece :]
+    return sizes.first_piece + np.argsort(-gains, kind="stable")[:, :number]
 
 
 class TAS2S(PGN):
-    """Xing et al. (2017): one decoder, which attends to the focus's words and favours them."""
+    """One decoder, which attends to the focus's words and favours them (Xing et al. 2017)."""
 
     config: TAS2SConfig
 
     config_class = TAS2SConfig
-    is_told_the_focus = True
+    decodes_by_focus = True
 
     @property
     def traits(self) -> Traits:
@@ -186,33 +182,29 @@ class TAS2S(PGN):
 
     def setup(self) -> None:
         super().setup()
-        config, zeros = self.config, nn.initializers.zeros
+        config = self.config
         self.word_attention = AdditiveAttention(config.attention_size, config.kernel_init)
-        self.word_features = Dense(config.feature_size, zeros, use_bias=False)
-        self.favour = Dense(config.embedding_size, zeros)
+        self.word_features = Dense(config.feature_size, nn.initializers.zeros, use_bias=False)
+        self.favour = Dense(config.embedding_size, nn.initializers.zeros)
         if self.focal:
             first = self.sizes.first_piece + jnp.arange(self.word_count)
             self.words = count(self, "words", jnp.tile(first, (self.sizes.focuses, 1)))
 
-    def write(
-        self,
-        memory: Memory,
-        states: Array,
-        inputs: Array,
-        emphasis: Emphasis = 0.0,
+    def predict(
+        self, memory: Memory, states: Array, inputs: Array, emphasis: Emphasis = 0.0
     ) -> tuple[Readout, Array]:
         if not self.focal:
-            return super().write(memory, states, inputs, emphasis)
-        reading = self.read(memory, states, inputs, emphasis)
-        words = self.words[memory.own].round().astype(int)
+            return super().predict(memory, states, inputs, emphasis)
+        readout = self.read(memory, states, inputs, emphasis)
+        words = self.words[memory.of_focus].round().astype(int)
         embedded = self.embed(words)
         history = masked_mean(memory.encoding.states, memory.encoding.mask)[:, :, None]
         history = jnp.broadcast_to(history, (*states.shape[:-1], history.shape[-1]))
         queries = jnp.concatenate([states, history], axis=-1)
         topic = nn.softmax(self.word_attention(embedded, queries)) @ embedded
-        logits = self.logits(reading.features + self.word_features(topic))
+        logits = self.logits(readout.features + self.word_features(topic))
 
         # A focus word's weight has a second term: exp(logit) + exp(logit + favour).
         favour = self.favour(jnp.concatenate([states, inputs, topic], axis=-1)) @ embedded.mT
-        favour = favour / self.config.embedding_size + _FIRST_FAVOUR
-        return reading, logits + nn.softplus(favour) @ jax.nn.one_hot(words, logits.shape[-1])
+        favour = favour / self.config.embedding_size + _INITIAL_BIAS
+        return readout, logits + nn.softplus(favour) @ jax.nn.one_hot(words, logits.shape[-1])

@@ -10,7 +10,8 @@ from focusjax.core.config import ModelConfig, Rate
 
 
 class PointerConfig(ModelConfig):
-    marks_turns = learns_focuses = True
+    marks_turns = True
+    learns_focuses = True
 
     embedding_size: PositiveInt = 300
     encoder_size: PositiveInt = 128
@@ -50,7 +51,7 @@ class PointerConfig(ModelConfig):
 
     @property
     def feature_size(self) -> int:
-        """The width between Eq. 6's two layers."""
+        """This is the width between the two layers of Eq. 6."""
         return self.embedding_size if self.tied else self.decoder_size
 
 

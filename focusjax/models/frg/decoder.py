@@ -15,15 +15,15 @@ from focusjax.models.base import Emphasis
 from focusjax.models.frg.config import PointerConfig
 from focusjax.models.frg.encoder import Encoding
 
-KVCache = Float[Array, "... source attention"]
+AttentionKeys = Float[Array, "... source attention"]
 
 
 class Readout(NamedTuple):
-    """What a decoder makes of the source, at each step or for each beam."""
+    """A decoder's outputs before the output layer, at each step or for each beam."""
 
-    features: Float[Array, "... query features"]  # V [s; h*] + b of Eq. 6
-    gate_logit: Float[Array, "... query"]  # Eq. 7, before its sigmoid
-    scores: Float[Array, "... query source"]  # e of Eq. 5
+    features: Float[Array, "... query features"]  # This is V [s; h*] + b of Eq. 6.
+    gate_logit: Float[Array, "... query"]  # This is Eq. 7, before its sigmoid.
+    scores: Float[Array, "... query source"]  # This is e of Eq. 5.
 
 
 class FocalDecoder(nn.Module):
@@ -44,12 +44,13 @@ class FocalDecoder(nn.Module):
         inputs: Float[Array, "... target embedding"],
         mask: Bool[Array, "... target"],
     ) -> Readout:
-        """All steps of a known reply. No context feeds the LSTM, so attention is one operation."""
+        """Runs all steps by teacher forcing. No context feeds the LSTM, so all attend at once."""
         keys, first = self.start(encoding)
         states, _ = self.lstm(inputs, mask, first)
         return self.read(encoding, self.scores(keys, states), states, inputs)
 
-    def start(self, encoding: Encoding) -> tuple[KVCache, Carry]:
+    def start(self, encoding: Encoding) -> tuple[AttentionKeys, Carry]:
+        """Returns the attention's keys, and a first carry made from the encoder's last."""
         pairs = zip(self.reduce, encoding.last, strict=True)
         first = tuple(nn.relu(reduce(last)) for reduce, last in pairs)
         return self.attention.keys(encoding.states), first
@@ -57,7 +58,7 @@ class FocalDecoder(nn.Module):
     def step(
         self,
         encoding: Encoding,
-        keys: KVCache,
+        keys: AttentionKeys,
         inputs: Float[Array, "... beam embedding"],
         carry: Carry,
         emphasis: Emphasis,
@@ -66,9 +67,9 @@ class FocalDecoder(nn.Module):
         return self.read(encoding, self.scores(keys, carry[0]) + emphasis, carry[0], inputs), carry
 
     def scores(
-        self, keys: KVCache, states: Float[Array, "... query hidden"]
+        self, keys: AttentionKeys, states: Float[Array, "... query hidden"]
     ) -> Float[Array, "... query source"]:
-        """Eq. 5."""
+        """Returns Eq. 5 before its softmax: e = v' tanh(W h + W' s + b)."""
         return self.attention.score(keys, self.attention.queries(states))
 
     def read(
@@ -78,6 +79,7 @@ class FocalDecoder(nn.Module):
         states: Float[Array, "... query hidden"],
         inputs: Float[Array, "... query embedding"],
     ) -> Readout:
+        """Computes the context h*, the first layer of Eq. 6, and the gate of Eq. 7."""
         context = masked_softmax(scores, encoding.mask[..., None, :]) @ encoding.states
         features = self.features(jnp.concatenate([states, context], axis=-1))  # Eq. 6
         gate_logit = self.gate(jnp.concatenate([context, states, inputs], axis=-1))  # Eq. 7

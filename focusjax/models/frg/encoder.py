@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int
 
 from focusjax.layers.attention import SelfAttention, same_speaker
 from focusjax.layers.dropout import Dropout
@@ -17,33 +17,25 @@ from focusjax.tokens.vocabulary import BLOCK, PAD, UNSEEN_SPEAKER
 
 
 class Encoding(NamedTuple):
-    states: Float[Array, "*batch source hidden"]  # h
+    states: Float[Array, "*batch source hidden"]  # This is h.
     last: Carry
     mask: Bool[Array, "*batch source"]
 
-    def for_conditions(self) -> "Encoding":
-        """With an axis of 1 after the batch's."""
+    def with_condition_axis(self) -> "Encoding":
+        """Adds an axis of size 1 after the batch's."""
         return jax.tree.map(lambda array: array[:, None], self)
 
 
 class Segments(NamedTuple):
-    """Utterances or blocks."""
+    """The utterances or the blocks of each source."""
 
-    ends: Int[Array, "batch segment"]  # the place of each one's last token
-    of_token: Int[Array, "batch source"]
+    ends: Int[Array, "batch segment"]  # These are the positions of their last tokens.
+    token_segment: Int[Array, "batch source"]
     visible: Bool[Array, "batch 1 segment"]
 
-    def at_ends(
-        self, by_token: Shaped[Array, "batch source ..."]
-    ) -> Shaped[Array, "batch segment ..."]:
-        return _take(by_token, self.ends)
 
-    def spread(self, by_segment: Float[Array, "batch segment n"]) -> Float[Array, "batch source n"]:
-        return _take(by_segment, self.of_token)
-
-
-def _take(values: Array, places: Int[Array, "batch n"]) -> Array:
-    return jax.vmap(partial(jnp.take, axis=0, mode="clip"))(values, places)
+def _gather(values: Array, positions: Int[Array, "batch n"]) -> Array:
+    return jax.vmap(partial(jnp.take, axis=0, mode="clip"))(values, positions)
 
 
 def segments(
@@ -55,14 +47,14 @@ def segments(
 
 
 def utterances(source: Int[Array, "batch source"], sizes: Sizes) -> Segments:
-    """x(i) of Eq. 4. A speaker token ends its utterance, and a <b> joins the one before it."""
+    """Finds x(i) of Eq. 4. A speaker token ends its utterance, and a <b> joins the one before."""
     is_end = (source >= UNSEEN_SPEAKER) & (source < sizes.first_piece)
     index = is_end.cumsum(-1) - is_end - (source == BLOCK)
     return segments(is_end, index, sizes.max_turns)
 
 
 def blocks(source: Int[Array, "batch source"], sizes: Sizes) -> Segments:
-    """y(i) of Eq. 4. A <b> belongs to the block that it closes."""
+    """Finds y(i) of Eq. 4. A <b> belongs to the block that it closes."""
     is_end = source == BLOCK
     return segments(is_end, is_end.cumsum(-1) - is_end, sizes.max_turns)
 
@@ -82,6 +74,7 @@ class MultiLevelEncoder(nn.Module):
     def __call__(
         self, source: Int[Array, "batch source"], embedded: Float[Array, "batch source embedding"]
     ) -> Encoding:
+        """Joins the three levels as in Eq. 4, and reads them with the second Bi-LSTM."""
         mask = source != PAD
         tokens, _ = self.utterance_lstm(self.dropout(embedded), mask)
         levels = [tokens]
@@ -89,28 +82,28 @@ class MultiLevelEncoder(nn.Module):
             levels.append(self.speaker_level(source, tokens))
         if self.config.block_level:
             levels.append(self.block_level(source, tokens))
-        joined = jnp.concatenate(levels, axis=-1)  # Eq. 4
+        joined = jnp.concatenate(levels, axis=-1)
         return Encoding(*self.conversation_lstm(self.dropout(joined), mask), mask)
 
     def speaker_level(
         self, source: Int[Array, "batch source"], tokens: Float[Array, "batch source hidden"]
     ) -> Float[Array, "batch source level"]:
-        """Eq. 1-2: each utterance attends to those of its own speaker."""
+        """Computes Eq. 1 and 2, in which each utterance attends to those of its own speaker."""
         turns = utterances(source, self.sizes)
-        same = same_speaker(turns.at_ends(source))
-        ends = turns.at_ends(tokens)
+        same = same_speaker(_gather(source, turns.ends))
+        ends = _gather(tokens, turns.ends)
         if self.config.speaker_mask == "exclude":
             attended, weights = self.speaker_attention(ends, turns.visible & same)
-        else:  # as printed: other speakers get a score of 0, and so keep some weight
+        else:  # As Eq. 2 is printed, other speakers get a score of 0, and so keep some weight.
             attended, weights = self.speaker_attention(ends, turns.visible, same)
         self.sow("intermediates", "speaker", (turns.ends, weights))
-        return turns.spread(attended)
+        return _gather(attended, turns.token_segment)
 
     def block_level(
         self, source: Int[Array, "batch source"], tokens: Float[Array, "batch source hidden"]
     ) -> Float[Array, "batch source level"]:
-        """Eq. 3: each block attends to all blocks."""
+        """Computes Eq. 3, in which each block attends to all blocks."""
         spans = blocks(source, self.sizes)
-        attended, weights = self.block_attention(spans.at_ends(tokens), spans.visible)
+        attended, weights = self.block_attention(_gather(tokens, spans.ends), spans.visible)
         self.sow("intermediates", "block", (spans.ends, weights))
-        return spans.spread(attended)
+        return _gather(attended, spans.token_segment)

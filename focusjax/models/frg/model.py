@@ -14,8 +14,19 @@ from jaxtyping import Array, Float, Int
 
 from focusjax.layers.kernels.output import grouped_log_softmax_at, log_softmax_at
 from focusjax.layers.kernels.products import Dense, add_bias, matmul
-from focusjax.layers.kernels.readied import ReadiedLayer
-from focusjax.models.base import Beams, Emphasis, Given, Params, Start, Step, Terms, Tree
+from focusjax.layers.kernels.readied import PackedLayer
+from focusjax.models.base import (
+    Beams,
+    Emphasis,
+    Given,
+    Params,
+    Sizes,
+    Stage,
+    Start,
+    Step,
+    Terms,
+    Tree,
+)
 from focusjax.models.frg.config import FRGConfig
 from focusjax.models.frg.decoder import FocalDecoder, Readout
 from focusjax.models.frg.encoder import Encoding, MultiLevelEncoder
@@ -30,6 +41,17 @@ class FRG(PointerGenerator):
     config_class = FRGConfig
     decoder_class: ClassVar[type[FocalDecoder]] = FocalDecoder
     stacked: ClassVar[tuple[str, ...]] = ("decoders", "outputs")
+
+    @classmethod
+    def stages_after_warm_up(
+        cls, name: str, config: Any, sizes: Sizes, annealing_steps: int = 0
+    ) -> list[Stage]:
+        """Returns plain FRG's stage 1, and then a stage of this subclass, with labels or not."""
+        warm_up, *labelled = FRG.stages(config, sizes)
+        model = cls(config, sizes, focal=bool(labelled))
+        scale = config.focal_learning_rate_scale
+        second = Stage(name, model, model.focal, scale, annealing_steps)
+        return [Stage(warm_up.name, warm_up.model), second]
 
     @property
     def decoder_count(self) -> int:
@@ -49,24 +71,25 @@ class FRG(PointerGenerator):
 
     @nn.nowrap
     def decoder_inputs(self) -> tuple[Any, ...]:
-        """Only their shapes matter: they size the weights."""
-        states, mask = jnp.zeros((1, 2 * self.config.encoder_size)), jnp.ones(1, bool)
+        """Returns dummy inputs, whose shapes size a decoder's weights."""
+        states = jnp.zeros((1, 2 * self.config.encoder_size))
+        mask = jnp.ones(1, bool)
         encoding = Encoding(states, (states[0], states[0]), mask)
         return encoding, jnp.zeros((1, self.config.embedding_size)), mask
 
     @nn.nowrap
     def _stack(self, name: str, count: int, layer: nn.Module, *inputs: Any) -> Params:
-        """`count` sets of a layer's weights, along a leading axis."""
+        """Declares `count` sets of a layer's weights, along a leading axis."""
 
-        def initialise() -> Params:
+        def init() -> Params:
             keys = jax.random.split(self.make_rng("params"), count)
             return jax.vmap(lambda key: layer.init(key, *inputs)["params"])(keys)
 
-        return self.variable("params", name, initialise).value
+        return self.variable("params", name, init).value
 
     @nn.nowrap
     def _decoder(self, method: str) -> Callable[..., Any]:
-        """A method of one decoder, as a function of that decoder's weights."""
+        """Returns a method of one decoder, as a function of that decoder's weights."""
         decoder = self.decoder_class(self.config, parent=None)
         return lambda weights, *inputs: decoder.apply({"params": weights}, *inputs, method=method)
 
@@ -76,7 +99,7 @@ class FRG(PointerGenerator):
     def logits(
         self, features: Float[Array, "... features"], output: Params | None
     ) -> Float[Array, "... vocab"]:
-        """Eq. 6's second layer: the weights `output`, or else the embeddings."""
+        """Applies the second layer of Eq. 6: the weights `output`, or else the embeddings."""
         if output is None:
             return self.sizes.without_controls(self.embed.logits(features))
         logits = add_bias(matmul(features, output["kernel"]), output["bias"])
@@ -85,9 +108,9 @@ class FRG(PointerGenerator):
     def generated(
         self, features: Float[Array, "batch target features"], batch: Batch
     ) -> Float[Array, "batch target"]:
-        """The log of Eq. 6 at each word of the reply, under the row's own focus."""
+        """Returns the log of Eq. 6 at each word of the reply, under the row's own focus."""
         words = self.sizes.known(batch.target)
-        shared = None if self.config.tied else _only_set(self.outputs)
+        shared = None if self.config.tied else _shared_weights(self.outputs)
         if self.config.tied or shared:
             return log_softmax_at(self.logits(features, shared), words)
         focus = jnp.where(words == PAD, self.decoder_count, batch.focus[:, None])
@@ -96,48 +119,51 @@ class FRG(PointerGenerator):
         return grouped_log_softmax_at(*layers, *rows).reshape(words.shape)
 
     def loss(self, batch: Batch) -> Terms:
-        batch = self.prepared(batch)
+        batch = self.preprocess(batch)
         return self.decoding_terms(batch, self.encode(batch.source))[0]
 
-    def decoding_terms(self, batch: Batch, encoding: Encoding, *more: Any) -> tuple[Terms, Readout]:
-        """`more` goes on to the decoder."""
-        reading = self.read_reply(batch, encoding, self.reply_inputs(batch), *more)
-        generated = self.generated(self.output_dropout(reading.features), batch)
-        return self.terms(batch, encoding, self.log_likelihoods(batch, reading, generated)), reading
+    def decoding_terms(
+        self, batch: Batch, encoding: Encoding, *extra: Any
+    ) -> tuple[Terms, Readout]:
+        """Returns the loss terms of an encoded batch. A subclass's decoder also gets `extra`."""
+        readout = self.teacher_force(batch, encoding, self.embed_previous(batch), *extra)
+        generated = self.generated(self.output_dropout(readout.features), batch)
+        return self.terms(batch, encoding, self.log_likelihoods(batch, readout, generated)), readout
 
-    def read_reply(self, batch: Batch, encoding: Encoding, inputs: Array, *more: Any) -> Readout:
-        given = encoding, inputs, batch.target != PAD, *more
-        decode = self._decoder("__call__")
-        return _with_own_focus(batch.focus, decode, self.decoders, *given)  # Eq. 12
+    def teacher_force(
+        self, batch: Batch, encoding: Encoding, inputs: Array, *extra: Any
+    ) -> Readout:
+        arguments = encoding, inputs, batch.target != PAD, *extra
+        return _with_own_focus(batch.focus, self._decoder("__call__"), self.decoders, *arguments)
 
     def start(self, given: Given) -> Start:
-        return Start(*self.opening(given), jnp.zeros(given.keys.shape))
+        return Start(*self.init_decoder(given), jnp.zeros(given.keys.shape))
 
-    def opening(self, given: Given, *more: Any) -> tuple[Memory, Tree]:
-        """The focus's weights are taken out once, not at each step. `more` goes to its decoder."""
+    def init_decoder(self, given: Given, *extra: Any) -> tuple[Memory, Tree]:
+        """Returns a search's memory and first state. The focus's weights are gathered once."""
         stacks = self.decoders, None if self.config.tied else self.outputs
         decoder, output = jax.tree.map(lambda stacked: stacked[given.focus % len(stacked)], stacks)
         output = output or {"kernel": self.embed.table.T, "bias": self.embed.bias}
-        layer = ReadiedLayer.of(output["kernel"], self.sizes.without_controls(output["bias"]))
-        encoding = given.encoding.for_conditions()
-        keys, state = self._decoder("start")(decoder, encoding, *more)
+        layer = PackedLayer.of(output["kernel"], self.sizes.without_controls(output["bias"]))
+        encoding = given.encoding.with_condition_axis()
+        keys, state = self._decoder("start")(decoder, encoding, *extra)
         return Memory.of(given.source, encoding, keys, (decoder, layer)), state
 
     def step(self, memory: Memory, state: Tree, tokens: Beams, emphasis: Emphasis) -> Step:
-        return self.read_token(memory, state, self.embed(self.sizes.known(tokens)), emphasis)[0]
+        return self.decode_step(memory, state, self.embed(self.sizes.known(tokens)), emphasis)[0]
 
-    def read_token(
+    def decode_step(
         self, memory: Memory, state: Tree, inputs: Array, emphasis: Emphasis
     ) -> tuple[Step, Readout]:
-        decoder, output = memory.own
-        given = memory.encoding, memory.keys, inputs, state, emphasis
-        reading, state = self._decoder("step")(decoder, *given)
-        logits = output.logits(reading.features)
-        return self.next_step(memory, reading, logits, state, emphasis), reading
+        decoder, output = memory.of_focus
+        arguments = memory.encoding, memory.keys, inputs, state, emphasis
+        readout, state = self._decoder("step")(decoder, *arguments)
+        logits = output.logits(readout.features)
+        return self.next_token_step(memory, readout, logits, state, emphasis), readout
 
 
-def _only_set(weights: Params) -> Params | None:
-    """The weights without their leading axis, if all focuses share one set."""
+def _shared_weights(weights: Params) -> Params | None:
+    """Returns the weights without their leading axis, if all focuses share one set."""
     if len(jax.tree.leaves(weights)[0]) > 1:
         return None
     return jax.tree.map(lambda stacked: stacked[0], weights)
@@ -146,7 +172,7 @@ def _only_set(weights: Params) -> Params | None:
 def _with_own_focus(
     focus: Int[Array, " batch"], layer: Callable[..., Any], weights: Params, *inputs: Any
 ) -> Any:
-    """Run each row with its own focus's weights and no others, whatever the mix of the batch."""
-    if shared := _only_set(weights):
+    """Runs each row with its own focus's weights, so that only those learn from it (Eq. 12)."""
+    if shared := _shared_weights(weights):
         return layer(shared, *inputs)
     return jax.vmap(layer)(jax.tree.map(lambda stacked: stacked[focus], weights), *inputs)
