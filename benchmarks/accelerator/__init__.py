@@ -1,1 +1,1 @@
-"""One command that proves a machine: its values, its speed, and both models trained on it."""
+"""Checks a machine: its numerics, its speed, and that both papers' models learn on it."""

@@ -50,7 +50,7 @@ def _options() -> argparse.Namespace:
 def _environment(part: str, packages: Path) -> dict[str, str]:
     paths = filter(None, [str(packages), str(ROOT), os.getenv("PYTHONPATH")])
     changes = {"PYTHONPATH": os.pathsep.join(paths), "PYTHONUNBUFFERED": "1"}
-    if "cpu" not in (platforms := os.getenv("JAX_PLATFORMS") or "cpu"):  # it gives the reference
+    if "cpu" not in (platforms := os.getenv("JAX_PLATFORMS") or "cpu"):  # The CPU is the reference.
         changes["JAX_PLATFORMS"] = f"{platforms},cpu"
     if part.startswith("graphs"):
         changes["XLA_FLAGS"] = f"{_LOOPS_IN_GRAPHS} {os.getenv('XLA_FLAGS', '')}"
@@ -58,9 +58,10 @@ def _environment(part: str, packages: Path) -> dict[str, str]:
 
 
 def _run(part: str, options: argparse.Namespace, packages: Path) -> bool:
-    """In a process of its own, so that a crash or a hang loses no other part."""
-    results, start = Results(options.out, part), time.monotonic()
+    """Runs a part in a process of its own, so that a crash or a hang loses no other part."""
+    results = Results(options.out, part)
     results.begin()
+    start = time.monotonic()
     with TemporaryDirectory() as work:
         preset = f"{part.split('-')[1]}_{'tiny' if options.tiny else 'paper'}"
         arguments = part, preset, options.out, options.data, work

@@ -1,4 +1,4 @@
-"""A paper's model trained on a real corpus for a fixed time, and scored in the time left."""
+"""Trains a paper's model on a real corpus for a fixed time, and scores it in the time left."""
 
 import signal
 import threading
@@ -29,7 +29,8 @@ _QUESTIONS: dict[str, Any] = {
     ],
     "cvae": "My sister lost her passport at the airport this morning.",
 }
-_TRAINING_S, _SCORED_BY_S = 270, 380
+_TRAINING_S = 270
+_SCORED_BY_S = 380
 _EXAMPLES_AT_ONCE = 128
 
 
@@ -38,7 +39,7 @@ class _TimeIsUp(BaseException):
 
 
 def _train_for(seconds: float, *arguments: Any) -> Progress:
-    """Training holds a SIGTERM back until it has saved, and then passes it on."""
+    """Stops training by a SIGTERM, which it holds back until it has saved a checkpoint."""
 
     def stop(*_: object) -> None:
         raise _TimeIsUp
@@ -55,39 +56,34 @@ def _train_for(seconds: float, *arguments: Any) -> Progress:
     return Checkpoints(arguments[2]).recover()
 
 
-def _precision() -> str:
-    if jax.default_backend() == "cpu" or is_older_gpu():
-        return "float32"
-    return "bfloat16"
-
-
 def train_and_score(model: str, preset: str, data: Path, run: Path) -> Iterator[dict[str, Any]]:
-    start, corpus = time.monotonic(), data / _CORPORA[model]
+    start = time.monotonic()
+    corpus = data / _CORPORA[model]
     if not corpus.is_dir():
         raise FileNotFoundError(f"run `focusjax data prepare {corpus.name} --out {corpus}` first")
-    settings: dict[str, Any] = {"model.precision": _precision(), "train.micro_batch_size": "auto"}
+    precision = "float32" if jax.default_backend() == "cpu" or is_older_gpu() else "bfloat16"
+    settings: dict[str, Any] = {"model.precision": precision, "train.micro_batch_size": "auto"}
     settings |= {"train.buckets": 2, "train.checkpoint_every": 10**6}
     settings |= _SHORTER if preset == "cvae_paper" else {}
-    if model == "frg":  # half the time for each stage
+    if model == "frg":  # Each stage gets half the time.
         progress = _train_for(_TRAINING_S / 2, preset, corpus, run, settings)
         settings |= {"train.max_steps": progress.step} if progress.stage == 0 else {}
     progress = _train_for(start + _TRAINING_S - time.monotonic(), preset, corpus, run, settings)
+    last_logged = {(line["stage"], line["split"]): line for line in logged(run)}
     yield {
         "preset": preset,
         "corpus": corpus.name,
         "settings": settings,
         "updates": progress.step,
         "seconds": round(time.monotonic() - start),
-        "last_logged": list(
-            {(line["stage"], line["split"]): line for line in logged(run)}.values()
-        ),
+        "last_logged": list(last_logged.values()),
     }
 
-    evaluation, candidates = Evaluation(run, None, "test", {}), list[list[Candidate]]()
-    order = np.random.default_rng(0).permutation(
-        len(evaluation.examples)
-    )  # any part is a fair sample
+    evaluation = Evaluation(run, None, "test", {})
+    # In random order, however many are scored in time are a fair sample.
+    order = np.random.default_rng(0).permutation(len(evaluation.examples))
     examples = [evaluation.examples[row] for row in order]
+    candidates: list[list[Candidate]] = []
     for part in chunks(examples, _EXAMPLES_AT_ONCE):
         candidates += evaluation.responder.respond(map(Request, part))
         if time.monotonic() > start + _SCORED_BY_S:

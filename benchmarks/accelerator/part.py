@@ -1,4 +1,4 @@
-"""One part, in the process that `python -m benchmarks.accelerator` starts for it."""
+"""Runs one part, in the process that `python -m benchmarks.accelerator` starts for it."""
 
 import os
 import platform
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.accelerator.results import Results
+from benchmarks.peer import flush_denormals
 from focusjax.apps.cli.process import keep_freed_memory, share_the_gpu
 
 _LIBRARIES = "jax", "flax", "optax", "orbax", "torch", "libtpu", "nvidia-cudnn"
@@ -17,20 +18,19 @@ _LIBRARIES = "jax", "flax", "optax", "orbax", "torch", "libtpu", "nvidia-cudnn"
 def _machine() -> dict[str, Any]:
     from focusjax.core.devices import describe_devices, device_memory
 
+    versions = {str(package.name): package.version for package in distributions()}
     return {
         "devices": describe_devices(),
         "device_memory_mb": round(device_memory() / 1e6),
         "cores": os.cpu_count(),
         "python": platform.python_version(),
         "xla_flags": os.getenv("XLA_FLAGS", ""),
-        "libraries": {
-            own.name: own.version for own in distributions() if str(own.name).startswith(_LIBRARIES)
-        },
+        "libraries": {name: versions[name] for name in versions if name.startswith(_LIBRARIES)},
     }
 
 
 def _language_model(part: str, tiny: bool, work: Path) -> Iterator[dict[str, Any]]:
-    """With random weights in the shape of the preset's backbone, so that it needs no network."""
+    """Uses random weights in the shape of the preset's backbone, so that it needs no network."""
     from benchmarks.accelerator import values
     from benchmarks.made_up import SMOLLM2, TINY_LLAMA, write_backbone
     from focusjax.apps.bench import bench
@@ -38,7 +38,7 @@ def _language_model(part: str, tiny: bool, work: Path) -> Iterator[dict[str, Any
 
     write_backbone(work / "backbone", TINY_LLAMA if tiny else SMOLLM2)
     settings: dict[str, Any] = {"like": "frg_lm", "model.backbone": work / "backbone"}
-    if tiny or part.startswith("values"):  # the CPU has to compute those too
+    if tiny or part.startswith("values"):  # The CPU has to compute these too.
         settings["data.max_source_length"] = 128
     if part.startswith("values"):
         yield from values.against_the_cpu(settings)
@@ -68,18 +68,20 @@ def main(part: str, preset: str, out: str, data: str, work: str) -> None:
     keep_freed_memory()
     if part.startswith("speed"):
         share_the_gpu()
-    results, sound = Results(Path(out), part), True
+        flush_denormals()
+    results = Results(Path(out), part)
+    agrees = True
     try:
         results.note(machine=_machine())
         for row in _rows(part, preset, Path(data), Path(work)):
             results.add(row)
-            sound &= row.get("agrees", True)
+            agrees &= row.get("agrees", True)
     except Exception as error:
         results.note(error=f"{type(error).__name__}: {error}"[:2000])
         if isinstance(error, ImportError):
             error.add_note("Bring the folder that `make wheels` fills on a machine with a network.")
         raise
-    sys.exit(not sound)
+    sys.exit(not agrees)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""results.json: an entry for each part, rewritten whole after each of its rows."""
+"""Keeps results.json, which has an entry for each part and is rewritten after each row."""
 
 import json
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Results:
     part: str
 
     def begin(self) -> None:
-        """In place of an earlier attempt at this part."""
+        """Replaces any earlier attempt at this part."""
         self._write({"outcome": "unfinished", "rows": []})
 
     def note(self, **facts: Any) -> None:

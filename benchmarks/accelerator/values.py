@@ -1,4 +1,4 @@
-"""The device's losses, gradients and searches against those of the CPU's own forms in float32."""
+"""Compares the device's losses, gradients and searches with the CPU's, in float32."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +18,7 @@ from focusjax.tokens.vocabulary import PAD
 from focusjax.training import step
 from focusjax.training.workload import REPLIES, Workload
 
-# The most that a result may be off, as a share of its norm. TF32 keeps 11 bits, bfloat16 keeps 8.
+# A result may be off by this share of its norm. TF32 keeps 11 bits, and bfloat16 keeps 8.
 TOLERANCES = {"float32": 1e-3, "tf32": 2e-2, "bfloat16": 1e-1}
 _ROWS = 4
 _KEEP_GRADIENT = optax.trace(decay=0)
@@ -29,7 +29,7 @@ def _workload(preset: str | Overrides, precision: str) -> Workload:
 
 
 def _results(workload: Workload, params: Params, batch: Batch, device: Any) -> dict[str, Any]:
-    """With dropout, whose masks are the same on any device."""
+    """Runs an update and a search. Dropout stays on, since its masks are alike on any device."""
     model = workload.stages[-1].model
     params, batch, key = jax.device_put((params, batch, jax.random.key(0)), device)
     backbone = jax.device_put(workload.backbone, device)
@@ -37,7 +37,8 @@ def _results(workload: Workload, params: Params, batch: Batch, device: Any) -> d
 
     @jax.jit
     def update(params: Params, batch: Batch, backbone: Params) -> tuple[Any, Any]:
-        state, parts = step.State(params, _KEEP_GRADIENT.init(params)), jax.tree.map(_alone, batch)
+        state = step.State(params, _KEEP_GRADIENT.init(params))
+        parts = jax.tree.map(lambda rows: rows[None], batch)
         state, outcome = step.update(
             model, _KEEP_GRADIENT, None, state, parts, key, jnp.int32(1), backbone
         )
@@ -54,19 +55,16 @@ def _results(workload: Workload, params: Params, batch: Batch, device: Any) -> d
     return jax.device_get(compared | {"replies": replies})
 
 
-def _alone(rows: jax.Array) -> jax.Array:
-    return rows[None]
-
-
 def _error(found: Any, expected: Any) -> float:
     pairs = list(zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True))
-    gap = sum(np.square(own - wanted).sum(dtype=float) for own, wanted in pairs)
+    gap = sum(np.square(actual - wanted).sum(dtype=float) for actual, wanted in pairs)
     return float(np.sqrt(gap / sum(np.square(wanted).sum(dtype=float) for _, wanted in pairs)))
 
 
 def against_the_cpu(preset: str | Overrides) -> Iterator[dict[str, Any]]:
     workload = _workload(preset, "float32")
-    params, batch = jax.device_get(workload.params(workload.stages[-1])), workload.batches(_ROWS)[0]
+    params = jax.device_get(workload.params(workload.stages[-1]))
+    batch = workload.batches(_ROWS)[0]
     batch.source[0, workload.source_length // 2 :] = batch.target[1, 3:] = PAD
     cpu = jax.devices("cpu")[0]
     with form("cpu"), jax.default_device(cpu):

@@ -1,40 +1,41 @@
 """The focus-constrained CVAE in PyTorch: fused GRUs, with only the coverage in a loop."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.peer import layers
-from benchmarks.peer.layers import linear, masked_softmax, read_both_ways, recurrent
+from benchmarks.peer.layers import known, linear, masked_softmax, recurrent, run_bidirectional
 from benchmarks.peer.search import Decoding, State
 from focusjax.layers.latent import MAX_LOG_VARIANCE
 from focusjax.models.base import Params
 from focusjax.models.cvae.model import FocusCVAE
 from focusjax.tokens.batches import Batch
-from focusjax.tokens.vocabulary import END, PAD, START, UNK
+from focusjax.tokens.vocabulary import END, PAD, START
 
 
 def _attend(
     keys: Tensor, history: Tensor, vector: Tensor, mask: Tensor, queries: Tensor, covered: Tensor
 ) -> Tensor:
-    """Eq. 4-6 for [..., query]. `history` is already multiplied into the source's states."""
+    """Computes Eq. 4 to 6. Pooled `history` is already multiplied into the source's states."""
     if history.ndim > 1:
-        return masked_softmax(
-            layers.additive_scores(keys, queries + covered @ history, vector), mask
-        )
+        scores = layers.additive_scores(keys, queries + covered @ history, vector)
+        return masked_softmax(scores, mask)
     keys = torch.addcmul(keys.unsqueeze(-3), covered[..., None], history)
     scores = layers.additive_scores(keys, queries.unsqueeze(-2), vector)
     return masked_softmax(scores.squeeze(-2), mask)
 
 
 def _sequence_loss(logits: Tensor, target: Tensor, speakable: Tensor, smoothing: float) -> Tensor:
-    log_probabilities = logits.log_softmax(-1, dtype=torch.float32)
-    own = log_probabilities.gather(-1, target[..., None])[..., 0]
+    log_probs = logits.log_softmax(-1, dtype=torch.float32)
+    of_target = log_probs.gather(-1, target[..., None])[..., 0]
     if torch.compiler.is_compiling():
-        uniform = (log_probabilities * speakable).sum(-1)
+        uniform = (log_probs * speakable).sum(-1)
     else:
-        uniform = log_probabilities @ speakable
-    return -((1 - smoothing) * own + smoothing * uniform).masked_fill(target == PAD, 0).sum()
+        uniform = log_probs @ speakable
+    return -((1 - smoothing) * of_target + smoothing * uniform).masked_fill(target == PAD, 0).sum()
 
 
 def _bag_of_words(logits: Tensor, present: Tensor) -> Tensor:
@@ -50,7 +51,7 @@ class PeerCVAE(nn.Module):
         super().__init__()
         self.config, self.sizes = model.config, model.sizes
         encoder, decoder = range(self.config.encoder_layers), range(self.config.decoder_layers)
-        self.embed = layers.Embedding(weights["embed"], sparse=False)  # Adam moves every row
+        self.embed = layers.Embedding(weights["embed"], sparse=False)  # Adam moves every row.
         self.encoder = nn.ModuleList(recurrent(nn.GRU, weights[f"encoder_{n}"]) for n in encoder)
         self.merge = nn.ModuleList(linear(weights[f"merge_{n}"]) for n in encoder)
         self.prior = linear(weights["prior"]["linear"])
@@ -61,26 +62,21 @@ class PeerCVAE(nn.Module):
         self.scores = layers.AdditiveAttention(weights["attention"]["scores"])
         self.history = linear(weights["attention"]["history"])
         self.output = linear(weights["output"])
-        self.bow_hidden, self.bow_output = (
-            linear(weights["bag_of_words"]["hidden"]),
-            linear(weights["bag_of_words"]["output"]),
-        )
+        self.bow_hidden = linear(weights["bag_of_words"]["hidden"])
+        self.bow_output = linear(weights["bag_of_words"]["output"])
         self.dropout = nn.Dropout(self.config.dropout)
         self.register_buffer("penalty", layers.control_penalty(model.sizes))
-        self.attend, self.sequence_loss = fuse(_attend), fuse(_sequence_loss)
+        self.attend = fuse(_attend)
+        self.sequence_loss = fuse(_sequence_loss)
         self.bag_of_words = fuse(_bag_of_words)
-        self.noise = torch.randn_like
-
-    def known(self, tokens: Tensor) -> Tensor:
-        return tokens.masked_fill(tokens >= self.sizes.vocabulary, UNK)
 
     def encode(self, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The tokens and their mask come on the host."""
+        """Returns the states, mask and mean, from tokens and a mask that are on the host."""
         lengths, device = mask.sum(-1), self.penalty.device
         tokens, mask = (x[:, : int(lengths.max())].to(device) for x in (tokens, mask))
         states = embedded = self.dropout(self.embed(tokens))
         for layer, merge in zip(self.encoder, self.merge, strict=True):
-            states = self.dropout(merge(read_both_ways(layer, states, lengths)[0]))
+            states = self.dropout(merge(run_bidirectional(layer, states, lengths)[0]))
         states = states + embedded
         return states, mask, (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
@@ -89,21 +85,19 @@ class PeerCVAE(nn.Module):
         return mean, log_variance.clamp(-MAX_LOG_VARIANCE, MAX_LOG_VARIANCE)
 
     def prepare(self, states: Tensor, mask: Tensor, mean: Tensor, z: Tensor) -> State:
-        """For z of [sample, batch, latent]: the focus, the first state, and attention's inputs."""
-        scorer = self.focus_scores
-        scores = layers.additive_scores(
-            scorer.key(states), scorer.query(z)[:, :, None], scorer.vector
-        )
+        """Returns the focus, first state and attention inputs for z of [sample, batch, latent]."""
+        keys, queries = self.focus_scores.key(states), self.focus_scores.query(z)
+        scores = layers.additive_scores(keys, queries[:, :, None], self.focus_scores.vector)
         focus = masked_softmax(scores[:, :, 0], mask)
         first = mean + self.latent_state(z) if self.latent_state else mean.expand(len(z), -1, -1)
 
-        def of_focused(layer: nn.Linear) -> Tensor:
+        def project_with_focus(layer: nn.Linear) -> Tensor:
             weight = layer.weight
             return functional.linear(states, weight[:, :-1]) + focus[..., None] * weight[:, -1]
 
         pooled = self.config.coverage == "pooled"
-        history = of_focused(self.history) if pooled else self.history.weight[:, 0]
-        return focus, first, of_focused(self.scores.key), history
+        history = project_with_focus(self.history) if pooled else self.history.weight[:, 0]
+        return focus, first, project_with_focus(self.scores.key), history
 
     def predict(self, outputs: Tensor, context: Tensor) -> Tensor:
         features = self.dropout(torch.cat([outputs, context], -1))
@@ -113,17 +107,17 @@ class PeerCVAE(nn.Module):
         return functional.linear(features, self.embed.table, self.embed.bias + self.penalty)
 
     def loss(self, batch: Batch, weights: dict[str, float]) -> Tensor:
-        source, target = (self.known(torch.tensor(array).long()) for array in batch[:2])
+        source, target = (known(torch.tensor(array).long(), self.sizes) for array in batch[:2])
         words = (target != PAD) & (target != END)
         states, mask, mean = self.encode(source, source != PAD)
         *_, reply = self.encode(target, words)
         target, words = target.to(mean.device), words.to(mean.device)
         steps = target != PAD
-        centre, spread = self.gaussian(self.recognition, torch.cat([mean, reply], -1))
-        prior_centre, prior_spread = self.gaussian(self.prior, mean)
-        ratio, distance = spread - prior_spread, (centre - prior_centre) ** 2 / prior_spread.exp()
-        kl = (ratio.exp() + distance - 1 - ratio) / 2
-        z = centre + (spread / 2).exp() * self.noise(centre)
+        mu, log_var = self.gaussian(self.recognition, torch.cat([mean, reply], -1))
+        prior_mu, prior_log_var = self.gaussian(self.prior, mean)
+        log_ratio = log_var - prior_log_var
+        kl = (log_ratio.exp() + (mu - prior_mu) ** 2 / prior_log_var.exp() - 1 - log_ratio) / 2
+        z = mu + (log_var / 2).exp() * torch.randn_like(mu)
         focus, first, keys, history = self.prepare(states, mask, mean, z[None])
 
         outputs = self.dropout(self.embed(functional.pad(target[:, :-1], (1, 0), value=START)))
@@ -132,11 +126,11 @@ class PeerCVAE(nn.Module):
         queries = outputs
         if self.config.coverage == "pooled":
             queries = torch.cat([first[0, :, None], outputs[:, :-1]], 1)
-        covered, attended = torch.zeros_like(focus[:, :, None]), []
+        attend = partial(self.attend, keys, history, self.scores.vector, mask[:, None])
+        covered = torch.zeros_like(focus[:, :, None])
+        attended = []
         for query in self.scores.query(queries).split(1, 1):
-            attended.append(
-                self.attend(keys, history, self.scores.vector, mask[:, None], query[None], covered)
-            )
+            attended.append(attend(query[None], covered))
             covered = covered + attended[-1]
         attention = torch.cat(attended, 2)[0]
 
@@ -146,33 +140,33 @@ class PeerCVAE(nn.Module):
         goal = focus[0].detach() if self.config.one_way_constraint else focus[0]
         gap = (attention * steps[..., None]).sum(1) / steps.sum(1, keepdim=True) - goal
         distance = gap.square().sum(-1) if self.config.squared_focus_loss else gap.norm(dim=-1)
-        guesses = self.bow_output(self.bow_hidden(torch.cat([mean, z], -1)).tanh()).float()
-        present = torch.zeros_like(guesses).scatter_reduce_(1, target, words.float(), "amax")
+        bow_logits = self.bow_output(self.bow_hidden(torch.cat([mean, z], -1)).tanh()).float()
+        present = torch.zeros_like(bow_logits).scatter_reduce_(1, target, words.float(), "amax")
         by_example = (
             weights["focus"] * distance.sum()
             + weights["kl_penalty"] * kl.clamp(min=self.config.free_bits).sum()
-            + weights["bag_of_words"] * self.bag_of_words(guesses, present)
+            + weights["bag_of_words"] * self.bag_of_words(bow_logits, present)
         )
         return weights["sequence"] * sequence / steps.sum() + by_example / len(target)
 
     def start(self, source: Tensor, conditions: int, width: int) -> Decoding:
-        states, mask, mean = self.encode(self.known(source), source != PAD)
-        centre, spread = self.gaussian(self.prior, mean)
-        z = centre + (spread / 2).exp() * self.noise(centre.expand(conditions, -1, -1))
+        states, mask, mean = self.encode(known(source, self.sizes), source != PAD)
+        mu, log_var = self.gaussian(self.prior, mean)
+        z = mu + (log_var / 2).exp() * torch.randn_like(mu.expand(conditions, -1, -1))
         focus, first, keys, history = self.prepare(states, mask, mean, z)
         first, covered = (x[:, :, None].repeat(1, 1, width, 1) for x in (first, focus * 0))
+        attend = partial(self.attend, keys, history, self.scores.vector, mask[:, None])
 
         def step(state: State, tokens: Tensor, choose: Decoding.Choose) -> tuple[State, State]:
             *before, last, covered = state
-            output, after = self.embed(tokens), []
+            output = self.embed(tokens)
+            after = []
             for layer, hidden in zip(self.decoder, before, strict=True):
                 flat = output.flatten(0, 2), hidden.flatten(0, 2)
                 after.append(torch.gru_cell(*flat, *layer.all_weights[0]).view_as(hidden))
                 output = output + after[-1]
             query = self.scores.query(last if self.config.coverage == "pooled" else output)
-            attention = self.attend(
-                keys, history, self.scores.vector, mask[:, None], query, covered
-            )
+            attention = attend(query, covered)
             logits = self.predict(output, attention @ states)
             shortlist = choose(logits.log_softmax(-1, dtype=torch.float32), slice(None))
             return (*after, output, covered + attention), shortlist

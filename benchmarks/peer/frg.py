@@ -6,13 +6,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.peer import layers
-from benchmarks.peer.layers import linear, masked_softmax, read_both_ways, recurrent
+from benchmarks.peer.layers import known, linear, masked_softmax, recurrent, run_bidirectional
 from benchmarks.peer.search import Decoding, State
 from focusjax.layers.masking import LOG_ZERO
 from focusjax.models.base import Params
 from focusjax.models.frg.model import FRG
 from focusjax.tokens.batches import Batch
-from focusjax.tokens.vocabulary import BLOCK, PAD, START, UNK, UNSEEN_SPEAKER
+from focusjax.tokens.vocabulary import BLOCK, PAD, START, UNSEEN_SPEAKER
 
 
 def _unstack(weights: Params) -> list[Params]:
@@ -30,9 +30,9 @@ class Level(nn.Module):
 
     def forward(self, states: Tensor, is_end: Tensor, index: Tensor, group: Tensor) -> Tensor:
         members = index[..., None] == torch.arange(self.count, device=index.device)
-        present, at = (members & is_end[..., None]).max(1)
+        present, ends_at = (members & is_end[..., None]).max(1)
         rows = torch.arange(len(states), device=index.device)[:, None]
-        ends, group = states[rows, at], group[rows, at]
+        ends, group = states[rows, ends_at], group[rows, ends_at]
         visible = present[:, None] & (group[:, None] == group[..., None])
         attended = functional.scaled_dot_product_attention(
             self.query(ends), self.key(ends), self.value(ends), visible
@@ -65,9 +65,11 @@ def _generated(logits: Tensor, target: Tensor) -> Tensor:
     return -functional.cross_entropy(logits.flatten(0, 1), target.flatten(), reduction="none")
 
 
-def _mixed(logits: Tensor, odds: Tensor, source: Tensor) -> Tensor:
-    """Eq. 8 over the gate, which is one factor for a row and so leaves its order alone."""
-    return logits.softmax(-1, dtype=odds.dtype).scatter_add_(-1, source.expand_as(odds), odds)
+def _mixed(logits: Tensor, copy_odds: Tensor, source: Tensor) -> Tensor:
+    """Returns Eq. 8 divided by p_gen, which leaves the order of a row's words as it is."""
+    return logits.softmax(-1, dtype=copy_odds.dtype).scatter_add_(
+        -1, source.expand_as(copy_odds), copy_odds
+    )
 
 
 class PeerFRG(nn.Module):
@@ -75,24 +77,21 @@ class PeerFRG(nn.Module):
 
     def __init__(self, model: FRG, weights: Params, fuse: layers.Compile, sparse: bool) -> None:
         super().__init__()
-        self.model, self.sizes, encoder = model, model.sizes, weights["encoder"]
+        self.model, self.sizes = model, model.sizes
+        encoder = weights["encoder"]
         self.embed = layers.Embedding(weights["embed"], sparse and "outputs" in weights)
         self.utterance_lstm = recurrent(nn.LSTM, encoder["utterance_lstm"])
         self.speaker_level = Level(encoder["speaker_attention"], model.sizes.max_turns)
         self.block_level = Level(encoder["block_attention"], model.sizes.max_turns)
         self.conversation_lstm = recurrent(nn.LSTM, encoder["conversation_lstm"])
-        self.decoders = nn.ModuleList(Decoder(own, fuse) for own in _unstack(weights["decoders"]))
-        self.outputs = nn.ModuleList(
-            map(linear, _unstack(weights["outputs"])) if "outputs" in weights else ()
-        )
+        self.decoders = nn.ModuleList(Decoder(one, fuse) for one in _unstack(weights["decoders"]))
+        outputs = _unstack(weights["outputs"]) if "outputs" in weights else []
+        self.outputs = nn.ModuleList(map(linear, outputs))
         self.ranker = linear(weights["ranker"]) if model.focal else None
         self.dropout = nn.Dropout(model.config.dropout)
         self.output_dropout = nn.Dropout(model.config.output_dropout)
         self.register_buffer("penalty", layers.control_penalty(model.sizes))
         self.generated, self.mixed = fuse(_generated), fuse(_mixed)
-
-    def known(self, tokens: Tensor) -> Tensor:
-        return tokens.masked_fill(tokens >= self.sizes.vocabulary, UNK)
 
     def output_layer(self, focus: int) -> tuple[Tensor, Tensor]:
         if not self.outputs:
@@ -101,8 +100,8 @@ class PeerFRG(nn.Module):
         return layer.weight, self.penalty + layer.bias
 
     def encode(self, source: Tensor, lengths: Tensor) -> tuple[Tensor, State]:
-        embedded = self.dropout(self.embed(self.known(source)))
-        tokens, _ = read_both_ways(self.utterance_lstm, embedded, lengths)
+        embedded = self.dropout(self.embed(known(source, self.sizes)))
+        tokens, _ = run_bidirectional(self.utterance_lstm, embedded, lengths)
         is_end = (source >= UNSEEN_SPEAKER) & (source < self.sizes.first_piece)
         is_block = source == BLOCK
         turn = is_end.cumsum(-1) - is_end.long() - is_block.long()
@@ -113,7 +112,7 @@ class PeerFRG(nn.Module):
             self.block_level(tokens, is_block, block, torch.zeros_like(source)),
         ]
         joined = self.dropout(torch.cat(levels, -1))
-        states, last = read_both_ways(self.conversation_lstm, joined, lengths)
+        states, last = run_bidirectional(self.conversation_lstm, joined, lengths)
         return states, tuple(half.transpose(0, 1).flatten(1) for half in last)
 
     def rank(self, states: Tensor, mask: Tensor) -> Tensor:
@@ -124,27 +123,27 @@ class PeerFRG(nn.Module):
     def loss(self, batch: Batch, weights: dict[str, float]) -> Tensor:
         source, target, focus = (torch.tensor(array).long() for array in batch[:3])
         focus, order = (focus * self.model.focal).sort()
-        counts, lengths = focus.bincount().tolist(), (source[order] != PAD).sum(-1)
+        counts = focus.bincount().tolist()
+        lengths = (source[order] != PAD).sum(-1)
         device = self.penalty.device
         source, target, focus = source[order].to(device), target[order].to(device), focus.to(device)
         mask, steps = source != PAD, target != PAD
         states, last = self.encode(source, lengths)
-        words = self.known(target)
+        words = known(target, self.sizes)
         inputs = self.dropout(self.embed(functional.pad(words[:, :-1], (1, 0), value=START)))
 
         parts = []
         groups = zip(*(x.split(counts) for x in (states, mask, inputs, words, *last)), strict=True)
-        for number, (own_states, own_mask, own_inputs, own_words, *own_last) in enumerate(groups):
+        for number, (row_states, row_mask, row_inputs, row_words, *row_last) in enumerate(groups):
             if counts[number]:
                 decoder = self.decoders[number]
-                first = tuple(half[None] for half in decoder.first(own_last))
-                outputs, _ = decoder.lstm(own_inputs, first)
-                keys = decoder.attention.key(own_states)
-                features, *rest = decoder.read(own_states, keys, own_mask, outputs, own_inputs)
-                logits = functional.linear(
-                    self.output_dropout(features), *self.output_layer(number)
-                )
-                parts.append((self.generated(logits, own_words), *rest))
+                first = tuple(half[None] for half in decoder.first(row_last))
+                outputs, _ = decoder.lstm(row_inputs, first)
+                keys = decoder.attention.key(row_states)
+                features, *rest = decoder.read(row_states, keys, row_mask, outputs, row_inputs)
+                features = self.output_dropout(features)
+                logits = functional.linear(features, *self.output_layer(number))
+                parts.append((self.generated(logits, row_words), *rest))
         generated, gate, scores = (torch.cat(column).float() for column in zip(*parts, strict=True))
 
         generated = generated.view_as(gate).masked_fill(target != words, LOG_ZERO)
@@ -159,10 +158,11 @@ class PeerFRG(nn.Module):
         return weights["generation"] * generation + weights.get("rank", 0) * rank
 
     def start(self, source: Tensor, conditions: int, width: int) -> Decoding:
-        lengths, source = (source != PAD).sum(-1), source.to(self.penalty.device)
+        lengths = (source != PAD).sum(-1)
+        source = source.to(self.penalty.device)
         mask, copyable = source != PAD, (source >= self.sizes.first_piece)[:, None]
         states, last = self.encode(source, lengths)
-        decoders = self.decoders[:conditions]  # like ours, it searches only those that are shown
+        decoders = self.decoders[:conditions]  # Like focusjax, it searches only those shown.
         keys = [decoder.attention.key(states) for decoder in decoders]
         firsts = zip(*(decoder.first(last) for decoder in decoders), strict=True)
         first = tuple(torch.stack(half)[:, :, None].repeat(1, 1, width, 1) for half in firsts)
@@ -176,18 +176,17 @@ class PeerFRG(nn.Module):
         def step(state: State, tokens: Tensor, choose: Decoding.Choose) -> tuple[State, State]:
             results = []
             for focus, decoder in enumerate(decoders):
-                inputs = self.embed(self.known(tokens[focus]))
+                inputs = self.embed(known(tokens[focus], self.sizes))
                 before = [half[focus].flatten(0, 1) for half in state]
                 after = torch.lstm_cell(inputs.flatten(0, 1), before, *decoder.lstm.all_weights[0])
                 hidden, cell = (half.unflatten(0, inputs.shape[:2]) for half in after)
                 features, gate, scores = decoder.read(states, keys[focus], mask, hidden, inputs)
-                odds = masked_softmax(scores.float(), copyable) * (-gate[..., None]).exp()
+                copy_odds = masked_softmax(scores.float(), copyable) * (-gate[..., None]).exp()
                 logits = functional.linear(features, *output_layers[focus])
-                best, words, end = choose(self.mixed(logits, odds, source[:, None]), focus)
-                share = functional.logsigmoid(gate)
-                results.append(
-                    (hidden, cell, best.log() + share[..., None], words, end.log() + share)
-                )
+                best, words, end = choose(self.mixed(logits, copy_odds, source[:, None]), focus)
+                log_p_gen = functional.logsigmoid(gate)
+                best, end = best.log() + log_p_gen[..., None], end.log() + log_p_gen
+                results.append((hidden, cell, best, words, end))
             hidden, cell, *shortlist = (torch.stack(c) for c in zip(*results, strict=True))
             return (hidden, cell), tuple(shortlist)
 

@@ -1,4 +1,4 @@
-"""PyTorch's own layers with given weights, and the few operations that are worth compiling."""
+"""PyTorch's layers with focusjax's weights, and the few operations that are worth compiling."""
 
 from collections.abc import Callable
 from functools import cache
@@ -11,8 +11,9 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from focusjax.layers.masking import LOG_ZERO
 from focusjax.models.base import Params, Sizes
+from focusjax.tokens.vocabulary import UNK
 
-# `torch.compile`, or nothing. The models pass it their memory-bound functions.
+# This is `torch.compile` or the identity. The models pass it their memory-bound functions.
 Compile = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -26,7 +27,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def fuse(name: str) -> Compile:
-    """Each work compiles anew, or the shapes of the one before would make its shapes dynamic."""
+    """Returns the named `Compile`, and resets it, or earlier shapes would make these dynamic."""
     torch.compiler.reset()
     forms: dict[str, Compile] = {"eager": eager, "compiled": compiled}
     return forms[name]
@@ -46,20 +47,20 @@ def linear(weights: Params) -> nn.Linear:
 
 def recurrent(kind: type[nn.LSTM] | type[nn.GRU], weights: Params) -> nn.RNNBase:
     both = "forward" in weights
-    directions = (
-        {"": weights["forward"], "_reverse": weights["backward"]} if both else {"": weights}
-    )
+    directions = {"": weights["forward"] if both else weights}
+    if both:
+        directions["_reverse"] = weights["backward"]
     inputs, size = len(directions[""]["input"]["kernel"]), len(directions[""]["kernel"])
     layer = kind(inputs, size, batch_first=True, bidirectional=both)
-    for suffix, own in directions.items():
-        for side, half in (("ih", own["input"]), ("hh", own)):
-            setattr(layer, f"weight_{side}_l0{suffix}", parameter(half["kernel"].T))
-            setattr(layer, f"bias_{side}_l0{suffix}", parameter(half["bias"]))
+    for suffix, direction in directions.items():
+        for side, side_weights in (("ih", direction["input"]), ("hh", direction)):
+            setattr(layer, f"weight_{side}_l0{suffix}", parameter(side_weights["kernel"].T))
+            setattr(layer, f"bias_{side}_l0{suffix}", parameter(side_weights["bias"]))
     return layer
 
 
-def read_both_ways(layer: nn.Module, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Any]:
-    """`lengths` is on the host. Rows of equal length, which the benchmark has, are not packed."""
+def run_bidirectional(layer: nn.Module, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Any]:
+    """Packs the rows only if their `lengths`, which are on the host, differ."""
     if (lengths == inputs.shape[1]).all():
         return layer(inputs)
     outputs, last = layer(pack_padded_sequence(inputs, lengths, True, enforce_sorted=False))
@@ -87,7 +88,7 @@ class AdditiveAttention(nn.Module):
 
 def additive_scores(keys: Tensor, queries: Tensor, vector: Tensor) -> Tensor:
     summed = keys.unsqueeze(-3) + queries.unsqueeze(-2)
-    if torch.compiler.is_compiling():  # this form fuses; the other is faster on its own
+    if torch.compiler.is_compiling():  # This form fuses, and the other is faster in eager mode.
         return (summed.tanh() * vector).sum(-1)
     return summed.tanh_() @ vector
 
@@ -96,6 +97,10 @@ def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
     return scores.masked_fill(~mask, LOG_ZERO).softmax(-1)
 
 
+def known(tokens: Tensor, sizes: Sizes) -> Tensor:
+    return tokens.masked_fill(tokens >= sizes.vocabulary, UNK)
+
+
 def control_penalty(sizes: Sizes) -> Tensor:
-    """Added to an output layer's bias, which costs no pass over the logits."""
+    """Returns a bias that rules out control tokens, without another pass over the logits."""
     return torch.tensor(np.where(sizes.speakable(), 0, LOG_ZERO), dtype=torch.float32)

@@ -1,7 +1,7 @@
 """`frg_lm` on transformers and PEFT, for one conversation, with the savings that focusjax makes.
 
-The history is read once. Replies branch from it as one sequence under a mask, so no cache is
-copied. In training they start at the adapted layers; in answering the adapters are merged.
+The history is prefilled once. Replies branch from it as one sequence under a mask, so no KV
+cache is copied. In training they start at the adapted layers; in answering LoRA is merged.
 A line ends by one token alone, as in the made-up backbones that it is timed on.
 """
 
@@ -29,28 +29,27 @@ from focusjax.models.protocols import BACKBONE
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import END
 
-os.environ["TRANSFORMERS_SDPA_FORCE_GQA"] = "1"  # or a mask makes it repeat the keys for each head
+os.environ["TRANSFORMERS_SDPA_FORCE_GQA"] = "1"  # Otherwise a mask repeats the keys for each head.
 
 
 def _adapted(model: LanguageFRG, variables: Variables) -> Any:
-    """PEFT has an adapter for each of the matrices that focusjax joins."""
-    rank, frozen = model.config.adapter_rank, variables[BACKBONE]
+    """Loads the LoRA weights into PEFT, which keeps apart the matrices that focusjax joins."""
+    rank = model.config.adapter_rank
     base = AutoModelForCausalLM.from_pretrained(model.config.backbone, dtype=torch.float32)
     targets = [name for matrix in model.architecture.projections for name in TENSORS[matrix]]
     settings = {"target_modules": targets, "layers_to_transform": [*model.adapted]}
-    whole = get_peft_model(base, LoraConfig(r=rank, lora_alpha=rank, **settings))
-    ours = lora.attach_lora(frozen["weights"], frozen["scales"], variables["params"]["adapters"])[
-        "layers"
-    ]
+    peft_model = get_peft_model(base, LoraConfig(r=rank, lora_alpha=rank, **settings))
+    frozen = variables[BACKBONE]
+    ours = lora.attach_lora(frozen["weights"], frozen["scales"], variables["params"]["adapters"])
     for number in model.adapted:
         for matrix in model.architecture.projections:
-            own = ours[str(number)][matrix]
+            adapter = ours["layers"][str(number)][matrix]
             parts = [base.model.layers[number].get_submodule(name) for name in TENSORS[matrix]]
-            ups = np.split(own["up"], [*accumulate(part.out_features for part in parts)], axis=1)
+            ups = np.split(adapter["up"], [*accumulate(p.out_features for p in parts)], axis=1)
             for part, up in zip(parts, ups, strict=False):
-                part.lora_A["default"].weight = parameter(own["down"].T)
+                part.lora_A["default"].weight = parameter(adapter["down"].T)
                 part.lora_B["default"].weight = parameter(up.T)
-    return whole
+    return peft_model
 
 
 def _rms(states: Tensor) -> Tensor:
@@ -58,6 +57,8 @@ def _rms(states: Tensor) -> Tensor:
 
 
 class Focal(nn.Module):
+    """A low-rank adapter for each focus, all in one product."""
+
     def __init__(self, weights: Params) -> None:
         super().__init__()
         self.down = parameter(np.concatenate(weights["down"], axis=1))
@@ -75,11 +76,10 @@ class PeerLM(nn.Module):
     ) -> None:
         super().__init__()
         self.model, self.tokens = model, jax.device_get(variables[BACKBONE]["tokens"])
-        whole = _adapted(model, variables)
-        self.base = whole.merge_and_unload() if merged else whole.get_base_model()
-        self.focal = nn.ModuleDict(
-            {n: Focal(own) for n, own in variables["params"]["focal"].items()}
-        )
+        peft_model = _adapted(model, variables)
+        self.base = peft_model.merge_and_unload() if merged else peft_model.get_base_model()
+        focal = variables["params"]["focal"]
+        self.focal = nn.ModuleDict({number: Focal(weights) for number, weights in focal.items()})
         self.ranker = linear(variables["params"]["ranker"])
         self.speakable = torch.tensor(np.where(self.tokens["speakable"], 0.0, LOG_ZERO)).float()
         self.allowed = self.speakable.index_fill(0, torch.tensor(int(self.tokens["end"])), 0.0)
@@ -103,14 +103,14 @@ class PeerLM(nn.Module):
         visible: Tensor | None = None,
         focus: Tensor | None = None,
     ) -> Tensor:
-        """Without `visible`, attention is causal."""
+        """Runs some layers of the backbone. Without `visible`, attention is causal."""
         angles = self.base.model.rotary_emb(states[None], positions[None])
         mask = None if visible is None else torch.where(visible, 0.0, LOG_ZERO)[None, None]
         for number in layers:
             if focus is not None and str(number) in self.focal:
                 states = self.focal[str(number)](states, focus)
-            given = {"attention_mask": mask, "position_embeddings": angles, "cache": cache}
-            states = self.layers[number](states[None], **given)[0]
+            options = {"attention_mask": mask, "position_embeddings": angles, "cache": cache}
+            states = self.layers[number](states[None], **options)[0]
         return states
 
     def logits(self, states: Tensor, penalty: Tensor) -> Tensor:
@@ -126,55 +126,64 @@ class PeerLM(nn.Module):
         return self.ranker(torch.cat([states[forks], pooled, stage], -1))
 
     def loss(self, batch: Batch) -> Tensor:
-        """Of a row that one conversation fills, and whose replies all have a label."""
+        """Returns the loss of a row that one conversation fills, whose replies all have labels."""
         source, target, _, marks = jax.tree.map(lambda rows: rows[0], batch)
         marks, positions = torch.tensor(marks).long(), torch.arange(len(source))
-        places = marks.nonzero()[:, 0]
-        begins = places.diff(prepend=torch.tensor([-2])) > 1
-        forks, focus = (places * begins).cummax(0).values, marks[places] - UNLABELLED - 1
-        so_far = (forks[:, None] == forks).tril()
-        visible = torch.cat([positions < forks[:, None], so_far], -1)
+        reply_positions = marks.nonzero()[:, 0]
+        begins = reply_positions.diff(prepend=torch.tensor([-2])) > 1
+        forks, focus = (
+            (reply_positions * begins).cummax(0).values,
+            marks[reply_positions] - UNLABELLED - 1,
+        )
+        causal = (forks[:, None] == forks).tril()
+        visible = torch.cat([positions < forks[:, None], causal], -1)
 
         adapted, cache = self.model.adapted, DynamicCache()
         with torch.no_grad():
             embedded = self.base.model.embed_tokens(self.ids(source))
             below = self.run(range(adapted.start), embedded, positions)
         trunk = self.run(adapted, below, positions, cache)
-        branches = self.run(adapted, below[places], places, cache, visible, focus)
+        branches = self.run(adapted, below[reply_positions], reply_positions, cache, visible, focus)
         generation = self.nll(self.logits(branches, self.allowed), self.ids(target))
-        ranks = self.rank(source, trunk, places[begins])
-        ranking = functional.cross_entropy(ranks, focus[begins], reduction="sum") / len(places)
+        ranks = self.rank(source, trunk, reply_positions[begins])
+        ranking = functional.cross_entropy(ranks, focus[begins], reduction="sum") / len(
+            reply_positions
+        )
         return generation + self.model.config.rank_weight * ranking
 
 
 class Talk:
-    """One conversation's cache, which is kept from turn to turn."""
+    """One conversation's KV cache, which is kept from turn to turn."""
 
     def __init__(self, peer: PeerLM, room: int) -> None:
         self.peer, self.room, self.layers = peer, room, range(len(peer.layers))
         self.cache = StaticCache(peer.base.config, max_cache_len=room)
         self.states = torch.zeros(room, peer.base.config.hidden_size)
 
-    def _go_back_to(self, length: int) -> None:
+    def _truncate(self, length: int) -> None:
         if surplus := int(self.cache.get_seq_length()) - length:
             self.cache.crop(-surplus)
 
     @torch.inference_mode()
     def answer(self, source: Any, known: int, count: int, length: int) -> tuple[Tensor, Tensor]:
-        """The likeliest focuses and their greedy replies. So many tokens were read before."""
-        peer, slots, fork = self.peer, torch.arange(self.room), len(source) - 1
-        embed, ids, new = peer.base.model.embed_tokens, peer.ids(source), slots[known : fork + 1]
-        self._go_back_to(known)
+        """Returns the likeliest focuses and their greedy replies. `known` tokens are cached."""
+        peer = self.peer
+        embed = peer.base.model.embed_tokens
+        ids = peer.ids(source)
+        fork = len(source) - 1
+        slots = torch.arange(self.room)
+        new = slots[known : fork + 1]
+        self._truncate(known)
         visible = slots <= new[:, None] if known else None
         self.states[new] = peer.run(self.layers, embed(ids[new]), new, self.cache, visible)
         ranks = peer.rank(source, self.states[: fork + 1], torch.tensor([fork]))
         focus = ranks[0].topk(count).indices
 
-        self._go_back_to(fork)
-        own = (slots - fork) % count == torch.arange(count)[:, None]
+        self._truncate(fork)
+        in_reply = (slots - fork) % count == torch.arange(count)[:, None]
         words = [ids[fork].repeat(count)]
-        for step in range(length + 1):  # the last step is the one that finds a reply's end
-            visible = (slots < fork) | own & (slots < fork + (step + 1) * count)
+        for step in range(length + 1):  # The last step is the one that finds a reply's end.
+            visible = (slots < fork) | in_reply & (slots < fork + (step + 1) * count)
             inputs = embed(words[-1]), torch.tensor([fork + step]), self.cache, visible, focus
             words.append(peer.logits(peer.run(self.layers, *inputs), peer.speakable).argmax(-1))
         return focus, torch.stack(words[1:-1], 1) + peer.model.sizes.first_piece

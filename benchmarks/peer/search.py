@@ -15,7 +15,7 @@ State = tuple[Tensor, ...]
 
 @dataclass
 class Decoding:
-    """A model at work on one batch.
+    """A model's first state and step function for one batch.
 
     `step` hands `choose` the scores of some conditions, in any scale that keeps their order, and
     gets back each beam's best scores, their words, and the score of the end token.
@@ -28,7 +28,7 @@ class Decoding:
     impossible: float
 
 
-def _repeating(tokens: Tensor, n: int) -> Tensor:
+def _banned_by_ngrams(tokens: Tensor, n: int) -> Tensor:
     ngrams = tokens.unfold(-1, n, 1)
     same = (ngrams[..., :-1] == tokens[..., None, tokens.shape[-1] - n + 1 :]).all(-1)
     return ngrams[..., -1].masked_fill(~same, PAD)
@@ -42,9 +42,10 @@ def _take(values: Tensor, beams: Tensor) -> Tensor:
 def beam_search(
     model: Any, source: Tensor, conditions: int, width: int, rules: Rules, block_ngrams: int
 ) -> tuple[Tensor, Tensor]:
-    """The best reply for each [condition, batch], and its score."""
+    """Returns the best reply for each [condition, batch], and its score."""
     decoding: Decoding = model.start(source, conditions, width)
-    state, shape = decoding.first, (conditions, len(source), width)
+    state = decoding.first
+    shape = conditions, len(source), width
     tokens = torch.full((*shape, 1), START, device=state[0].device)
     scores = torch.full(shape, -torch.inf, device=tokens.device)
     scores[..., 0] = 0
@@ -55,7 +56,7 @@ def beam_search(
         end = values[..., END].clone()
         values[..., [END, UNK] if rules.ban_unknown else END] = decoding.impossible
         if 0 < block_ngrams < tokens.shape[-1]:
-            repeats = _repeating(tokens[part][..., 1:], block_ngrams)
+            repeats = _banned_by_ngrams(tokens[part][..., 1:], block_ngrams)
             values.scatter_(-1, repeats, decoding.impossible)
         return *(values.max(-1, keepdim=True) if width == 1 else values.topk(width)), end
 

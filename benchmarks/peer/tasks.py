@@ -8,12 +8,10 @@ import torch
 
 from benchmarks.peer.layers import fuse
 from benchmarks.peer.search import beam_search
-from benchmarks.peer.training import Trainer, peer_of
+from benchmarks.peer.training import Trainer, autocast, peer_of
 from focusjax.layers.kernels.products import Precision
 from focusjax.models.base import Stage
 from focusjax.training.workload import REPLIES, Task, Workload
-
-torch.set_flush_denormal(True)  # as XLA does; its threads inherit this when they start
 
 
 def device() -> str | None:
@@ -31,15 +29,11 @@ def set_up(precision: Precision) -> dict[str, Any]:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "float32"
     inputs = torch.zeros(1, 1, 8, device=device())
     try:
-        with _autocast(precision):
+        with autocast(device(), precision):
             rnn = str(torch.nn.GRU(8, 8).to(device())(inputs)[0].dtype)
-    except RuntimeError as error:  # a GPU without bfloat16; each row then says so too
+    except RuntimeError as error:  # The GPU has no bfloat16, and each row will say so too.
         rnn = str(error)
     return {"peer": {"cudnn": torch.backends.cudnn.is_acceptable(inputs), "rnn_precision": rnn}}
-
-
-def _autocast(precision: Precision) -> Any:
-    return torch.autocast(str(device()), torch.bfloat16, enabled=precision == "bfloat16")
 
 
 def training(workload: Workload, stage: Stage, name: str) -> Task:
@@ -49,8 +43,7 @@ def training(workload: Workload, stage: Stage, name: str) -> Task:
     weights = {term: float(w) for term, w in stage.model.loss_weights(jax.numpy.int32(1)).items()}
     trainer = Trainer(peer, config.optimizer, weights)
     batches = cycle(workload.batches(config.train.batch_size))
-    precision = torch.bfloat16 if config.model.precision == "bfloat16" else torch.float32
-    return lambda: trainer.update(next(batches), precision)
+    return lambda: trainer.update(next(batches), config.model.precision)
 
 
 def decoding(workload: Workload, name: str) -> Task:
@@ -60,7 +53,7 @@ def decoding(workload: Workload, name: str) -> Task:
     settings = REPLIES, decode.beam_size, workload.rules
 
     def decode_batch() -> Any:
-        with _autocast(workload.config.model.precision):
-            return beam_search(peer, source, *settings, workload.config.decode.block_ngrams)
+        with autocast(device(), workload.config.model.precision):
+            return beam_search(peer, source, *settings, decode.block_ngrams)
 
     return decode_batch

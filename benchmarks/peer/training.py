@@ -22,8 +22,12 @@ def peer_of(model: Any, params: Params, fuse: Compile, sparse: bool = False) -> 
     return PeerCVAE(model, weights, fuse)
 
 
+def autocast(device: str | None, precision: str) -> Any:
+    return torch.autocast(str(device), torch.bfloat16, enabled=precision == "bfloat16")
+
+
 class Trainer:
-    """At a constant learning rate, as a schedule costs nothing."""
+    """Updates a peer at a constant learning rate, since a schedule would cost nothing."""
 
     def __init__(self, peer: Peer, config: OptimizerConfig, weights: dict[str, float]) -> None:
         self.peer, self.config, self.weights = peer, config, weights
@@ -51,10 +55,9 @@ class Trainer:
         if self.table is not None:
             self.accumulator = torch.full_like(self.table, config.initial_accumulator)
 
-    def update(self, batch: Batch, precision: torch.dtype = torch.float32) -> torch.Tensor:
+    def update(self, batch: Batch, precision: str = "float32") -> torch.Tensor:
         self.peer.zero_grad()
-        device = self.peer.embed.table.device.type
-        with torch.autocast(device, torch.bfloat16, enabled=precision == torch.bfloat16):
+        with autocast(self.peer.embed.table.device.type, precision):
             loss = self.peer.loss(batch, self.weights)
         loss.backward()
         with torch.no_grad():
@@ -69,7 +72,7 @@ class Trainer:
             everything = gradients if rows is None else [*gradients, rows.values()]
             divisor = (torch.nn.utils.get_total_norm(everything) / self.config.clip_norm).clamp(1)
             if self.optimizer.defaults["fused"]:
-                self.optimizer.grad_scale = divisor  # it clips within its one pass
+                self.optimizer.grad_scale = divisor  # A fused optimizer clips within its one pass.
             else:
                 torch._foreach_div_(gradients, divisor)
         self.optimizer.step()
