@@ -13,8 +13,8 @@ from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
 from focusjax.layers.kernels.output import grouped_log_softmax_at, log_softmax_at
+from focusjax.layers.kernels.packed import PackedLayer
 from focusjax.layers.kernels.products import Dense, add_bias, matmul
-from focusjax.layers.kernels.readied import PackedLayer
 from focusjax.models.base import (
     Beams,
     Emphasis,

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from focusjax.layers.kernels.forms import form
-from focusjax.layers.kernels.readied import PackedLayer
+from focusjax.layers.kernels.packed import PackedLayer
 from focusjax.layers.masking import LOG_ZERO
 from tests.helpers import assert_close
 
