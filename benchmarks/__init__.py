@@ -1,1 +1,1 @@
-"""Scripts behind the published figures. Run them from the repository's root, with `-m`."""
+"""These scripts measure the published figures. Run them from the repository's root, with `-m`."""

@@ -1,4 +1,4 @@
-"""focusjax against the PyTorch peer, as a Markdown table whose rows come as they are timed.
+"""Times focusjax against the PyTorch peer, and prints a Markdown table row by row.
 
 Usage: python -m benchmarks.compare [PRESET ...] [--precision bfloat16] [OPTION ...]
 
@@ -7,7 +7,7 @@ The peer is timed with and without `torch.compile`, and the faster counts.
 
 from focusjax.apps.cli.process import keep_freed_memory, share_the_gpu
 
-keep_freed_memory()  # before any library starts its threads
+keep_freed_memory()  # This must come before any library starts its threads.
 share_the_gpu()
 
 import argparse
@@ -30,17 +30,15 @@ def main() -> None:
     peers = PEERS[:1] if options.eager else PEERS
 
     print(f"{describe_devices()}; {options.precision}; examples/s\n")
-    print(f"| Preset | Work | Batch | focusjax | PyTorch, {' / '.join(peers)} | Ratio | GFLOP/s |")
-    print("|---|---|--:|--:|--:|--:|--:|")
+    print(f"| Preset | Work | Batch | focusjax | PyTorch, {' / '.join(peers)} | Ratio |")
+    print("|---|---|--:|--:|--:|--:|")
     for preset in options.presets:
         for row in race(preset, options.precision, peers, options.rounds):
             speeds = [f"{speed:,.1f}" for speed in row["peer_examples_per_s"].values()]
-            share = "{product_share:.0%} of {product_gflops:,.0f}" * ("product_share" in row)
             cells = (
                 "`{preset}` | {work} | {batch_size} | {examples_per_s:,.1f}".format(**row),
                 " / ".join([*speeds, *row["peer_failures"].values()]),
                 f"{row['ratio']:.2f}" if speeds else "",
-                share.format(**row),
             )
             print(f"| {' | '.join(cells)} |", flush=True)
 

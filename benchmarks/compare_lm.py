@@ -1,11 +1,11 @@
-"""`frg_lm` against transformers with PEFT, on a CPU: an update, and three replies.
+"""Times an update and three replies of `frg_lm` against transformers with PEFT, on a CPU.
 
 Usage: python -m benchmarks.compare_lm [KEY=VALUE ...]
 """
 
 from focusjax.apps.cli.process import keep_freed_memory
 
-keep_freed_memory()  # before any library starts its threads
+keep_freed_memory()  # This must come before any library starts its threads.
 
 import sys
 from collections.abc import Callable, Iterator
@@ -28,16 +28,16 @@ from focusjax.training.workload import REPLIES, Task, Workload
 
 _ROUNDS = 5
 
-# From a history, and how many of its tokens the last call also had, to focuses and their replies.
+# It takes a history and the length of its cached prefix, and returns focuses and their replies.
 Answer = Callable[[np.ndarray, int], tuple[Any, Any]]
 
 
 def our_answer(workload: Workload, variables: Any) -> Answer:
-    """As `Responder` does, which finds out for itself what it has read."""
+    """Answers as `Responder` does. The engine finds the cached prefix for itself."""
     engine = LanguageModelEngine(workload.stages[-1].model, variables, workload.config, True)
     settings = Settings(workload.config.decode, workload.rules, traced=False)
 
-    def answer(source: np.ndarray, known: int) -> tuple[Any, Any]:
+    def answer(source: np.ndarray, cached: int) -> tuple[Any, Any]:
         (prefilled,) = engine.prefill(Ragged.of([source.tolist()]))
         focuses = np.argsort(-prefilled.log_ranks[0])[:REPLIES]
         job = Job(0, dict.fromkeys(focuses.tolist(), workload.constraints), 1, REPLIES)
@@ -56,31 +56,34 @@ def peers_answer(workload: Workload, variables: Any, form: str) -> Answer:
 
 def _peers_training(workload: Workload, variables: Any, form: str) -> Task:
     model: Any = workload.stages[-1].model
-    peer, batches = PeerLM(model, variables, fuse(form), merged=False), cycle(workload.batches(1))
-    learnt = [weights for weights in peer.parameters() if weights.requires_grad]
-    optimizer = torch.optim.AdamW(learnt, 1e-4, fused=True)
+    peer = PeerLM(model, variables, fuse(form), merged=False)
+    batches = cycle(workload.batches(1))
+    trainable = [weights for weights in peer.parameters() if weights.requires_grad]
+    optimizer = torch.optim.AdamW(trainable, 1e-4, fused=True)
 
     def update() -> None:
         optimizer.zero_grad()
         peer.loss(next(batches)).backward()
-        torch.nn.utils.clip_grad_norm_(learnt, 1.0, foreach=True)
+        torch.nn.utils.clip_grad_norm_(trainable, 1.0, foreach=True)
         optimizer.step()
 
     return update
 
 
-def _asking(workload: Workload, make: Callable[[], Answer], new: int) -> Task:
-    """Each call's history ends in `new` tokens that no earlier one had."""
-    answer, random = make(), np.random.default_rng(0)
-    source, known = np.array(workload.batches(1)[0].source[0]), workload.source_length - new
-    words = known + np.flatnonzero(source[known:] >= workload.sizes.first_piece)
+def _requests(workload: Workload, make_answer: Callable[[], Answer], new_tokens: int) -> Task:
+    """Returns a task whose history ends, at each call, in tokens that no KV cache holds."""
+    answer = make_answer()
+    rng = np.random.default_rng(0)
+    source = np.array(workload.batches(1)[0].source[0])
+    cached = workload.source_length - new_tokens
+    words = cached + np.flatnonzero(source[cached:] >= workload.sizes.first_piece)
     answer(source, 0)
 
-    def ask() -> Any:
-        source[words] = random.permutation(source[words])
-        return answer(source, known)
+    def request() -> Any:
+        source[words] = rng.permutation(source[words])
+        return answer(source, cached)
 
-    return ask
+    return request
 
 
 def rows(workload: Workload) -> Iterator[tuple[str, Row]]:
@@ -88,23 +91,22 @@ def rows(workload: Workload) -> Iterator[tuple[str, Row]]:
     variables = workload.variables()
     peers: Any = {form: partial(_peers_training, workload, variables, form) for form in PEERS}
     yield "an update", in_turns(workload.training(stage, 1), peers, 1, _ROUNDS, 1)
-    exchange = 2 * workload.target_length
-    works = {"a first answer": workload.source_length, "two more turns": exchange}
-    for work, new in works.items():
-        asking = partial(_asking, workload, new=new)
-        peers = {f: partial(asking, partial(peers_answer, workload, variables, f)) for f in PEERS}
-        ours = asking(partial(our_answer, workload, variables))
+    works = {"a first answer": workload.source_length, "two more turns": 2 * workload.target_length}
+    for work, new_tokens in works.items():
+        task = partial(_requests, workload, new_tokens=new_tokens)
+        peers = {f: partial(task, partial(peers_answer, workload, variables, f)) for f in PEERS}
+        ours = task(partial(our_answer, workload, variables))
         yield work, in_turns(ours, peers, 1, _ROUNDS, 1)
 
 
 def main(settings: list[str]) -> None:
-    torch.set_flush_denormal(True)  # as XLA does
+    torch.set_flush_denormal(True)  # XLA does so too.
     print(f"| Work | focusjax, seconds | PyTorch, {' / '.join(PEERS)} | Ratio |\n|---|--:|--:|--:|")
     for work, row in rows(Workload.of(load_config("frg_lm", overrides_of(settings)))):
         times = [f"{1 / rate:.2f}" for rate in row["peer_examples_per_s"].values()]
         peers = " / ".join([*times, *row["peer_failures"].values()])
-        own = 1 / row["examples_per_s"]
-        print(f"| {work} | {own:.2f} | {peers} | {row['ratio']:.2f} |", flush=True)
+        seconds = 1 / row["examples_per_s"]
+        print(f"| {work} | {seconds:.2f} | {peers} | {row['ratio']:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""A preset's quality on a fixed sample of test, when it learns from so many conversations.
+"""Trains a preset on COUNT conversations, and scores it on a fixed sample of the test split.
 
 Usage: python -m benchmarks.curve PRESET DATA FOLDER COUNT [KEY=VALUE ...]
 
-Each training set holds the smaller ones. Valid shrinks with it, as a user's would.
+Each training set holds the smaller ones. The validation split shrinks too, as a user's would.
 """
 
 import json
@@ -20,12 +20,12 @@ from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.likelihood import likelihood_scores
 
 TEST_TURNS = 300
-FEWEST_VALID = 5
+MIN_VALIDATION_SIZE = 5
 
 
 def main(preset: str, data: Path, folder: Path, count: int, settings: list[str]) -> None:
     splits = dict(load_corpus(data, 0, Reading()).splits)
-    for name, size in (("train", count), ("valid", max(FEWEST_VALID, count // 20))):
+    for name, size in (("train", count), ("valid", max(MIN_VALIDATION_SIZE, count // 20))):
         records = list(splits[name])
         random.Random(0).shuffle(records)
         splits[name] = Records(records[:size])
@@ -34,11 +34,8 @@ def main(preset: str, data: Path, folder: Path, count: int, settings: list[str])
     evaluation = Evaluation(run, None, "test", {})
     evaluation.examples = some_conversations(evaluation.examples, TEST_TURNS)
     evaluation.keep_predictions()
-    print(
-        json.dumps(
-            evaluation.report() | likelihood_scores(evaluation.responder, evaluation.examples)
-        )
-    )
+    likelihood = likelihood_scores(evaluation.responder, evaluation.examples)
+    print(json.dumps(evaluation.report() | likelihood))
 
 
 if __name__ == "__main__":

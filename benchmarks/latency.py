@@ -1,4 +1,4 @@
-"""How long a user waits: for `--help`, for `generate`, and for suggestions from a loaded run.
+"""Measures the latency of `--help`, of `generate`, and of suggestions from a loaded run.
 
 Usage: python -m benchmarks.latency RUN RECORDS [COUNT]
 """
@@ -49,12 +49,12 @@ def main(run: Path, path: Path, count: int = PROMPTS) -> None:
 
     model = focusjax.load(run)
     prompts = [r.post or list(map(vars, r.spoken[:-1])) for r in records]
-    for _ in range(2):  # the first pass compiles
+    for _ in range(2):  # The first pass compiles.
         times = [seconds(partial(model.suggest, prompt)) for prompt in prompts]
     report("suggest", times)
-    if going_on := [turns for turns in prompts if isinstance(turns, list) and turns[1:]]:
+    if continued := [turns for turns in prompts if isinstance(turns, list) and turns[1:]]:
         times = []
-        for turns in going_on:
+        for turns in continued:
             model.suggest(turns[:-1])
             times.append(seconds(partial(model.suggest, turns)))
         report("suggest after one more turn", times)

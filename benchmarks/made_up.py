@@ -1,17 +1,12 @@
-"""Corpora of made-up words, of any size, and backbones of random weights."""
+"""Writes backbones of random weights, which need no download."""
 
 import json
-import random
-import string
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors.numpy import save_file
-
-WORDS = 70_000  # enough to fill 50,003 rows
-FOCUSES = 7  # as in the FRG paper's court hearings
 
 SMOLLM2 = {
     "model_type": "llama",
@@ -35,26 +30,10 @@ TINY_LLAMA = SMOLLM2 | {
 }
 
 
-def write_corpus(folder: Path, turns: int, length: int, conversations: int) -> None:
-    chance = random.Random(0)
-    words = ["".join(chance.choices(string.ascii_lowercase, k=7)) for _ in range(WORDS)]
-
-    def turn(number: int) -> dict[str, str]:
-        text = " ".join(chance.choices(words, k=length))
-        if number % 2 == 0:
-            return {"speaker": "party", "text": text}
-        return {"speaker": "judge", "text": text, "focus": str(chance.randrange(FOCUSES))}
-
-    folder.mkdir(parents=True, exist_ok=True)
-    for split, count in (("train", conversations), ("valid", 4)):
-        records = ({"turns": [turn(number) for number in range(turns)]} for _ in range(count))
-        (folder / f"{split}.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
-
-
 def write_tokenizer(
     folder: Path, size: int, texts: Iterable[str] = (), like_qwen: bool = False
 ) -> None:
-    """Of bytes, and of what is common in `texts`.
+    """Writes a byte-level BPE tokenizer that is trained on `texts`.
 
     Like Qwen's, it may join punctuation to the line break after it, and have the token <think>.
     """
@@ -87,14 +66,14 @@ def write_backbone(
     seed: int = 0,
     like_qwen: bool = False,
 ) -> Path:
-    """A Llama with tied embeddings, as the hub would have it."""
+    """Writes a Llama with tied embeddings, in the files that the Hugging Face hub would have."""
     hidden, inner = settings["hidden_size"], settings["intermediate_size"]
-    keys = hidden // settings["num_attention_heads"] * settings["num_key_value_heads"]
+    kv_size = hidden // settings["num_attention_heads"] * settings["num_key_value_heads"]
     layer = {
         "input_layernorm": (hidden,),
         "post_attention_layernorm": (hidden,),
         **{f"self_attn.{name}_proj": (hidden, hidden) for name in "qo"},
-        **{f"self_attn.{name}_proj": (keys, hidden) for name in "kv"},
+        **{f"self_attn.{name}_proj": (kv_size, hidden) for name in "kv"},
         **{f"mlp.{name}_proj": (inner, hidden) for name in ("gate", "up")},
         "mlp.down_proj": (hidden, inner),
     }

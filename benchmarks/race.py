@@ -1,4 +1,4 @@
-"""focusjax and the PyTorch peer in turns, on one device of whatever kind JAX finds.
+"""Times focusjax and the PyTorch peer in turns, on one device of whatever kind JAX finds.
 
 Both run in this process, so they share the cores and the allocator's settings. Each figure is the
 median round's. Where PyTorch cannot use the device, as on a TPU, focusjax is timed alone.
@@ -27,8 +27,8 @@ from focusjax.training.workload import (
 Row = dict[str, Any]
 
 PEERS = "eager", "compiled"
-_SETTLE_S = 0.1  # the other library's threads spin for a while after their work
-_LONGEST_S = 45  # of one row's rounds: slow work gets fewer
+_SETTLE_S = 0.1  # The other library's threads spin for a while after their work.
+_LONGEST_S = 45  # A row's rounds start within this time, so slow work gets fewer.
 
 
 def _peer_tasks() -> Any:
@@ -49,7 +49,7 @@ def _seconds(task: Task, calls: int) -> float:
 
 
 def _warmed_up(task: Task, calls: int) -> tuple[Task, int]:
-    """With the number of calls that make a round."""
+    """Returns the task after its first calls, with the number of calls that make a round."""
     *_, seconds = (_seconds(task, 1) for _ in range(1 + calls))
     return task, calls_a_round(seconds / 2)
 
@@ -57,24 +57,26 @@ def _warmed_up(task: Task, calls: int) -> tuple[Task, int]:
 def in_turns(
     ours: Task, peers: Mapping[str, Callable[[], Task]], examples: int, rounds: int, mixes: int
 ) -> Row:
-    """PyTorch compiles for each of the `mixes` of focuses that the batches have."""
-    ready, failures = {"focusjax": _warmed_up(ours, 1)}, {}
+    """Times each in turn. PyTorch first compiles for each of the batches' `mixes` of focuses."""
+    ready = {"focusjax": _warmed_up(ours, 1)}
+    failures = {}
     for name, make in peers.items():
         try:
             ready[name] = _warmed_up(make(), mixes if name == "compiled" else 1)
-        except Exception as error:  # as where torch.compile has no compiler; the rest goes on
+        except Exception as error:  # For example, torch.compile may find no compiler.
             failures[name] = f"{type(error).__name__}: {error}"[:500]
-    timed, deadline = list[list[float]](), time.perf_counter() + _LONGEST_S
+    timed: list[list[float]] = []
+    deadline = time.perf_counter() + _LONGEST_S
     while len(timed) < rounds and time.perf_counter() < deadline:
-        timed.append([_seconds(*own) for own in ready.values()])
-    own, *others = (examples / statistics.median(column) for column in zip(*timed, strict=True))
+        timed.append([_seconds(task, calls) for task, calls in ready.values()])
+    rate, *others = (examples / statistics.median(column) for column in zip(*timed, strict=True))
     return {
         "batch_size": examples,
         "rounds": len(timed),
-        "examples_per_s": own,
+        "examples_per_s": rate,
         "peer_examples_per_s": dict(zip(list(ready)[1:], others, strict=True)),
         "peer_failures": failures,
-        "ratio": own / max(others) if others else None,
+        "ratio": rate / max(others) if others else None,
     }
 
 
@@ -85,14 +87,14 @@ def race(
     rounds: int = 5,
     traces: Path | None = None,
 ) -> Iterator[Row]:
-    """A row for each stage of training, and one for the search."""
+    """Yields a row for each stage of training, and one for the search."""
     config = load_config(preset, {"model.precision": precision})
-    rows = config.train.micro_batch_size
-    rows = rows if isinstance(rows, int) else config.train.batch_size
-    workload = Workload.of(overridden(config, {"train.batch_size": rows}))
+    micro_batch_size = config.train.micro_batch_size
+    batch_size = micro_batch_size if isinstance(micro_batch_size, int) else config.train.batch_size
+    workload = Workload.of(overridden(config, {"train.batch_size": batch_size}))
     peer = _peer_tasks() if peers else None
     about = peer.set_up(precision) if peer else {}
-    flops, rate = flops_an_example(workload), product_rate(precision)
+    matmul_rate = product_rate(precision)
     to_trace: dict[Path, Task] = {}
 
     def row(work: str, ours: Task, examples: int, make: Any) -> Row:
@@ -104,13 +106,13 @@ def race(
 
     for stage in workload.stages:
         make = partial(peer.training, workload, stage) if peer else None
-        own = row(f"train {stage.name}", workload.training(stage, 1), rows, make)
-        yield own | {
+        timed = row(f"train {stage.name}", workload.training(stage, 1), batch_size, make)
+        yield timed | {
             "sequential_steps": sequential_steps(workload, stage),
-            "product_gflops": rate / 1e9,
-            "product_share": flops * own["examples_per_s"] / rate,
+            "product_gflops": matmul_rate / 1e9,
+            "product_share": flops_an_example(workload) * timed["examples_per_s"] / matmul_rate,
         }
     make = partial(peer.decoding, workload) if peer else None
     yield row("decode", workload.decoding(), config.decode.batch_size, make)
-    for folder, task in to_trace.items():  # last, so that a profiler that crashes loses no row
+    for folder, task in to_trace.items():  # These come last, in case the profiler crashes.
         trace(task, folder)

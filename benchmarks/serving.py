@@ -1,4 +1,4 @@
-"""How long `focusjax serve` takes to answer one client, and sixteen at once.
+"""Measures how long `focusjax serve` takes to answer one client, and sixteen at once.
 
 Usage: python -m benchmarks.serving RUN [KEY=VALUE ...]
 """
@@ -12,14 +12,15 @@ from pathlib import Path
 import httpx
 import numpy as np
 
-from benchmarks.scoring import examples_of
+from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
+from focusjax.evaluation.evaluate import Evaluation
 
 _REQUESTS = 320
 
 
 def main(run: Path, *settings: str) -> None:
-    examples = examples_of(run, "test", _REQUESTS)
+    examples = sample(Evaluation(run, None, "test", {}).examples, _REQUESTS, seed=0)
     command = [sys.executable, "-m", "focusjax", "serve", str(run), "--port", "0", *settings]
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
@@ -34,22 +35,20 @@ def main(run: Path, *settings: str) -> None:
 
 
 def measure(client: httpx.Client, examples: list[Example]) -> None:
-    def ask(example: Example) -> tuple[str, float]:
+    def milliseconds(example: Example) -> float:
         turns = [{"speaker": turn.speaker, "text": turn.text} for turn in example.history]
         start = time.perf_counter()
-        answer = client.post("/api/suggest", json={"turns": turns}).raise_for_status()
-        return answer.text, 1000 * (time.perf_counter() - start)
+        client.post("/api/suggest", json={"turns": turns}).raise_for_status()
+        return 1000 * (time.perf_counter() - start)
 
-    print("| Clients | Median ms | 95th percentile | Slowest | Answers a second | As alone |")
-    alone: tuple[str, ...] = ()
+    print("| Clients | Median ms | 95th percentile | Slowest | Answers a second |")
     for count in (1, 16):
         start = time.perf_counter()
         with ThreadPoolExecutor(count) as clients:
-            answers, times = zip(*clients.map(ask, examples), strict=True)
-        rate, alone = len(examples) / (time.perf_counter() - start), alone or answers
-        waits = " | ".join(f"{ms:.0f}" for ms in np.percentile(times, (50, 95, 100)))
-        same = sum(own == other for own, other in zip(answers, alone, strict=True))
-        print(f"| {count} | {waits} | {rate:.0f} | {same} of {len(answers)} |")
+            times = list(clients.map(milliseconds, examples))
+        rate = len(examples) / (time.perf_counter() - start)
+        latencies = " | ".join(f"{ms:.0f}" for ms in np.percentile(times, (50, 95, 100)))
+        print(f"| {count} | {latencies} | {rate:.0f} |")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The time from a training command to its weights, and their ROUGE-L on valid.
+"""Measures the time from a training command to its weights, and their validation ROUGE-L.
 
 Usage: python -m benchmarks.time_to_quality focusjax DATA FOLDER [KEY=VALUE ...]
        python -m benchmarks.time_to_quality OPENNMT_BIN DATA FOLDER [OPTION=VALUE ...]
@@ -27,10 +27,11 @@ from focusjax.evaluation.metrics import rouge
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.run import Run
 
-Scored = Iterator[tuple[str, float, list[str]]]  # which weights, after how long, and their replies
+# Each checkpoint has its name, the seconds until it was saved, and its replies.
+Scored = Iterator[tuple[str, float, list[str]]]
 
 _OPENNMT: dict[str, Any] = {
-    "history": 56,  # tokens: not an option of its own
+    "history": 56,  # We cut the input to this many tokens, as OpenNMT-py has no such option.
     "encoder_type": "brnn",
     "layers": 1,
     "hidden_size": 128,
@@ -48,14 +49,14 @@ _OPENNMT: dict[str, Any] = {
     "train_steps": 1500,
     "save_checkpoint_steps": 250,
     "valid_steps": 10**6,
-    "bucket_size": 4096,  # by default it would first prepare 22 epochs
+    "bucket_size": 4096,  # By default it would first prepare 22 epochs.
     "num_workers": 0,
     "seed": 0,
     "overwrite": True,
 }
 _SEARCH = "-beam_size", "1", "-block_ngram_repeat", "4", "-max_length", "40", "-ban_unk_token"
 
-# That version cannot decode its own copy model without these two mends.
+# That version cannot decode its own copy model without these two patches.
 _DECODE = """
 import sys, torch
 import onmt.inputters.dynamic_iterator as data
@@ -64,7 +65,7 @@ data.build_dynamic_dataset_iter = partial(data.build_dynamic_dataset_iter, copy=
 from onmt.bin.translate import main
 path = sys.argv[sys.argv.index("-model") + 1]
 saved = torch.load(path)
-saved["model"] |= {f"generator.{name}": own for name, own in saved["generator"].items()}
+saved["model"] |= {f"generator.{name}": weights for name, weights in saved["generator"].items()}
 saved["generator"] = {}
 torch.save(saved, path)
 main()
@@ -84,7 +85,7 @@ def ours(corpus: Corpus, folder: Path, settings: Sequence[str]) -> Scored:
     saved = max(path.stat().st_mtime for path in (folder / "run/checkpoints").iterdir()) - started
     found = Responder(Run.open(folder / "run")).respond(map(Request, examples(corpus, "valid")))
     name = f"focusjax {focusjax.__version__} (its command ended after {ended:.0f} s)"
-    yield name, saved, [own[0].text if own else "" for own in found]
+    yield name, saved, [candidates[0].text if candidates else "" for candidates in found]
 
 
 def _write_lines(folder: Path, corpus: Corpus, history: int) -> None:
@@ -94,12 +95,12 @@ def _write_lines(folder: Path, corpus: Corpus, history: int) -> None:
             turns = ((*tokenize(turn.text), f"<{turn.speaker}>") for turn in example.history)
             sources.append([word for turn in turns for word in turn][-history:])
             targets.append(list(tokenize(example.replies[0])))
-        for side, lines in (("source", sources), ("target", targets)):
-            (folder / f"{split}.{side}").write_text("".join(" ".join(own) + "\n" for own in lines))
+        for side, rows in (("source", sources), ("target", targets)):
+            (folder / f"{split}.{side}").write_text("".join(" ".join(row) + "\n" for row in rows))
 
 
 def opennmt(programs: Path, corpus: Corpus, folder: Path, settings: Sequence[str]) -> Scored:
-    """It gets its text ready tokenized, and is spared validation."""
+    """Trains OpenNMT-py on text that is already tokenized, and spares it validation."""
     given = dict(setting.split("=") for setting in settings)
     options = _OPENNMT | {name: yaml.safe_load(value) for name, value in given.items()}
     _write_lines(folder, corpus, options.pop("history"))
@@ -127,7 +128,7 @@ def main(system: str, data: Path, folder: Path, settings: Sequence[str]) -> None
     scored = ours(*given) if system == "focusjax" else opennmt(Path(system).resolve(), *given)
     for name, seconds, replies in scored:
         pairs = zip(replies, examples(corpus, "valid"), strict=True)
-        score = np.mean([rouge(reply, own.replies)["rougeL"] for reply, own in pairs])
+        score = np.mean([rouge(reply, example.replies)["rougeL"] for reply, example in pairs])
         print(f"{name}: {seconds:.0f} s, ROUGE-L {score:.1f}", flush=True)
 
 

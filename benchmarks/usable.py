@@ -1,4 +1,4 @@
-"""How often a system has a usable suggestion among its three, from a filled blind sheet.
+"""Counts how often a system has a usable suggestion among its three, from a filled blind sheet.
 
 Usage: python -m benchmarks.usable STUDY_FOLDER FILLED.csv
 
@@ -22,10 +22,10 @@ def main(folder: Path, sheet: Path) -> None:
     rows = [cells for _, cells in read_filled(sheet, ["item", *_COLUMNS])]
     print("| System | Turns | With a usable suggestion | Usable suggestions | Garbled or cut off |")
     for system in key.systems:
-        own = [row for row in rows if key.items[row["item"]] == system]
-        marks = np.array([[int(row[column]) for column in _COLUMNS] for row in own])
+        rated = [row for row in rows if key.items[row["item"]] == system]
+        marks = np.array([[int(row[column]) for column in _COLUMNS] for row in rated])
         shares = (marks == 2).any(1).mean(), (marks == 2).mean(), (marks == 0).mean()
-        print(f"| {system} | {len(own)} | {' | '.join(f'{share:.1%}' for share in shares)} |")
+        print(f"| {system} | {len(rated)} | {' | '.join(f'{share:.1%}' for share in shares)} |")
 
 
 if __name__ == "__main__":
