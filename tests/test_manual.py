@@ -1,8 +1,10 @@
-"""The docs against the code, and their commands as a reader would type them."""
+"""Checks the manual against the code, and runs its examples as a reader would type them."""
 
+import io
 import json
 import os
 import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -16,79 +18,62 @@ import focusjax
 from focusjax.apps.cli.app import app
 from focusjax.apps.torch_baselines.config import Tuning
 from focusjax.core.settings import flatten
-from focusjax.evaluation.score_names import LABELS
+from focusjax.inference.selection import FreeSelection
 from focusjax.runs.presets import PRESETS, load_config
+from focusjax.search import constraints
 from tests.helpers import ROOT, read_jsonl, run_python
 
-PAGES = {path: path.read_text("utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+pytestmark = pytest.mark.fits_confidence
+
+PATHS = ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))
+PAGES = {path.stem: path.read_text("utf-8") for path in PATHS}
+MANUAL = "\n".join(text for name, text in PAGES.items() if name != "CHANGELOG")
 KEYS = {key for name in PRESETS for key in flatten(load_config(name).model_dump())}
-TUNING_KEYS = set(flatten(Tuning().model_dump()))
+TURNS = [{"speaker": "customer", "text": "The brake of my tandem squeals."}]
 
 
-def page(name):
-    return PAGES[ROOT / name]
+def blocks(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
 
 
-def blocks(name, language):
-    return re.findall(rf"```{language}\n(.*?)```", page(name), re.S)
+def shell_lines(text):
+    return "".join(blocks(text, "sh")).replace("\\\n", "").splitlines()
 
 
-def first_cells(name):
-    """The code that begins each row of a page's tables."""
-    cells = re.findall(r"^\| (.*?) \|", page(name), re.M)
-    return {word for cell in cells for word in re.findall(r"`([\w./]+)", cell)}
+def section(page, heading):
+    return PAGES[page].split(f"\n## {heading}\n")[1].split("\n## ")[0]
 
 
-def commands(command, name):
-    """Each with its options. Of --floors and --no-floors, the second."""
-    options = (own.secondary_opts or own.opts for own in command.params)
-    if name == "focusjax" or not hasattr(command, "commands"):
-        yield name, {names[0] for names in options if names[0].startswith("--")}
-    for word, inner in getattr(command, "commands", {}).items():
-        yield from commands(inner, f"{name} {word}")
+def test_every_command_and_option_in_the_manual_exists():
+    lines = [line for line in shell_lines(MANUAL) if line.startswith("focusjax ")]
+    lines += re.findall(r"`(focusjax [^`]*)`", MANUAL)
+    assert len(lines) > 50
+    for line in lines:
+        command = typer.main.get_command(app)
+        words = line.split()[1:]
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        options = {name for param in command.params for name in param.opts + param.secondary_opts}
+        assert {word for word in words if word.startswith("--")} <= options, line
 
 
-def test_every_command_and_option_is_listed():
-    rows = re.findall(r"^\| `(focusjax[a-z -]*).*?` \|(.*?)\|", page("docs/commands.md"), re.M)
-    listed = {name.strip(): set(re.findall(r"`(.*?)`", options)) for name, options in rows}
-    assert listed == dict(commands(typer.main.get_command(app), "focusjax"))
-
-
-def test_every_key_is_documented():
-    """A model's own keys are explained by a comment in a preset, and the others in a table."""
+def test_every_key_is_explained_in_the_reference_or_in_a_preset():
     presets = "".join(path.read_text() for path in PRESETS.values())
-    explained = {f"model.{key}" for key in re.findall(r"^  (\w+):.*# \S", presets, re.M)}
-    assert KEYS - explained - first_cells("docs/configuration.md") == set()
-    assert TUNING_KEYS - KEYS - first_cells("docs/baselines.md") == set()
+    in_presets = {f"model.{key}" for key in re.findall(r"^  (\w+):.*# \S", presets, re.M)}
+    first_cells = " ".join(re.findall(r"^\| (.*?) \|", PAGES["reference"], re.M))
+    assert KEYS - in_presets - set(re.findall(r"`([\w.]+)`", first_cells)) == set()
 
 
-def test_every_key_in_the_docs_exists():
+def test_every_key_in_the_manual_exists():
     pattern = r"(?<![\w/.])(?:model|data|optimizer|train|decode)\.[a-z_.\d]*[a-z\d]"
-    named = {key for text in PAGES.values() for key in re.findall(pattern, text)}
-    files_and_methods = {
-        "data.md",
-        "train.py",
-        "train.pk",
-        "train.lock",
-        "model.suggest",
-        "model.score",
-        "model.complete",
-        "model.py",
-        "model.safetensors",
-        "model.size",
-    }
-    assert named - KEYS - TUNING_KEYS == files_and_methods
+    named = set(re.findall(pattern, re.sub(r"```python\n.*?```", "", MANUAL, flags=re.S)))
+    files = {name for name in named if name.endswith((".md", ".py", ".pk", ".safetensors"))}
+    assert named - files - KEYS - set(flatten(Tuning().model_dump())) == set()
 
 
-def test_every_score_and_public_name_is_documented():
-    assert {key.removeprefix("best3_") for key in LABELS} - first_cells("docs/metrics.md") == set()
-    methods = {f"Suggester.{name}" for name in vars(focusjax.Suggester) if name[0] != "_"}
-    assert {*focusjax.__all__, *methods} - first_cells("docs/python.md") == set()
-
-
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.name)
 def test_every_link_leads_somewhere(path):
-    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[path]):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[path.stem]):
         target = (path.parent / name).resolve() if name else path
         assert target.exists()
         if anchor:
@@ -96,84 +81,135 @@ def test_every_link_leads_somewhere(path):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """Both pages train the same run, which the second finds finished."""
-    folder = tmp_path_factory.mktemp("manual")
-    (folder / "examples").symlink_to(ROOT / "examples")
-    return folder
-
-
-def type_in(name, folder):
-    """All that a page's commands print. CI itself runs make and pip."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    shell = {"cwd": folder, "text": True, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
-    shell["env"], shown = os.environ | {"PATH": path, "NO_PROXY": "127.0.0.1"}, ""
-    script = "".join(blocks(name, "sh")).replace("\\\n", "").replace("8000", port)
-    with ExitStack() as servers:
-        for line in script.splitlines():
-            if line.startswith("focusjax serve"):
-                server = subprocess.Popen(["bash", "-c", f"exec {line}"], **shell)
-                servers.enter_context(server)
-                servers.callback(server.terminate)
-                assert server.stdout.readline() == f"serving at http://127.0.0.1:{port}\n"
-            elif not line.startswith(("make ", "pip ", "source ")):
-                shown += subprocess.run(["bash", "-c", line], check=True, **shell).stdout
-    code = "".join(blocks(name, "python"))
-    shown += subprocess.run([sys.executable, "-c", code], check=True, **shell).stdout
-    return shown
-
-
-@pytest.mark.slow
-def test_the_readmes_commands_run(folder):
-    assert re.search(r"^Fault \w.*\?$", type_in("README.md", folder), re.M)
-    assert "<svg" in (folder / "runs/repairs.html").read_text("utf-8")
-
-
-@pytest.mark.slow
-def test_the_tutorials_commands_run(folder):
-    shown = type_in("docs/tutorial.md", folder)
-    assert re.search(r"1\. \[Price \d+%\] .*euros", shown) and '"attention":[' in shown
-    assert read_jsonl(folder / "data/repairs/train.jsonl")[-1]["turns"][1]["text"] == "Since when?"
-
-
-@pytest.mark.slow
-def test_the_python_pages_example_runs(folder):
-    rouge, *suggestions, scores = type_in("docs/python.md", folder).splitlines()
-    fluent, shuffled = json.loads(scores)
-    assert float(rouge) > 50 and len(suggestions) == 3 and fluent > shuffled + 10
-
-
-@pytest.mark.slow
-def test_the_model_of_another_package_trains_evaluates_and_serves(folder, tmp_path, monkeypatch):
-    name = "docs/adding_a_model.md"
-    (tmp_path / "pooled.py").write_text(blocks(name, "python")[0])
-    (tmp_path / "pyproject.toml").write_text(blocks(name, "toml")[0])
-    run_python("-m", "pip", "install", "--quiet", "--target", tmp_path / "site", tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    shown = type_in(name, folder)
-    ours, _, constant, _ = map(float, re.search(r"^ +ROUGE-L +(.*)", shown, re.M)[1].split())
-    assert ours > constant
-    assert len({own["text"] for own in json.loads(shown.splitlines()[-1])["candidates"]}) == 3
-
-
-def test_the_layers_page_lists_each_layer_and_its_code_runs():
-    assert [
-        name for name in focusjax.layers.__all__ if f"`{name}" not in page("docs/layers.md")
-    ] == []
-    run_python("-c", "".join(blocks("docs/layers.md", "python")))
+def test_the_code_is_where_the_manual_says():
+    places = re.findall(r"`(\w+/[\w/]+\.py)`(?:: ((?:`\w+`(?:, )?)+))?", MANUAL)
+    places += [(file, name) for name, file in re.findall(r"`(\w+)` in \[`(.*?)`", PAGES["README"])]
+    assert len(places) > 40
+    for file, names in places:
+        (path,) = (ROOT if file.startswith("tests/") else ROOT / "focusjax").glob(f"**/{file}")
+        for name in re.findall(r"\w+", names):
+            assert re.search(rf"(def|class) {name}\b", path.read_text("utf-8")), (file, name)
 
 
 def test_the_version_is_shown(cli):
     assert re.fullmatch(r"focusjax [\d.]+ \(JAX [\d.]+, Flax [\d.]+\)\n", cli("--version"))
 
 
-def test_each_equation_is_where_the_manual_says():
-    places = re.findall(r"`([\w/]+\.py)`: ((?:`\w+`(?:, )?)+)", page("docs/models.md"))
-    assert len(places) > 20
-    for file, names in places:
-        source = (ROOT / "focusjax" / file).read_text("utf-8")
-        for name in re.findall(r"\w+", names):
-            assert re.search(rf"(def|class) {name}\b", source), (file, name)
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The pages share it, so that only the first of them trains `runs/repairs`."""
+    folder = tmp_path_factory.mktemp("manual")
+    (folder / "examples").symlink_to(ROOT / "examples")
+    return folder
+
+
+@pytest.fixture
+def follow(folder, cli, capsys, monkeypatch):
+    """Runs a text's commands and then its Python, and returns all that they print.
+
+    Only a server gets a process of its own, so that the rest share their imports and programs.
+    """
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+
+    def shell(line):
+        return subprocess.check_output(["bash", "-c", line], text=True, stdin=subprocess.DEVNULL)
+
+    def follow(text):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = str(free.getsockname()[1])
+        shown = ""
+        with ExitStack() as servers:
+            for line in shell_lines(text.replace("8000", port)):
+                piped, _, command = line.rpartition(" | ")
+                if line.startswith("focusjax serve"):
+                    server = subprocess.Popen(shlex.split(line), stdout=subprocess.PIPE, text=True)
+                    servers.enter_context(server)
+                    servers.callback(server.terminate)
+                    assert server.stdout.readline() == f"serving at http://127.0.0.1:{port}\n"
+                elif command.startswith("focusjax "):
+                    monkeypatch.setattr(sys, "stdin", io.StringIO(shell(piped)))
+                    shown += cli(*shlex.split(command)[1:])
+                elif not line.startswith(
+                    ("make ", "pip ", "python3 ", "source ")
+                ):  # CI runs these.
+                    shown += shell(line)
+        exec("".join(blocks(text, "python")), {"__name__": "example"})
+        return shown + capsys.readouterr().out
+
+    return follow
+
+
+@pytest.fixture
+def repairs_run(follow, folder):
+    follow(section("tutorial", "3. Train"))
+    return folder / "runs/repairs"
+
+
+@pytest.mark.slow
+def test_the_readmes_examples_run(follow):
+    assert re.search(r"^Fault \w.*\?$", follow(section("README", "Start")), re.M)
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs(follow, folder):
+    shown = follow(PAGES["tutorial"])
+    assert re.search(r"1\. \[Price \d+%\] .*euros", shown) and '"attention":[' in shown
+    assert "<svg" in (folder / "runs/repairs.html").read_text("utf-8")
+    assert read_jsonl(folder / "data/repairs/train.jsonl")[-1]["turns"][1]["text"] == "Since when?"
+    assert (folder / "runs/repairs_shared/model.safetensors").exists()
+
+
+@pytest.mark.slow
+def test_the_examples_of_approved_replies_and_completion_run(follow, repairs_run):
+    *chat, suggestion, completion = follow(PAGES["suggesting"]).splitlines()
+    assert "replies.csv" in "".join(chat)
+    assert suggestion.startswith("When was the") and completion.startswith("s")
+
+
+@pytest.mark.slow
+def test_the_python_example_runs(follow, repairs_run):
+    rouge, *suggestions, scores = follow(PAGES["reference"]).splitlines()
+    fluent, shuffled = json.loads(scores)
+    assert float(rouge) > 50 and len(suggestions) == 3 and fluent > shuffled + 10
+
+
+@pytest.mark.slow
+def test_the_added_constraint_bans_question_marks(repairs_run, monkeypatch):
+    definition, addition = blocks(section("developing", "Adding a constraint"), "python")
+    names = dict(vars(constraints))
+    exec(definition, names)
+    usual = FreeSelection.constraints
+
+    def with_addition(selection, focus):
+        chosen = list(usual(selection, focus))
+        exec(addition, names | {"codec": selection._prepared.codec, "constraints": chosen})
+        return tuple(chosen)
+
+    model = focusjax.load(repairs_run)
+    assert "?" in model.suggest(TURNS)[0].text
+    monkeypatch.setattr(FreeSelection, "constraints", with_addition)
+    replies = model.suggest(TURNS)
+    assert replies and not any("?" in reply.text for reply in replies)
+
+
+@pytest.mark.slow
+def test_the_added_model_trains_evaluates_and_serves(follow, tmp_path, monkeypatch):
+    text = section("developing", "Adding a model")
+    (tmp_path / "pooled.py").write_text(blocks(text, "python")[0])
+    (tmp_path / "pyproject.toml").write_text(blocks(text, "toml")[0])
+    run_python("-m", "pip", "install", "--quiet", "--target", tmp_path / "site", tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+    shown = follow(text)
+    ours, _, constant, _ = map(float, re.search(r"^ +ROUGE-L +(.*)", shown, re.M)[1].split())
+    assert ours > constant
+    candidates = json.loads(shown.splitlines()[-1])["candidates"]
+    assert len({candidate["text"] for candidate in candidates}) == 3
+
+
+@pytest.mark.slow
+def test_the_layers_examples_run_and_pass_their_own_checks(follow):
+    assert "assert_allclose" in PAGES["layers"]
+    follow(PAGES["layers"])

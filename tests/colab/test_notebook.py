@@ -1,4 +1,4 @@
-"""What the notebook picks for each runtime, and its backups. `.ci/colab` runs all of it."""
+"""Tests what the notebook picks for each runtime, and its backups. `.ci/colab` runs all of it."""
 
 import json
 import shutil
@@ -35,7 +35,7 @@ def test_the_build_and_precision_suit_the_runtime(
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("TPU_ACCELERATOR_TYPE", tpu)
     cells = json.loads((ROOT / "notebooks/colab.ipynb").read_bytes())["cells"]
-    (cell,) = (own for own in cells if own["metadata"].get("tags") == ["choice"])
+    (cell,) = (cell for cell in cells if cell["metadata"].get("tags") == ["choice"])
     exec("".join(cell["source"]), names := {})
     assert names["choose"](installed) == expected
 
