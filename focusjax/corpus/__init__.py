@@ -1,1 +1,1 @@
-"""Files to records, and records to examples. Nothing here imports JAX."""
+"""This package reads files as records, and records as examples. It never imports JAX."""

@@ -1,4 +1,4 @@
-"""Reading a sheet of the only replies that may be suggested: those that are plainly approved."""
+"""This module reads a sheet of the only replies that may be suggested."""
 
 import re
 import zipfile
@@ -19,46 +19,48 @@ from focusjax.corpus.approved_columns import (
     role_of,
     triggers_in_count,
 )
-from focusjax.corpus.readers.fields import listed, refuse_if_spoilt
+from focusjax.corpus.readers.fields import listed, refuse_if_mangled
 from focusjax.corpus.readers.leaving_out import LeftOut
 from focusjax.corpus.readers.styles import RowStyle, read_row_styles
 from focusjax.corpus.records import label_in
 from focusjax.corpus.spreadsheets import FilledSheet, read_tabs
 
 MOST_ROWS = 100_000
-LONGEST_ROW = 1000  # characters
+LONGEST_ROW = 1000  # This is in characters.
 
 _TOTAL = re.compile("(?i)(grand )?total:?|合计|总计")
-_PLAIN = RowStyle(is_hidden=False, is_filtered=False, struck={})
+_UNSTYLED = RowStyle(is_hidden=False, is_filtered=False, struck={})
 
-Roles = dict[str, Role]  # by heading
+Roles = dict[str, Role]  # The keys are the headings.
 
 
 class ApprovedReply(NamedTuple):
     line: int
     text: str
-    focus: str | None  # under which alone it is offered
-    triggers: tuple[str, ...]  # phrases that put it first
+    focus: str | None  # The reply is offered under this focus alone.
+    triggers: tuple[str, ...]  # These phrases put the reply first.
 
 
 def read_approved(path: Path) -> list[ApprovedReply]:
+    """Returns the rows that are plainly approved. A row that is in doubt refuses the sheet."""
     sheet = _approved_tab(path, read_tabs(path, ["text"], ["focus"], TRIGGER_HEADING))
     rows = dict(islice(sheet.rows, MOST_ROWS + 1))
     if len(rows) > MOST_ROWS:
         raise InputError(f"{path} has over {MOST_ROWS:,} replies; remove some")
     roles = _roles(path, list(rows.values()))
     styles = {} if sheet.tab is None else read_row_styles(path, sheet.tab, rows)
-    replies, left_out = [], LeftOut()
+    replies = []
+    left_out = LeftOut()
     for line, cells in rows.items():
         place = f"{path}, line {line}"
         reply = _reply(place, line, cells, roles)
-        if reason := _why_not_approved(place, reply, cells, roles, styles.get(line, _PLAIN)):
+        if reason := _why_not_approved(place, reply, cells, roles, styles.get(line, _UNSTYLED)):
             left_out.add(place, "row", reason)
             continue
         if not 0 < len(reply.text) <= LONGEST_ROW:
             raise InputError(f"{place}: a reply needs 1 to {LONGEST_ROW:,} characters")
         for cell in (reply.text, *reply.triggers):
-            refuse_if_spoilt(place, "a cell", cell)
+            refuse_if_mangled(place, "a cell", cell)
         replies.append(reply)
     left_out.report(str(path))
     if not replies:

@@ -1,4 +1,4 @@
-"""What the columns of an approved sheet mean: triggers, verdicts, or nothing."""
+"""This module tells what each column of an approved sheet holds, such as triggers or verdicts."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ import regex
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.cells import UNNAMED
 from focusjax.corpus.readers.columns import is_misspelt
-from focusjax.corpus.readers.fields import letters_of
+from focusjax.corpus.readers.fields import alphanumeric
 from focusjax.corpus.records import label_in
 from focusjax.corpus.words import fold
 
@@ -56,22 +56,23 @@ _BETWEEN_PHRASES = regex.compile(
     """,
     regex.VERBOSE,
 )
-_SHORT_NUMBERS = re.compile(r"[1-9]\d\d([,，][1-9]\d\d)+")  # such as 112,911, which are two
+_SHORT_NUMBERS = re.compile(r"[1-9]\d\d([,，][1-9]\d\d)+")  # 112,911 is two numbers.
 
 
 class Role(Enum):
     TEXT = auto()
     FOCUS = auto()
     TRIGGERS = auto()
-    COUNT = auto()  # of a draft, where a trigger is easily typed
+    COUNT = auto()  # A draft has this column, and users type triggers into it by mistake.
     APPROVES = auto()
     REJECTS = auto()
     IGNORED = auto()
 
 
 def role_of(sheet: str, heading: str, cells: Sequence[str]) -> Role:
-    """A column that cannot be read is refused if it may hold triggers or a verdict."""
-    name, letters = fold(heading) or "", letters_of(heading)
+    """Returns the column's role. An unknown one is refused if it may hold triggers or verdicts."""
+    name = fold(heading) or ""
+    letters = alphanumeric(heading)
     if role := {"text": Role.TEXT, "focus": Role.FOCUS, "count": Role.COUNT}.get(name):
         return role
     if TRIGGER_HEADING.search(heading) or letters in ("trigger", "triggers"):
@@ -80,7 +81,7 @@ def role_of(sheet: str, heading: str, cells: Sequence[str]) -> Role:
         return Role.APPROVES
     if _REJECTING_HEADING.fullmatch(letters):
         return Role.REJECTS
-    filled = [_word_of(cell) for cell in cells if cell]
+    filled = [_verdict_word(cell) for cell in cells if cell]
     if UNNAMED.fullmatch(heading) and not all(map(_COUNT.fullmatch, filled)):
         raise InputError(f"{sheet}: a column has words but no heading; head it triggers or notes")
     if filled and (_LIKE_TRIGGERS.search(name) or is_misspelt(heading, "triggers", 2)):
@@ -111,7 +112,7 @@ def _rename(heading: str) -> str:
     return f"head it {heading}, or notes if it does not"
 
 
-def _word_of(cell: str) -> str:
+def _verdict_word(cell: str) -> str:
     return (fold(cell) or "").rstrip(".!。")
 
 
@@ -120,8 +121,8 @@ def _approves(word: str) -> bool:
 
 
 def is_approved(place: str, heading: str, role: Role, cell: str) -> bool:
-    """A blank neither approves nor rejects."""
-    word = _word_of(cell)
+    """Returns the cell's verdict. A blank neither approves nor rejects."""
+    word = _verdict_word(cell)
     if role is Role.REJECTS:
         if not word or word in _NO:
             return True
@@ -135,9 +136,10 @@ def is_approved(place: str, heading: str, role: Role, cell: str) -> bool:
 
 
 def triggers_in_count(place: str, cell: str) -> list[str]:
+    """Returns the triggers that were typed into a draft's column of counts."""
     if not label_in(cell) or _COUNT.fullmatch(cell):
         return []
-    word = _word_of(cell)
+    word = _verdict_word(cell)
     if (
         word[:1].isdigit()
         or word in _NO | {"x"}
@@ -160,7 +162,7 @@ def phrases_in(cell: str) -> Iterator[str]:
 
 
 def is_set_aside(tab: str) -> bool:
-    """Whether a sheet's name says only that its rows are not in use, as "Old replies" does."""
+    """Tells whether a sheet's name says that its rows are not in use, as "Old replies" does."""
     name = re.sub(r"[\W_\d]+|\b(replies|rows|ones|by .*)\b", " ", fold(tab) or "").strip()
     return bool(_NOT_APPROVED.fullmatch(name.removesuffix("s"))) or name in ("old", "archive")
 

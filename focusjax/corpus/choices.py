@@ -1,4 +1,4 @@
-"""The replies that a user chose, in a file that `train` reads. It is whole after any failure."""
+"""This module records the replies that a user chose, in a file that no failure leaves cut."""
 
 import os
 from dataclasses import replace
@@ -13,7 +13,7 @@ from focusjax.corpus.records import Record, Turn, json_line
 from focusjax.corpus.words import BLANK, fold
 
 
-def _privately(path: str, flags: int) -> int:
+def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
@@ -22,20 +22,21 @@ class Choices:
         if path.suffix.lower() != ".jsonl":
             raise InputError(f"choices are written as JSON Lines; name a .jsonl file, not {path}")
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._path, self._lead = path, lead
+        self._path = path
+        self._lead = lead
         # Other servers may record here too. The lock is a file of its own, as ours is replaced.
         target = path.resolve()
         self._lock = FileLock(target.with_name(f".{target.name}.lock"))
         with self._lock:
-            self._append(b"")  # fails now, not at the first choice
+            self._append(b"")  # An unwritable file fails now, not at the first choice.
 
     def add(
         self, history: tuple[Turn, ...], text: str, focus: str | None, key: str | None = None
     ) -> str:
-        """It takes the place of an earlier choice with that key. Returns the key."""
+        """Records a choice in place of any earlier one with that key, and returns the key."""
         if BLANK in text:
             raise InputError(f"the reply has an open blank, {BLANK}; fill it in first")
-        key = key or uuid4().hex  # its line's number could be another record's id
+        key = key or uuid4().hex  # A line number could be another record's id.
         line = json_line(self._record(f"chosen-{key}", history, text, focus))
         with self._lock:
             if not self._replace(key, line):
@@ -51,15 +52,16 @@ class Choices:
         start = f'{{"id":"chosen-{key}"'.encode()
         if found := any(line.startswith(start) for line in lines):
             write_whole(
-                self._path, b"".join(new if own.startswith(start) else own for own in lines)
+                self._path, b"".join(new if old.startswith(start) else old for old in lines)
             )
         return found
 
     def _append(self, line: bytes) -> None:
-        with open(self._path, "ab+", buffering=0, opener=_privately) as file:
+        with open(self._path, "ab+", buffering=0, opener=_open_private) as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(max(0, size - 1))
-            if line and file.read(1) not in (b"", b"\n"):  # as an editor may leave it
+            # An editor may have dropped the last newline.
+            if line and file.read(1) not in (b"", b"\n"):
                 line = b"\n" + line
             try:
                 while line:

@@ -1,4 +1,4 @@
-"""Examples: a history and the reply or replies that followed it."""
+"""This module turns records into examples: a history, and the replies that followed it."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,8 +19,8 @@ _TURNS_SHOWN = 6
 
 class Example(NamedTuple):
     id: str
-    conversation: tuple[Turn, ...]  # shared by all the examples that it gives
-    position: int
+    conversation: tuple[Turn, ...]  # All the examples of a conversation share this tuple.
+    position: int  # This is the index of the reply's turn.
     replies: tuple[str, ...] = ()
     focus: str | None = None
 
@@ -37,13 +37,13 @@ class Example(NamedTuple):
         return self.id if is_post else self.id.rpartition("#")[0]
 
     def shown_history(self) -> str:
-        """Its end, for people to read."""
+        """Returns the last few turns as text, for people to read."""
         turns = self.recent(_TURNS_SHOWN)
         return "\n".join(f"{turn.speaker}: {turn.text}".removeprefix(": ") for turn in turns)
 
 
 def prompt(record: Record) -> Example:
-    """The whole of a record, as the history of a reply still to come."""
+    """Returns an example whose history is the whole record, and whose reply is still to come."""
     turns = record.spoken
     if not turns:
         raise InputError("there is no text to reply to")
@@ -70,7 +70,7 @@ def read_prompts(path: Path, config: Reading) -> list[tuple[Record, Example]]:
 
 
 def find_lead(records: Records, given: str | None) -> str | None:
-    """The speaker whose turns are the replies. A corpus of posts needs none."""
+    """Returns the speaker whose turns are the replies. A corpus of posts has none."""
     speakers = list(count_names(records.speakers))
     if not speakers:
         return None
@@ -89,7 +89,7 @@ def find_lead(records: Records, given: str | None) -> str | None:
 
 
 def split_examples(corpus: Corpus, name: str, lead: str | None) -> Stream[Example]:
-    """The examples of one split. Blank texts are skipped, counted and reported."""
+    """Returns the examples of one split, and reports the blank texts that were skipped."""
     records = corpus.split(name)
     if records.blanks:
         console.print(f"{name}: skipped {counted(records.blanks, 'blank text')}")

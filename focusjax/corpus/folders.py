@@ -1,4 +1,4 @@
-"""Which files of a folder are the corpus, and which split each belongs to."""
+"""This module decides which files of a folder are the corpus, and the split of each."""
 
 import re
 from collections import Counter, defaultdict
@@ -9,39 +9,39 @@ from typing import NamedTuple
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.fields import listed
-from focusjax.corpus.readers.formats import READ
-from focusjax.corpus.readers.lines import kind_of
-from focusjax.corpus.readers.pairs import sides
+from focusjax.corpus.readers.formats import SUPPORTED_FORMATS
+from focusjax.corpus.readers.lines import suffix_of
+from focusjax.corpus.readers.pairs import parallel_files
 
 SPLITS = ("train", "valid", "test")
 
-_NAMES = {name: name for name in SPLITS}
-_NAMES |= {"training": "train", "validation": "valid", "val": "valid", "dev": "valid"}
+_SPLIT_NAMES = {name: name for name in SPLITS}
+_SPLIT_NAMES |= {"training": "train", "validation": "valid", "val": "valid", "dev": "valid"}
 # The Hub takes these for test. Each stands for the first of its splits that has no other name.
-_SPARE_NAMES = {"testing": ["test"], "eval": ["test", "valid"], "evaluation": ["test", "valid"]}
-_SPLIT = re.compile(rf"(?<![a-z])({'|'.join([*_NAMES, *_SPARE_NAMES])})(?![a-z])")
+_HUB_NAMES = {"testing": ["test"], "eval": ["test", "valid"], "evaluation": ["test", "valid"]}
+_SPLIT = re.compile(rf"(?<![a-z])({'|'.join([*_SPLIT_NAMES, *_HUB_NAMES])})(?![a-z])")
 _PLAIN = ".jsonl", ".json", ".csv", ".tsv", ".src"
 _WORKBOOKS = ".xlsx", ".xlsm", ".xls"
 _DATASETS = ".parquet", ".arrow"
 _TRANSCRIPTS = ".txt", ".vtt", ".srt"
 _SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?|\d+")
-_NUMBERED = re.compile(r"(.*-)\d+-of-(\d+)")
+_SHARD_COUNT = re.compile(r"(.*-)\d+-of-(\d+)")
 # Programs leave these behind, so they are passed over without a word.
-_LITTER = re.compile(
+_JUNK = re.compile(
     r"\.|~\$|__MACOSX|(?i:thumbs\.db|desktop\.ini)|cache-.*\.arrow$"
     r"|(dataset_(dict|infos?)|state)\.json$"
 )
-_ABOUT_THE_DATA = re.compile(r"(?i:readme\b|licen[cs]e(\.\w+)?$)|LICEN[CS]E\b")
-_SET_ASIDE = re.compile(r"~|_(?!chat\b)")  # an iPhone calls each chat that it exports _chat.txt
-_DEPTH = 3
-_FEW = 2  # files that may lie beside a corpus, such as its labels
+_README = re.compile(r"(?i:readme\b|licen[cs]e(\.\w+)?$)|LICEN[CS]E\b")
+_SET_ASIDE = re.compile(r"~|_(?!chat\b)")  # An iPhone calls each exported chat _chat.txt.
+_MAX_DEPTH = 3
+_MOST_STRAYS = 2  # This many other files, such as labels, may lie beside a corpus.
 
 
 class Layout(NamedTuple):
     splits: dict[str, list[Path]]
-    whole: Sequence[Path] = ()  # if it is not split yet
-    may_lack_valid: bool = False  # as a dataset of the Hub often does
-    are_conversations: bool = False  # and not shards
+    whole: Sequence[Path] = ()  # These are the files of a corpus that is not split yet.
+    may_lack_valid: bool = False  # A dataset of the Hub often does.
+    are_conversations: bool = False  # Otherwise the files are shards.
 
     @property
     def files(self) -> list[Path]:
@@ -49,30 +49,30 @@ class Layout(NamedTuple):
         return [
             side
             for file in named
-            for side in (sides(file) if kind_of(file) in (".src", ".tgt") else [file])
+            for side in (parallel_files(file) if suffix_of(file) in (".src", ".tgt") else [file])
         ]
 
 
 def files_behind(path: Path) -> list[Path]:
-    """All that are read for the corpus at `path`."""
+    """Returns every file that is read for the corpus at `path`."""
     return (_layout_of(path) if path.is_dir() else Layout({}, [path])).files
 
 
 def has_corpus(folder: Path) -> bool:
-    """Whether files named for the splits would replace or hide what is read there."""
+    """Tells whether files named for the splits would replace or hide what is read there."""
     layout = _layout_of(folder)
-    return bool(layout.splits) or any(kind_of(file) in _DATASETS for file in layout.whole)
+    return bool(layout.splits) or any(suffix_of(file) in _DATASETS for file in layout.whole)
 
 
 def checked_layout(folder: Path) -> Layout:
-    """Names what will not be read, and refuses a folder in which that is everything."""
+    """Returns the layout, and names the files that it skips. One without files is refused."""
     layout = _layout_of(folder)
     unread = sorted(set(_entries(folder)) - set(layout.files))
     if layout.files:
-        unread = [file for file in unread if not _ABOUT_THE_DATA.match(file.name)]
+        unread = [file for file in unread if not _README.match(file.name)]
     if layout.files and not layout.are_conversations:
         kinds = (*_PLAIN, *_WORKBOOKS, *_DATASETS, *_TRANSCRIPTS)
-        unread = [file for file in unread if kind_of(file) in kinds]
+        unread = [file for file in unread if suffix_of(file) in kinds]
     names = [
         file.relative_to(folder).as_posix() + ("/" if file.is_dir() else "") for file in unread
     ]
@@ -80,7 +80,7 @@ def checked_layout(folder: Path) -> Layout:
         found = f"only {listed(names)}" if names else "nothing"
         raise InputError(
             f"{folder} has no file to read, within two folders down: it holds {found}. "
-            f"Unpack any archive; {READ}"
+            f"Unpack any archive; {SUPPORTED_FORMATS}"
         )
     if unread:
         console.print(f"{folder}: skipped {counted(len(unread), 'other file')}: {listed(names)}")
@@ -88,11 +88,11 @@ def checked_layout(folder: Path) -> Layout:
 
 
 def split_named(names: Iterable[str]) -> dict[str, str]:
-    """The split that each name stands for, if any."""
+    """Maps each name that stands for a split to that split."""
     given = set(names)
-    splits = {name: split for name, split in _NAMES.items() if name in given}
-    for name in filter(given.__contains__, _SPARE_NAMES):
-        if free := [split for split in _SPARE_NAMES[name] if split not in splits.values()]:
+    splits = {name: split for name, split in _SPLIT_NAMES.items() if name in given}
+    for name in filter(given.__contains__, _HUB_NAMES):
+        if free := [split for split in _HUB_NAMES[name] if split not in splits.values()]:
             splits[name] = free[0]
     return splits
 
@@ -103,11 +103,11 @@ def _layout_of(folder: Path) -> Layout:
     names = {
         file: file.relative_to(folder).as_posix().lower()
         for file in _entries(folder)
-        if not (file.is_dir() or _SET_ASIDE.match(file.name) or _ABOUT_THE_DATA.match(file.name))
+        if not (file.is_dir() or _SET_ASIDE.match(file.name) or _README.match(file.name))
     }
 
     def of_kind(*suffixes: str) -> dict[Path, str]:
-        return {file: name for file, name in names.items() if kind_of(file) in suffixes}
+        return {file: name for file, name in names.items() if suffix_of(file) in suffixes}
 
     if datasets := of_kind(*_DATASETS):
         return _dataset(folder, datasets)
@@ -115,16 +115,16 @@ def _layout_of(folder: Path) -> Layout:
     transcripts = of_kind(*_TRANSCRIPTS)
     shards = _shards(documents)
     # A transcriber may leave a table and some JSON beside each transcript.
-    if len(transcripts) > len(shards) and len(documents) <= _FEW * len(transcripts):
+    if len(transcripts) > len(shards) and len(documents) <= _MOST_STRAYS * len(transcripts):
         return _conversations(folder, transcripts)
     return _dataset(folder, shards) if shards else _conversations(folder, documents)
 
 
-def _entries(folder: Path, depth: int = _DEPTH) -> list[Path]:
-    """The files within a folder, and the folders that are set aside, too deep or closed to us."""
+def _entries(folder: Path, depth: int = _MAX_DEPTH) -> list[Path]:
+    """Lists a folder's files, and the subfolders that are set aside, too deep or unreadable."""
     found = []
     for path in sorted(folder.iterdir()):
-        if _LITTER.match(path.name):
+        if _JUNK.match(path.name):
             continue
         try:
             is_open = path.is_dir() and depth > 1 and not _SET_ASIDE.match(path.name)
@@ -135,11 +135,11 @@ def _entries(folder: Path, depth: int = _DEPTH) -> list[Path]:
 
 
 def _named_files(folder: Path) -> Layout | None:
-    """The files that are named for a split and no more. A plain kind goes before any other."""
+    """Finds the files that are named just for a split. A plain format wins over any other."""
     files = sorted(folder.iterdir())
     found: dict[str, list[Path]] = {}
     for suffixes in (_PLAIN, (*_WORKBOOKS, ".txt")):
-        for name in (*_NAMES, *_SPARE_NAMES):
+        for name in (*_SPLIT_NAMES, *_HUB_NAMES):
             spellings = {name + suffix + end for suffix in suffixes for end in ("", ".gz")}
             if named := [file for file in files if file.name.lower() in spellings]:
                 found.setdefault(name, named)
@@ -151,13 +151,17 @@ def _named_files(folder: Path) -> Layout | None:
             raise InputError(f"{folder} has both {named[0].name} and {named[1].name}; keep one")
     if "train" not in splits:
         # One conversation of many may happen to be called test.txt or evaluation.csv.
-        kinds = {kind_of(file) for (file,) in splits.values()}
-        others = sum(kind_of(file) in kinds for file in files) - len(splits)
-        is_spare = split_of.keys() <= _SPARE_NAMES.keys()
-        if kinds <= {".txt"} or (len(splits) == 1 and others > _FEW) or (is_spare and files[1:]):
+        kinds = {suffix_of(file) for (file,) in splits.values()}
+        others = sum(suffix_of(file) in kinds for file in files) - len(splits)
+        has_hub_name = split_of.keys() <= _HUB_NAMES.keys()
+        if (
+            kinds <= {".txt"}
+            or (len(splits) == 1 and others > _MOST_STRAYS)
+            or (has_hub_name and files[1:])
+        ):
             return None
     ordered = {name: splits[name] for name in SPLITS if name in splits}
-    return Layout(ordered, may_lack_valid=not split_of.keys() <= _NAMES.keys())
+    return Layout(ordered, may_lack_valid=not split_of.keys() <= _SPLIT_NAMES.keys())
 
 
 def _conversations(folder: Path, names: Mapping[Path, str]) -> Layout:
@@ -167,8 +171,8 @@ def _conversations(folder: Path, names: Mapping[Path, str]) -> Layout:
     outside = [file for file, top in tops.items() if top not in split_of]
     if names and not outside:
         splits = _by_split({file: split_of[top] for file, top in tops.items()})
-        is_spare = not split_of.keys() <= _NAMES.keys()
-        return Layout(splits, may_lack_valid=is_spare, are_conversations=True)
+        has_hub_name = not split_of.keys() <= _SPLIT_NAMES.keys()
+        return Layout(splits, may_lack_valid=has_hub_name, are_conversations=True)
     if "train" in split_of and len(split_of) > 1:
         raise InputError(
             f"{outside[0]} is in none of the splits' folders, {', '.join(split_of)}; "
@@ -186,35 +190,35 @@ def _by_split(files: Mapping[Path, str]) -> dict[str, list[Path]]:
 
 def _split_word(name: str) -> str:
     words = _SPLIT.findall(name)
-    return str([*words, *filter(_NAMES.__contains__, words)][-1]) if words else ""
+    return str([*words, *filter(_SPLIT_NAMES.__contains__, words)][-1]) if words else ""
 
 
 def _dataset_of(name: str) -> str:
-    """What the shards of one dataset have in common."""
-    place, slash, file = name.rpartition("/")
-    return _SPLIT.sub("", place + slash + _SHARD.sub("", file))
+    """Returns the part of a file's name that all shards of its dataset share."""
+    parent, slash, file = name.rpartition("/")
+    return _SPLIT.sub("", parent + slash + _SHARD.sub("", file))
 
 
 def _shards(names: Mapping[Path, str]) -> dict[Path, str]:
-    """The files of a dataset, unless they are conversations with names like `blood test.csv`."""
+    """Returns a dataset's files, unless they are conversations with names like `blood test.csv`."""
     shards = {file: name for file, name in names.items() if _split_word(name)}
-    usual = {_dataset_of(name) for name in shards.values() if _split_word(name) in _NAMES}
+    usual = {_dataset_of(name) for name in shards.values() if _split_word(name) in _SPLIT_NAMES}
     if usual:
         shards = {file: name for file, name in shards.items() if _dataset_of(name) in usual}
     splits = defaultdict(set)
     for name in shards.values():
-        splits[_dataset_of(name)].add(_NAMES.get(_split_word(name), "test"))
+        splits[_dataset_of(name)].add(_SPLIT_NAMES.get(_split_word(name), "test"))
     tops = {name.partition("/")[0] for name in shards.values()}
-    if len(splits) > 1 and tops <= {*_NAMES, *_SPARE_NAMES}:
-        return {}  # such as train/ann.json and test/bob.json
+    if len(splits) > 1 and tops <= {*_SPLIT_NAMES, *_HUB_NAMES}:
+        return {}  # These are conversations, such as train/ann.json and test/bob.json.
     others = len(names) - len(shards)
-    is_alone = others <= _FEW and not any(" " in file.name for file in shards)
+    is_alone = others <= _MOST_STRAYS and not any(" " in file.name for file in shards)
     is_dataset = any(len(found) > 1 or ("train" in found and is_alone) for found in splits.values())
     return shards if is_dataset or (len(splits) == 1 and not others) else {}
 
 
 def _dataset(folder: Path, names: Mapping[Path, str]) -> Layout:
-    """As the Hugging Face hub keeps one: `data/train-00000-of-00002.parquet`, and the like."""
+    """Lays out a dataset as the Hub keeps one, such as `data/train-00000-of-00002.parquet`."""
     kinds = {_dataset_of(name): name for name in names.values()}
     if len(kinds) > 1:
         raise InputError(
@@ -231,7 +235,7 @@ def _dataset(folder: Path, names: Mapping[Path, str]) -> Layout:
 
 
 def _check_shards(files: Sequence[Path]) -> None:
-    shards = {file: match for file in files if (match := _NUMBERED.match(file.name))}
+    shards = {file: match for file in files if (match := _SHARD_COUNT.match(file.name))}
     counts = Counter((file.parent, match[1]) for file, match in shards.items())
     for file, match in shards.items():
         if (found := counts[file.parent, match[1]]) < int(match[2]):

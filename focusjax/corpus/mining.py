@@ -1,4 +1,4 @@
-"""Drafting a sheet of approved replies from what the lead has said in several conversations."""
+"""This module drafts a sheet of approved replies from what the lead says in many conversations."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,65 +28,68 @@ class Said(NamedTuple):
 
 
 @dataclass
-class _Use:
-    """Of the texts that have the same words."""
+class _Stats:
+    """These are the counts for all the texts that have the same words."""
 
     conversations: set[str] = field(default_factory=set)
     spellings: Counter[str] = field(default_factory=Counter)
     focuses: Counter[str | None] = field(default_factory=Counter)
 
-    def absorb(self, other: "_Use") -> None:
-        """It keeps its own spelling."""
+    def absorb(self, other: "_Stats") -> None:
+        """Adds the counts of a near copy, but not its spellings."""
         self.conversations |= other.conversations
         self.focuses += other.focuses
 
     def cells(self) -> tuple[str, str, str]:
-        """A text that serves many focuses gets none, and so is offered under any."""
+        """Returns the row. A text that serves many focuses gets none, and is offered under any."""
         labels = Counter({name: count for name, count in self.focuses.items() if name})
         focus = next((name for name in labels if 2 * labels[name] > labels.total()), "")
         return self.spellings.most_common(1)[0][0], focus, str(len(self.conversations))
 
 
 def _parts(replies: Iterable[Said]) -> Iterator[tuple[Said, str, tuple[str, ...]]]:
-    for said in replies:
-        for part in dict.fromkeys([said.text, *_BETWEEN_SENTENCES.split(said.text)]):
+    for reply in replies:
+        for part in dict.fromkeys([reply.text, *_BETWEEN_SENTENCES.split(reply.text)]):
             if len(part) <= LONGEST_ROW and any(map(str.isalpha, part)):
-                yield said, part, bare_words(part)
+                yield reply, part, bare_words(part)
 
 
 def mine(replies: Iterable[Said]) -> list[tuple[str, str, str]]:
-    """Text, focus and count of the replies and sentences that several conversations have.
+    """Returns the text, focus and count of each reply or sentence that conversations share.
 
     The replies have blanks for their values already.
     It walks `replies` twice, so that the many which were said once take little memory.
     """
-    first, repeated = dict[int, int](), set[int]()
-    for said, _, words in _parts(replies):
-        if first.setdefault(hash(words), hash(said.conversation)) != hash(said.conversation):
+    first_conversation: dict[int, int] = {}
+    repeated: set[int] = set()
+    for reply, _, words in _parts(replies):
+        if first_conversation.setdefault(hash(words), hash(reply.conversation)) != hash(
+            reply.conversation
+        ):
             repeated.add(hash(words))
-    uses = defaultdict[tuple[str, ...], _Use](_Use)
-    for said, part, words in _parts(replies):
+    stats = defaultdict[tuple[str, ...], _Stats](_Stats)
+    for reply, part, words in _parts(replies):
         if hash(words) in repeated:
-            uses[words].conversations.add(said.conversation)
-            uses[words].spellings[part] += 1
-            uses[words].focuses[said.focus] += 1
+            stats[words].conversations.add(reply.conversation)
+            stats[words].spellings[part] += 1
+            stats[words].focuses[reply.focus] += 1
 
     kept: list[tuple[str, ...]] = []
-    common = sorted(uses, key=lambda words: -len(uses[words].conversations))[: 2 * _MOST_MINED]
-    for chunk in chunks((w for w in common if len(uses[w].conversations) >= _SEVERAL), 256):
+    common = sorted(stats, key=lambda words: -len(stats[words].conversations))[: 2 * _MOST_MINED]
+    for chunk in chunks((w for w in common if len(stats[w].conversations) >= _SEVERAL), 256):
         near, places = near_copies(chunk, kept + chunk), list(range(before := len(kept)))
         for place, (words, row) in enumerate(zip(chunk, near, strict=True), before):
             if len(alike := row[places].nonzero()[0]):
-                uses[kept[alike[0]]].absorb(uses[words])
+                stats[kept[alike[0]]].absorb(stats[words])
             else:
                 kept.append(words)
                 places.append(place)
-    return sorted((uses[words].cells() for words in kept), key=lambda row: -int(row[2]))[
+    return sorted((stats[words].cells() for words in kept), key=lambda row: -int(row[2]))[
         :_MOST_MINED
     ]
 
 
 def draft_bytes(rows: Sequence[Sequence[str]]) -> bytes:
-    """The column of triggers is left for the user to fill in."""
+    """Returns the draft as CSV. Its column of triggers is left for the user to fill in."""
     cells = ((text, focus, "", count) for text, focus, count in rows)
     return sheet_bytes([("text", "focus", "triggers", "count"), *cells])

@@ -1,4 +1,4 @@
-"""`focusjax data prepare`: public corpora, from their original files to JSON Lines."""
+"""This module converts a public corpus to JSON Lines, for `focusjax data prepare`."""
 
 import hashlib
 import pickle
@@ -46,7 +46,7 @@ def prepare(name: str, out: Path, original: Path | None = None) -> None:
 
 
 def _changed(source: Download, files: list[Path]) -> list[str]:
-    """The names of the files that differ by more than the line ends that Git gives them."""
+    """Names the files that differ from the release by more than Git's line ends."""
     changed = []
     for (name, checksum), file in zip(source.checksums, files, strict=False):
         content = file.read_bytes()
@@ -57,11 +57,12 @@ def _changed(source: Download, files: list[Path]) -> list[str]:
 
 
 def fetch(name: str, source: Download) -> list[Path]:
-    """Downloads into the user's cache, unless the file is already there."""
+    """Downloads the files into the user's cache, unless they are already there."""
     if not source.address:
         raise InputError(f"{name} cannot be downloaded; name your copy with --from PATH")
     pooch.get_logger().setLevel("WARNING")
-    folder, paths = user_cache_path("focusjax") / name, []
+    folder = user_cache_path("focusjax") / name
+    paths = []
     for file, checksum in source.checksums:
         console.print(f"fetching {source.address}{file}")
         try:
@@ -75,7 +76,7 @@ def fetch(name: str, source: Download) -> list[Path]:
 
 
 def find(source: Download, original: Path) -> list[Path]:
-    """`original` may also be a clone of the repository that the files come from."""
+    """Finds the files in `original`, which may also be a clone of their repository."""
     within_clone = original.joinpath(*Path(urlsplit(source.address).path).parts[4:])
     folder = within_clone if within_clone.is_dir() else original
     paths = [folder / file for file, _ in source.checksums] or [original]

@@ -1,4 +1,4 @@
-"""A record: a conversation, or a post with its responses. Every reader gives these."""
+"""Every reader gives records. A record is a conversation, or a post with its responses."""
 
 import re
 from dataclasses import dataclass
@@ -21,28 +21,28 @@ from focusjax.corpus.words import fold
 
 HALF_A_CHARACTER = "a text holds half of a character (a lone surrogate), as of an emoji cut in two"
 
-# As spreadsheets and data frames write a missing value. "NA" and "None" can be real labels.
+# Spreadsheets and data frames write a missing value so. "NA" and "None" can be real labels.
 _NO_LABEL = {None, "", "-", "n/a", "#n/a", "nan", "null"}
 _NOT_SPEECH = re.compile("image|audio|video|file|document|tool|function|thinking|reasoning")
-_LONE_SURROGATE = re.compile("(end of|surrogate in) hex escape")  # as the JSON parser says it
+_LONE_SURROGATE = re.compile("(end of|surrogate in) hex escape")  # The JSON parser words it so.
 _PARTS_TEXT = "text", "parts", "value", "content"
 
 
 def text_of_parts(content: Any) -> Any:
-    """A chat message's content may be null, or parts of which some are text."""
+    """Returns the text of a chat message's content, which may be null or a list of parts."""
     if isinstance(content, list):
         # Bare strings among parts are the stretches between marked ones, and have their spaces.
         is_marked_up = {str, dict} <= set(map(type, content))
         texts = (text_of_parts(part) for part in content)
         return ("" if is_marked_up else " ").join(
-            str(own) for own in texts if type(own) in (str, int, float)
+            str(text) for text in texts if type(text) in (str, int, float)
         )
     if isinstance(content, dict):
         if content.get("thought") or _NOT_SPEECH.search(str(content.get("type"))):
             return ""
         inner = (content[key] for key in _PARTS_TEXT if content.get(key) is not None)
         return text_of_parts(next(inner, None))
-    return "" if content is None or content != content else content  # or NaN
+    return "" if content is None or content != content else content  # Only NaN differs from itself.
 
 
 def label_in(cell: str | None) -> str | None:
@@ -51,18 +51,18 @@ def label_in(cell: str | None) -> str | None:
 
 # Given a length, pydantic also refuses half of a surrogate pair, which cannot be encoded.
 Text = Annotated[str, Field(min_length=0), AfterValidator(lambda text: " ".join(text.split()))]
-Typed = Annotated[str, Field(max_length=1000)]  # its spaces matter
+Typed = Annotated[str, Field(max_length=1000)]  # Its spaces matter.
 Label = Annotated[Text | None, AfterValidator(label_in)]
 
 
-# Dataclasses, since they come back from disk several times as fast as pydantic's models.
+# These are dataclasses, since they unpickle several times as fast as pydantic's models.
 _SETTINGS = ConfigDict(coerce_numbers_to_str=True, revalidate_instances="always")
 
 
 @with_config(_SETTINGS)
 @dataclass(frozen=True)
 class Turn:
-    """Checked and tidied when it enters a record."""
+    """A turn is checked and tidied when it enters a record."""
 
     speaker: Annotated[Text, Field(validation_alias=AliasChoices("speaker", "role"))]
     text: Annotated[
@@ -71,7 +71,7 @@ class Turn:
         Field(validation_alias=AliasChoices("text", "content")),
     ]
     focus: Label = None
-    history_only: bool = False  # never a reply to learn or to score
+    history_only: bool = False  # It is never a reply to learn or to score.
 
 
 @dataclasses.dataclass(config=_SETTINGS)
@@ -82,7 +82,8 @@ class Record:
     ] = None
     post: Text | None = None
     responses: tuple[Text, ...] | None = None
-    prefix: Any = None  # of a reply to it. A corpus may mean something else by it
+    # A reply must begin with this. A corpus may mean something else by the field.
+    prefix: Any = None
 
     def __post_init__(self) -> None:
         if (self.turns is None) == (self.post is None):
@@ -90,13 +91,14 @@ class Record:
 
     @property
     def spoken(self) -> tuple[Turn, ...]:
-        """The turns that have text. A post is one turn by a nameless speaker."""
+        """These are the turns that have text. A post is one turn by a nameless speaker."""
         if self.post:
             return (Turn(speaker="", text=self.post),)
         return tuple(turn for turn in self.turns or () if turn.text)
 
 
-TURN, RECORD = TypeAdapter(Turn), TypeAdapter(Record)
+TURN = TypeAdapter(Turn)
+RECORD = TypeAdapter(Record)
 
 
 def checked_record(fields: dict[str, Any]) -> Record:
@@ -123,7 +125,7 @@ def json_line(record: Record) -> bytes:
 
 
 def describe(error: ValidationError) -> str:
-    """The first problem, with its field."""
+    """Returns a message for the first problem, with the name of its field."""
     problem = error.errors()[0]
     field = ".".join(map(str, problem["loc"]))
     # The JSON parser sees one record at a time, so its own line number would mislead.

@@ -1,4 +1,4 @@
-"""The Schema-Guided Dialogue data set, with what each service returned as a turn of its own."""
+"""This module reads Schema-Guided Dialogue. What a service returned becomes a turn of its own."""
 
 import json
 from collections.abc import Iterator
@@ -25,11 +25,11 @@ _FOCUSES = {
 }
 _FEWEST_RESULTS = 2
 
-Frame = dict[str, Any]  # The annotations of one turn for one service.
+Frame = dict[str, Any]  # A frame holds the annotations of one turn for one service.
 
 
 def records(file: Path) -> Iterator[Record]:
-    """The dialogues that use a single one of the chosen services."""
+    """Yields the dialogues that use a single one of the chosen services."""
     for dialogue in json.loads(file.read_bytes()):
         if len(dialogue["services"]) == 1 and dialogue["services"][0] in _SERVICES:
             yield Record(id=dialogue["dialogue_id"], turns=tuple(_turns(dialogue["turns"])))
@@ -52,7 +52,7 @@ def _acts(frame: Frame) -> set[str]:
 
 
 def _lookup(call: Frame, later: list[Frame]) -> str:
-    """It holds as many results as the agent goes on to offer before the next call."""
+    """Returns a lookup's text, with as many results as the agent offers before the next call."""
     before_next = takewhile(lambda frame: "service_call" not in frame, later)
     offers = sum("OFFER" in _acts(frame) for frame in (call, *before_next))
     results = [
@@ -62,7 +62,7 @@ def _lookup(call: Frame, later: list[Frame]) -> str:
     return " | ".join(results) or "nothing found"
 
 
-# The SHA-256 of each file of train/ that has such dialogues, by the number in its name.
+# These are the SHA-256 of the files of train/ that have such dialogues, by their numbers.
 CHECKSUMS = {
     1: "5ce28a6e656bc88c1da29c983d243d5a81eb37de92698da3864d1cf02894ca24",
     2: "56a06f9762593b27f5b34225de4ce37da5e83c9c5747e56bca2899f147d88b3e",

@@ -1,4 +1,4 @@
-"""The public corpora: where each one's original files are, and how they become records."""
+"""This module lists the public corpora: where their files are, and how they become records."""
 
 import hashlib
 import json
@@ -17,12 +17,12 @@ from focusjax.corpus.records import RECORD, Record, Turn
 
 class Download(NamedTuple):
     credit: str
-    address: str = ""  # without one, the user brings a single file
-    checksums: tuple[tuple[str, str], ...] = ()  # each file's name and SHA-256
+    address: str = ""  # Without one, the user brings a single file.
+    checksums: tuple[tuple[str, str], ...] = ()  # These are each file's name and SHA-256.
 
 
 def split_by_id(records: Iterable[Record]) -> dict[str, list[Record]]:
-    """About 80/10/10, and the same on every machine."""
+    """Splits the records about 80/10/10, in the same way on every machine."""
     splits: dict[str, list[Record]] = {name: [] for name in SPLITS}
     for record in records:
         tenth = int(hashlib.sha256(str(record.id).encode()).hexdigest(), 16) % 10
@@ -56,12 +56,12 @@ def _multiwoz_turn(number: int, entry: dict[str, Any]) -> Turn:
     if number % 2 == 0:
         return Turn(speaker="customer", text=entry["text"])
     acts = {name for act in entry.get("dialog_act", ()) for name in (act, act.partition("-")[2])}
-    focus = next((focus for focus, own in _MULTIWOZ_FOCUSES.items() if own & acts), None)
+    focus = next((focus for focus, wanted in _MULTIWOZ_FOCUSES.items() if wanted & acts), None)
     return Turn(speaker="agent", text=entry["text"], focus=focus)
 
 
 def convert_multiwoz(files: list[Path]) -> dict[str, list[Record]]:
-    """Its validation and test dialogues, split anew, with dialogue acts as focuses."""
+    """Splits its validation and test dialogues anew, with dialogue acts as focuses."""
     return split_by_id(
         Record(id=name, turns=tuple(_multiwoz_turn(*entry) for entry in enumerate(dialogue["log"])))
         for file in files
@@ -84,7 +84,7 @@ _EMAIL_ADDRESS = re.compile(r"\w@\w")
 
 
 def convert_dailydialog_pp(files: list[Path]) -> dict[str, list[Record]]:
-    """DailyDialog++: a context's turns, joined, are a post with five responses.
+    """Joins each context's turns into a post, which has five responses.
 
     A post that an earlier split has is dropped, so that none of test's is trained on.
     """
@@ -124,7 +124,7 @@ def _esconv_turn(entry: dict[str, Any]) -> Turn:
 
 
 def convert_esconv(files: list[Path]) -> dict[str, list[Record]]:
-    """Its usual split, with the supporters' own strategies as focuses."""
+    """Keeps its usual split, with the supporters' own strategies as focuses."""
     return {
         file.stem: [
             Record(
@@ -138,11 +138,12 @@ def convert_esconv(files: list[Path]) -> dict[str, list[Record]]:
 
 MEDDG = Download("MedDG is by Liu et al. It has no stated licence.")
 
-_MEDDG_FOCUSES = ("Medicine", "Test", "Disease", "Attribute", "Symptom")  # a turn takes its first
+# A turn takes the first of these that it has.
+_MEDDG_FOCUSES = ("Medicine", "Test", "Disease", "Attribute", "Symptom")
 
 
 class _PlainData(pickle.Unpickler):
-    """Any code in a pickle is reached through `find_class`."""
+    """It cannot run code, since a pickle reaches any code through `find_class`."""
 
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only plain data is read")
@@ -157,7 +158,7 @@ def _meddg_turn(entry: dict[str, Any]) -> Turn:
 
 
 def convert_meddg(files: list[Path]) -> dict[str, list[Record]]:
-    """Its labelled file: a pickled list of dialogues, whose turns list their entities by type."""
+    """Reads its labelled file: a pickled list of dialogues, whose turns list their entities."""
     with files[0].open("rb") as file:
         dialogues = _PlainData(file).load()
     return split_by_id(
@@ -175,7 +176,7 @@ SGD = Download(
 
 
 def convert_sgd(files: list[Path]) -> dict[str, list[Record]]:
-    """Some of its training dialogues, split anew, with dialogue acts as focuses."""
+    """Splits some of its training dialogues anew, with dialogue acts as focuses."""
     return split_by_id(record for file in files for record in sgd.records(file))
 
 

@@ -1,4 +1,4 @@
-"""A corpus: records in train, valid and test splits, known by its content."""
+"""A corpus is records in train, valid and test splits, and is known by its content."""
 
 import hashlib
 from array import array
@@ -21,28 +21,29 @@ from focusjax.core.streams import Spool, chunks
 from focusjax.corpus.folders import SPLITS, Layout, checked_layout, split_named
 from focusjax.corpus.readers import read_files, read_records
 from focusjax.corpus.readers.columns import for_split
-from focusjax.corpus.readers.fields import Placed, seen_from
-from focusjax.corpus.readers.formats import READ
+from focusjax.corpus.readers.fields import PlacedRecords, relative_place
+from focusjax.corpus.readers.formats import SUPPORTED_FORMATS
 from focusjax.corpus.readers.memory import IN_MEMORY, read_items
 from focusjax.corpus.records import Record, json_line
-from focusjax.corpus.split_ids import first_places, shuffled_split_ids, stable_split_ids
+from focusjax.corpus.split_ids import first_indices, shuffled_split_ids, stable_split_ids
 from focusjax.corpus.staging import staged
 
-# A path; or in memory, records or rows, or a mapping of them by split.
+# Data is a path, or records or rows in memory, or a mapping of those by split.
 Data = str | PathLike[str] | Iterable[Any]
 
 _RECORDS = TypeAdapter(list[Record])
-# Named, so that a new field of a record changes no run's fingerprint.
-_HASHED = {"__all__": {"turns", "post", "responses"}}
-_RECORDS_A_HASH = 128
+# The fields are listed, so that a new field of a record changes no run's fingerprint.
+_HASHED_FIELDS = {"__all__": {"turns", "post", "responses"}}
+_HASH_CHUNK_SIZE = 128
 
 
 class Records(Spool[Record]):
-    """They are counted as they come, which spares later walks."""
+    """Records are counted as they are appended, which spares later passes over them."""
 
     def __init__(self, records: Iterable[Record] = ()) -> None:
         super().__init__()
-        self.speakers, self.labelled = Counter[str](), Counter[str]()  # turns, by speaker
+        self.speakers = Counter[str]()  # This counts each speaker's turns.
+        self.labelled = Counter[str]()  # This counts each speaker's turns that have a focus.
         self.blanks = 0
         for record in records:
             self.append(record)
@@ -62,10 +63,10 @@ class Records(Spool[Record]):
 class Corpus:
     path: Path
     splits: dict[str, Records]
-    whole: Records | None = None  # if it came in one piece, and was split here
+    whole: Records | None = None  # It is set if the corpus came in one piece, and was split here.
 
     def unsplit(self, name: str) -> "Corpus":
-        """All of it as that one split, for data that was held out by hand."""
+        """Returns all of the corpus as that one split, for data that was held out by hand."""
         return self if self.whole is None else Corpus(self.path, {name: self.whole})
 
     def split(self, name: str) -> Records:
@@ -74,17 +75,19 @@ class Corpus:
                 raise InputError(f"{self.path} has no {name} split; add one, or give one list")
             raise InputError(
                 f"{self.path} has no {name} file; add one, such as {name}.jsonl, or name a single "
-                f"file. {READ}"
+                f"file. {SUPPORTED_FORMATS}"
             )
         return self.splits[name]
 
     def fingerprint(self, splits: tuple[str, ...] = ("train", "valid")) -> str:
-        """A hash of the splits, by default those of training, whatever the path or format."""
+        """Returns a hash of the splits' content, whatever their path or format."""
         digest = hashlib.sha256()
         for name in splits:
             digest.update(name.encode())
-            for chunk in chunks(self.splits.get(name, ()), _RECORDS_A_HASH):
-                digest.update(_RECORDS.dump_json(chunk, include=_HASHED, exclude_defaults=True))
+            for chunk in chunks(self.splits.get(name, ()), _HASH_CHUNK_SIZE):
+                digest.update(
+                    _RECORDS.dump_json(chunk, include=_HASHED_FIELDS, exclude_defaults=True)
+                )
         return digest.hexdigest()
 
     def write(self, folder: Path) -> None:
@@ -96,31 +99,31 @@ class Corpus:
 
 
 def load_corpus(data: Data, seed: int, config: Reading) -> Corpus:
-    """A folder or a mapping that has splits; or any other folder, file or iterable, split here."""
+    """Reads a corpus. One that does not come in splits is split here."""
     path = Path(data) if isinstance(data, str | PathLike) else IN_MEMORY
     refuse_buckets(path)
 
     if isinstance(data, Mapping):
         splits = {
-            name: _checked(path, read_items(items, for_split(config, name)))
+            name: _collect(path, read_items(items, for_split(config, name)))
             for name, items in _named_splits(data).items()
         }
         return Corpus(path, splits)
     if path is IN_MEMORY:
-        whole = _checked(path, read_items(data, config))
+        whole = _collect(path, read_items(data, config))
     elif not path.is_dir():
-        whole = _checked(path, read_records(path, config))
+        whole = _collect(path, read_records(path, config))
     else:
         layout = checked_layout(path)
         if not layout.whole:
             return Corpus(path, _read_splits(path, layout, seed, config))
-        whole = _checked(path, read_files(path, layout.whole, config, layout.are_conversations))
+        whole = _collect(path, read_files(path, layout.whole, config, layout.are_conversations))
     return Corpus(path, split_records(whole, seed, config.split), whole)
 
 
 def _read_splits(folder: Path, layout: Layout, seed: int, config: Reading) -> dict[str, Records]:
     splits = {
-        name: _checked(
+        name: _collect(
             files[0],
             read_files(folder, files, for_split(config, name), layout.are_conversations),
         )
@@ -145,8 +148,11 @@ def _named_splits(data: Mapping[str, Any]) -> dict[str, Any]:
     return splits
 
 
-def _checked(path: Path, placed: Placed) -> Records:
-    records, places, hashed_ids = Records(), Spool[str](), array("q")
+def _collect(path: Path, placed: PlacedRecords) -> Records:
+    """Spools the records, and refuses a post without responses or an id that comes twice."""
+    records = Records()
+    places = Spool[str]()
+    hashed_ids = array("q")
     for place, record in track(placed, f"reading {path.name}"):
         if record.post is not None and record.responses is None:
             raise InputError(
@@ -158,11 +164,13 @@ def _checked(path: Path, placed: Placed) -> Records:
         hashed_ids.append(hash(str(record.id)))
     if not any(record.spoken or any(record.responses or ()) for record in records):
         raise InputError(f"{path} has no text; it needs at least one conversation or post")
-    first = first_places(np.fromiter(hashed_ids, np.int64))
-    for again in np.flatnonzero(first != np.arange(len(first)))[:1]:
-        here, there = (next(islice(places, at, None)) for at in (again, first[again]))
-        name = next(islice(records, again, None)).id
-        raise InputError(f"{here}: {seen_from(here, there)} has the id {name} too; make ids unique")
+    first = first_indices(np.fromiter(hashed_ids, np.int64))
+    for duplicate in np.flatnonzero(first != np.arange(len(first)))[:1]:
+        here, there = (next(islice(places, i, None)) for i in (duplicate, first[duplicate]))
+        name = next(islice(records, duplicate, None)).id
+        raise InputError(
+            f"{here}: {relative_place(here, there)} has the id {name} too; make ids unique"
+        )
     return records
 
 

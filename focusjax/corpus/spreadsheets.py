@@ -1,4 +1,4 @@
-"""CSV files that people open in a spreadsheet, fill in and hand back."""
+"""This module writes and reads the CSV files that people fill in with a spreadsheet."""
 
 import csv
 import io
@@ -9,34 +9,34 @@ from pathlib import Path
 from typing import NamedTuple
 
 from focusjax.core.errors import InputError, advising
-from focusjax.corpus.readers.cells import HeadedRows, Wanted
-from focusjax.corpus.readers.fields import Naming, refuse_if_spoilt
+from focusjax.corpus.readers.cells import HeaderSpec, Table
+from focusjax.corpus.readers.fields import FieldLookup, refuse_if_mangled
 from focusjax.corpus.readers.formats import read_tables
 
-_LONGEST_CELL = 10_000  # characters
+_LONGEST_CELL = 10_000  # This is in characters.
 # Where a spreadsheet expects another separator than ours, it begins cells within our texts.
 _CELL_START = r"""((?:^|[;\t\r\n|])[ "]*)"""
 _FORMULA = "(?=[-=+@'＝＋－＠])"
 
 
-def _as_text(cell: str) -> str:
+def _escape_formulas(cell: str) -> str:
     return re.sub(_CELL_START + _FORMULA, r"\1'", cell[-_LONGEST_CELL:].lstrip())
 
 
-def _as_written(cell: str) -> str:
+def _unescape_formulas(cell: str) -> str:
     return re.sub(f"{_CELL_START}'{_FORMULA}", r"\1", cell)
 
 
 def sheet_bytes(rows: Iterable[Sequence[str]]) -> bytes:
-    """With a byte-order mark, without which Excel misreads Chinese."""
+    """Returns CSV with a byte-order mark, without which Excel misreads Chinese."""
     text = io.StringIO()
-    csv.writer(text).writerows(map(_as_text, row) for row in rows)
+    csv.writer(text).writerows(map(_escape_formulas, row) for row in rows)
     return text.getvalue().encode("utf-8-sig")
 
 
 class FilledSheet(NamedTuple):
-    tab: str | None  # its name in a workbook
-    rows: Iterator[tuple[int, dict[str, str]]]  # each with its line, and its cells by heading
+    tab: str | None  # This is its name in a workbook.
+    rows: Iterator[tuple[int, dict[str, str]]]  # A row is its line, and its cells by heading.
 
 
 def read_tabs(
@@ -45,24 +45,24 @@ def read_tabs(
     optional: Sequence[str] = (),
     phrases: re.Pattern[str] | None = None,
 ) -> list[FilledSheet]:
-    """The tables that have `columns`. `phrases` finds the headings of other columns of words."""
-    wanted = Wanted(
+    """Returns the tables that have `columns`. `phrases` matches other headings of text."""
+    spec = HeaderSpec(
         {name: name for name in (*columns, *optional)}, [columns], phrases, refuses_struck=False
     )
 
-    def rows(table: HeadedRows) -> Iterator[tuple[int, dict[str, str]]]:
-        with _without_keys(columns):
+    def rows(table: Table) -> Iterator[tuple[int, dict[str, str]]]:
+        with _advising_on_sheets(columns):
             for line, cells in table.rows:
                 if any(cells.values()):
-                    yield line, {name: _as_written(cell) for name, cell in cells.items()}
+                    yield line, {name: _unescape_formulas(cell) for name, cell in cells.items()}
 
-    with _without_keys(columns):
-        return [FilledSheet(table.tab, rows(table)) for table in read_tables(path, "utf-8", wanted)]
+    with _advising_on_sheets(columns):
+        return [FilledSheet(table.tab, rows(table)) for table in read_tables(path, "utf-8", spec)]
 
 
 @contextmanager
-def _without_keys(columns: Sequence[str]) -> Iterator[None]:
-    """The keys and the other formats that a corpus's reader advises do not apply to a sheet."""
+def _advising_on_sheets(columns: Sequence[str]) -> Iterator[None]:
+    """Replaces advice on a corpus's keys and formats, which do not apply to a sheet."""
     try:
         yield
     except InputError as error:
@@ -73,12 +73,12 @@ def _without_keys(columns: Sequence[str]) -> Iterator[None]:
 
 
 def read_filled(path: Path, columns: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
-    """Each row's line, and its cells of `columns`."""
-    naming = Naming({name: [name] for name in columns})
+    """Returns each row's line, and its cells of `columns`."""
+    lookup = FieldLookup({name: [name] for name in columns})
     rows = [
-        (line, naming(cells)) for sheet in read_tabs(path, columns) for line, cells in sheet.rows
+        (line, lookup(cells)) for sheet in read_tabs(path, columns) for line, cells in sheet.rows
     ]
     for line, cells in rows:
         for name, cell in cells.items():
-            refuse_if_spoilt(f"{path}, line {line}", name, cell, is_label=True)
+            refuse_if_mangled(f"{path}, line {line}", name, cell, is_label=True)
     return rows

@@ -1,4 +1,4 @@
-"""Writing several private files into a folder, all of them or none."""
+"""This module writes several private files into a folder, all of them or none."""
 
 import os
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Synthetic court hearings about loans, for the demo and the tests. No case or name is real.
+"""This module makes up court hearings about loans, for the demo and the tests.
 
 The judge works through the focuses in order. Which ones come up depends on what the parties
 have said, and the questions hold names and sums that can only be copied from the history.
@@ -45,41 +45,43 @@ _ANSWERS = {
 }
 
 
-def make_hearing(chance: random.Random, name: str) -> dict[str, Any]:
+def make_hearing(rng: random.Random, name: str) -> dict[str, Any]:
     def person() -> str:
-        return "".join(chance.sample(_SYLLABLES, 2)).capitalize()
+        return "".join(rng.sample(_SYLLABLES, 2)).capitalize()
 
     facts = {
         "borrower": person(),
         "guarantor": person(),
-        "loan": chance.randrange(10, 100) * 100,
-        "rate": chance.randrange(2, 10),
+        "loan": rng.randrange(10, 100) * 100,
+        "rate": rng.randrange(2, 10),
     }
-    claim, focuses = ["I lent {borrower} {loan} yuan."], ["Principal"]
+    claim = ["I lent {borrower} {loan} yuan."]
+    focuses = ["Principal"]
     for focus, sentence in (
         ("Interest", "The interest was {rate} percent."),
         ("Guarantee", "Then {guarantor} guaranteed it."),
     ):
-        if chance.random() < 0.6:
+        if rng.random() < 0.6:
             claim.append(sentence)
             focuses.append(focus)
-    if chance.random() < 0.7:
+    if rng.random() < 0.7:
         focuses.append("Repayment")
 
     turns = [{"speaker": "plaintiff", "text": " ".join(claim).format(**facts)}]
     for focus in [*focuses, "Closing"]:
-        question, answer = chance.choice(list(zip(_QUESTIONS[focus], _ANSWERS[focus], strict=True)))
+        question, answer = rng.choice(list(zip(_QUESTIONS[focus], _ANSWERS[focus], strict=True)))
         turns.append({"speaker": "judge", "text": question.format(**facts), "focus": focus})
         turns.append({"speaker": "defendant", "text": answer})
     return {"id": name, "synthetic": True, "turns": turns}
 
 
 def write_hearings(folder: Path, count: int) -> None:
-    """A corpus of `count` hearings for training, and a twentieth as many for valid and test."""
-    chance = random.Random(0)
-    held_out, contents = max(1, count // 20), {}
+    """Writes `count` hearings for training, and a twentieth as many for valid and for test."""
+    rng = random.Random(0)
+    held_out = max(1, count // 20)
+    contents = {}
     for split, size in (("train", count), ("valid", held_out), ("test", held_out)):
-        hearings = (make_hearing(chance, f"synthetic-{split}-{number}") for number in range(size))
+        hearings = (make_hearing(rng, f"synthetic-{split}-{number}") for number in range(size))
         lines = "".join(json.dumps(hearing) + "\n" for hearing in hearings)
         contents[folder / f"{split}.jsonl"] = lines.encode()
     write_new(contents)

@@ -1,4 +1,4 @@
-"""How names are compared, and how a text is split into words apart from any model's tokens."""
+"""This module compares names, and splits a text into words apart from any model's tokens."""
 
 import re
 import unicodedata
@@ -16,10 +16,11 @@ from rapidfuzz.process import cdist
 Text = TypeVar("Text", bound=str | None)
 Result = TypeVar("Result")
 
-BLANK = "___"  # stands for a value that a person must fill in
+BLANK = "___"  # It stands for a value that a person must fill in.
 
-_NEAR = 0.799  # four words of five
-_LONGEST_CACHED, _MOST_CACHED = 160, 4096
+_MIN_SIMILARITY = 0.799  # Four words of five must match.
+_MAX_CACHED_LENGTH = 160
+_CACHE_SIZE = 4096
 _PLAIN_MARKS = str.maketrans(
     dict.fromkeys("‘’‛ʼʻʹ′´`＇", "'") | dict.fromkeys("“”„", '"') | dict.fromkeys("‐‑", "-")
 )
@@ -32,7 +33,7 @@ _DECISIVE = regex.compile(
     | .*\d.* | [不没沒无無未别別非否勿莫禁零〇半二两兩三四五六七八九十百千万萬亿億]""",
     regex.VERBOSE,
 )
-# In a text's tokens, each with a space before it.
+# This is matched against a text's tokens, each with a space before it.
 _STUTTER = regex.compile(
     r" (the|an?|of|to|and|for|with|your|any) \1 "
     r"| (\p{LC}+)(?: \2){2} "
@@ -44,12 +45,12 @@ _NEGATING_PREFIXES = "un", "in", "im", "ir", "il", "non", "dis", "ab"
 
 
 def _cached_if_short(function: Callable[[Text], Result]) -> Callable[[Text], Result]:
-    """Clients choose the texts, and must not be able to fill a server's memory with them."""
-    cached = lru_cache(_MOST_CACHED)(function)
+    """Caches only short texts, since clients must not be able to fill a server's memory."""
+    cached = lru_cache(_CACHE_SIZE)(function)
 
     @wraps(function)
     def call(text: Text) -> Result:
-        is_long = isinstance(text, str) and len(text) > _LONGEST_CACHED
+        is_long = isinstance(text, str) and len(text) > _MAX_CACHED_LENGTH
         return function(text) if is_long else cached(text)
 
     return call
@@ -57,18 +58,18 @@ def _cached_if_short(function: Callable[[Text], Result]) -> Callable[[Text], Res
 
 @_cached_if_short
 def fold(name: str | None) -> str | None:
-    """Speakers, focuses and columns are the same name whatever their letter case or width."""
+    """Normalizes the name of a speaker, a focus or a column for letter case, width and spaces."""
     return name and " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def loosely(text: str) -> str:
-    """The text in any letter case, width or style of quote. A space at its end is kept."""
+    """Normalizes a text for letter case, width and style of quote. A space at its end is kept."""
     folded = unicodedata.normalize("NFKC", text.translate(_PLAIN_MARKS)).casefold()
     return re.sub(r"\s+", " ", folded)
 
 
 def count_names(names: Iterable[str | None]) -> dict[str, int]:
-    """In alphabetical order, each under its commonest spelling."""
+    """Counts the names in alphabetical order, each under its commonest spelling."""
     spelling: dict[str | None, str] = {}
     counts: Counter[str] = Counter()
     for name, count in Counter(names).most_common():
@@ -81,18 +82,18 @@ def find_name(name: str, names: Iterable[str]) -> str | None:
     return next((known for known in names if fold(known) == fold(name)), None)
 
 
-# Scripts that put no space between words. Line_Break=SA has Thai, Lao, Khmer and Burmese.
+# These scripts put no space between words. Line_Break=SA has Thai, Lao, Khmer and Burmese.
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Bopomofo}\p{Yi}\p{Line_Break=SA}]"
 WORD = regex.compile(rf"[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]+|(?=\S)\X", regex.VERSION1)
-# Such as soft hyphens and an emoji's style. A joiner stays where it makes one emoji of several.
+# This finds soft hyphens and the like. A joiner stays where it makes one emoji of several.
 _INVISIBLE = regex.compile(r"(?!\u200d\p{ExtPict}|[\U000e0020-\U000e007f])\p{DI}")
 
 
 @_cached_if_short
 def tokenize(text: str) -> tuple[str, ...]:
-    """Each run of letters or digits, each character of an unspaced script, and each other mark.
+    """Splits a text into runs of letters or digits, characters of unspaced scripts, and marks.
 
-    They are alike in any letter case, width or Unicode form.
+    The tokens are the same in any letter case, width or Unicode form.
     """
     if not text.isascii():
         folded = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold()
@@ -101,20 +102,20 @@ def tokenize(text: str) -> tuple[str, ...]:
 
 
 def bare_words(text: str) -> tuple[str, ...]:
-    """Without punctuation, unless that is all."""
+    """Returns the tokens without punctuation, unless there is nothing else."""
     tokens = tokenize(text)
     return tuple(token for token in tokens if token[0].isalnum()) or tokens
 
 
 def language_of(text: str) -> str:
-    """Its tag, if a browser needs that to choose the glyphs, and else "", which is "unknown"."""
+    """Returns the language tag that a browser needs to choose CJK glyphs, or else ""."""
     scripts = {"ja": r"[\p{Hiragana}\p{Katakana}]", "ko": r"\p{Hangul}", "zh": r"\p{Han}"}
-    common = (tag for tag, own in scripts.items() if 10 * len(regex.findall(own, text)) > len(text))
+    common = (tag for tag in scripts if 10 * len(regex.findall(scripts[tag], text)) > len(text))
     return next(common, "")
 
 
 def is_decisive(word: str) -> bool:
-    """Whether this one of the `bare_words` is a negation or a number."""
+    """Tells whether one of the `bare_words` is a negation or a number."""
     return bool(_DECISIVE.fullmatch(word))
 
 
@@ -128,25 +129,27 @@ def _contradict(words: tuple[str, ...], others: tuple[str, ...]) -> bool:
 def near_copies(
     texts: Sequence[tuple[str, ...]], others: Sequence[tuple[str, ...]]
 ) -> Bool[np.ndarray, "text other"]:
-    """Which `bare_words` are alike by ROUGE-L, and differ in no negation and no number."""
-    near = cdist(texts, others, scorer=Indel.normalized_similarity, dtype=np.float64) > _NEAR
+    """Tells which `bare_words` are alike by ROUGE-L, and differ in no negation and no number."""
+    near = (
+        cdist(texts, others, scorer=Indel.normalized_similarity, dtype=np.float64) > _MIN_SIMILARITY
+    )
     for row, column in zip(*near.nonzero(), strict=True):
         near[row, column] = not _contradict(texts[row], others[column])
     return near
 
 
 def stutters(text: str) -> bool:
-    """Whether a word or a phrase comes again and again, as from a model that is stuck."""
+    """Tells whether a word or a phrase comes again and again, as from a model that is stuck."""
     return bool(_STUTTER.search("".join(f" {word}" for word in tokenize(text)) + " "))
 
 
 def spans(text: str, phrase: str) -> list[range]:
-    """The characters of each place where `text` has the words of `phrase`, in any case."""
+    """Returns each range of characters where `text` has the words of `phrase`, in any case."""
     wanted = tokenize(phrase)
     found = [match for match in WORD.finditer(text) for _ in tokenize(match.group())]
     words = tuple(word for match in WORD.finditer(text) for word in tokenize(match.group()))
     return [
-        range(found[at].start(), found[at + len(wanted) - 1].end())
-        for at in range(len(words))
-        if wanted and words[at : at + len(wanted)] == wanted
+        range(found[i].start(), found[i + len(wanted) - 1].end())
+        for i in range(len(words))
+        if wanted and words[i : i + len(wanted)] == wanted
     ]

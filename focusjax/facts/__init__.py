@@ -1,1 +1,1 @@
-"""Values in replies, such as sums, times and names: finding them, and blanking made-up ones."""
+"""This package finds the values in replies, such as sums and names, and blanks made-up ones."""

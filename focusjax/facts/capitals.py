@@ -1,4 +1,4 @@
-"""Turns that were typed in capitals, in which every word would pass for a name."""
+"""This module recases turns typed in capitals, in which every word would pass for a name."""
 
 import regex
 
@@ -7,7 +7,7 @@ from focusjax.facts.english import is_english, is_only_a_name
 from focusjax.facts.names import CASED_WORD, begins_a_sentence
 from focusjax.facts.patterns import Kind, find_patterns
 
-_FEWEST_IN_TITLE_CASE = 5  # words. Fewer may well be one name.
+_FEWEST_IN_TITLE_CASE = 5  # Fewer words may well be one name.
 
 
 def _stem(word: str) -> str:
@@ -15,7 +15,7 @@ def _stem(word: str) -> str:
 
 
 def in_ordinary_case(text: str, checker: FactChecker) -> str:
-    """The text with capitals only for names and first words. Codes stay as they were typed."""
+    """Returns the text with capitals only for names and first words. Codes stay as they were."""
     if not (text.isupper() or text.istitle()):
         return text
     patterns = list(find_patterns(text))

@@ -1,4 +1,4 @@
-"""The rule for values: a reply may hold one only if it is known or is a standing fact."""
+"""This module applies the rule that a reply may hold a value only if it is known or standing."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,19 +19,20 @@ from focusjax.facts.patterns import (
     phrase_key,
 )
 
-_CONTEXT_SIZES = 2, 3, 4, 6  # words
+_CONTEXT_SIZES = 2, 3, 4, 6  # These are in words.
 _SENTENCE_END = regex.compile(r"[.!?。！？]")
-# The value of a record's field, as in `name = Oak & Ash;` or `"name": "Oak & Ash"`.
+# This finds the value of a record's field, as in `name = Oak & Ash;` or `"name": "Oak & Ash"`.
 _FIELD = regex.compile(
     r"""(?<== )[^;|=]{1,100}?(?=;| \||$)|(?<=["']: ?["'])[^"]{1,100}?(?=["'][,} ])"""
 )
 _BLANKS = regex.compile(r"__+(?: ?_+)*")
-_LONGEST_CACHED, _MOST_CACHED = 1000, 2048
+_MAX_CACHED_LENGTH = 1000
+_CACHE_SIZE = 2048
 
 
 @dataclass
 class Known:
-    """What a conversation holds."""
+    """These are the values and words that a conversation holds."""
 
     values: list[Value] = field(default_factory=list)
     keys: set[str] = field(default_factory=set)
@@ -43,7 +44,7 @@ class Known:
         self.words += other.words
 
     def latest(self) -> list[str]:
-        """The text of each value once, from the latest turn back."""
+        """Returns the text of each value once, from the latest turn back."""
         return list({value.key: value.text for value in reversed(self.values)}.values())
 
     def holds(self, value: Value) -> bool:
@@ -54,7 +55,8 @@ class Known:
         if f" {phrase_key(value.text)} " in self.words:
             return True
         # Two values that stand side by side look like one.
-        whole, words = {known.key for known in self.values}, value.key.split()
+        whole = {known.key for known in self.values}
+        words = value.key.split()
         halves = ((words[:cut], words[cut:]) for cut in range(1, len(words)))
         return any({" ".join(first), " ".join(second)} <= whole for first, second in halves)
 
@@ -64,13 +66,13 @@ def contexts_of(text: str, values: Sequence[Value]) -> Iterator[list[str]]:
 
     The words after it make up for missing ones. Values are masked, so the words name nobody.
     """
-    tokens, places, done = list[str](), [], 0
+    tokens, indices, offset = list[str](), [], 0
     for value in values:
-        tokens += tokenize(text[done : value.start])
-        places.append(len(tokens))
+        tokens += tokenize(text[offset : value.start])
+        indices.append(len(tokens))
         tokens.append("_")
-        done = value.end
-    tokens += tokenize(text[done:])
+        offset = value.end
+    tokens += tokenize(text[offset:])
 
     def sentence(words: Iterable[str]) -> list[str]:
         kept = []
@@ -82,9 +84,9 @@ def contexts_of(text: str, values: Sequence[Value]) -> Iterator[list[str]]:
         return kept
 
     reach = 2 * max(_CONTEXT_SIZES)
-    for place in places:
-        before = sentence(tokens[max(0, place - reach) : place][::-1])
-        after = sentence(tokens[place + 1 : place + 1 + reach])
+    for index in indices:
+        before = sentence(tokens[max(0, index - reach) : index][::-1])
+        after = sentence(tokens[index + 1 : index + 1 + reach])
         yield list(
             dict.fromkeys(
                 " ".join([*before[:size][::-1], "*", *after[: max(0, size - len(before))]])
@@ -98,20 +100,22 @@ class FactChecker:
     """It knows only what several conversations share. An empty one goes by patterns alone."""
 
     usage: Usage = field(default_factory=Usage)
-    standing: Mapping[str, str] = field(default_factory=dict)  # a value's key for each context
-    anywhere: frozenset[str] = frozenset()  # standing facts that any words may give, as a hotline
+    # This is a value's key for each context.
+    standing: Mapping[str, str] = field(default_factory=dict)
+    # Any words may give these standing facts, such as a hotline.
+    anywhere: frozenset[str] = frozenset()
 
     def values(self, text: str) -> Sequence[Value]:
-        """In their order, and none within another."""
+        """Returns the text's values in their order, with none inside another."""
         return self.known_from(text).values
 
     def known_from(self, text: str) -> Known:
-        """What one turn makes known. It may be cached, so it must not be changed."""
-        return self._read(text) if len(text) > _LONGEST_CACHED else self._cached_read(text)
+        """Returns what one turn makes known. It may be cached, so it must not be changed."""
+        return self._read(text) if len(text) > _MAX_CACHED_LENGTH else self._cached_read(text)
 
     @cached_property
     def _cached_read(self) -> Callable[[str], Known]:
-        return lru_cache(_MOST_CACHED)(self._read)
+        return lru_cache(_CACHE_SIZE)(self._read)
 
     def _read(self, text: str) -> Known:
         values = self._find(text)
@@ -149,11 +153,11 @@ class FactChecker:
         return known
 
     def known_in(self, turns: Iterable[Turn]) -> Known:
-        """A speaker's name is known too."""
+        """Returns what the turns make known, which includes their speakers' names."""
         return self.known(text for turn in turns for text in (turn.speaker, turn.text))
 
     def standing_in(self, text: str) -> list[Value]:
-        """The values that are standing facts, in the very words in which the lead gives them."""
+        """Returns the values that are standing facts, in the words in which the lead gives them."""
         if not (values := self.values(text) if self.standing else ()):
             return []
         return [
@@ -163,37 +167,37 @@ class FactChecker:
         ]
 
     def made_up(self, text: str, known: Known) -> list[Value]:
-        doubtful = [v for v in self.values(text) if not (known.holds(v) or v.key in self.anywhere)]
-        standing = self.standing_in(text) if doubtful else ()
-        return [value for value in doubtful if value not in standing]
+        unknown = [v for v in self.values(text) if not (known.holds(v) or v.key in self.anywhere)]
+        standing = self.standing_in(text) if unknown else ()
+        return [value for value in unknown if value not in standing]
 
     def blanked(self, text: str, known: Known, typed: int = 0) -> str:
-        """The text with a blank for each made-up value.
+        """Returns the text with a blank for each made-up value.
 
         Its first `typed` characters are the user's own. They stay, and their values are known.
         """
-        parts, done = [], typed
+        parts = []
+        offset = typed
         if typed:
             known, conversation = self.known([text[:typed]]), known
             known.add(conversation)
         for value in self.made_up(text, known):
             if value.end > typed:
                 start = max(value.start, typed)
-                parts += [text[done:start], " " * text[start].isspace(), BLANK]
-                done = value.end
-        return text[:typed] + _BLANKS.sub(BLANK, "".join([*parts, text[done:]]))
+                parts += [text[offset:start], " " * text[start].isspace(), BLANK]
+                offset = value.end
+        return text[:typed] + _BLANKS.sub(BLANK, "".join([*parts, text[offset:]]))
 
     def safe_completion(self, typed: str, completion: str, known: Known) -> str:
-        """As much of the completion as comes before any blank."""
-        safe, blank, _ = self.blanked(typed + completion, known, len(typed))[
-            len(typed) :
-        ].partition(BLANK)
+        """Returns as much of the completion as comes before any blank."""
+        blanked = self.blanked(typed + completion, known, len(typed))
+        safe, blank, _ = blanked[len(typed) :].partition(BLANK)
         ends = [word.end() for word in WORD.finditer(safe) if word.group()[0].isalnum()]
         return safe[: max(ends, default=0)] if blank else safe
 
 
 def masked(text: str, spans: Iterable[tuple[int, int, *tuple[Any, ...]]]) -> str:
-    """The text with the characters of each span struck out, so that places stay the same."""
+    """Returns the text with the characters of each span masked, so that offsets stay the same."""
     letters = list(text)
     for start, end, *_ in spans:
         letters[start:end] = "_" * (end - start)

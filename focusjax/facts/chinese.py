@@ -1,4 +1,4 @@
-"""Names of people and places in Chinese text, by jieba's tags and the common surnames."""
+"""This module finds Chinese names of people and places, by jieba's tags and common surnames."""
 
 from collections.abc import Iterator, Set
 
@@ -18,21 +18,22 @@ _NOT_IN_A_NAME = regex.compile("[您你我他她的了吗呢吧啊是不有没�
 
 
 def chinese_words(text: str) -> Iterator[tuple[int, str, str]]:
-    """Each word's place, text and part of speech, by jieba's tags."""
-    for stretch in _HAN.finditer(text):
+    """Yields each word's offset, text and part of speech, by jieba's tags."""
+    for run in _HAN.finditer(text):
         import rjieba
 
-        place = stretch.start()
-        for word, tag in rjieba.tag(stretch.group()):
-            yield place, word, tag
-            place += len(word)
+        offset = run.start()
+        for word, tag in rjieba.tag(run.group()):
+            yield offset, word, tag
+            offset += len(word)
 
 
 def find_chinese_names(text: str, ordinary: Set[str]) -> Iterator[tuple[int, int]]:
-    """The tagger takes many terms for names, so it is trusted less without `ordinary` words."""
+    """Yields the names' spans. The tagger takes many terms for names, which `ordinary` corrects."""
     words = list(chinese_words(text))
     for number, (start, word, tag) in enumerate(words):
-        end, surname = start + len(word), SURNAME.match(word)
+        end = start + len(word)
+        surname = SURNAME.match(word)
         if surname and _CHINESE_TITLE.match(text, start + surname.end()):
             yield start, start + surname.end()
             continue
@@ -41,10 +42,10 @@ def find_chinese_names(text: str, ordinary: Set[str]) -> Iterator[tuple[int, int
         if not surname or _NOT_IN_A_NAME.search(word):
             continue
         # The tagger often leaves the last characters of a rare name apart.
-        for place, following, its_tag in words[number + 1 : number + 3]:
+        for offset, following, next_tag in words[number + 1 : number + 3]:
             is_rare = ordinary and following not in ordinary
-            is_part = its_tag in _TAGS_OF_NAMES or (is_rare and its_tag[0] in "na")
-            fits = place == end and place + len(following) - start <= surname.end() + 2
+            is_part = next_tag in _TAGS_OF_NAMES or (is_rare and next_tag[0] in "na")
+            fits = offset == end and offset + len(following) - start <= surname.end() + 2
             if is_part and fits and not _NOT_IN_A_NAME.search(following):
                 end += len(following)
         name = text[start:end]

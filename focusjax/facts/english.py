@@ -1,9 +1,9 @@
-"""What an English dictionary says of a word in lower case: is it ordinary, or a name?"""
+"""This module asks an English dictionary whether a word in lower case is ordinary or a name."""
 
 from collections.abc import Mapping
 from functools import cache
 
-# Small words, and those that take a capital though they tell no fact.
+# These are function words, and those that take a capital though they tell no fact.
 NEVER_NAMES = frozenset(
     """a about an and any anything are as at be but by can could did do does for from had has have
     he her here hi hello his how i if im in is it its ive let lets me my no not of oh ok okay on or
@@ -16,7 +16,7 @@ NEVER_NAMES = frozenset(
 
 @cache
 def _english() -> Mapping[str, str]:
-    """Its ordinary words are in lower case. Some common names are there with a capital."""
+    """Returns the dictionary. Ordinary words are in lower case, and common names have a capital."""
     from simplemma.strategies import DefaultDictionaryFactory
 
     return DefaultDictionaryFactory().get_dictionary("en")
@@ -27,7 +27,7 @@ def is_english(word: str) -> bool:
 
 
 def may_be_a_name(word: str) -> bool:
-    """Whether the dictionary has this word with a capital too, as it has "Mark" and "Hall"."""
+    """Tells whether the dictionary has this word with a capital too, as it has "Mark"."""
     return word not in NEVER_NAMES and word.title() in _english()
 
 

@@ -1,4 +1,4 @@
-"""Proper names, which no pattern finds: by capitals, a dictionary, and the corpus's own usage."""
+"""This module finds proper names by their capitals, a dictionary and the corpus's own usage."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,29 +26,29 @@ _SUBJECT = regex.compile(r",|['’]s\b| (?:will|is|has|was|from|said|can)\b")
 _IN_A_CONTRACTION = regex.compile(r"(?<=\p{LC} ?['’])|\p{LC}+ ?['’]t\b")
 _BETWEEN_NAME_WORDS = regex.compile(r"(?: ?['’]s?)?(?: | & |-| (?:of|of the|de|del|van|von|vs) )")
 _PAUSE = regex.compile(r"[,;!?|_]|\w{3} ?\.")
-_LONGEST_NAME = 8  # words
+_MAX_NAME_WORDS = 8
 
 
-def begins_a_sentence(text: str, place: int) -> bool:
-    return bool(_SENTENCE_START.match(text, place))
+def begins_a_sentence(text: str, offset: int) -> bool:
+    return bool(_SENTENCE_START.match(text, offset))
 
 
 @dataclass(frozen=True)
 class Usage:
-    """What several conversations of a corpus say. Without it, capitals alone tell a name."""
+    """This is how several conversations use words. Without it, capitals alone tell a name."""
 
-    ordinary: frozenset[str] = frozenset()  # words that are no names here
-    names: frozenset[str] = frozenset()  # which are then found in lower case too
+    ordinary: frozenset[str] = frozenset()  # These words are no names here.
+    names: frozenset[str] = frozenset()  # These names are found in lower case too.
     is_english: bool = False  # A word that the dictionary lacks is then taken for a name.
 
     def find_names(self, text: str) -> list[Span]:
-        """The spans may overlap."""
+        """Returns the spans of the names, which may overlap."""
         words = list(CASED_WORD.finditer(text))
         chinese = () if text.isascii() else find_chinese_names(text, self.ordinary)
         return [*self._name_runs(text, words), *self._listed_names(words), *chinese]
 
     def _name_runs(self, text: str, words: Sequence[regex.Match]) -> Iterator[Span]:
-        """A run of words is one name if their weights come to 1."""
+        """Yields each run of words whose weights come to 1, as one name."""
         runs: list[list[tuple[Span, float]]] = []
         for word in words:
             if (weight := self._weight(text, word)) is None:
@@ -63,10 +63,13 @@ class Usage:
                 yield spans[0][0], spans[-1][1]
 
     def _weight(self, text: str, match: regex.Match) -> float | None:
-        """It is 1 for a name, less for a part of one, and None for a word that ends one."""
-        word, start = match.group(), match.start()
-        lower, has_capital = word.lower(), word[0].isupper()
-        is_first, is_rare = begins_a_sentence(text, start), lower not in self.ordinary
+        """Returns 1 for a name, less for a part of one, and None for a word that ends one."""
+        word = match.group()
+        start = match.start()
+        lower = word.lower()
+        has_capital = word[0].isupper()
+        is_first = begins_a_sentence(text, start)
+        is_rare = lower not in self.ordinary
         if lower in NEVER_NAMES or len(word) == 1:
             return 0.0 if has_capital and not is_first and word != "I" else None
         if _IN_A_CONTRACTION.match(text, start):
@@ -91,17 +94,17 @@ class Usage:
         return 0.25 if is_rare else None
 
     @cached_property
-    def _beginnings(self) -> set[str]:
+    def _name_prefixes(self) -> set[str]:
         parts = (name.split() for name in self.names)
         return {" ".join(words[:end]) for words in parts for end in range(1, len(words) + 1)}
 
     def _listed_names(self, words: Sequence[regex.Match]) -> Iterator[Span]:
         for first, start in enumerate(words):
-            if start.group().lower() not in self._beginnings:
+            if start.group().lower() not in self._name_prefixes:
                 continue
-            for word in words[first : first + _LONGEST_NAME]:
+            for word in words[first : first + _MAX_NAME_WORDS]:
                 spelt = start.string[start.start() : word.end()]
-                if (phrase := phrase_key(spelt)) not in self._beginnings or _PAUSE.search(spelt):
+                if (phrase := phrase_key(spelt)) not in self._name_prefixes or _PAUSE.search(spelt):
                     break
                 if phrase in self.names and word.group() != "and":
                     yield start.start(), word.end()

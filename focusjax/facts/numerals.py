@@ -1,4 +1,4 @@
-"""Numbers that are written in English or Chinese words."""
+"""This module parses numbers that are written in English or Chinese words."""
 
 import re
 
@@ -31,7 +31,7 @@ CHINESE_NUMERAL = (
 
 
 def number_of(numeral: str) -> str:
-    """The numeral in digits. One that is read out digit by digit, as 一三八, keeps each."""
+    """Returns the numeral in digits. One that is read out digit by digit, as 一三八, keeps each."""
     words = [word for word in re.findall(r"[a-z]+|\w", numeral.lower()) if word != "and"]
     if all(word in _CHINESE for word in words):
         return "".join(str(_CHINESE[word]) for word in words)

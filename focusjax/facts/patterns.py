@@ -1,4 +1,4 @@
-"""The values that their form gives away: numbers, times, days, codes, links and addresses."""
+"""This module finds values by their form: numbers, times, days, codes, links and addresses."""
 
 import re
 from collections.abc import Iterator
@@ -16,9 +16,9 @@ from focusjax.facts.numerals import CHINESE_NUMERAL, ENGLISH_NUMERAL, ENGLISH_OR
 class Kind(StrEnum):
     NUMBER = "number"
     TIME = "time"
-    DAY = "day"  # a weekday or a month
-    CODE = "code"  # also a phone number, a date in digits, a link or an e-mail address
-    NAME = "name"  # also an address
+    DAY = "day"  # This is a weekday or a month.
+    CODE = "code"  # This is also a phone number, a date in digits, a link or an e-mail address.
+    NAME = "name"  # This is also a street address.
 
 
 class Value(NamedTuple):
@@ -75,7 +75,7 @@ _VALUE = regex.compile(
       | (?<address> (?i: (?!{_NO_STREETS_NAME})\p{{LC}}+\ (?:{_STREET})\b
         | \d+[a-z]?,?\ (?:(?!{_NO_STREETS_NAME})[\p{{LC}}\d'’-]+\ ){{1,3}}
           (?:{_NUMBERED_STREET})\b ) )
-      | (?<code> (?i:[a-z]{{1,2}}\d[a-z\d]?\ \d[a-z]{{2}}) {_END} )  # a British postcode
+      | (?<code> (?i:[a-z]{{1,2}}\d[a-z\d]?\ \d[a-z]{{2}}) {_END} )  # This is a British postcode.
       | (?<number> (?:(?<![\p{{N}}%)-])[-−])?
         (?:\d{{1,3}}(?:,\d{{3}})+(?!\d)|\d+)(?:\.\d+)?(?:st|nd|rd|th)? ) (?={_UNIT}?{_END})
       | (?<code> (?=\p{{LC}}{{0,40}}[_!\#*-]?\d)[\p{{LC}}\d]+(?:[_!\#*-][\p{{LC}}\d]+)* )
@@ -118,7 +118,7 @@ _AFTER_AN_HOUR = regex.compile(r"(?i) in the (?:morn|after|even|night)| ?o.?cloc
 
 
 def phrase_key(text: str) -> str:
-    """Its words. "And" is left out, as it is also written "&"."""
+    """Returns the text's words as a key. "And" is left out, as it is also written "&"."""
     return " ".join(word for word in tokenize(text) if word[0].isalnum() and word != "and")
 
 
@@ -130,7 +130,7 @@ def _number_key(text: str) -> str:
 
 
 def _time_keys(text: str) -> list[str]:
-    """On the clock of 24 hours. A time that could be of either half of the day has both."""
+    """Returns the time on the 24-hour clock. An ambiguous one has both of its keys."""
     hour, minute, *_ = *map(int, re.findall(r"\d+", text)), 0
     if half := re.search(r"(?i)([ap])\.?m", text):
         hours = [hour % 12 + 12 * (half[1].lower() == "p")]
@@ -161,12 +161,12 @@ def find_patterns(text: str) -> Iterator[Value]:
 
 
 def implied_keys(value: Value) -> set[str]:
-    """The keys of all that a reply may say, once this value is known."""
+    """Returns the keys of all that a reply may say, once this value is known."""
     keys = {value.key}
     if value.kind == Kind.TIME:
         keys.update(times := _time_keys(value.text))
         hours = [int(time.removesuffix(":00")) for time in times if time.endswith(":00")]
-        keys.update(str(hour) for own in hours for hour in (own, own % 12 or 12))
+        keys.update(str(form) for hour in hours for form in (hour, hour % 12 or 12))
     elif value.kind == Kind.DAY and value.key in _MONTHS:
         keys.add(str(_MONTHS.index(value.key) + 1))
     elif value.kind != Kind.DAY:
@@ -178,16 +178,15 @@ def implied_keys(value: Value) -> set[str]:
 
 
 def loose_keys(text: str, values: list[Value]) -> set[str]:
-    """The keys of a turn's numerals that are no values by themselves, and of its bare hours."""
+    """Returns the keys of a turn's bare hours, and of numerals that are no values by themselves."""
     keys = set()
     times = [range(value.start, value.end) for value in values if value.kind == Kind.TIME]
     for number in _ANY_NUMBER.finditer(text):
         if any(number.start() in time for time in times[:100]):
             continue
         keys.add(key := _number_key(number.group()))
-        is_hour = _BEFORE_AN_HOUR.match(text, number.start()) or _AFTER_AN_HOUR.match(
-            text, number.end()
-        )
+        start, end = number.span()
+        is_hour = _BEFORE_AN_HOUR.match(text, start) or _AFTER_AN_HOUR.match(text, end)
         if is_hour and key.isdecimal() and len(key) <= 2 and int(key) <= 24:
             keys.update(_time_keys(key))
     return keys

@@ -1,4 +1,4 @@
-"""What a training corpus tells the screen: its ordinary words, its names and its standing facts.
+"""This module learns a training corpus's ordinary words, its names and its standing facts.
 
 All that is kept was said in several conversations, so the file gives nobody away.
 """
@@ -24,10 +24,10 @@ from focusjax.facts.patterns import Kind, Value, phrase_key
 
 Item = TypeVar("Item")
 
-SEVERAL = 3  # conversations
+SEVERAL = 3  # This many conversations must share what is kept.
 _NEARLY_ALWAYS = 0.9
-_BY_CHANCE = 0.05
-_DIGITS_OF_A_PHONE = 7
+_MAX_P_VALUE = 0.05
+_PHONE_DIGITS = 7
 _MOSTLY_CAPITALS = 0.5
 _MOST_CONVERSATIONS = 10_000
 # What these words introduce is about one person, even one who often comes back.
@@ -38,36 +38,37 @@ _PERSONAL = regex.compile(
 )
 
 
-class _Said(NamedTuple):
+class _Utterance(NamedTuple):
     text: str
     is_reply: bool
     is_new: bool  # A recorded choice repeats the turns that the earlier choices had.
 
 
-Conversation = Sequence[_Said]
+Conversation = Sequence[_Utterance]
 
 
 def _conversation(examples: Sequence[Example]) -> Conversation:
-    turns, replies = examples[0].conversation, {example.position for example in examples}
-    old = max((place for place, turn in enumerate(turns) if turn.history_only), default=-1)
-    said = [
-        _Said(turn.text, place in replies, place > old or place in replies)
-        for place, turn in enumerate(turns)
+    turns = examples[0].conversation
+    replies = {example.position for example in examples}
+    old = max((index for index, turn in enumerate(turns) if turn.history_only), default=-1)
+    utterances = [
+        _Utterance(turn.text, index in replies, index > old or index in replies)
+        for index, turn in enumerate(turns)
     ]
     responses = examples[0].replies if len(turns) in replies else ()
-    return said + [_Said(text, True, True) for text in responses]
+    return utterances + [_Utterance(text, True, True) for text in responses]
 
 
 def learn_checker(examples: Iterable[Example]) -> FactChecker:
     grouped = groupby(examples, lambda example: example.conversation_id)
     conversations = (_conversation(list(same)) for _, same in grouped)
-    drawn = sample(conversations, _MOST_CONVERSATIONS, seed=0)
-    usage = _usage([[said for said in turns if said.is_new] for turns in drawn])
-    return _with_standing_facts(usage, drawn)
+    sampled = sample(conversations, _MOST_CONVERSATIONS, seed=0)
+    usage = _usage([[utterance for utterance in turns if utterance.is_new] for turns in sampled])
+    return _with_standing_facts(usage, sampled)
 
 
 def merged(old: FactChecker, examples: Iterable[Example]) -> FactChecker:
-    """For a run that starts from another. A fact stands until its words give another value."""
+    """Updates a checker for a run that starts from another. A fact stands until it is replaced."""
     new = learn_checker(examples)
     usage = Usage(
         (old.usage.ordinary - new.usage.names) | new.usage.ordinary,
@@ -92,33 +93,43 @@ def _common(found: Iterable[Iterable[Item]]) -> set[Item]:
 
 
 def _usage(conversations: Sequence[Conversation]) -> Usage:
-    """Words are judged first, and the names that they make up then."""
+    """Learns which words are ordinary, and then the names that the others make up."""
     usage = _usage_of_words(conversations)
-    checker, named, told, found = FactChecker(usage), Counter[str](), Counter[str](), []
+    checker = FactChecker(usage)
+    named = Counter[str]()
+    told_score = Counter[
+        str
+    ]()  # It is positive if the lead mostly repeats a name that it was told.
+    found = []
     for conversation in conversations:
-        heard, names = "", set[tuple[str, str]]()
+        history = ""
+        names = set[tuple[str, str]]()
         for text, is_reply, _ in conversation:
             for value in checker.values(text):
                 if value.kind == Kind.NAME:
                     names.add((value.key, "" if CASED_WORD.match(value.text) else value.text))
                     named[value.key] += 1
-                    told[value.key] += (1 if value.text in heard else -2) if is_reply else 0
-            heard += text
+                    told_score[value.key] += (1 if value.text in history else -2) if is_reply else 0
+            history += text
         found.append(names)
     common = _common(found)
     # Two ordinary words that are now and then given capitals are no name.
     cased = {key for key, chinese in common if key and not chinese} - usage.ordinary
     cased = {key for key in cased if may_be_a_name(key) or not is_english(key)}
-    texts = (phrase_key(said.text) for conversation in conversations for said in conversation)
+    texts = (
+        phrase_key(utterance.text) for conversation in conversations for utterance in conversation
+    )
     used = _count_phrases(texts, cased)
     listed = frozenset(key for key in cased if named[key] > _MOSTLY_CAPITALS * used[key])
     # The tagger takes many terms for names. A person's name is one that the lead is mostly told.
-    terms = {chinese for key, chinese in common if chinese and told[key] <= 0}
+    terms = {chinese for key, chinese in common if chinese and told_score[key] <= 0}
     return Usage(usage.ordinary | terms, listed, usage.is_english)
 
 
 def _usage_of_words(conversations: Sequence[Conversation]) -> Usage:
-    capitals, small, said = Counter[str](), Counter[str](), []
+    capitals = Counter[str]()
+    small = Counter[str]()
+    vocabularies = []
     for conversation in conversations:
         words = set[str]()
         for text, _, _ in conversation:
@@ -130,7 +141,7 @@ def _usage_of_words(conversations: Sequence[Conversation]) -> Usage:
                     capitals[lower] += 1
             tagged = chinese_words(text)
             words.update(word for _, word, tag in tagged if tag != "nr" or not SURNAME.match(word))
-        said.append(words)
+        vocabularies.append(words)
     in_english = (
         2 * sum(count for word, count in small.items() if is_english(word)) >= small.total()
     )
@@ -139,7 +150,7 @@ def _usage_of_words(conversations: Sequence[Conversation]) -> Usage:
         has_capitals = capitals[word] > _MOSTLY_CAPITALS * (capitals[word] + small[word])
         return has_capitals or (in_english and word.isascii() and is_only_a_name(word))
 
-    ordinary = frozenset(word for word in _common(said) if not is_a_name(word))
+    ordinary = frozenset(word for word in _common(vocabularies) if not is_a_name(word))
     return Usage(ordinary, frozenset(), in_english)
 
 
@@ -149,8 +160,8 @@ def _count_phrases(texts: Iterable[str], phrases: set[str]) -> Counter[str]:
         lengths[phrase.split()[0]].add(len(phrase.split()))
     counts = Counter[str]()
     for words in map(str.split, texts):
-        for place, word in enumerate(words):
-            counts.update(" ".join(words[place : place + n]) for n in lengths.get(word, ()))
+        for index, word in enumerate(words):
+            counts.update(" ".join(words[index : index + n]) for n in lengths.get(word, ()))
     return counts
 
 
@@ -161,7 +172,7 @@ class _Use(NamedTuple):
 
 
 def _uses(conversation: Conversation, checker: FactChecker) -> Iterator[_Use]:
-    """Each value that the lead gives."""
+    """Yields each value that the lead gives."""
     known = Known()
     for text, is_reply, _ in conversation:
         values = checker.values(text)
@@ -172,14 +183,15 @@ def _uses(conversation: Conversation, checker: FactChecker) -> Iterator[_Use]:
 
 
 def _with_standing_facts(usage: Usage, conversations: Sequence[Conversation]) -> FactChecker:
-    """The lead gives each one untold in several conversations, and seldom another in its words."""
+    """Finds the values that the lead often gives untold, in words that seldom give another."""
     checker = FactChecker(usage)
     uses = [list(_uses(conversation, checker)) for conversation in conversations]
-    given, untold = defaultdict[str, Counter[str]](Counter), Counter[tuple[str, str]]()
+    given = defaultdict[str, Counter[str]](Counter)
+    untold = Counter[tuple[str, str]]()
     shortest = dict[str, str]()
-    for of_one in uses:
+    for conversation_uses in uses:
         first_uses = dict[tuple[str, str], bool]()
-        for value, contexts, is_untold in of_one:
+        for value, contexts, is_untold in conversation_uses:
             for context in contexts if not _PERSONAL.search(contexts[-1]) else ():
                 first_uses.setdefault((context, value.key), is_untold)
                 shortest[context] = contexts[0]
@@ -187,24 +199,25 @@ def _with_standing_facts(usage: Usage, conversations: Sequence[Conversation]) ->
             given[context][key] += 1
             untold[context, key] += is_untold
 
-    standing, fewest = {}, max(SEVERAL, math.log2(len(conversations) or 1) / 2)
+    standing = {}
+    min_count = max(SEVERAL, math.log2(len(conversations) or 1) / 2)
     for context, counts in given.items():
         ((key, count),) = counts.most_common(1)
         is_steady = count >= _NEARLY_ALWAYS * counts.total()
-        if not (is_steady and untold[context, key] >= max(fewest, count / 2)):
+        if not (is_steady and untold[context, key] >= max(min_count, count / 2)):
             continue
-        # Among many wordings, a few have one value by luck. And "_ and *" is no wording at all.
+        # Among many wordings, a few have one value by accident. And "_ and *" is no wording at all.
         wider = given[shortest[context]]
         rivals = wider.total() - counts.total()
-        by_chance = rivals * ((wider[key] - count) / max(1, rivals)) ** (count - 1)
+        p_value = rivals * ((wider[key] - count) / max(1, rivals)) ** (count - 1)
         words = context.split()
-        if by_chance < _BY_CHANCE and words.count("_") < len(words) / 3:
+        if p_value < _MAX_P_VALUE and words.count("_") < len(words) / 3:
             standing[context] = key
 
     # A hotline or the firm's name means the same in any words, which a price does not.
     votes = Counter[str]()
     for value, contexts, _ in chain.from_iterable(uses):
-        if value.kind in (Kind.NAME, Kind.CODE) or len(value.key) >= _DIGITS_OF_A_PHONE:
+        if value.kind in (Kind.NAME, Kind.CODE) or len(value.key) >= _PHONE_DIGITS:
             is_standing = any(standing.get(context) == value.key for context in contexts)
             votes[value.key] += 1 if is_standing else -1
     return FactChecker(usage, standing, frozenset(+votes))

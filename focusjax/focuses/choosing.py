@@ -1,4 +1,4 @@
-"""`focusjax data to-label`: the examples most worth labelling next."""
+"""This module picks the examples most worth labelling next, for `focusjax data to-label`."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,29 +14,28 @@ from focusjax.corpus.examples import Example
 from focusjax.corpus.words import count_names
 from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.focuses.labels import key_of, read_sheet, read_training_examples, sheet_of
-from focusjax.focuses.learning import Replies, learn_from_few, margins
+from focusjax.focuses.learning import Replies, margins, self_train
 
-_POOL = 5  # doubtful replies for each that is chosen
+_POOL_FACTOR = 5  # This many uncertain replies are pooled for each that is chosen.
 
 
 def choose(examples: Iterable[Example], count: int, seed: int) -> list[Example]:
-    """Unlike replies, from those that the labels so far leave most in doubt; the worst first."""
+    """Picks diverse examples by k-means++, among those of the smallest margin, worst first."""
     focuses = tuple(count_names(example.focus for example in examples))
     replies = Replies.of(examples, focuses, seed)
     unlabelled = np.flatnonzero(replies.labels == NO_FOCUS)
-    pool = np.array(
-        list({replies.examples[row].replies[0]: row for row in unlabelled}.values()), int
-    )
+    distinct = {replies.examples[row].replies[0]: row for row in unlabelled}
+    pool = np.array(list(distinct.values()), int)
     if len(focuses) > 1 and len(pool):
-        doubt = margins(learn_from_few(replies.vectors, replies.labels), replies.vectors[pool])
-        pool = pool[np.argsort(doubt, kind="stable")[: _POOL * count]]
+        margin = margins(self_train(replies.vectors, replies.labels), replies.vectors[pool])
+        pool = pool[np.argsort(margin, kind="stable")[: _POOL_FACTOR * count]]
     if len(pool) > count:
         pool = pool[np.unique(kmeans_plusplus(replies.vectors[pool], count, random_state=seed)[1])]
     return [replies.examples[row] for row in pool]
 
 
 def write_sheet(data: Path, config: Config, count: int, out: Path) -> None:
-    """The rows of `data.labels` that are filled in follow the new ones, so one sheet holds all."""
+    """Writes the new rows, and then the filled ones of `data.labels`, so one sheet holds all."""
     if out.suffix.lower() != ".csv":
         raise InputError(f"the sheet is a CSV file; give --out a name that ends in .csv, not {out}")
     if out.exists():

@@ -1,4 +1,4 @@
-"""A linear classifier that tells a reply's focus from its words.
+"""The labeller is a linear classifier that tells a reply's focus from its TF-IDF vector.
 
 A run keeps its own, so that its focuses mean the same on any machine that resumes it.
 """
@@ -18,21 +18,22 @@ from jaxtyping import Float, Int, Shaped
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import fold
 
-Vectors = Any  # a SciPy sparse matrix of [texts, terms], whose rows have unit length
+Vectors = Any  # This is a SciPy sparse matrix of [texts, terms], whose rows have unit length.
 
-_MOST_TERMS = 20_000
-_LONGEST_WORD = 30  # characters
+_MAX_TERMS = 20_000
+_MAX_WORD_LENGTH = 30
 # Stored labellers have weights for these words, so they must not follow the scores' own.
 _WORD = regex.compile(r"\p{Han}|[[\p{L}\p{M}\p{N}]--\p{Han}]+|\S", regex.VERSION1)
 
 
 def _terms(text: str) -> list[str]:
-    words = [word[:_LONGEST_WORD] for word in _WORD.findall(text.lower())]
+    words = [word[:_MAX_WORD_LENGTH] for word in _WORD.findall(text.lower())]
     return [*words, *map(" ".join, pairwise(words))]
 
 
 def _vectorizer(**options: Any) -> Any:
-    from sklearn.feature_extraction.text import TfidfVectorizer  # a second that `generate` saves
+    # Importing it here saves `generate` a second.
+    from sklearn.feature_extraction.text import TfidfVectorizer
 
     return TfidfVectorizer(analyzer=_terms, sublinear_tf=True, dtype=np.float32, **options)
 
@@ -44,7 +45,7 @@ class TfIdf:
 
     @classmethod
     def learn(cls, texts: Sequence[str]) -> Self:
-        fitted = _vectorizer(max_features=_MOST_TERMS).fit(texts)
+        fitted = _vectorizer(max_features=_MAX_TERMS).fit(texts)
         return cls(fitted.get_feature_names_out().astype(str), fitted.idf_)
 
     def vectors(self, texts: Sequence[str]) -> Vectors:
@@ -58,9 +59,9 @@ class TfIdf:
 
 
 NO_FOCUS = -1
-DISCOVERED = "focus-{}"  # numbered by size
+DISCOVERED = "focus-{}"  # Discovered focuses are numbered by size.
 
-Labels = Int[np.ndarray, " texts"]  # NO_FOCUS where there is none
+Labels = Int[np.ndarray, " texts"]  # It holds NO_FOCUS where there is no label.
 Scores = Float[np.ndarray, "texts focuses"]
 
 
@@ -95,11 +96,9 @@ class Labeller:
 def focus_ids(
     examples: Sequence[Example], names: Sequence[str], labeller: Labeller | None = None
 ) -> Labels:
-    """For each reply: its label's place among the names, or else the labeller's guess."""
-    places = {fold(name): place for place, name in enumerate(names)}
-    given = np.array(
-        [places.get(fold(e.focus), NO_FOCUS) for e in examples for _ in e.replies], int
-    )
+    """Returns each reply's focus: its label's index among the names, or the labeller's guess."""
+    ids = {fold(name): index for index, name in enumerate(names)}
+    given = np.array([ids.get(fold(e.focus), NO_FOCUS) for e in examples for _ in e.replies], int)
     if labeller is None:
         return given
     guesses = labeller.label([reply for example in examples for reply in example.replies])

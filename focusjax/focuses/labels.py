@@ -1,4 +1,4 @@
-"""The labels that a run trains with: the corpus's own, a limit on them, and a labelling sheet."""
+"""This module gives a run its labels: the corpus's own, up to a limit, and those of a sheet."""
 
 import hashlib
 import zlib
@@ -20,7 +20,7 @@ from focusjax.corpus.words import fold
 
 
 def key_of(example: Example) -> str:
-    """The id alone could name another reply once the corpus is edited, or be read as a date."""
+    """Returns a key of id and reply, since an id alone may shift or be read as a date."""
     return f"id:{example.id}:{zlib.crc32(example.replies[0].encode()):08x}"
 
 
@@ -30,7 +30,7 @@ def sheet_of(examples: Sequence[Example]) -> bytes:
 
 
 def read_sheet(path: Path) -> dict[str, tuple[int, str]]:
-    """The line and label of each example that has one."""
+    """Returns the line and label of each example that has one."""
     labels: dict[str, tuple[int, str]] = {}
     for line, cells in read_filled(path, ["example", "focus"]):
         if label := label_in(cells["focus"]):
@@ -50,14 +50,13 @@ def fingerprint_of_sheet(path: Path) -> str:
 
 
 def with_sheet(train: Iterable[Example], path: Path) -> Iterable[Example]:
-    """The sheet's labels take the place of the examples' own."""
+    """Returns the examples with the sheet's labels in place of their own."""
     labels = read_sheet(path)
     if strays := labels.keys() - (labels.keys() & map(key_of, train)):
         key = min(strays, key=labels.__getitem__)
         raise InputError(
             f"{path}, line {labels[key][0]}: {key!r} is no training example, or its reply has "
-            "changed; "
-            "use the data, seed and data.lead that the sheet was made with"
+            "changed; use the data, seed and data.lead that the sheet was made with"
         )
     return Stream(
         lambda: (
@@ -67,18 +66,18 @@ def with_sheet(train: Iterable[Example], path: Path) -> Iterable[Example]:
 
 
 def fitting_sheet(path: Path, config: Config) -> Config:
-    """A sheet names training examples, so one file is split in the way that it was made for."""
+    """Returns the config with the `data.split` for which its sheet of labels was made."""
     if not config.data.labels or path.is_dir() or "split" in config.data.model_fields_set:
         return config
     keys = read_sheet(Path(config.data.labels)).keys()
-    for own in (config, config.with_data(split="shuffled")):
-        train = load_corpus(path, own.seed, own.data).split("train")
-        if keys <= set(map(key_of, examples_of(train, find_lead(train, own.data.lead)))):
-            if own is not config:
+    for candidate in (config, config.with_data(split="shuffled")):
+        train = load_corpus(path, candidate.seed, candidate.data).split("train")
+        if keys <= set(map(key_of, examples_of(train, find_lead(train, candidate.data.lead)))):
+            if candidate is not config:
                 console.print(
                     f"{config.data.labels} was made for data.split=shuffled, so that is used"
                 )
-            return own
+            return candidate
     return config
 
 
@@ -106,11 +105,11 @@ def training_examples(corpus: Corpus, config: Config) -> TrainingExamples:
 def limit_labels(
     train: Iterable[Example], valid: Iterable[Example], limit: int | None, seed: int
 ) -> tuple[Iterable[Example], Iterable[Example]]:
-    """Keep at most `limit` labels in train, and a like share of valid's."""
+    """Keeps at most `limit` labels in train, and a like share of valid's."""
     if limit is None or limit >= (labelled := sum(e.focus is not None for e in train)):
         return train, valid
 
-    def thin(examples: Iterable[Example]) -> Iterable[Example]:
+    def subsample(examples: Iterable[Example]) -> Iterable[Example]:
         rows = [row for row, example in enumerate(examples) if example.focus is not None]
         count = -(-len(rows) * limit // labelled)
         kept = set(np.random.default_rng(seed).permutation(rows)[:count].tolist())
@@ -118,4 +117,4 @@ def limit_labels(
             lambda: (e if n in kept else e._replace(focus=None) for n, e in enumerate(examples))
         )
 
-    return thin(train), thin(valid)
+    return subsample(train), subsample(valid)

@@ -1,4 +1,4 @@
-"""What each focus is about: its share, its characteristic words and its typical replies."""
+"""This module describes each focus: its share, its characteristic words and its typical replies."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -12,39 +12,41 @@ from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import fold
 from focusjax.focuses.labeller import NO_FOCUS, Labeller, Labels, TfIdf
-from focusjax.focuses.learning import centres
+from focusjax.focuses.learning import centroids
 
 _MOST_EXAMPLES = 30_000
-_WORDS, _REPLIES = 8, 3
-_WORDLIKE = regex.compile(r"[\w ]{2,}")  # so neither marks nor single Han characters
+_NUM_WORDS = 8
+_NUM_REPLIES = 3
+_WORDLIKE = regex.compile(r"[\w ]{2,}")  # This leaves out marks and single Han characters.
 _SPACE_IN_HAN = regex.compile(r"(?<=\p{Han}) (?=\p{Han})")
 
 
 def describe(
     examples: Iterable[Example], label: Callable[[list[Example]], Labels], names: Sequence[str]
 ) -> list[dict[str, Any]]:
-    drawn = sample(examples, _MOST_EXAMPLES, seed=0)
-    texts, labels = [reply for e in drawn for reply in e.replies], label(drawn)
+    sampled = sample(examples, _MOST_EXAMPLES, seed=0)
+    texts = [reply for example in sampled for reply in example.replies]
+    labels = label(sampled)
     terms = TfIdf.learn(texts)
     vectors = terms.vectors(texts)
-    middles = centres(vectors, labels, len(names))
+    means = centroids(vectors, labels, len(names))
     described = []
-    for number, (name, middle) in enumerate(zip(names, middles.T, strict=True)):
+    for number, (name, mean) in enumerate(zip(names, means.T, strict=True)):
         rows = np.flatnonzero(labels == number)
-        nearest = rows[np.argsort(-(vectors[rows] @ middle), kind="stable")]
+        nearest = rows[np.argsort(-(vectors[rows] @ mean), kind="stable")]
         described.append(
             {
                 "name": name,
                 "share": len(rows) / max(int((labels != NO_FOCUS).sum()), 1),
-                "words": _characteristic(terms, middle - middles.mean(1)),
-                "replies": list(dict.fromkeys(texts[row] for row in nearest))[:_REPLIES],
+                "words": _characteristic(terms, mean - means.mean(1)),
+                "replies": list(dict.fromkeys(texts[row] for row in nearest))[:_NUM_REPLIES],
             }
         )
     return described
 
 
 def _characteristic(terms: TfIdf, excess: Float[np.ndarray, " terms"]) -> list[str]:
-    """Leaves out a word that an earlier pair holds, and a pair that holds an earlier word."""
+    """Returns the terms of most excess weight, but for those that overlap an earlier one."""
     chosen: list[set[str]] = []
     shown = []
     for term in terms.names[np.argsort(-excess, kind="stable")[: (excess > 0).sum()]].tolist():
@@ -52,13 +54,13 @@ def _characteristic(terms: TfIdf, excess: Float[np.ndarray, " terms"]) -> list[s
         if _WORDLIKE.fullmatch(term) and not any(words <= old or old <= words for old in chosen):
             chosen.append(words)
             shown.append(_SPACE_IN_HAN.sub("", term))
-        if len(shown) == _WORDS:
+        if len(shown) == _NUM_WORDS:
             break
     return shown
 
 
 def agreement(labeller: Labeller | None, examples: Iterable[Example]) -> float | None:
-    """Normalised mutual information of the labeller's guesses and the examples' own labels."""
+    """Returns the normalised mutual information of the labeller's guesses and the given labels."""
     labelled = sample((e for e in examples if e.focus), _MOST_EXAMPLES, seed=0)
     if not (labeller and labelled):
         return None

@@ -1,4 +1,8 @@
-"""Files to records. Each format gives items, which are fields by name, and those give records."""
+"""This package reads files as records.
+
+A file's format gives items, which are fields by name. Flat items become records in `tables`,
+and nested ones in `shapes`.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,15 +12,15 @@ from pathlib import Path
 from focusjax.core.config import Columns, Reading
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers import arrow, shapes, tables, transcripts, whole_files
-from focusjax.corpus.readers.cells import Wanted
-from focusjax.corpus.readers.fields import Placed
+from focusjax.corpus.readers.cells import HeaderSpec
+from focusjax.corpus.readers.fields import PlacedRecords
 from focusjax.corpus.readers.formats import Format, format_of, read_tables
 from focusjax.corpus.readers.json_values import read_objects
-from focusjax.corpus.readers.leaving_out import kept
+from focusjax.corpus.readers.leaving_out import apply_leave_out
 from focusjax.corpus.readers.pairs import read_parallel
 
 
-def read_records(path: Path, config: Reading) -> Placed:
+def read_records(path: Path, config: Reading) -> PlacedRecords:
     return read_files(path.parent, [path], config)
 
 
@@ -27,7 +31,7 @@ def read_files(
     are_conversations: bool = False,
     *,
     responses: bool = True,
-) -> Placed:
+) -> PlacedRecords:
     """Reads the files as one. A file that is a conversation is named by its path in `folder`.
 
     Without `responses`, pairs need none, and each stays a record of its own. If the files
@@ -35,21 +39,21 @@ def read_files(
     """
     name = str(paths[0] if len(paths) == 1 else folder)
     layouts = (*tables.layouts(responses), whole_files.LAYOUT)
-    wanted = Wanted(config.columns.model_dump(exclude_none=True), layouts)
+    spec = HeaderSpec(config.columns.model_dump(exclude_none=True), layouts)
     by_format = defaultdict[Format, dict[Path, str]](dict)
     for path in paths:
-        by_format[format_of(path, config.encoding, wanted)][path] = whole_files.id_of(folder, path)
+        by_format[format_of(path, config.encoding, spec)][path] = whole_files.id_of(folder, path)
     records = (
-        _table_records(ids, config, wanted, responses)
-        if kind in (Format.DELIMITED, Format.WORKBOOK)
-        else _records(name, kind, ids, config, responses, are_conversations)
-        for kind, ids in by_format.items()
+        _table_records(ids, config, spec, responses)
+        if file_format in (Format.DELIMITED, Format.WORKBOOK)
+        else _records(name, file_format, ids, config, responses, are_conversations)
+        for file_format, ids in by_format.items()
     )
     return with_ids(name, chain.from_iterable(records))
 
 
-def with_ids(name: str, records: Placed) -> Placed:
-    """One without an id takes its number, from 1."""
+def with_ids(name: str, records: PlacedRecords) -> PlacedRecords:
+    """Gives each record without an id its number, from 1."""
     count = 0
     for count, (place, record) in enumerate(records, start=1):
         if record.id is None:
@@ -60,38 +64,44 @@ def with_ids(name: str, records: Placed) -> Placed:
 
 
 def _table_records(
-    ids: Mapping[Path, str], config: Reading, wanted: Wanted, responses: bool
-) -> Placed:
+    ids: Mapping[Path, str], config: Reading, spec: HeaderSpec, responses: bool
+) -> PlacedRecords:
     for path, conversation in ids.items():
-        for number, table in enumerate(read_tables(path, config.encoding, wanted), start=1):
+        for number, table in enumerate(read_tables(path, config.encoding, spec), start=1):
             sheet = f"{conversation}/{number}" if number > 1 else conversation
             rows = whole_files.rows_of(sheet, table.items(), config.columns)
-            rows = kept(table.name, rows, config.leave_out)
+            rows = apply_leave_out(table.name, rows, config.leave_out)
             yield from tables.records(table.name, rows, config.columns, responses)
 
 
 def _records(
     name: str,
-    kind: Format,
+    file_format: Format,
     ids: Mapping[Path, str],
     config: Reading,
     responses: bool,
     are_conversations: bool,
-) -> Placed:
+) -> PlacedRecords:
     encoding = config.encoding
-    if kind == Format.PARALLEL:
+    if file_format == Format.PARALLEL:
         pairs = chain.from_iterable(read_parallel(path, encoding, responses) for path in ids)
-        return tables.records(name, kept(name, pairs, config.leave_out), Columns(), responses)
-    if kind == Format.TRANSCRIPT:
+        return tables.records(
+            name, apply_leave_out(name, pairs, config.leave_out), Columns(), responses
+        )
+    if file_format == Format.TRANSCRIPT:
         items = transcripts.read_all(name, ids, encoding)
-        return shapes.records(name, kept(name, items, config.leave_out), Columns(), responses)
+        return shapes.records(
+            name, apply_leave_out(name, items, config.leave_out), Columns(), responses
+        )
     items = chain.from_iterable(
         whole_files.items_of(
             conversation,
-            arrow.read_rows(path) if kind == Format.ARROW else read_objects(path, encoding),
+            arrow.read_rows(path) if file_format == Format.ARROW else read_objects(path, encoding),
             config.columns,
             are_conversations,
         )
         for path, conversation in ids.items()
     )
-    return shapes.records(name, kept(name, items, config.leave_out), config.columns, responses)
+    return shapes.records(
+        name, apply_leave_out(name, items, config.leave_out), config.columns, responses
+    )

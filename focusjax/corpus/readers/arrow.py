@@ -1,4 +1,4 @@
-"""Parquet files, and the Arrow files that Hugging Face's `save_to_disk` writes."""
+"""This module reads Parquet files, and the Arrow files of Hugging Face's `save_to_disk`."""
 
 import json
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from typing import Any
 from pydantic_core import from_json
 
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers.fields import Items, plain
-from focusjax.corpus.readers.lines import first_bytes, refuse_if_swollen
+from focusjax.corpus.readers.fields import Items, to_json_value
+from focusjax.corpus.readers.lines import check_unpacked_size, first_bytes
 
-_ROWS = 64  # at a time: each may be a whole conversation
-_BYTES_A_VALUE = 4
+_BATCH_SIZE = 64  # Each row may be a whole conversation.
+_BYTES_PER_VALUE = 4
 
 
 def read_rows(path: Path) -> Items:
@@ -20,14 +20,14 @@ def read_rows(path: Path) -> Items:
 
     number = 0
     try:
-        refuse_if_swollen(path, _unpacked_sizes(path))
+        check_unpacked_size(path, _unpacked_sizes(path))
         for batch in _batches(path):
-            notes = json.loads((batch.schema.metadata or {}).get(b"huggingface", "{}"))
-            features = notes.get("info", {}).get("features") or {}
+            metadata = json.loads((batch.schema.metadata or {}).get(b"huggingface", "{}"))
+            features = metadata.get("info", {}).get("features") or {}
             features = _features_of(pyarrow.struct(batch.schema)) | features
             for row in _in_microseconds(batch).to_pylist():
                 number += 1
-                yield f"{path}, row {number}", plain(_decoded(row, features))
+                yield f"{path}, row {number}", to_json_value(_decoded(row, features))
     except InputError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
@@ -40,72 +40,74 @@ def _is_parquet(path: Path) -> bool:
 
 
 def _batches(path: Path) -> Iterator[Any]:
-    """Through our own file, so that pyarrow never takes the path for an address."""
+    """Opens the file itself, so that pyarrow never takes the path for a URL."""
     from pyarrow import ipc, parquet
 
     with path.open("rb") as file:
         if _is_parquet(path):
             reader = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-            yield from reader.iter_batches(_ROWS, use_threads=False)
+            yield from reader.iter_batches(_BATCH_SIZE, use_threads=False)
         elif first_bytes(path).startswith(b"ARROW1"):
-            whole = ipc.open_file(file)
-            yield from map(whole.get_batch, range(whole.num_record_batches))
+            reader = ipc.open_file(file)
+            yield from map(reader.get_batch, range(reader.num_record_batches))
         else:
             yield from ipc.open_stream(file)
 
 
 def _unpacked_sizes(path: Path) -> Iterator[int]:
-    """What the file admits to, and then what its repeated values come to."""
+    """Yields the sizes that the file declares, and then those of its decoded batches."""
     from pyarrow import parquet
 
     if _is_parquet(path):
         with path.open("rb") as file:
-            facts = parquet.read_metadata(file)
-        for group in map(facts.row_group, range(facts.num_row_groups)):
+            metadata = parquet.read_metadata(file)
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
             for column in map(group.column, range(group.num_columns)):
-                yield max(column.total_uncompressed_size, _BYTES_A_VALUE * column.num_values)
+                yield max(column.total_uncompressed_size, _BYTES_PER_VALUE * column.num_values)
     yield from (batch.nbytes for batch in _batches(path))
 
 
 def _in_microseconds(batch: Any) -> Any:
-    """Python's times are no finer, and pyarrow gives finer ones only through pandas."""
+    """Drops nanoseconds, which pyarrow gives to Python only through pandas."""
     import pyarrow
 
-    schema = pyarrow.schema([field.with_type(_coarser(field.type)) for field in batch.schema])
+    schema = pyarrow.schema(
+        [field.with_type(_microsecond_type(field.type)) for field in batch.schema]
+    )
     return batch if schema.equals(batch.schema) else batch.cast(schema, safe=False)
 
 
-def _coarser(kind: Any) -> Any:
+def _microsecond_type(dtype: Any) -> Any:
     import pyarrow
 
-    if "[ns" not in str(kind):
-        return kind
-    if pyarrow.types.is_struct(kind):
-        return pyarrow.struct([field.with_type(_coarser(field.type)) for field in kind])
-    if pyarrow.types.is_map(kind):
-        return pyarrow.map_(_coarser(kind.key_type), _coarser(kind.item_type))
-    if pyarrow.types.is_dictionary(kind):
-        return _coarser(kind.value_type)
-    if hasattr(kind, "value_type"):
-        return pyarrow.large_list(_coarser(kind.value_type))
-    if pyarrow.types.is_timestamp(kind):
-        return pyarrow.timestamp("us", kind.tz)
-    return pyarrow.time64("us") if pyarrow.types.is_time(kind) else pyarrow.duration("us")
+    if "[ns" not in str(dtype):
+        return dtype
+    if pyarrow.types.is_struct(dtype):
+        return pyarrow.struct([field.with_type(_microsecond_type(field.type)) for field in dtype])
+    if pyarrow.types.is_map(dtype):
+        return pyarrow.map_(_microsecond_type(dtype.key_type), _microsecond_type(dtype.item_type))
+    if pyarrow.types.is_dictionary(dtype):
+        return _microsecond_type(dtype.value_type)
+    if hasattr(dtype, "value_type"):
+        return pyarrow.large_list(_microsecond_type(dtype.value_type))
+    if pyarrow.types.is_timestamp(dtype):
+        return pyarrow.timestamp("us", dtype.tz)
+    return pyarrow.time64("us") if pyarrow.types.is_time(dtype) else pyarrow.duration("us")
 
 
-def _features_of(kind: Any) -> Any:
-    """Where a type holds JSON, in the form in which a dataset's own notes would say it."""
+def _features_of(dtype: Any) -> Any:
+    """Marks where a type holds JSON, in the form of a Hugging Face dataset's features."""
     import pyarrow
 
-    if getattr(kind, "extension_name", None) == "arrow.json":
+    if getattr(dtype, "extension_name", None) == "arrow.json":
         return {"_type": "Json"}
-    if pyarrow.types.is_struct(kind):
-        return {field.name: _features_of(field.type) for field in kind}
-    return _features_of(kind.value_type) if hasattr(kind, "value_type") else None
+    if pyarrow.types.is_struct(dtype):
+        return {field.name: _features_of(field.type) for field in dtype}
+    return _features_of(dtype.value_type) if hasattr(dtype, "value_type") else None
 
 
 def _decoded(value: Any, feature: Any) -> Any:
-    """A dataset stores a class as its number, and values that differ in shape as JSON."""
+    """Decodes what a dataset encodes: a class as its number, and irregular values as JSON."""
     if isinstance(feature, list):
         return _decoded(value, feature[0])
     if not isinstance(feature, dict):

@@ -1,4 +1,4 @@
-"""Rows of cells under a header, as a CSV file or a workbook's sheet has them."""
+"""This module finds the header of a CSV file or a workbook's sheet, and reads the rows under it."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,59 +9,61 @@ from focusjax.core.errors import InputError
 from focusjax.corpus.readers.fields import Items, no_such_column
 from focusjax.corpus.words import fold
 
-HEADER_LINES = 50  # how far down the header may stand
+HEADER_LINES = 50  # The header may stand this far down.
 
-UNNAMED = re.compile(r"\s*|Unnamed: \d+")  # the second is pandas' name for such a column
-_SAID = "text", "post", "response"
+UNNAMED = re.compile(r"\s*|Unnamed: \d+")  # The second is pandas' name for such a column.
+_TEXT_KEYS = "text", "post", "response"
 
-Cells = tuple[int, list[str]]  # with their line
+NumberedRow = tuple[int, list[str]]  # This is a line's number and its cells.
 
 
-class Wanted(NamedTuple):
-    columns: Mapping[str, str]  # the user's name for each of our keys
-    layouts: Sequence[Sequence[str]]  # a header has every key of one
-    phrases: re.Pattern[str] | None = None  # finds the headings of further columns of words
-    refuses_struck: bool = True  # a text that is struck out in a workbook
+class HeaderSpec(NamedTuple):
+    """It says which header to look for."""
 
-    def places(self, cells: Sequence[str]) -> dict[str, int]:
+    columns: Mapping[str, str]  # This is the user's name for each of our keys.
+    layouts: Sequence[Sequence[str]]  # A header has every key of one layout.
+    phrases: re.Pattern[str] | None = None  # It matches the headings of further columns of text.
+    refuses_struck: bool = True  # A workbook's text may then not be struck out.
+
+    def indices(self, cells: Sequence[str]) -> dict[str, int]:
         names = [fold(cell) for cell in cells]
         return {key: names.index(fold(n)) for key, n in self.columns.items() if fold(n) in names}
 
     def layout(self, cells: Sequence[str]) -> Sequence[str]:
-        """Empty, unless the cells are a header."""
-        places = self.places(cells)
-        return next((own for own in self.layouts if places.keys() >= set(own)), ())
+        """Returns the keys of the first layout that the cells are a header of, or none."""
+        indices = self.indices(cells)
+        return next((keys for keys in self.layouts if indices.keys() >= set(keys)), ())
 
-    def said(self, header: Sequence[str]) -> list[int]:
-        """The columns that hold words, of which every character counts."""
-        places = self.places(header)
-        texts = [places[key] for key in self.layout(header) if key in _SAID]
-        phrases = [
-            at for at, name in enumerate(header) if self.phrases and self.phrases.search(name)
-        ]
+    def text_columns(self, header: Sequence[str]) -> list[int]:
+        """Returns the indices of the columns of text, in which every character counts."""
+        indices = self.indices(header)
+        texts = [indices[key] for key in self.layout(header) if key in _TEXT_KEYS]
+        phrases = [i for i, name in enumerate(header) if self.phrases and self.phrases.search(name)]
         return texts + phrases
 
 
-class HeadedRows(NamedTuple):
+class Table(NamedTuple):
     name: str
-    unit: str  # "line" or "row"
+    unit: str  # This is "line" or "row".
     rows: Iterator[tuple[int, dict[str, str]]]
-    tab: str | None = None  # its name in a workbook
+    tab: str | None = None  # This is its name in a workbook.
 
     def items(self) -> Items:
         return ((f"{self.name}, {self.unit} {number}", cells) for number, cells in self.rows)
 
 
-def find_header(name: str, unit: str, candidates: Iterable[Cells], wanted: Wanted) -> Cells:
-    """The first that has every column of a layout. What stands above it is a title."""
+def find_header(
+    name: str, unit: str, candidates: Iterable[NumberedRow], spec: HeaderSpec
+) -> NumberedRow:
+    """Returns the first row that has every column of a layout. What stands above is a title."""
     others = []
     for number, cells in candidates:
-        if not wanted.layout(cells):
+        if not spec.layout(cells):
             if "".join(cells).strip():
                 others.append((number, cells))
             continue
         names = [fold(cell) for cell in cells]
-        if twice := [at for at in wanted.places(cells).values() if names.count(names[at]) > 1]:
+        if twice := [i for i in spec.indices(cells).values() if names.count(names[i]) > 1]:
             raise InputError(
                 f"{name}, {unit} {number}: two columns are named {cells[twice[0]]}; rename one"
             )
@@ -70,26 +72,28 @@ def find_header(name: str, unit: str, candidates: Iterable[Cells], wanted: Wante
         return number, cells
     if not others:
         raise InputError(f"{name} is empty; it needs a header and rows")
-    first = others[0][0]
+    # The message names what the likeliest header lacks.
+    top = others[0][0]
     number, cells = max(
-        others, key=lambda own: (len(wanted.places(own[1])), len(own[1]) * (own[0] == first))
+        others, key=lambda row: (len(spec.indices(row[1])), len(row[1]) if row[0] == top else 0)
     )
-    places = wanted.places(cells)
-    layout = max(wanted.layouts, key=lambda layout: len(places.keys() & set(layout)))
-    missing = [key for key in layout if key not in places]
-    raise no_such_column(f"{name}, {unit} {number}", cells, wanted.columns, missing)
+    indices = spec.indices(cells)
+    layout = max(spec.layouts, key=lambda layout: len(indices.keys() & set(layout)))
+    missing = [key for key in layout if key not in indices]
+    raise no_such_column(f"{name}, {unit} {number}", cells, spec.columns, missing)
 
 
-def under_header(
-    header: list[str], rows: Iterable[Cells], wanted: Wanted
+def rows_by_heading(
+    header: list[str], rows: Iterable[NumberedRow], spec: HeaderSpec
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """Where files were joined, a header comes again, and its columns may have moved.
+    """Yields each row's cells by heading. In joined files a header comes again, in any order.
 
     Blank rows at the end are dropped, but for a lone `""`. Of a run of others, the first is kept.
     """
-    layout, blank = wanted.layout(header), None
-    names = _distinct(header)
-    mark = fold(wanted.columns[layout[0]]) or ""
+    layout = spec.layout(header)
+    blank = None
+    names = _unique_names(header)
+    first_heading = fold(spec.columns[layout[0]]) or ""
     for number, cells in rows:
         is_deliberate = cells == [""] and len(header) == 1
         cells = [cell.strip() for cell in cells]
@@ -97,22 +101,26 @@ def under_header(
             blank = blank or (number, dict.fromkeys(names, ""))
         elif cells == header or (
             header[1:]
-            and any(len(cell) == len(mark) and fold(cell) == mark for cell in cells)
-            and wanted.layout(cells) == layout
+            and any(
+                len(cell) == len(first_heading) and fold(cell) == first_heading for cell in cells
+            )
+            and spec.layout(cells) == layout
         ):
-            header, blank = cells, None
-            names = _distinct(header)
+            header = cells
+            blank = None
+            names = _unique_names(header)
         else:
             if blank:
                 yield blank
-            cells, blank = cells + [""] * (len(header) - len(cells)), None
+            blank = None
+            cells = cells + [""] * (len(header) - len(cells))
             yield number, dict(zip(names, cells, strict=False))
 
 
-def _distinct(header: list[str]) -> list[str]:
-    """Names under which no column hides another."""
+def _unique_names(header: list[str]) -> list[str]:
+    """Returns a name for each column, under which none hides another."""
     names: dict[str, None] = {}
-    for at, heading in enumerate(header):
-        name = heading.strip() or f"Unnamed: {at}"
-        names[f"{name} ({at + 1})" if name in names else name] = None
+    for i, heading in enumerate(header):
+        name = heading.strip() or f"Unnamed: {i}"
+        names[f"{name} ({i + 1})" if name in names else name] = None
     return list(names)

@@ -1,4 +1,4 @@
-"""CSV and TSV files, and the ways in which their commas and quotes go wrong."""
+"""This module reads CSV and TSV files, and catches commas and quotes that went wrong."""
 
 import csv
 import re
@@ -11,69 +11,81 @@ from focusjax.core.errors import InputError
 from focusjax.corpus.readers.cells import (
     HEADER_LINES,
     UNNAMED,
-    Cells,
-    HeadedRows,
-    Wanted,
+    HeaderSpec,
+    NumberedRow,
+    Table,
     find_header,
-    under_header,
+    rows_by_heading,
 )
 from focusjax.corpus.readers.lines import MAX_LINE, read_lines, read_pieces
 from focusjax.corpus.words import fold
 
 _DELIMITERS = ",;\t|"
-_NO_DELIMITER = "\x1f"  # for one column, in which a comma is only text
-# Under the header of a Markdown table, or after a table that was copied as a block of code.
+_NO_DELIMITER = "\x1f"  # In a file of one column, a comma is only text.
+# This stands under the header of a Markdown table, or after a table copied as a block of code.
 _RULE = re.compile(r"(\|(?: ?:?-+:? ?\|)+|```)\s*")
 _SENTENCE_END = re.compile(r"[.!?。！？][\"'”’」)]?\s*\Z")
 _ABBREVIATION = re.compile(r"(\.\w|\betc)\.\Z")
-_SHORT_LABEL = re.compile(r"[A-Z]\S*")  # such as Misc.
+_SHORT_LABEL = re.compile(r"[A-Z]\S*")  # "Misc." is one.
 _THOUSANDS = re.compile(r"\d,\d{3}(?!\d)")
 _CLOSE_QUOTES = 'close each quote, and write a quote within a text as ""'
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def _split_line(line: str, delimiter: str) -> list[str]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE + 1))
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def is_table(lines: Sequence[str], wanted: Wanted) -> bool:
-    """It has our header, or someone else's above rows that are as wide."""
-    if any(wanted.layout(_cells(line, own)) for line in lines for own in _DELIMITERS):
+def is_table(lines: Sequence[str], spec: HeaderSpec) -> bool:
+    """Tells whether the lines have our header, or another above rows that are as wide."""
+    if any(
+        spec.layout(_split_line(line, delimiter)) for line in lines for delimiter in _DELIMITERS
+    ):
         return True
-    widths = ({len(_cells(line, own)) for line in lines[:5]} for own in _DELIMITERS)
+    widths = (
+        {len(_split_line(line, delimiter)) for line in lines[:5]} for delimiter in _DELIMITERS
+    )
     is_header = len(lines) > 1 and not re.search(r"[:：?!]|\.\s*$", lines[0])
-    return is_header and any(len(own) == 1 and own != {1} for own in widths)
+    return is_header and any(len(found) == 1 and found != {1} for found in widths)
 
 
-def read_table(path: Path, encoding: str, wanted: Wanted) -> HeadedRows:
-    file = _File(path, encoding, wanted)
-    return HeadedRows(str(path), "line", under_header(file.header, file.rows(), wanted))
+def read_table(path: Path, encoding: str, spec: HeaderSpec) -> Table:
+    file = _Reader(path, encoding, spec)
+    return Table(str(path), "line", rows_by_heading(file.header, file.rows(), spec))
 
 
-class _File:
-    def __init__(self, path: Path, encoding: str, wanted: Wanted) -> None:
-        self._path, self._encoding = path, encoding
+class _Reader:
+    def __init__(self, path: Path, encoding: str, spec: HeaderSpec) -> None:
+        self._path = path
+        self._encoding = encoding
         top = list(islice(read_lines(path, encoding), HEADER_LINES))
-        ways = ((n, _cells(text, own)) for n, text in enumerate(top, 1) for own in _DELIMITERS)
-        self._line, self.header = find_header(str(path), "line", ways, wanted)
+        candidates = (
+            (n, _split_line(text, delimiter))
+            for n, text in enumerate(top, 1)
+            for delimiter in _DELIMITERS
+        )
+        self._line, self.header = find_header(str(path), "line", candidates, spec)
         text = top[self._line - 1]
-        fitting = next(own for own in _DELIMITERS if _cells(text, own) == self.header)
+        fitting = next(
+            delimiter for delimiter in _DELIMITERS if _split_line(text, delimiter) == self.header
+        )
         self._delimiter = fitting if self.header[1:] else _NO_DELIMITER
         self._is_spaced = f"{self._delimiter} " in text
-        self._places = places = wanted.places(self.header)
-        self._needed = 1 + max(places[key] for key in wanted.layout(self.header))
-        self._said = wanted.said(self.header)
-        self._required = {places[key] for key in wanted.layout(self.header)}
-        after_text = range(min(self._said, default=len(self.header)), len(self.header))
-        self._unnamed = [at for at in after_text if UNNAMED.fullmatch(self.header[at])]
+        self._indices = indices = spec.indices(self.header)
+        self._min_width = 1 + max(indices[key] for key in spec.layout(self.header))
+        self._text_columns = spec.text_columns(self.header)
+        self._required = {indices[key] for key in spec.layout(self.header)}
+        after_text = range(min(self._text_columns, default=len(self.header)), len(self.header))
+        self._unnamed = [i for i in after_text if UNNAMED.fullmatch(self.header[i])]
         self._speakers = set[str | None]()
         self._stray_quotes: InputError | None = None
         self._has_sound_quotes = False
 
-    def rows(self) -> Iterator[Cells]:
-        line, width = self._line + 1, len(self.header)
-        earlier = _EarlierRows(self._places, width)
-        last: Cells | None = None
+    def rows(self) -> Iterator[NumberedRow]:
+        line = self._line + 1
+        width = len(self.header)
+        earlier = _EarlierRows(self._indices, width)
+        last: NumberedRow | None = None
         try:
             for lines, cells in self._split(self._delimiter != "\t" or self._is_quoted()):
                 self._check_quotes(line, lines, cells)
@@ -90,7 +102,7 @@ class _File:
             raise InputError(f"{self._path}, line {line}: {cause}; {_CLOSE_QUOTES}") from None
         if self._stray_quotes and not self._has_sound_quotes:
             raise self._stray_quotes
-        if last and earlier.would_go_on(last[1]) and not self._ends_its_last_line():
+        if last and earlier.suggest_cut(last[1]) and not self._ends_its_last_line():
             raise InputError(
                 f"{self._path}, line {last[0]}: the file seems to be cut short within this row; "
                 "copy it again, or if the row is whole, end it with a line break"
@@ -100,7 +112,7 @@ class _File:
         return deque(read_pieces(self._path, self._encoding), maxlen=1)[0].endswith("\n")
 
     def _split(self, quoted: bool) -> Iterator[tuple[list[str], list[str]]]:
-        """Each row's lines and cells."""
+        """Yields each row's lines and cells."""
         taken: list[str] = []
 
         def lines() -> Iterator[str]:
@@ -119,29 +131,31 @@ class _File:
             taken = []
 
     def _is_quoted(self) -> bool:
-        """A spreadsheet quotes its TSV. In a script's, a quote is only text, and may not close."""
+        """Tells whether a TSV quotes its cells. A script leaves quotes as mere text."""
         try:
             return not any(self._are_rows(lines) for lines, _ in self._split(quoted=True))
         except csv.Error:
             return False
 
     def _are_rows(self, lines: list[str]) -> bool:
-        """Each line of one quoted row would do as a row. In a text, a space follows a comma."""
+        """Tells whether each line of a quoted row would do as a row. ", " is only text."""
         between = re.escape(self._delimiter) + ("" if self._delimiter == "\t" else "(?! )")
         widths = (1 + len(re.findall(between, line)) for line in lines if line.strip())
-        least = self._needed if self._needed > 1 else len(self.header)
+        least = self._min_width if self._min_width > 1 else len(self.header)
         return len(lines) > 1 and least > 1 and min(widths) >= least
 
     def _check_quotes(self, line: int, lines: list[str], cells: list[str]) -> None:
-        """A stray quote may be closed by another, rows later, and the file is still valid CSV."""
+        """Catches a stray quote that another closes rows later, which is still valid CSV."""
 
         def cell(row: list[str], key: str) -> str | None:
-            is_row = key in self._places and len(row) >= max(self._needed, self._places[key] + 1)
-            return fold(row[self._places[key]]) if is_row else None
+            is_row = key in self._indices and len(row) >= max(
+                self._min_width, self._indices[key] + 1
+            )
+            return fold(row[self._indices[key]]) if is_row else None
 
         self._speakers.add(cell(cells, "speaker"))
         are_rows = bool(lines[1:]) and self._are_rows(lines)
-        if not (are_rows or self._has_sound_quotes):  # whoever quotes these knows the rules
+        if not (are_rows or self._has_sound_quotes):  # Whoever quotes such cells knows the rules.
             self._has_sound_quotes = any(self._delimiter in text or "\n" in text for text in cells)
         if not lines[1:]:
             return
@@ -158,65 +172,67 @@ class _File:
             for row in inner
         ):
             raise error
-        if are_rows and self._said:
+        if are_rows and self._text_columns:
             self._stray_quotes = self._stray_quotes or error
 
     def _check_width(self, line: int, lines: list[str], cells: list[str]) -> None:
-        """A text that holds the delimiter and has no quotes runs over into the next columns."""
-        width, remedy = len(self.header), f"put quotes around a text that holds {self._delimiter!r}"
+        """Catches a text that holds the delimiter, has no quotes, and so runs over."""
+        width = len(self.header)
+        remedy = f"put quotes around a text that holds {self._delimiter!r}"
         if "".join(cells[width:]).strip():
             raise InputError(
                 f"{self._path}, line {line}: {len(cells)} cells under {width} columns; {remedy}"
             )
-        for at in self._unnamed:
-            if text := "".join(cells[at : at + 1]).strip():
+        for column in self._unnamed:
+            if text := "".join(cells[column : column + 1]).strip():
                 raise InputError(
                     f"{self._path}, line {line}: {text[:40]!r} is under a column without a name; "
                     f"{remedy}, or name that column"
                 )
-        if self._delimiter in ",;" and len(cells) > self._needed:
-            for at in self._said:
-                if at + 1 < len(cells) and self._is_cut(lines[-1], cells, at):
+        if self._delimiter in ",;" and len(cells) > self._min_width:
+            for column in self._text_columns:
+                if column + 1 < len(cells) and self._is_cut(lines[-1], cells, column):
                     raise InputError(
-                        f"{self._path}, line {line}: {self.header[at]} seems to be cut before "
-                        f"{cells[at + 1][:40]!r}; {remedy}, or around it if it does end there"
+                        f"{self._path}, line {line}: {self.header[column]} seems to be cut before "
+                        f"{cells[column + 1][:40]!r}; {remedy}, or around it if it does end there"
                     )
 
-    def _is_cut(self, line: str, cells: list[str], at: int) -> bool:
-        """Whether the cell after the one at `at` reads as the rest of it."""
-        text, rest = cells[at : at + 2]
+    def _is_cut(self, line: str, cells: list[str], column: int) -> bool:
+        """Tells whether the cell after the one in `column` reads as the rest of it."""
+        text, rest = cells[column : column + 2]
         is_spaced = f"{text}{self._delimiter} {rest}" in line
         if not (text and rest and (is_spaced or f"{text}{self._delimiter}{rest}" in line)):
             return False
         has_ended = _SENTENCE_END.search(text[-3:]) and not _ABBREVIATION.search(text[-5:])
         rest_ends = _SENTENCE_END.search(rest[-3:])
-        all_are_spaced = self._is_spaced or (at > 0 and f"{self._delimiter} {text}" in line)
+        all_are_spaced = self._is_spaced or (column > 0 and f"{self._delimiter} {text}" in line)
         if is_spaced and not all_are_spaced:
             return bool(rest_ends or not has_ended)
         if has_ended:
             return False
         is_number = bool(_THOUSANDS.match(f"{text[-1]}{self._delimiter}{rest[:4]}"))
-        if len(cells) < len(self.header):  # a program writes every cell of a row
+        if len(cells) < len(self.header):  # A program writes every cell of a row.
             return is_number or bool(rest_ends)
-        if at + 1 in {self._places.get("focus"), *self._said} - self._required:
+        if column + 1 in {self._indices.get("focus"), *self._text_columns} - self._required:
             return is_number or bool(rest_ends and not _SHORT_LABEL.fullmatch(rest))
-        return is_number and at not in self._required and not rest.isdigit()
+        return is_number and column not in self._required and not rest.isdigit()
 
 
 class _EarlierRows:
-    """What the rows before the last have in common, which tells whether the last is whole."""
+    """What the rows before the last have in common tells whether the last is whole."""
 
-    def __init__(self, places: dict[str, int], width: int) -> None:
+    def __init__(self, indices: dict[str, int], width: int) -> None:
         self._width = width
-        self._ends_in_name = width - 1 in (places.get("focus"), places.get("speaker"))
-        self._widths, self._names = Counter[int](), set[str]()
+        self._ends_in_name = width - 1 in (indices.get("focus"), indices.get("speaker"))
+        self._widths = Counter[int]()
+        self._names = set[str]()
 
     def add(self, cells: list[str]) -> None:
         self._widths[len(cells)] += 1
         if self._ends_in_name:
             self._names.add(cells[-1].strip())
 
-    def would_go_on(self, cells: list[str]) -> bool:
+    def suggest_cut(self, cells: list[str]) -> bool:
         last = cells[-1].strip() if cells else ""
         if len(cells) < self._width:
             are_whole = self._widths[self._width] == self._widths.total() > 1

@@ -1,4 +1,4 @@
-"""Whether a file has its newest turns first, as many exports do."""
+"""This module detects whether a file has its newest turns first, as many exports do."""
 
 import re
 from collections import defaultdict
@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from focusjax.core.console import console
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers.fields import Fields, as_cell, letters_of
-from focusjax.corpus.readers.order import Moment, moment_of
+from focusjax.corpus.readers.fields import Fields, alphanumeric, as_cell
+from focusjax.corpus.readers.order import OrderKey, parse_order_key
 from focusjax.corpus.words import fold
 
-WATCHED_TURNS = 2000
-_BEYOND_CHANCE = 10  # steps down, in a column whose name tells nothing
+SAMPLED_TURNS = 2000
+_MIN_FALLS = 10  # A column whose name tells nothing must fall this often.
 _OF_TURN = "(message|msg|turn|utterance|utt|line|row|event)?"
 _TIME = re.compile(
     f"{_OF_TURN}(time|timestamp|date|ts|at|when|sent|send|created?|posted|received)"
@@ -29,31 +29,32 @@ _COUNTDOWN = re.compile("left|remain|countdown|balance|budget|credit|stock|unnam
 
 
 class Order(NamedTuple):
-    column: str | None = None  # none, where the file's order is that of the turns
+    column: str | None = None  # It is None where the file's order is that of the turns.
     newest_first: bool = False
 
 
 @dataclass
 class _Trend:
-    """How one column moves from each turn of a conversation to the next."""
+    """It counts how one column moves from each turn of a conversation to the next."""
 
     rises: int = 0
     falls: int = 0
     ties: int = 0
-    longest_fall: int = 0  # in steps, of the conversations in which it never rises
+    # This counts steps, within the conversations in which the column never rises.
+    longest_fall: int = 0
     are_times: bool = True
     are_dated: bool = True
 
-    def add(self, moments: list[Moment]) -> None:
-        steps = [old.steps_to(new) or [0] for old, new in pairwise(moments)]
-        rises = sum(min(step) > 0 for step in steps)
-        falls = sum(max(step) < 0 for step in steps)
+    def add(self, keys: list[OrderKey]) -> None:
+        deltas = [old.deltas_to(new) or [0] for old, new in pairwise(keys)]
+        rises = sum(min(delta) > 0 for delta in deltas)
+        falls = sum(max(delta) < 0 for delta in deltas)
         self.rises += rises
         self.falls += falls
-        self.ties += len(steps) - rises - falls
+        self.ties += len(deltas) - rises - falls
         self.longest_fall = max(self.longest_fall, 0 if rises else falls)
-        self.are_times &= all(moment.is_time for moment in moments)
-        self.are_dated &= all(moment.is_time and not moment.day_length for moment in moments)
+        self.are_times &= all(key.is_time for key in keys)
+        self.are_dated &= all(key.is_time and not key.day_length for key in keys)
 
     @property
     def is_backwards(self) -> bool:
@@ -61,7 +62,7 @@ class _Trend:
 
     @property
     def is_mixed(self) -> bool:
-        """More is out of order than two clocks that disagree would explain."""
+        """It is true if more is out of order than two clocks that disagree would explain."""
         return self.longest_fall > 1 or (self.falls > 1 and 3 * self.falls > self.rises)
 
 
@@ -77,7 +78,7 @@ def find_order(file: str, turns: Iterable[tuple[object, Fields]], known: Collect
     times = {
         column: trend
         for column, trend in trends.items()
-        if trend.are_times and _TIME.fullmatch(letters_of(column))
+        if trend.are_times and _TIME.fullmatch(alphanumeric(column))
     }
     if any(trend.rises and not (trend.is_backwards or trend.is_mixed) for trend in times.values()):
         return Order()
@@ -88,23 +89,23 @@ def find_order(file: str, turns: Iterable[tuple[object, Fields]], known: Collect
             return Order(column, newest_first=True)
     for column, trend in trends.items():
         if trend.is_backwards and _may_order(column, trend):
-            raise _doubt(file, column, "runs backwards")
+            raise _order_error(file, column, "runs backwards")
         if column in times and trend.is_mixed:
-            raise _doubt(file, column, "is out of order")
+            raise _order_error(file, column, "is out of order")
     return Order()
 
 
 def _may_order(column: str, trend: _Trend) -> bool:
-    """A value that belongs to the speaker, such as a date of birth, never falls twice running."""
-    name = letters_of(column)
+    """Tells whether a column may be the order. A speaker's birth date never falls twice running."""
+    name = alphanumeric(column)
     if _TIME.fullmatch(name) or _POSITION.fullmatch(name):
         return True
     if trend.longest_fall < 2 or _COUNTDOWN.search(name):
         return False
-    return trend.are_times or trend.falls >= max(_BEYOND_CHANCE, trend.ties)
+    return trend.are_times or trend.falls >= max(_MIN_FALLS, trend.ties)
 
 
-def _doubt(file: str, column: str, fault: str) -> InputError:
+def _order_error(file: str, column: str, fault: str) -> InputError:
     return InputError(
         f"{file}: {column} {fault} within conversations; order the turns by it with "
         f"data.columns.turn={column}, or keep the file's order with data.columns.turn=null"
@@ -114,14 +115,14 @@ def _doubt(file: str, column: str, fault: str) -> InputError:
 def _trends(
     turns: Iterable[tuple[object, Fields]], ignored: Collection[str | None]
 ) -> dict[str, _Trend]:
-    series = defaultdict[tuple[str, object], list[Moment]](list)
-    for conversation, fields in islice(turns, WATCHED_TURNS):
+    series = defaultdict[tuple[str, object], list[OrderKey]](list)
+    for conversation, fields in islice(turns, SAMPLED_TURNS):
         for column, value in fields.items():
             if fold(column) in ignored or isinstance(value, list | dict):
                 continue
-            if moment := moment_of(as_cell(value)):
-                series[column, conversation].append(moment)
+            if key := parse_order_key(as_cell(value)):
+                series[column, conversation].append(key)
     trends = defaultdict[str, _Trend](_Trend)
-    for (column, _), moments in series.items():
-        trends[column].add(moments)
+    for (column, _), keys in series.items():
+        trends[column].add(keys)
     return trends

@@ -1,4 +1,4 @@
-"""What a file is: by its first bytes, else by its suffix, else by its first lines."""
+"""This module tells a file's format: by its first bytes, else its suffix, else its first lines."""
 
 import re
 import zipfile
@@ -9,8 +9,8 @@ from pathlib import Path
 
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers import delimited, workbooks
-from focusjax.corpus.readers.cells import HeadedRows, Wanted
-from focusjax.corpus.readers.lines import first_bytes, is_gzipped, kind_of, read_pieces
+from focusjax.corpus.readers.cells import HeaderSpec, Table
+from focusjax.corpus.readers.lines import first_bytes, is_gzipped, read_pieces, suffix_of
 
 
 class Format(StrEnum):
@@ -22,7 +22,7 @@ class Format(StrEnum):
     TRANSCRIPT = "a transcript"
 
 
-READ = (
+SUPPORTED_FORMATS = (
     "focusjax reads JSON, JSON Lines, CSV, TSV, Excel, Parquet, .src beside .tgt, and transcripts "
     "as WebVTT, SubRip or plain text"
 )
@@ -32,9 +32,10 @@ _BY_SUFFIX = {
     **dict.fromkeys([".src", ".tgt"], Format.PARALLEL),
     **dict.fromkeys([".vtt", ".srt"], Format.TRANSCRIPT),
 }
-_ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_ZIP = b"PK\x03\x04"
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 _ARROW = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
-_UNREAD = {
+_UNSUPPORTED = {
     rb"%PDF-": "a PDF",
     rb"\{\\rtf": "rich text",
     rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "HTML or XML",
@@ -53,41 +54,41 @@ _IN_A_ZIP = {
     "Index/Document.iwa": "a Numbers or Pages file",
 }
 _JSON = re.compile(r'\s*(\{|\[\s*([\[\]{"]|$))')
-_LINES_SEEN = 50
+_SAMPLED_LINES = 50
 
 
-def format_of(path: Path, encoding: str, wanted: Wanted) -> Format:
-    if not path.is_file():  # a pipe can be read only once
-        return _BY_SUFFIX.get(kind_of(path), Format.JSON)
-    if known := _by_first_bytes(path, encoding) or _BY_SUFFIX.get(kind_of(path)):
+def format_of(path: Path, encoding: str, spec: HeaderSpec) -> Format:
+    if not path.is_file():  # A pipe can be read only once.
+        return _BY_SUFFIX.get(suffix_of(path), Format.JSON)
+    if known := _by_first_bytes(path, encoding) or _BY_SUFFIX.get(suffix_of(path)):
         return known
-    lines = list(islice(filter(str.strip, read_pieces(path, encoding)), _LINES_SEEN))
+    lines = list(islice(filter(str.strip, read_pieces(path, encoding)), _SAMPLED_LINES))
     if not lines:
-        return Format.TRANSCRIPT if kind_of(path) == ".txt" else Format.JSON
+        return Format.TRANSCRIPT if suffix_of(path) == ".txt" else Format.JSON
     if _JSON.match(lines[0]):
         return Format.JSON
-    if delimited.is_table(lines, wanted):
+    if delimited.is_table(lines, spec):
         return Format.DELIMITED
-    return Format.JSON if kind_of(path) in (".json", ".jsonl") else Format.TRANSCRIPT
+    return Format.JSON if suffix_of(path) in (".json", ".jsonl") else Format.TRANSCRIPT
 
 
-def read_tables(path: Path, encoding: str, wanted: Wanted) -> Iterator[HeadedRows]:
+def read_tables(path: Path, encoding: str, spec: HeaderSpec) -> Iterator[Table]:
     if path.is_file() and _by_first_bytes(path, encoding) == Format.WORKBOOK:
-        return workbooks.read_sheets(path, wanted)
-    return iter([delimited.read_table(path, encoding, wanted)])
+        return workbooks.read_sheets(path, spec)
+    return iter([delimited.read_table(path, encoding, spec)])
 
 
 def _by_first_bytes(path: Path, encoding: str) -> Format | None:
-    """None for text."""
+    """Returns a binary format, or None for text. One that is not supported is refused by name."""
     start = first_bytes(path)
-    what = next((name for mark, name in _UNREAD.items() if re.match(mark, start)), None)
+    what = next((name for magic, name in _UNSUPPORTED.items() if re.match(magic, start)), None)
     if start.startswith((_ZIP, _OLD_OFFICE, *_ARROW)) and is_gzipped(path):
         what = "no text once it is unpacked, so unpack it first"
     elif start.startswith(_ARROW):
         return Format.ARROW
     elif start.startswith(_ZIP):
         what = _in_a_zip(path)
-    elif start.startswith(_OLD_OFFICE) and kind_of(path) != ".xls":
+    elif start.startswith(_OLD_OFFICE) and suffix_of(path) != ".xls":
         what = "an old Office document, or a workbook with a password"
     elif start.startswith(_OLD_OFFICE):
         return Format.WORKBOOK
@@ -96,7 +97,7 @@ def _by_first_bytes(path: Path, encoding: str) -> Format | None:
     if what == Format.WORKBOOK:
         return Format.WORKBOOK
     if what:
-        raise InputError(f"{path} is {what}; {READ}")
+        raise InputError(f"{path} is {what}; {SUPPORTED_FORMATS}")
     return None
 
 

@@ -1,11 +1,11 @@
-"""What a reader leaves out: by `data.leave_out`, or for a reason that a notice gives."""
+"""This module applies `data.leave_out`, and counts what a reader leaves out for other reasons."""
 
 from collections import Counter
 from typing import Any
 
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers.fields import Fields, Items, Naming, as_cell
+from focusjax.corpus.readers.fields import FieldLookup, Fields, Items, as_cell
 from focusjax.corpus.words import fold
 
 
@@ -29,27 +29,27 @@ class LeftOut:
             )
 
 
-def kept(name: str, items: Items, setting: str | None) -> Items:
-    return _kept(name, items, setting) if setting else items
+def apply_leave_out(name: str, items: Items, setting: str | None) -> Items:
+    return _apply_leave_out(name, items, setting) if setting else items
 
 
-def _kept(name: str, items: Items, setting: str) -> Items:
+def _apply_leave_out(name: str, items: Items, setting: str) -> Items:
     rules: dict[str, set[str | None]] = {}
     for column, _, values in (rule.partition("=") for rule in setting.split(";")):
         rules.setdefault(column.strip(), set()).update(map(fold, values.split("|")))
-    naming, unseen, dropped = Naming({column: [column] for column in rules}), set(rules), 0
+    lookup, unseen, dropped = FieldLookup({column: [column] for column in rules}), set(rules), 0
 
     def stays(fields: Any) -> bool:
         nonlocal dropped
-        found = naming(fields) if isinstance(fields, dict) else {}
+        found = lookup(fields) if isinstance(fields, dict) else {}
         unseen.difference_update(found)
         goes = any(fold(as_cell(value)) in rules[column] for column, value in found.items())
         dropped += goes
         return not goes
 
     def thinned(fields: Fields) -> Fields:
-        lists = {key: own for key, own in fields.items() if isinstance(own, list)}
-        return fields | {key: list(filter(stays, own)) for key, own in lists.items()}
+        lists = {key: value for key, value in fields.items() if isinstance(value, list)}
+        return fields | {key: list(filter(stays, values)) for key, values in lists.items()}
 
     yield from ((place, thinned(fields)) for place, fields in items if stays(fields))
     if unseen:

@@ -1,4 +1,4 @@
-"""Text files, gzipped or not, within limits on the size of a line and on what a file unpacks to."""
+"""This module reads text files, gzipped or not, within limits on their lines and unpacked size."""
 
 import gzip
 import zlib
@@ -10,16 +10,17 @@ from typing import IO, Any
 
 from focusjax.core.errors import InputError
 
-MAX_LINE = 4_000_000  # characters: a long court hearing has 100,000
-_MOST_UNPACKED, _MOST_GROWTH = 100_000_000, 100  # text packs to a third, or at best a twentieth
-_BLOCK = 2**20
+MAX_LINE = 4_000_000  # This is in characters. A long court hearing has 100,000.
+_MAX_UNPACKED_BYTES = 100_000_000
+_MAX_COMPRESSION_RATIO = 100  # Text packs to a third, or at best a twentieth.
+_BLOCK_SIZE = 2**20
 _ENCODINGS = (
     "cp1252 (Excel in Western Europe and the Americas), gb18030 (mainland China), big5 (Taiwan), "
     'cp932 (Japan), cp949 (Korea), cp1251 (Cyrillic) or utf-16 (Excel\'s "Unicode Text")'
 )
 
 
-def kind_of(path: Path) -> str:
+def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
@@ -27,9 +28,9 @@ def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def refuse_if_swollen(path: Path, sizes: Iterable[int]) -> None:
-    """`sizes` are of the unpacked parts, in bytes, and are taken only up to the limit."""
-    left = limit = max(_MOST_UNPACKED, _MOST_GROWTH * path.stat().st_size)
+def check_unpacked_size(path: Path, sizes: Iterable[int]) -> None:
+    """Refuses a decompression bomb. The parts' `sizes`, in bytes, are read only up to the limit."""
+    left = limit = max(_MAX_UNPACKED_BYTES, _MAX_COMPRESSION_RATIO * path.stat().st_size)
     for size in sizes:
         if (left := left - size) < 0:
             raise InputError(
@@ -49,21 +50,21 @@ def _opened(path: Path, mode: str, **options: Any) -> Iterator[IO[Any]]:
 
 
 def first_bytes(path: Path) -> bytes:
-    """Of what it unpacks to, if that is within the limit."""
+    """Returns the start of what the file unpacks to, if that is within the limit."""
     with _opened(path, "rb") as file:
         start: bytes = file.read(512)
         if is_gzipped(path):
-            refuse_if_swollen(path, map(len, iter(partial(file.read, _BLOCK), b"")))
+            check_unpacked_size(path, map(len, iter(partial(file.read, _BLOCK_SIZE), b"")))
     return start
 
 
 def read_pieces(path: Path, encoding: str, newline: str | None = None) -> Iterator[str]:
-    """Lines with their ends. A line past the limit comes in pieces."""
+    """Yields lines with their ends. A line past the limit comes in pieces."""
     lines = 0
     try:
         with _opened(path, "rt", encoding=encoding, newline=newline) as file:
             for piece in iter(partial(file.readline, MAX_LINE + 1), ""):
-                yield piece.removeprefix("\ufeff")  # also where files were joined
+                yield piece.removeprefix("\ufeff")  # Joined files have one within, too.
                 lines += piece.endswith("\n")
     except UnicodeError as error:
         if isinstance(error, UnicodeDecodeError):
@@ -81,7 +82,7 @@ def within_limit(text: str, path: Path, line: int) -> str:
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
-    """A lone carriage return ends a line only in a file without line feeds. Else it is a space."""
+    """Yields lines. A lone carriage return is a space, unless the file has no line feeds."""
     has_feeds = not path.is_file() or next(read_pieces(path, encoding, "\n"), "").endswith("\n")
     for number, piece in enumerate(read_pieces(path, encoding, "\n" if has_feeds else None), 1):
         yield within_limit(piece, path, number).rstrip("\r\n").replace("\r", " ") + "\n"

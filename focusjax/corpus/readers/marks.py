@@ -1,4 +1,4 @@
-"""Replies that are not to be learnt: those marked as rejected, and a model's reasoning."""
+"""This module finds what is not to be learnt: rejected replies, and a model's reasoning."""
 
 import re
 from functools import lru_cache
@@ -6,28 +6,30 @@ from typing import Any
 
 from focusjax.core.config import Columns
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers.fields import Fields, as_cell, letters_of
+from focusjax.corpus.readers.fields import Fields, alphanumeric, as_cell
 from focusjax.corpus.words import fold
 
 YES = frozenset({"true", "yes", "y", "t", "on", "1", "x"})
 _NO = frozenset({"false", "no", "0"})
 _DOWN = frozenset({"thumbsdown", "thumbdown", "👎", "downvote", "downvoted", "dislike", "disliked"})
 _BAD = _DOWN | {"rejected", "reject", "undesirable", "unhelpful", "nothelpful"}
-_WEIGHTS = "weight|train|training|trainable|loss"  # as fine-tuning tools call it
+_WEIGHT_FIELDS = "weight|train|training|trainable|loss"  # Fine-tuning tools use these names.
 
-# The names of fields, with the values by which they reject a reply.
-_ANYWHERE = {
+# These are the names of fields, with the values by which they reject a reply.
+_REJECTIONS = {
     "weight|train|trainable|ktotag": _NO,
     "(is|was)?(accepted|approved|chosen|desirable|preferred|good)": _NO,
-    "(is|was)?(helpful|thumbsup)": {"false", "no"},  # as 0 may be a count of votes
+    "(is|was)?(helpful|thumbsup)": {"false", "no"},  # A 0 may be a count of votes.
     "(is|was)?(rejected|undesirable|bad|disliked|downvoted|thumbsdown)": YES,
-    "label": {"false", "rejected", "undesirable", "thumbsdown", "👎"},  # others may be classes
+    # Other labels may be classes.
+    "label": {"false", "rejected", "undesirable", "thumbsdown", "👎"},
     "(user)?(feedback|rating|vote|thumbs?|verdict|annotation)": _BAD
     | {"bad", "down", "negative", "false", "-1"},
 }
 # Beside a whole conversation these may be about its subject, such as a claim that was rejected.
-_ON_A_REPLY = {_WEIGHTS: _NO, "status|review": _BAD}
-_INNER = "rating", "value", "type", "vote", "thumbs"  # where feedback is an object
+_REPLY_REJECTIONS = {_WEIGHT_FIELDS: _NO, "status|review": _BAD}
+# Feedback may be an object with these.
+_FEEDBACK_FIELDS = "rating", "value", "type", "vote", "thumbs"
 
 _TAG = "think|thinking|thought|reasoning"
 _OPENING = rf"<(?:{_TAG})>|<\|begin_of_thought\|>|\[THINK\]|◁think▷"
@@ -40,7 +42,7 @@ _LEADING_BLOCK = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 _PROMPTERS = {"user", "human", "system", "developer"}
 
 
-class Marks:
+class ReplyFilter:
     """Finds the field that rejects a reply. `data.columns.history_only=null` turns that off."""
 
     def __init__(self, columns: Columns) -> None:
@@ -63,7 +65,7 @@ class Marks:
                 self._labels.add(as_cell(fields[field]))
 
     def refuse_if_unclear(self, file: str) -> None:
-        """A label that is always 0 or 1 may be a verdict, or else a class."""
+        """Refuses a label that is always 0 or 1, which may be a verdict or a class."""
         if self._labels - {""} == {"0", "1"}:
             raise InputError(
                 f"{file}: label is 0 or 1, which may mark rejected replies; if so add "
@@ -71,35 +73,35 @@ class Marks:
             )
 
     def _find_rules(self, fields: tuple[str, ...], is_reply: bool) -> list[tuple[str, set[str]]]:
-        rules = _ANYWHERE | _ON_A_REPLY if is_reply else _ANYWHERE
+        rules = _REJECTIONS | _REPLY_REJECTIONS if is_reply else _REJECTIONS
         if not self._is_on:
-            rules = {_WEIGHTS: _NO} if is_reply else {}
+            rules = {_WEIGHT_FIELDS: _NO} if is_reply else {}
         return [
             (field, set(values))
             for field in fields
             for names, values in rules.items()
-            if fold(field) not in self._taken and re.fullmatch(names, letters_of(field))
+            if fold(field) not in self._taken and re.fullmatch(names, alphanumeric(field))
         ]
 
 
 def _words_of(value: Any) -> list[str]:
-    values = [value.get(key) for key in _INNER] if isinstance(value, dict) else [value]
+    values = [value.get(key) for key in _FEEDBACK_FIELDS] if isinstance(value, dict) else [value]
     cells = (as_cell(inner).lower() for inner in values)
     return [re.sub(r"\.0+$|[ _]|(?<=[a-z])-|[\U0001f3fb-\U0001f3ff]", "", c[:40]) for c in cells]
 
 
 def without_reasoning(text: str, speaker: object = None) -> str:
-    """A prompt may speak of such tags, and so may a reply, in the middle of a sentence."""
+    """Removes reasoning. A prompt may mention such tags, and so may a reply within a sentence."""
     if not (tag := _ANY_TAG.search(text)):
         return text
     if str(speaker).lower() in _PROMPTERS:
         return _LEADING_BLOCK.sub("", text)
     if end := _AFTER_REASONING.match(text, tag.start()):
         text = text[end.end() :]
-    return _BLOCK.sub(_unless_spoken_of, text)
+    return _BLOCK.sub(_unless_quoted, text)
 
 
-def _unless_spoken_of(block: re.Match[str]) -> str:
+def _unless_quoted(block: re.Match[str]) -> str:
     before = block.string[max(0, block.start() - 2) : block.start()]
     is_within_sentence = re.search(r"\w $|[`'\"“(]$", before) and not before.endswith("\n")
     is_only_tags = len(block[2].split()) < 2 or not block[3]

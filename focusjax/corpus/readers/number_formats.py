@@ -1,10 +1,10 @@
-"""The text that a spreadsheet shows for a number or a time, under the common formats."""
+"""This module gives the text that a spreadsheet shows for a number or a time, in common formats."""
 
 import re
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 
-from focusjax.corpus.readers.fields import EXACT, as_cell
+from focusjax.corpus.readers.fields import EXACT_LIMIT, as_cell
 
 _TOKEN = re.compile(
     r'"[^"]*"|[\\_*].|\[[^\]]*\]|General|AM/PM|[#0,]*[#0](?:\.0*#*)?|y+|m+|d+|h+|s+|.',
@@ -18,8 +18,8 @@ _NAMES_IN_ANOTHER_LANGUAGE = re.compile(r"(?i)\[\$-(?!\w*09\]|en).*(mmm|ddd|AM/P
 
 
 def as_shown(value: float | date | time | timedelta, number_format: str) -> str | None:
-    """None if that is not certain."""
-    sections: list[list[str]] = [[]]  # for positive numbers, negative ones and zero
+    """Returns the text that the cell shows, or None if that is not certain."""
+    sections: list[list[str]] = [[]]  # These are for positive numbers, negative ones and zero.
     for token in _TOKEN.findall(number_format):
         if token == ";":
             sections.append([])
@@ -32,7 +32,7 @@ def as_shown(value: float | date | time | timedelta, number_format: str) -> str 
             pattern.search(number_format) for pattern in (_BY_LOCALE, _NAMES_IN_ANOTHER_LANGUAGE)
         )
         return _time(value, sections[0]) if is_certain else None
-    if abs(value) >= EXACT:
+    if abs(value) >= EXACT_LIMIT:
         return None
     if value < 0 and sections[1:] and _NUMBER.search("".join(sections[1])):
         return _number(-value, sections[1])
@@ -41,9 +41,9 @@ def as_shown(value: float | date | time | timedelta, number_format: str) -> str 
 
 
 def _literal(token: str) -> str | None:
-    if token[0] in "_*" or _COLOUR.fullmatch(token):  # padding
+    if token[0] in "_*" or _COLOUR.fullmatch(token):  # Padding and colours show no text.
         return ""
-    if token.startswith("[$"):  # a currency, with its locale
+    if token.startswith("[$"):  # This is a currency, with its locale.
         return token[2:-1].partition("-")[0]
     if token[0] in '"\\':
         return token[1:].removesuffix('"') if token[0] == '"' else token[1:]
@@ -82,13 +82,13 @@ def _time(value: date | time, tokens: list[str]) -> str | None:
     words = {"yy": "%y", "yyyy": "%Y", "mmm": "%b", "mmmm": "%B", "ddd": "%a", "dddd": "%A"}
     words["am/pm"] = "%p"
     parts: list[str | None] = []
-    for at, code in enumerate(codes):
+    for i, code in enumerate(codes):
         if code in words:
             parts.append(f"{value:{words[code]}}")
         elif code[0] in numbers and len(code) <= 2:
-            before, after = "".join(codes[max(0, at - 2) : at]), "".join(codes[at + 1 : at + 3])
+            before, after = "".join(codes[max(0, i - 2) : i]), "".join(codes[i + 1 : i + 3])
             is_minute = code[0] == "m" and ("h" in before or "s" in after)
             parts.append(str(value.minute if is_minute else numbers[code[0]]).zfill(len(code)))
         else:
-            parts.append(_literal(tokens[at]))
+            parts.append(_literal(tokens[i]))
     return _joined(parts)

@@ -1,4 +1,4 @@
-"""Posts and responses in .src and .tgt files, and the grouping of rows on disk."""
+"""This module reads posts and responses from .src and .tgt files, and groups rows on disk."""
 
 import pickle
 import sqlite3
@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.fields import Items
-from focusjax.corpus.readers.lines import kind_of, read_lines
+from focusjax.corpus.readers.lines import read_lines, suffix_of
 
 Row = TypeVar("Row")
 
@@ -21,9 +21,9 @@ _IN_GROUPS = """
 """
 
 
-def grouped(keyed: Iterable[tuple[str, Row]]) -> Iterator[tuple[str, list[Row]]]:
-    """Each key with its rows, both in the order in which they first came."""
-    with closing(sqlite3.connect("")) as database:  # a nameless temporary file
+def group_on_disk(keyed: Iterable[tuple[str, Row]]) -> Iterator[tuple[str, list[Row]]]:
+    """Yields each key with its rows, both in the order in which they first came."""
+    with closing(sqlite3.connect("")) as database:  # An empty name makes a temporary file.
         database.execute("CREATE TABLE rows (key, row)")
         packed = ((key, pickle.dumps(row)) for key, row in keyed)
         database.executemany("INSERT INTO rows VALUES (?, ?)", packed)
@@ -34,19 +34,19 @@ def grouped(keyed: Iterable[tuple[str, Row]]) -> Iterator[tuple[str, list[Row]]]
 
 def read_parallel(path: Path, encoding: str, responses: bool) -> Items:
     if responses:
-        return _aligned(*sides(path), encoding)
+        return _aligned(*parallel_files(path), encoding)
     posts = enumerate(read_lines(path, encoding), start=1)
     return ((f"{path}, line {line}", {"post": post}) for line, post in posts)
 
 
-def sides(path: Path) -> tuple[Path, Path]:
+def parallel_files(path: Path) -> tuple[Path, Path]:
     return _side(path, ".src"), _side(path, ".tgt")
 
 
 def _side(path: Path, suffix: str) -> Path:
-    if kind_of(path) == suffix:
+    if suffix_of(path) == suffix:
         return path
-    stem = path.name[: path.name.lower().rindex(kind_of(path))]
+    stem = path.name[: path.name.lower().rindex(suffix_of(path))]
     names = [path.with_name(stem + suffix + end) for end in ("", ".gz")]
     return next(filter(Path.exists, names), names[0])
 

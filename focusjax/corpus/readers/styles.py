@@ -1,4 +1,4 @@
-"""How the cells of an .xlsx workbook look, which calamine does not tell and openpyxl does."""
+"""This module reads how the cells of an .xlsx workbook look, which only openpyxl tells."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -8,20 +8,21 @@ from typing import Any, NamedTuple
 
 from focusjax.core.errors import InputError
 
-Position = tuple[int, int]  # a row and a column, each from 1
+Position = tuple[int, int]  # This is a row and a column, each from 1.
 
-_MOST_COLUMNS = 100  # in which marks are looked for
+_MOST_COLUMNS = 100  # Strikethrough is looked for in this many.
 
 
 class Formats(NamedTuple):
-    numbers: dict[Position, str]  # of the cells that have another than General
+    numbers: dict[Position, str]  # These are the number formats other than General.
     formulas: set[Position]
 
 
 class RowStyle(NamedTuple):
     is_hidden: bool
-    is_filtered: bool  # hidden by a filter or a folded group, which is only a way to view it
-    struck: dict[str, str | None]  # each struck-out cell's name and text; none if only a part is
+    is_filtered: bool  # A filter or a folded group hides it, which is only a way to view the sheet.
+    # This is each struck-out cell's text by its name, or None if only a part is struck.
+    struck: dict[str, str | None]
 
 
 def cell_name(position: Position) -> str:
@@ -36,12 +37,12 @@ def _opened(path: Path, tab: str, **options: bool) -> Iterator[Any]:
 
     try:
         with path.open("rb") as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # they tell what it would not save
+            warnings.simplefilter("ignore")  # They only tell what it would not save.
             with closing(openpyxl.load_workbook(file, keep_links=False, **options)) as book:
                 yield book[tab]
     except (InputError, MemoryError):
         raise
-    except Exception as error:  # it raises many kinds for what it does not expect
+    except Exception as error:  # It raises many kinds for what it does not expect.
         raise InputError(
             f"{path}: the formats of its cells cannot be read: {str(error)[:200]}; "
             "save it again as .xlsx or CSV"
@@ -51,7 +52,7 @@ def _opened(path: Path, tab: str, **options: bool) -> Iterator[Any]:
 def read_formats(path: Path, tab: str) -> Formats:
     formats = Formats({}, set())
     with _opened(path, tab, read_only=True) as sheet:
-        sheet.reset_dimensions()  # which some programs write wrongly
+        sheet.reset_dimensions()  # Some programs write them wrongly.
         for row in sheet.iter_rows():
             for cell in row:
                 if cell.value is None or cell.data_type == "s":

@@ -1,4 +1,4 @@
-"""Rows of one utterance each, or of one pair each."""
+"""This module makes records of flat rows, each of which is one utterance or one pair."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,23 +10,23 @@ from pydantic import ValidationError
 from focusjax.core.config import Columns
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers.columns import FieldNames, has_no_words, spellings
-from focusjax.corpus.readers.directions import WATCHED_TURNS, Order, find_order, given_order
+from focusjax.corpus.readers.columns import FieldNameCheck, has_no_words, spellings
+from focusjax.corpus.readers.directions import SAMPLED_TURNS, Order, find_order, given_order
 from focusjax.corpus.readers.fields import (
+    FieldLookup,
     Fields,
     Items,
-    Naming,
-    Placed,
+    PlacedRecords,
     as_cell,
     no_such_column,
     peek,
-    refuse_if_spoilt,
-    seen_from,
+    refuse_if_mangled,
+    relative_place,
 )
 from focusjax.corpus.readers.leaving_out import LeftOut
-from focusjax.corpus.readers.marks import YES, Marks, without_reasoning
-from focusjax.corpus.readers.order import in_order
-from focusjax.corpus.readers.pairs import grouped
+from focusjax.corpus.readers.marks import YES, ReplyFilter, without_reasoning
+from focusjax.corpus.readers.order import sort_turns
+from focusjax.corpus.readers.pairs import group_on_disk
 from focusjax.corpus.records import TURN, Record, Turn, describe
 from focusjax.corpus.words import count_names, fold
 
@@ -34,14 +34,15 @@ UTTERANCES = ("conversation", "speaker", "text")
 _OPTIONAL = ("focus", "turn", "history_only")
 _NARROW_DIGITS = str.maketrans("０１２３４５６７８９", "0123456789")
 _ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+[1-9]\d")
-_NO_NAME = re.compile(r"|#[A-Z/0]+[!?]|#?N/A|NaN|NULL", re.IGNORECASE)  # or a formula's error
+# A formula's error is none either.
+_NO_NAME = re.compile(r"|#[A-Z/0]+[!?]|#?N/A|NaN|NULL", re.IGNORECASE)
 
-Rows = Iterator[tuple[str, dict[str, str]]]  # the cells by our keys
+Rows = Iterator[tuple[str, dict[str, str]]]  # Each row has its place, and its cells by our keys.
 
 
 class _Row(NamedTuple):
     place: str
-    position: str | None  # its cell in the column that orders the turns
+    position: str | None  # This is its cell in the column that orders the turns.
     turn: Turn
 
 
@@ -49,11 +50,11 @@ def layouts(responses: bool) -> Sequence[Sequence[str]]:
     return UTTERANCES, ("post", "response") if responses else ("post",)
 
 
-def records(name: str, items: Items, columns: Columns, responses: bool) -> Placed:
-    first, items = peek(items, WATCHED_TURNS)
+def records(name: str, items: Items, columns: Columns, responses: bool) -> PlacedRecords:
+    first, items = peek(items, SAMPLED_TURNS)
     if not first:
         return
-    table = _Table(name, first, columns, responses)
+    table = _RowParser(name, first, columns, responses)
     rows = table.rows(items)
     if table.layout == UTTERANCES:
         yield from _conversations(name, rows, table.order)
@@ -63,31 +64,32 @@ def records(name: str, items: Items, columns: Columns, responses: bool) -> Place
         yield from ((place, Record(post=cells["post"])) for place, cells in rows)
 
 
-class _Table:
-    """Its first rows tell its layout, and the order of its turns."""
+class _RowParser:
+    """It parses one table, whose first rows tell its layout and the order of its turns."""
 
     def __init__(self, name: str, first: list[Fields], columns: Columns, responses: bool) -> None:
-        self._name, self._responses = name, responses
+        self._name = name
+        self._responses = responses
         self._names = columns.model_dump(exclude_none=True)
-        self._marks = Marks(columns)
-        self._field_names = FieldNames(columns)
+        self._filter = ReplyFilter(columns)
+        self._field_names = FieldNameCheck(columns)
         self._left_out = LeftOut()
-        naming = Naming({key: spellings(column) for key, column in self._names.items()})
-        has = naming(first[0]).keys()
+        lookup = FieldLookup({key: spellings(column) for key, column in self._names.items()})
+        present = lookup(first[0]).keys()
         _, pair = layouts(responses)
-        self.layout = UTTERANCES if has >= {*UTTERANCES} or not has & {*pair} else pair
+        self.layout = UTTERANCES if present >= {*UTTERANCES} or not present & {*pair} else pair
         keys = [*self.layout, *(_OPTIONAL if self.layout == UTTERANCES else ["history_only"])]
         headings = list(map(fold, first[0]))
-        names = (self._names[key] for key in has & keys)
-        self._doubled = [name for name in names if headings.count(fold(name)) > 1]
+        names = (self._names[key] for key in present & keys)
+        self._duplicated = [name for name in names if headings.count(fold(name)) > 1]
         self.order = Order()
         if self.layout == UTTERANCES and columns.turn:
-            self.order = self._find_order(first, naming, columns.turn)
+            self.order = self._find_order(first, lookup, columns.turn)
         used = self._names | {"turn": self.order.column}
-        self._naming = Naming({key: spellings(used.get(key)) for key in keys})
+        self._lookup = FieldLookup({key: spellings(used.get(key)) for key in keys})
 
-    def _find_order(self, first: list[Fields], naming: Naming, column: str) -> Order:
-        found = [naming(fields) for fields in first]
+    def _find_order(self, first: list[Fields], lookup: FieldLookup, column: str) -> Order:
+        found = [lookup(fields) for fields in first]
         conversations = [as_cell(cells.get("conversation")) for cells in found]
         if column != "turn" or any("turn" in cells for cells in found):
             positions = (cells.get("turn") for cells in found)
@@ -97,37 +99,40 @@ class _Table:
 
     def rows(self, items: Items) -> Rows:
         for place, fields in items:
-            self._field_names.see(place, fields)
+            self._field_names.check(place, fields)
             cells = self._cells(place, fields)
-            is_input = self.layout == ("post",)  # whose answers must stay in line
-            if is_input or (any(cells.values()) and self._checker(place, cells, fields)):
+            # Inputs are all kept, so that their answers stay in line.
+            is_input = self.layout == ("post",)
+            if is_input or (any(cells.values()) and self._filter_row(place, cells, fields)):
                 yield place, cells
         self._left_out.report(self._name)
-        self._marks.refuse_if_unclear(self._name)
+        self._filter.refuse_if_unclear(self._name)
         if self._responses:
             self._field_names.refuse_unused(self._name)
 
     def _cells(self, place: str, fields: Fields) -> dict[str, str]:
-        if self._doubled:
-            raise InputError(f"{place}: {self._doubled[0]} must be one column; rename the other")
-        found = self._naming(fields)
+        if self._duplicated:
+            raise InputError(f"{place}: {self._duplicated[0]} must be one column; rename the other")
+        found = self._lookup(fields)
         missing = [key for key in self.layout if key not in found]
         if missing == ["text"] and has_no_words(fields, found["speaker"]):
             self._left_out.add(place, "message", "without text")
             found["text"] = ""
         elif missing:
             raise no_such_column(place, list(fields), self._names, missing)
-        if odd := [key for key, value in found.items() if isinstance(value, list | dict | bytes)]:
-            column = self._names[odd[0]]
+        if nested := [
+            key for key, value in found.items() if isinstance(value, list | dict | bytes)
+        ]:
+            column = self._names[nested[0]]
             raise InputError(f"{place}: {column} must be one column, of text or numbers")
         return {key: as_cell(value) for key, value in found.items()}
 
-    def _checker(self, place: str, cells: dict[str, str], fields: Fields) -> bool:
+    def _filter_row(self, place: str, cells: dict[str, str], fields: Fields) -> bool:
         """Takes out of `cells` what is not to be learnt. Returns whether the row stays."""
         is_pair = "response" in cells
-        mark = self._marks.rejecting(fields, is_reply=is_pair)
+        mark = self._filter.rejecting(fields, is_reply=is_pair)
         if is_pair:
-            self._marks.see_label(fields)
+            self._filter.see_label(fields)
             if cells.get("history_only", "").lower() in YES:
                 mark = self._names["history_only"]
         if mark and is_pair:
@@ -138,7 +143,7 @@ class _Table:
             cells["history_only"] = "yes"
         for key in ("text", "post", "response", "focus"):
             if key in cells:
-                refuse_if_spoilt(place, self._names[key], cells[key], is_label=key == "focus")
+                refuse_if_mangled(place, self._names[key], cells[key], is_label=key == "focus")
         key = "response" if is_pair else "text"
         if (text := without_reasoning(cells[key], cells.get("speaker"))) != cells[key]:
             self._left_out.add(place, "passage", "of a model's reasoning")
@@ -146,31 +151,32 @@ class _Table:
         return True
 
 
-def _by_post(rows: Rows) -> Placed:
-    """One record for each post, so that a reply is scored against all of its responses."""
+def _by_post(rows: Rows) -> PlacedRecords:
+    """Yields one record for each post, so that a reply is scored against all of its responses."""
     keyed = ((" ".join(row["post"].split()), (place, row["response"])) for place, row in rows)
-    for post, pairs in grouped(keyed):
+    for post, pairs in group_on_disk(keyed):
         yield pairs[0][0], Record(post=post, responses=tuple(response for _, response in pairs))
 
 
-def _conversations(name: str, rows: Rows, order: Order) -> Placed:
+def _conversations(name: str, rows: Rows, order: Order) -> PlacedRecords:
     ties = 0
-    keyed = ((_one_spelling(cells["conversation"]), _row(place, cells)) for place, cells in rows)
-    for conversation, same in grouped(keyed):
-        turns = [row.turn for row in same]
-        if order.column and any(row.position is not None for row in same):
-            places, positions = [row.place for row in same], [row.position or "" for row in same]
-            groups = in_order(places, positions, order.newest_first)
-            merged = [_merge([same[at] for at in sorted(group)]) for group in groups]
+    keyed = ((_normalized_id(cells["conversation"]), _row(place, cells)) for place, cells in rows)
+    for conversation, group in group_on_disk(keyed):
+        turns = [row.turn for row in group]
+        if order.column and any(row.position is not None for row in group):
+            places = [row.place for row in group]
+            positions = [row.position or "" for row in group]
+            ordered = sort_turns(places, positions, order.newest_first)
+            merged = [_merge([group[i] for i in sorted(indices)]) for indices in ordered]
             turns = [turn for turn, _ in merged]
             ties += sum(is_tied for _, is_tied in merged)
-        yield same[0].place, Record(id=conversation, turns=tuple(turns))
+        yield group[0].place, Record(id=conversation, turns=tuple(turns))
     if ties:
         console.print(f"{name}: left {counted(ties, 'turn')} unlabelled, as the labels were tied")
 
 
-def _one_spelling(name: str) -> str:
-    """Of a whole number, which may have been typed wide, or saved with a decimal point."""
+def _normalized_id(name: str) -> str:
+    """Normalizes a whole number, which may have been typed wide or saved with a decimal point."""
     return re.sub(r"^(\d+)\.0$", r"\1", name.translate(_NARROW_DIGITS))
 
 
@@ -191,13 +197,13 @@ def _row(place: str, cells: dict[str, str]) -> _Row:
 
 
 def _merge(rows: list[_Row]) -> tuple[Turn, bool]:
-    """One turn from its annotators' rows, and whether their labels were tied."""
+    """Returns one turn for its annotators' rows, and whether their labels were tied."""
     first = rows[0]
     for row in rows[1:]:
         if (fold(row.turn.speaker), row.turn.text) != (fold(first.turn.speaker), first.turn.text):
             raise InputError(
-                f"{row.place}: {seen_from(row.place, first.place)} is turn {row.position} too, "
-                "with other words; renumber one, or keep the file's order with "
+                f"{row.place}: {relative_place(row.place, first.place)} is turn {row.position} "
+                "too, with other words; renumber one, or keep the file's order with "
                 "data.columns.turn=null"
             )
     if len(rows) == 1:

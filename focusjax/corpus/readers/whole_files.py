@@ -7,44 +7,44 @@ from pathlib import Path
 
 from focusjax.core.config import Columns
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers.fields import Fields, Items, Naming, as_cell
-from focusjax.corpus.readers.lines import kind_of
+from focusjax.corpus.readers.fields import FieldLookup, Fields, Items, as_cell
+from focusjax.corpus.readers.lines import suffix_of
 
 LAYOUT = "speaker", "text"
 
-_ROWS_SEEN = 5000
+_SAMPLED_ROWS = 5000
 _GROUPING = re.compile(
     r"(?i)conv|dialog|session|chat|thread|ticket|case|visit|call|hearing|meeting|interview"
     r"|episode|transcript|channel|room|file|^(?:\w?id|d?no)$|对话|会话|對話"
 )
-_WITHIN_ONE = re.compile(r"(?i)turn|round|exchange|page|line|minute")
+_WITHIN_A_CONVERSATION = re.compile(r"(?i)turn|round|exchange|page|line|minute")
 _DATE = re.compile(r"\d[:/]\d|\d[.-]\d\d?[.-]\d")
 
 
 def id_of(folder: Path, path: Path) -> str:
-    """The file's path within the folder, without its suffix."""
+    """Returns the file's path within the folder, without its suffix."""
     name = path.relative_to(folder).as_posix()
-    return name[: name.lower().rindex(kind_of(path))]
+    return name[: name.lower().rindex(suffix_of(path))]
 
 
 def rows_of(conversation: str, rows: Items, columns: Columns) -> Items:
-    """A table's rows, with a column of conversations if it has none."""
-    first = list(islice(rows, _ROWS_SEEN))
+    """Returns a table's rows, with a column of conversations if it has none."""
+    first = list(islice(rows, _SAMPLED_ROWS))
     if not _are_bare_turns(first, columns):
         return chain(first, rows)
     return _with_column(conversation, chain(first, rows), columns)
 
 
 def items_of(conversation: str, items: Items, columns: Columns, needs_ids: bool) -> Items:
-    """A file's objects. With `needs_ids`, a record without an id is named after the file."""
+    """Yields a file's objects. With `needs_ids`, a record without an id takes the file's name."""
     first = list(islice(items, 1))
     if first and _is_turn(first[0][1], columns):
-        first += islice(items, _ROWS_SEEN)
+        first += islice(items, _SAMPLED_ROWS)
     if not _are_bare_turns(first, columns):
         yield from (
             _with_ids(conversation, chain(first, items)) if needs_ids else chain(first, items)
         )
-    elif Naming({"turn": [columns.turn]})(first[0][1]):  # which only orders a table by default
+    elif FieldLookup({"turn": [columns.turn]})(first[0][1]):  # which only orders a table by default
         yield from _with_column(conversation, chain(first, items), columns)
     else:
         turns = [fields for _, fields in chain(first, items)]
@@ -59,14 +59,14 @@ def _with_column(conversation: str, rows: Items, columns: Columns) -> Items:
 
 def _with_ids(conversation: str, items: Items) -> Items:
     first = list(islice(items, 2))
-    naming = Naming({"id": ["id"]})
+    lookup = FieldLookup({"id": ["id"]})
     for number, (place, fields) in enumerate(chain(first, items), start=1):
         name = f"{conversation}/{number}" if first[1:] else conversation
-        yield place, fields | {"id": name} if naming(fields).get("id") is None else fields
+        yield place, fields | {"id": name} if lookup(fields).get("id") is None else fields
 
 
-def _naming(columns: Columns) -> Naming:
-    return Naming(
+def _lookup(columns: Columns) -> FieldLookup:
+    return FieldLookup(
         {
             "speaker": [columns.speaker, "speaker", "role", "from", "sender_name"],
             "text": [columns.text, "text", "content", "value", "parts"],
@@ -76,9 +76,9 @@ def _naming(columns: Columns) -> Naming:
 
 
 def _is_turn(fields: Fields, columns: Columns) -> bool:
-    """A column of conversations that was asked for by name must be there."""
+    """Tells whether an item is a bare turn. It is not if a column of conversations was named."""
     is_named = columns.conversation != Columns().conversation
-    return not is_named and _naming(columns)(fields).keys() == {*LAYOUT}
+    return not is_named and _lookup(columns)(fields).keys() == {*LAYOUT}
 
 
 def _are_bare_turns(first: list[tuple[str, Fields]], columns: Columns) -> bool:
@@ -94,15 +94,15 @@ def _are_bare_turns(first: list[tuple[str, Fields]], columns: Columns) -> bool:
 
 
 def _grouping_columns(rows: list[Fields], columns: Columns) -> Iterator[str]:
-    """Those whose values each cover an exchange, or that are named as conversations are."""
-    naming = _naming(columns)
-    speakers = [as_cell(naming(fields).get("speaker")) for fields in rows]
+    """Yields the columns whose values each cover an exchange, or that are named as ids are."""
+    lookup = _lookup(columns)
+    speakers = [as_cell(lookup(fields).get("speaker")) for fields in rows]
     for column in dict.fromkeys(chain.from_iterable(rows)):
         if column.casefold() in (str(name).casefold() for name in columns.model_dump().values()):
             continue
         cells = [as_cell(fields.get(column)) for fields in rows]
         filled = [cell for cell in cells if cell]
-        if len(set(filled)) < 2 or _DATE.search(filled[0]) or _WITHIN_ONE.match(column):
+        if len(set(filled)) < 2 or _DATE.search(filled[0]) or _WITHIN_A_CONVERSATION.match(column):
             continue
         runs = [
             {speaker for _, speaker in run}

@@ -1,4 +1,4 @@
-"""Excel workbooks. Each visible sheet that has the header is a table."""
+"""This module reads Excel workbooks. Each visible sheet that has the header is a table."""
 
 import re
 import zipfile
@@ -22,15 +22,15 @@ from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.cells import (
     HEADER_LINES,
-    Cells,
-    HeadedRows,
-    Wanted,
+    HeaderSpec,
+    NumberedRow,
+    Table,
     find_header,
-    under_header,
+    rows_by_heading,
 )
-from focusjax.corpus.readers.fields import EXACT, as_cell
+from focusjax.corpus.readers.fields import EXACT_LIMIT, as_cell
 from focusjax.corpus.readers.leaving_out import LeftOut
-from focusjax.corpus.readers.lines import refuse_if_swollen
+from focusjax.corpus.readers.lines import check_unpacked_size
 from focusjax.corpus.readers.number_formats import as_shown
 from focusjax.corpus.readers.styles import (
     Formats,
@@ -47,13 +47,13 @@ _RANGE = re.compile(
 )
 _NO_RESULT = re.compile(rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f\s[^<>]*/>)(?!\s*<(?:\w+:)?v>[^<])")
 _STRIKE = re.compile(rb"""<(?:\w+:)?strike\b(?!\s+val=["'](?:0|false))""")
-_BYTES_A_CELL = 8
-_BYTES_AN_OBJECT = 100
-_SAID_ONCE = "text", "response"
+_BYTES_PER_CELL = 8
+_BYTES_PER_OBJECT = 100
+_UNSHARED_KEYS = "text", "response"
 _AS_CSV = "or save the sheet as CSV, which holds what the cells show"
 
 
-def read_sheets(path: Path, wanted: Wanted) -> Iterator[HeadedRows]:
+def read_sheets(path: Path, spec: HeaderSpec) -> Iterator[Table]:
     tables, refusals, unread = [], [], []
     try:
         parts = _parts(path) if zipfile.is_zipfile(path) else None
@@ -69,7 +69,7 @@ def read_sheets(path: Path, wanted: Wanted) -> Iterator[HeadedRows]:
                 if sheet.start is None:
                     continue
                 try:
-                    tables.append(_Sheet(path, parts, sheet, wanted).table())
+                    tables.append(_Sheet(path, parts, sheet, spec).table())
                 except InputError as error:
                     refusals.append(error)
                     unread.append(f"{tab.name} ({counted(sheet.height, 'row')}, no header)")
@@ -84,29 +84,32 @@ def read_sheets(path: Path, wanted: Wanted) -> Iterator[HeadedRows]:
 
 def _parts(path: Path) -> dict[str, bytes]:
     with zipfile.ZipFile(path) as archive:
-        refuse_if_swollen(path, (member.file_size for member in archive.infolist()))
-        parts = {name: archive.read(name) for name in archive.namelist()}  # which checks the sizes
-    refuse_if_swollen(path, _unpacked_sizes(parts))
+        check_unpacked_size(path, (member.file_size for member in archive.infolist()))
+        # Reading checks the declared sizes.
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    check_unpacked_size(path, _unpacked_sizes(parts))
     return parts
 
 
 def _unpacked_sizes(parts: dict[str, bytes]) -> Iterator[int]:
-    """calamine copies a shared text to each cell, and fills the space up to the farthest one.
+    """Yields the bytes that the libraries would allocate for each part.
 
+    calamine copies a shared text to each cell, and fills the space up to the farthest cell.
     openpyxl makes an object for each cell of a merged or linked range.
     """
     texts = b"".join(part for name, part in parts.items() if "sharedstrings" in name.lower())
     lengths = [len(text) for text in re.split(rb"</(?:\w+:)?si>|<si/>", texts)]
     for part in parts.values():
         yield len(part) + sum(lengths[int(cell[1])] for cell in _SHARED_TEXT.finditer(part))
-        height, letters = 0, set[bytes]()
+        num_rows = 0
+        letters = set[bytes]()
         for cell in _FILLED_CELL.finditer(part):
-            height = max(height, int(cell[2]))
+            num_rows = max(num_rows, int(cell[2]))
             letters.add(cell[1])
-        yield _BYTES_A_CELL * height * max(map(_column_number, letters), default=0)
+        yield _BYTES_PER_CELL * num_rows * max(map(_column_number, letters), default=0)
         for left, top, right, bottom in _RANGE.findall(part):
             width = abs(_column_number(right[:3]) - _column_number(left[:3])) + 1
-            yield _BYTES_AN_OBJECT * width * (abs(int(bottom[:9]) - int(top[:9])) + 1)
+            yield _BYTES_PER_OBJECT * width * (abs(int(bottom[:9]) - int(top[:9])) + 1)
 
 
 def _column_number(letters: bytes) -> int:
@@ -117,10 +120,12 @@ class _Sheet:
     """A text is read as it is shown. Formats are slow to read, so only a number calls for them."""
 
     def __init__(
-        self, path: Path, parts: dict[str, bytes] | None, sheet: CalamineSheet, wanted: Wanted
+        self, path: Path, parts: dict[str, bytes] | None, sheet: CalamineSheet, spec: HeaderSpec
     ) -> None:
         """An .xls file has no `parts`."""
-        self._path, self._sheet, self._wanted = path, sheet, wanted
+        self._path = path
+        self._sheet = sheet
+        self._spec = spec
         self._title = f"{path}, sheet {sheet.name}"
         self._has_formats = parts is not None
         self._may_lack_results = any(map(_NO_RESULT.search, (parts or {}).values()))
@@ -128,43 +133,46 @@ class _Sheet:
         first_row, self._left = sheet.start or (0, 0)
         rows = islice(enumerate(sheet.iter_rows(), start=1), first_row + HEADER_LINES)
         top = ((number, list(map(as_cell, values))) for number, values in rows)
-        self._header_row, self._header = find_header(self._title, "row", top, wanted)
-        self._places, self._said = wanted.places(self._header), wanted.said(self._header)
-        self._used = {*self._places.values(), *self._said}
+        self._header_row, self._header = find_header(self._title, "row", top, spec)
+        self._indices = spec.indices(self._header)
+        self._text_columns = spec.text_columns(self._header)
+        self._used = {*self._indices.values(), *self._text_columns}
 
-    def table(self) -> HeadedRows:
-        rows = under_header(self._header, self._unmerged(self._rows()), self._wanted)
-        return HeadedRows(self._title, "row", rows, self._sheet.name)
+    def table(self) -> Table:
+        rows = rows_by_heading(self._header, self._unmerged(self._rows()), self._spec)
+        return Table(self._title, "row", rows, self._sheet.name)
 
     @cached_property
     def _formats(self) -> Formats:
         return read_formats(self._path, self._sheet.name)
 
-    def _rows(self) -> Iterator[Cells]:
-        """Below the header, and from the first column that is used."""
-        if self._may_have_strikes and self._wanted.refuses_struck:
+    def _rows(self) -> Iterator[NumberedRow]:
+        """Yields the rows below the header, from the first column that is used."""
+        if self._may_have_strikes and self._spec.refuses_struck:
             self._refuse_struck()
-        lacking = set[Position]()
+        unevaluated = set[Position]()
         if self._may_lack_results:
-            lacking = {
+            unevaluated = {
                 (row, column)
                 for row, column in self._formats.formulas
                 if row > self._header_row and column - self._left - 1 in self._used
             }
-        after_text = range(min(self._said, default=len(self._header)), len(self._header))
-        unnamed, left_out = [at for at in after_text if not self._header[at]], LeftOut()
+        after_text = range(min(self._text_columns, default=len(self._header)), len(self._header))
+        unnamed = [i for i in after_text if not self._header[i]]
+        left_out = LeftOut()
         rows = enumerate(self._sheet.iter_rows(preserve_errors=True, empty_as_none=True), start=1)
         for number, values in islice(rows, self._header_row, None):
-            cells = [self._cell(number, at, value) for at, value in enumerate(values)]
-            if lacking:
-                filled = (at for at, value in enumerate(values) if value is not None)
-                lacking.difference_update((number, self._left + at + 1) for at in filled)
-            if any(cells[at] for at in unnamed):
+            cells = [self._cell(number, i, value) for i, value in enumerate(values)]
+            if unevaluated:
+                filled = (i for i, value in enumerate(values) if value is not None)
+                unevaluated.difference_update((number, self._left + i + 1) for i in filled)
+            if any(cells[i] for i in unnamed):
                 left_out.add(f"row {number}", "cell", "under no heading")
             yield number, cells if any(cells) else []
-        if lacking:
+        if unevaluated:
             raise self._refusal(
-                min(lacking), "a formula without its result; open the workbook, and save it again"
+                min(unevaluated),
+                "a formula without its result; open the workbook, and save it again",
             )
         left_out.report(self._title)
 
@@ -172,29 +180,29 @@ class _Sheet:
         last_row, _ = self._sheet.end or (0, 0)
         numbers = range(self._header_row + 1, last_row + 2)
         for number, style in read_row_styles(self._path, self._sheet.name, numbers).items():
-            for position in ((number, self._left + at + 1) for at in self._said):
+            for position in ((number, self._left + i + 1) for i in self._text_columns):
                 if style.struck and cell_name(position) in style.struck:
                     fault = "words that are struck out; delete them, or take the line off"
                     raise self._refusal(position, fault)
 
-    def _cell(self, number: int, at: int, value: Any) -> str:
-        position = number, self._left + at + 1
+    def _cell(self, number: int, column: int, value: Any) -> str:
+        position = number, self._left + column + 1
         if isinstance(value, CellError):
-            if at in self._said or (at in self._used and value.value != "#N/A"):
+            if column in self._text_columns or (column in self._used and value.value != "#N/A"):
                 raise self._refusal(position, f"the error {value.value}; type it again as text")
             return ""
         if value is None or isinstance(value, str | bool):
             return as_cell(value)
-        if at in self._said:
+        if column in self._text_columns:
             return self._as_shown(position, value)
-        if at in self._used and self._has_formats and isinstance(value, float) and value % 1:
+        if column in self._used and self._has_formats and isinstance(value, float) and value % 1:
             shown = as_shown(value, self._formats.numbers.get(position, "General"))
-            if shown and shown.rstrip("0") == str(value):  # an id of 1.10, which is not 1.1
+            if shown and shown.rstrip("0") == str(value):  # An id of 1.10 is not 1.1.
                 return shown
         return as_cell(value)
 
     def _as_shown(self, position: Position, value: Any) -> str:
-        if isinstance(value, int | float) and abs(value) >= EXACT:
+        if isinstance(value, int | float) and abs(value) >= EXACT_LIMIT:
             fault = "a number of over 15 digits, whose last are lost; type it again as text"
         elif not self._has_formats:
             fault = f"{as_cell(value)} in a format that .xls hides; save it as .xlsx, {_AS_CSV}"
@@ -212,17 +220,17 @@ class _Sheet:
         name = cell_name(position)
         return InputError(f"{self._title}, row {position[0]}: cell {name} holds {fault}")
 
-    def _unmerged(self, rows: Iterator[Cells]) -> Iterator[Cells]:
-        """A cell that is merged down several rows belongs to each, unless it is what was said."""
-        said = {self._places[key] for key in _SAID_ONCE if key in self._places}
+    def _unmerged(self, rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
+        """Copies a cell that is merged down several rows to each, unless it is a text."""
+        unshared = {self._indices[key] for key in _UNSHARED_KEYS if key in self._indices}
         ranges = self._sheet.merged_cell_ranges or ()
-        ends = {(top + 1, at - self._left): end + 1 for (top, at), (end, _) in ranges}
-        shared = {at for _, at in ends} - said
+        ends = {(top + 1, i - self._left): end + 1 for (top, i), (end, _) in ranges}
+        shared = {i for _, i in ends} - unshared
         running: dict[int, tuple[int, str]] = {}
         for number, cells in rows:
-            for at in shared.intersection(range(len(cells))):
-                if (number, at) in ends:
-                    running[at] = ends[number, at], cells[at]
-                elif at in running and number <= running[at][0]:
-                    cells[at] = running[at][1]
+            for i in shared.intersection(range(len(cells))):
+                if (number, i) in ends:
+                    running[i] = ends[number, i], cells[i]
+                elif i in running and number <= running[i][0]:
+                    cells[i] = running[i][1]
             yield number, cells

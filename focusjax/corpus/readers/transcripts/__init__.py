@@ -1,4 +1,4 @@
-"""Transcripts, one conversation a file: typed or pasted turns, chat exports and captions."""
+"""This package reads one conversation a file: typed or pasted turns, chat exports and captions."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -14,14 +14,14 @@ from focusjax.corpus.readers.transcripts.drafts import Draft, Line, Remark, line
 from focusjax.corpus.records import Turn
 from focusjax.corpus.words import fold
 
-_SHOWN = 3
-_QUOTED = 40  # characters
-_LONGEST_TITLE = 3  # lines, above a file in which nobody speaks twice
+_EXAMPLES_SHOWN = 3
+_QUOTED_LENGTH = 40
+_LONGEST_TITLE = 3  # This many lines may stand above a lone turn.
 
 
 class Transcript(NamedTuple):
     turns: list[Turn]
-    remarks: list[tuple[Remark, Line]]  # on the lines that were left out, or were in doubt
+    remarks: list[tuple[Remark, Line]]  # These are on the lines that were left out or in doubt.
 
 
 def parse_transcript(text: str, name: str = "the transcript") -> Transcript:
@@ -56,7 +56,7 @@ def _words(lines: list[Line]) -> list[str]:
 
 
 def _is_conversation(draft: Draft) -> bool:
-    """Prose may have a colon here and there too, and most of it then stands above the first."""
+    """Tells a conversation from prose, most of which stands above its first colon."""
     title = sum(remark == Remark.TITLE for remark, _ in draft.remarks)
     speakers = {turn.speaker for turn in draft.turns}
     is_prose = len(speakers) == 1 == len(draft.turns) and title > _LONGEST_TITLE
@@ -64,20 +64,20 @@ def _is_conversation(draft: Draft) -> bool:
 
 
 def read_all(name: str, ids: Mapping[Path, str], encoding: str) -> Items:
-    """The conversation in each file, and then notices that account for the rest of them."""
-    account = _Account()
+    """Yields the conversation in each file, and then prints what was left out of them."""
+    notices = _Notices()
     for path, conversation in ids.items():
         transcript = parse_transcript(_text_of(path, encoding), str(path))
-        account.add(f"{conversation}, " if len(ids) > 1 else "", conversation, transcript)
+        notices.add(f"{conversation}, " if len(ids) > 1 else "", conversation, transcript)
         if transcript.turns:
             turns = [{"speaker": turn.speaker, "text": turn.text} for turn in transcript.turns]
             yield str(path), {"id": conversation, "turns": turns}
-    for notice in account.notices():
+    for notice in notices.messages():
         console.print(f"{name}: {notice}")
 
 
 def _text_of(path: Path, encoding: str) -> str:
-    """The file is read only until it passes the limit."""
+    """Reads the file only until it passes the limit."""
     lines = []
     size = 0
     for line in read_lines(path, encoding):
@@ -87,46 +87,46 @@ def _text_of(path: Path, encoding: str) -> str:
     return "".join(lines)
 
 
-class _Account:
-    """What there is to say about a set of transcripts, in a few lines however many they are."""
+class _Notices:
+    """It sums up what was left out of any number of transcripts, in a few lines."""
 
     def __init__(self) -> None:
         self._counts = Counter[Remark]()
         self._examples = defaultdict[Remark, list[str]](list)
         self._silent: list[str] = []
-        self._most_turns = Counter[str | None]()  # of each speaker, in any one file
-        self._first_seen: dict[str | None, str] = {}
+        self._most_turns = Counter[str | None]()  # These are each speaker's, in any one file.
+        self._spellings: dict[str | None, str] = {}
 
     def add(self, place: str, conversation: str, transcript: Transcript) -> None:
         for remark, line in transcript.remarks:
             self._counts[remark] += 1
-            if self._counts[remark] <= _SHOWN:
-                quoted = " ".join(line.text.split())[:_QUOTED]
+            if self._counts[remark] <= _EXAMPLES_SHOWN:
+                quoted = " ".join(line.text.split())[:_QUOTED_LENGTH]
                 self._examples[remark].append(f"{place}line {line.number} ({quoted!r})")
         if not transcript.turns:
             self._silent.append(conversation)
         self._most_turns |= Counter(fold(turn.speaker) for turn in transcript.turns)
         for turn in transcript.turns:
-            self._first_seen.setdefault(fold(turn.speaker), turn.speaker)
+            self._spellings.setdefault(fold(turn.speaker), turn.speaker)
 
-    def notices(self) -> list[str]:
-        notices = []
+    def messages(self) -> list[str]:
+        messages = []
         for remark, count in self._counts.items():
             sentence, noun = remark.value
-            examples = _some(self._examples[remark], count)
-            notices.append(f"{sentence.format(counted(count, noun))}: {examples}")
+            examples = _sample(self._examples[remark], count)
+            messages.append(f"{sentence.format(counted(count, noun))}: {examples}")
         if count := len(self._silent):
-            files = _some(self._silent, count)
-            notices.append(f"left out {counted(count, 'file')} in which nothing is said: {files}")
-        once = [self._first_seen[name] for name, turns in self._most_turns.items() if turns == 1]
+            files = _sample(self._silent, count)
+            messages.append(f"left out {counted(count, 'file')} in which nothing is said: {files}")
+        once = [self._spellings[name] for name, turns in self._most_turns.items() if turns == 1]
         if once and len(self._most_turns) - len(once) > 1:
-            notices.append(
-                f"{counted(len(once), 'speaker')} never spoke twice: {_some(once, len(once))}. "
+            messages.append(
+                f"{counted(len(once), 'speaker')} never spoke twice: {_sample(once, len(once))}. "
                 "Indent a line that only goes on with the turn before"
             )
-        return notices
+        return messages
 
 
-def _some(examples: list[str], count: int) -> str:
-    more = f"; and {count - _SHOWN:,} more" if count > _SHOWN else ""
-    return "; ".join(examples[:_SHOWN]) + more
+def _sample(examples: list[str], count: int) -> str:
+    more = f"; and {count - _EXAMPLES_SHOWN:,} more" if count > _EXAMPLES_SHOWN else ""
+    return "; ".join(examples[:_EXAMPLES_SHOWN]) + more

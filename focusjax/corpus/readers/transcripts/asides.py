@@ -1,4 +1,4 @@
-"""What programs and stenographers write among the turns, and nobody said."""
+"""This module finds what programs and stenographers write among the turns, and nobody said."""
 
 import regex
 
@@ -14,7 +14,7 @@ _EVENT = regex.compile(
     r"|.{1,30}(?:撤回了一条消息|加入了群聊|退出了群聊)|[\"“].{1,30}[\"”] ?拍了拍.{1,30}"
     r"|\d{1,4} repl(?:y|ies)|(?:\d{1,4} replies\s?)?Last reply .{1,40}|View thread"
 )
-# Bare, these could be speech, as in "Two left".
+# Without their decoration these could be speech, as in "Two left".
 _DECORATED_EVENT = regex.compile(
     rf"[*\[(=—–-]++\s?{_SOMEONE}(?:has )?(?:joined|left)(?: the \w+)?\.?\s?[*\])=—–-]++"
 )
@@ -84,7 +84,7 @@ _PLACEHOLDER = regex.compile(
     rf"(?i)(?:{_DELETED}|{_CALL}|{_OMITTED}|{_ENCRYPTED}|{_ATTACHED}"
     rf"|{_BRACKETED}|{_REACTION})[.。]?"
 )
-_MARK = regex.compile(
+_INLINE_PLACEHOLDER = regex.compile(
     r"\[(?:图片|圖片|照片|语音|語音|语音消息|视频|視頻|影片|文件|檔案|表情|动画表情|貼圖|位置|名片"
     r"|链接|小程序|转账|红包|微信红包|QQ红包|聊天记录|语音通话|视频通话)\]"
     r"|<[^<>]{0,40}(?i:edited|bearbeitet|editó|editad[oa]|modifié|modificato|bewerkt|düzenlendi"
@@ -99,7 +99,7 @@ def is_rule(text: str) -> bool:
 
 
 def is_event(text: str) -> bool:
-    """Whether the line tells of someone joining, of a sound or the like, or is only a rule."""
+    """Tells whether the line reports someone joining, a sound or the like, or is only a rule."""
     text = text.strip()
     return bool(
         is_rule(text)
@@ -110,19 +110,19 @@ def is_event(text: str) -> bool:
 
 
 def remove_placeholders(draft: Draft) -> None:
-    """A turn that held nothing else goes with them. One that was blank stays, as in any format."""
+    """Removes placeholders, and the turns that held nothing else. A turn that was blank stays."""
     turns = []
     for turn in draft.turns:
-        said = DraftTurn(turn.speaker, [])
+        spoken = DraftTurn(turn.speaker, [])
         for line in turn.lines:
             text = line.text.strip()
-            words = _MARK.sub("", text).rstrip()
+            words = _INLINE_PLACEHOLDER.sub("", text).rstrip()
             if _SYSTEM.fullmatch(turn.speaker) or _PLACEHOLDER.fullmatch(words):
                 words = ""
             if words != text:
                 removed = text.removeprefix(words).strip()
                 draft.note(Remark.PLACEHOLDER, Line(line.number, removed))
-            said.lines.append(line.saying(words))
-        if said.has_text or not turn.has_text:
-            turns.append(said)
+            spoken.lines.append(line.with_text(words))
+        if spoken.has_text or not turn.has_text:
+            turns.append(spoken)
     draft.turns = turns

@@ -1,4 +1,4 @@
-"""WebVTT and SubRip, as meeting programs and video sites really write them.
+"""This module reads WebVTT and SubRip, as meeting programs and video sites really write them.
 
 The libraries for them pass over the words after a blank line, and whole cues with an odd time.
 """
@@ -32,23 +32,23 @@ _SOUND = regex.compile(
     r"\[[^\[\]:]++\]|\([^()\p{Ll}\d]++\)|[♪♫\s]++|\((?i:laugh|applau|music)\w*\)"
 )
 _ANY_NAME = regex.compile(r"(?<name>[^:]{1,80}): (?<text>\P{Ll}.*)")
-_LONGEST_PAUSE = 2  # seconds, within a sentence
+_LONGEST_PAUSE = 2  # A pause within a sentence lasts at most these seconds.
 _NEARLY_ALL = 0.8
 _ROLLED_LINES = 4
 
 
 @dataclass
 class _Cue:
-    start: int  # whole seconds
+    start: int  # Both are in whole seconds.
     end: int
     lines: list[Line]
 
 
 class _Piece(NamedTuple):
-    """A part of a cue that has one speaker."""
+    """A piece is a part of a cue that has one speaker."""
 
     cue: _Cue
-    line: Line  # its speaker is that of its voice tag
+    line: Line  # Its speaker is that of its voice tag.
     is_new_speaker: bool = False
 
 
@@ -60,121 +60,125 @@ def is_captions(lines: Sequence[Line]) -> bool:
 
 
 def read(lines: Sequence[Line], draft: Draft, name: str) -> None:
-    """A speaker's next cue is a new turn, unless it goes on with a sentence."""
+    """Adds the cues to the draft. Each begins a turn, unless its speaker continues a sentence."""
     cues = _unrolled(_cues(lines, draft, name))
     pieces = [piece for cue in cues for piece in _pieces(cue, draft)]
     starts = names.inline_starts([piece.line for piece in pieces])
     if not _names_speakers(pieces, starts.found):
         return
-    starts.found.update(_odd_names(pieces, starts.found))
-    named = [starts.found.get(at) for at, piece in enumerate(pieces) if _opens_cue(pieces, at)]
+    starts.found.update(_unusual_names(pieces, starts.found))
+    named = [starts.found.get(i) for i, piece in enumerate(pieces) if _opens_cue(pieces, i)]
     names_every_cue = any(a and b and a.speaker == b.speaker for a, b in pairwise(named))
     doubted = set(starts.doubted) - starts.found.keys()
-    ended = 0
-    for at, (cue, line, is_new_speaker) in enumerate(pieces):
-        start = starts.found.get(at)
-        line = line.saying((start.text if start else line.text).strip())
+    last_end = 0
+    for i, (cue, line, is_new_speaker) in enumerate(pieces):
+        start = starts.found.get(i)
+        line = line.with_text((start.text if start else line.text).strip())
         last = draft.turns[-1] if draft.turns else None
-        is_prompt = cue.start - ended <= _LONGEST_PAUSE
-        goes_on = last and is_prompt and _goes_on(last.lines[-1].text, line.text)
-        is_loose = _opens_cue(pieces, at) and not (goes_on or draft.awaits_text)
-        ended = cue.end
-        if start and not (last and goes_on and start.speaker.strip() == last.speaker):
+        is_soon = cue.start - last_end <= _LONGEST_PAUSE
+        continues = last and is_soon and _continues(last.lines[-1].text, line.text)
+        is_unattached = _opens_cue(pieces, i) and not (continues or draft.awaits_text)
+        last_end = cue.end
+        if start and not (last and continues and start.speaker.strip() == last.speaker):
             draft.begin_turn(start.speaker, line)
-        elif not start and (not last or is_new_speaker or (is_loose and names_every_cue)):
+        elif not start and (not last or is_new_speaker or (is_unattached and names_every_cue)):
             draft.begin_turn(UNKNOWN, line)
             draft.note(Remark.UNKNOWN, line)
         else:
             draft.continue_turn(line)
-            if at in doubted or (is_loose and not start):
-                draft.note(Remark.JOINED if is_loose else Remark.NO_NAME, line)
+            if i in doubted or (is_unattached and not start):
+                draft.note(Remark.JOINED if is_unattached else Remark.NO_NAME, line)
 
 
-def _opens_cue(pieces: Sequence[_Piece], at: int) -> bool:
-    return at == 0 or pieces[at - 1].cue is not pieces[at].cue
+def _opens_cue(pieces: Sequence[_Piece], i: int) -> bool:
+    return i == 0 or pieces[i - 1].cue is not pieces[i].cue
 
 
-def _names_speakers(pieces: Sequence[_Piece], starts: dict[int, names.Start]) -> bool:
-    """Captions without speakers may still have a colon here and there."""
-    if any(pieces[at].line.speaker or pieces[at].is_new_speaker for at in starts):
+def _names_speakers(pieces: Sequence[_Piece], starts: dict[int, names.TurnStart]) -> bool:
+    """Tells whether the captions name speakers. Those that do not may still have a few colons."""
+    if any(pieces[i].line.speaker or pieces[i].is_new_speaker for i in starts):
         return True
     turns = Counter(start.speaker for start in starts.values() if not names.is_label(start.speaker))
-    sure = [speaker for speaker, count in turns.items() if count > 1 or speaker.isupper()]
-    cues = sum(_opens_cue(pieces, at) for at in range(len(pieces)))
-    opens = 0 in starts and (bool(sure) or len(turns) > 1)
-    return opens or len(sure) > 1 or 2 * turns.total() > cues
+    certain = [speaker for speaker, count in turns.items() if count > 1 or speaker.isupper()]
+    cues = sum(_opens_cue(pieces, i) for i in range(len(pieces)))
+    opens = 0 in starts and (bool(certain) or len(turns) > 1)
+    return opens or len(certain) > 1 or 2 * turns.total() > cues
 
 
-def _odd_names(pieces: Sequence[_Piece], starts: dict[int, names.Start]) -> dict[int, names.Start]:
-    """Where a meeting program names nearly every cue, people may call themselves anything."""
-    cues = [at for at in range(len(pieces)) if _opens_cue(pieces, at)]
-    named = sum(at in starts and not pieces[at].line.speaker for at in cues)
-    odd = {
-        at: names.Start(match["name"], match["text"])
-        for at in cues
-        if at not in starts
-        and (match := _ANY_NAME.fullmatch(pieces[at].line.text))
+def _unusual_names(
+    pieces: Sequence[_Piece], starts: dict[int, names.TurnStart]
+) -> dict[int, names.TurnStart]:
+    """Takes anything before a colon for a name, where a meeting program names nearly every cue."""
+    cues = [i for i in range(len(pieces)) if _opens_cue(pieces, i)]
+    named = sum(i in starts and not pieces[i].line.speaker for i in cues)
+    unusual = {
+        i: names.TurnStart(match["name"], match["text"])
+        for i in cues
+        if i not in starts
+        and (match := _ANY_NAME.fullmatch(pieces[i].line.text))
         and not names.is_label(match["name"])
-        and (at == 0 or is_finished(pieces[at - 1].line.text))
+        and (i == 0 or is_finished(pieces[i - 1].line.text))
     }
-    return odd if named + len(odd) >= _NEARLY_ALL * len(cues) and named >= len(odd) else {}
+    return (
+        unusual if named + len(unusual) >= _NEARLY_ALL * len(cues) and named >= len(unusual) else {}
+    )
 
 
-def _goes_on(before: str, after: str) -> bool:
+def _continues(before: str, after: str) -> bool:
     return before.endswith((",", "，", "、")) or (before[-1:].isalnum() and after[:1].islower())
 
 
 def _seconds(offset: str) -> int:
-    if "-" in offset:  # Teams times what was said just before the recording so
+    if "-" in offset:  # Teams gives a negative time to what was said just before the recording.
         return 0
     parts = regex.split(r"[.,]", offset)[0].split(":")[:3]
     return sum(int(part) * 60**power for power, part in enumerate(reversed(parts)))
 
 
 def _cues(lines: Sequence[Line], draft: Draft, name: str) -> list[_Cue]:
-    """A cue's text runs to the next cue, through any blank lines."""
-    times = {at: match for at, line in enumerate(lines) if (match := _TIMES.fullmatch(line.text))}
+    """Returns the cues. A cue's text runs to the next cue, through any blank lines."""
+    times = {i: match for i, line in enumerate(lines) if (match := _TIMES.fullmatch(line.text))}
     is_webvtt = lines[0].text.lstrip().startswith("WEBVTT")
     cues: list[_Cue] = []
     next_number = "1"
     is_comment = False
-    for at, line in enumerate(lines):
+    for i, line in enumerate(lines):
         text = line.text.strip()
-        if line.after_blank or at in times:
-            is_comment = is_webvtt and (at == 0 or bool(_COMMENT.fullmatch(text)))
-        if match := times.get(at):
+        if line.after_blank or i in times:
+            is_comment = is_webvtt and (i == 0 or bool(_COMMENT.fullmatch(text)))
+        if match := times.get(i):
             cues.append(_Cue(_seconds(match[1]), _seconds(match[2]), []))
         elif _BROKEN_TIMES.match(text) and not is_comment:
             raise InputError(
                 f"{name}, line {line.number}: this cue cannot be read; write its times on a line "
                 "of their own, as 00:01:02.000 --> 00:01:04.000"
             )
-        elif text == next_number and (at + 1 in times or _is_cut_after(lines, at)):
+        elif text == next_number and (i + 1 in times or _is_cut_after(lines, i)):
             next_number = str(int(text) + 1)
-        elif at + 1 in times and line.after_blank and at and _is_identifier(text, cues):
+        elif i + 1 in times and line.after_blank and i and _is_identifier(text, cues):
             next_number = str(int(text) + 1) if regex.fullmatch(r"\d{1,9}", text) else ""
             if " " in text or not any(map(str.isdigit, text)):
                 draft.note(Remark.EVENT, line)
         elif cues and not is_comment:
             cues[-1].lines.append(line)
-        elif at:
+        elif i:
             draft.note(Remark.EVENT if cues else Remark.TITLE, line)
     return cues
 
 
-def _is_cut_after(lines: Sequence[Line], at: int) -> bool:
-    return at + 1 == len(lines) and lines[at].after_blank
+def _is_cut_after(lines: Sequence[Line], i: int) -> bool:
+    return i + 1 == len(lines) and lines[i].after_blank
 
 
 def _is_identifier(text: str, cues: Sequence[_Cue]) -> bool:
-    """Whether the line above a cue's times names that cue, or is the text of the one before."""
+    """Tells whether the line above a cue's times names that cue, or is text of the one before."""
     if " " not in text and any(map(str.isdigit, text)) and "<" not in text:
         return True
     return not cues or (bool(cues[-1].lines) and not regex.search(r"<v\b|[.?!。？！]$", text))
 
 
 def _unrolled(cues: Sequence[_Cue]) -> Sequence[_Cue]:
-    """Live captions show the last lines again above each new one, or let a line grow."""
+    """Removes the repeats of live captions, which show the last lines again or let a line grow."""
     cues = [cue for cue in cues if cue.lines]
     shown = [[" ".join(_TAG.sub("", line.text).split()) for line in cue.lines] for cue in cues]
     overlaps = [
@@ -196,7 +200,7 @@ def _unrolled(cues: Sequence[_Cue]) -> Sequence[_Cue]:
         lines = cue.lines[overlap:]
         if overlap and (grown := after[overlap - 1].removeprefix(before[-1]).strip()):
             last = unrolled[-1].lines[-1]
-            unrolled[-1].lines[-1] = last.saying(f"{last.text} {grown}")
+            unrolled[-1].lines[-1] = last.with_text(f"{last.text} {grown}")
         if lines:
             unrolled.append(_Cue(cue.start, cue.end, lines))
         else:
@@ -205,7 +209,7 @@ def _unrolled(cues: Sequence[_Cue]) -> Sequence[_Cue]:
 
 
 def _overlap(before: list[str], after: list[str]) -> int:
-    """How many of a cue's first lines were the last lines of the cue before."""
+    """Counts how many of a cue's first lines were the last lines of the cue before."""
     for count in range(min(len(before), len(after), _ROLLED_LINES), 0, -1):
         if f"{' '.join(after[:count])} ".startswith(f"{' '.join(before[-count:])} ") and (
             after[: count - 1] == before[-count:-1]
@@ -221,11 +225,11 @@ def _pieces(cue: _Cue, draft: Draft) -> Iterator[_Piece]:
     for line, text in zip(cue.lines, texts, strict=False):
         if has_dashes:
             text = _DASH.sub(">> ", text)
-        for place, part in enumerate(map(str.strip, _NEW_SPEAKER.split(text))):
+        for index, part in enumerate(map(str.strip, _NEW_SPEAKER.split(text))):
             if _SOUND.fullmatch(part):
-                draft.note(Remark.EVENT, line.saying(part))
+                draft.note(Remark.EVENT, line.with_text(part))
             elif part:
-                yield _Piece(cue, line.saying(part), is_new_speaker=place > 0)
+                yield _Piece(cue, line.with_text(part), is_new_speaker=index > 0)
     for voice, text in zip(voiced[::2], voiced[1::2], strict=True):
         speaker = html.unescape(voice).strip() or UNKNOWN
         yield _Piece(cue, cue.lines[0]._replace(text=_untagged(text), speaker=speaker))

@@ -1,4 +1,4 @@
-"""The exports of WhatsApp, Zoom and LINE, where only a line with a time begins a message."""
+"""This module reads WhatsApp's, Zoom's and LINE's exports, where a time begins each message."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ from focusjax.corpus.readers.transcripts.stamps import (
 
 _ANDROID = regex.compile(rf"(?:{DATED_STAMP}\s[-–]|{NUMERIC_DATE},? {CLOCK}:)\s(?<rest>.*)")
 _IPHONE = regex.compile(rf"\[(?:{DATED_STAMP}|{CLOCK}, {NUMERIC_DATE})\]\s(?<rest>.*)")
-_SENT = regex.compile(
+_MESSAGE = regex.compile(
     r"(?:[-*>~]{1,2}\s?)?[\[【]?(?<name>[^:：]{1,100}?)[\]】]?\**\s*+"
     r"(?!(?<=\d):\d\d|://)[:：]\**(?<text>.*)"
 )
 _OPEN_QUOTE = regex.compile(r"[^\"]*\"[^\"]*|.*(?:“[^”]*|«[^»]*|„[^“]*|「[^」]*)")
-_MARK = "\u200e"  # left-to-right
+_LEFT_TO_RIGHT = "\u200e"
 _IN_ANGLES = regex.compile(r"null|<\p{L}[\p{L}\p{M} .'’]{3,60}>")
 _EDIT_MARK = regex.compile(r"(?<= )<\p{L}[\p{L}\p{M}]*(?: [\p{L}\p{M}]+){2,6}\.?>$")
 _FILE_NAME = regex.compile(r".*\.\w{2,5}(?: •.*)?")
@@ -56,7 +56,7 @@ _LINE_MEDIA = regex.compile(r"\[(?:Contact|Location|Gift|Notes?|連絡先|位置
 
 
 def read(lines: Sequence[Line], draft: Draft) -> bool:
-    """Returns False, and leaves the draft alone, if the lines are no such export."""
+    """Adds the messages to the draft, or returns False if the lines are no such export."""
     layouts = (
         (_ZOOM, _read_zoom),
         (_ZOOM_PASTED, _read_zoom),
@@ -64,58 +64,58 @@ def read(lines: Sequence[Line], draft: Draft) -> bool:
         (_ANDROID, _read_whatsapp),
         (_IPHONE, _read_whatsapp),
     )
-    timed = [at for at, line in enumerate(lines) if regex.search(r"\d(?:[:.]| ?h ?)\d", line.text)]
+    timed = [i for i, line in enumerate(lines) if regex.search(r"\d(?:[:.]| ?h ?)\d", line.text)]
     for pattern, read_messages in layouts:
-        heads = {at: match for at in timed if (match := pattern.fullmatch(lines[at].text))}
-        if _is_export(lines, heads):
-            read_messages(lines, heads, draft)
+        headers = {i: match for i in timed if (match := pattern.fullmatch(lines[i].text))}
+        if _is_export(lines, headers):
+            read_messages(lines, headers, draft)
             return True
     return False
 
 
-def _sender(head: regex.Match) -> str | None:
-    match = _SENT.match(head["rest"]) if "rest" in head.re.groupindex else head
+def _sender(header: regex.Match) -> str | None:
+    match = _MESSAGE.match(header["rest"]) if "rest" in header.re.groupindex else header
     return match["name"] if match else None
 
 
-def _is_export(lines: Sequence[Line], heads: dict[int, regex.Match]) -> bool:
-    """A typed transcript may have such times too, but it also has turns without them."""
-    senders = set(filter(None, map(_sender, heads.values())))
+def _is_export(lines: Sequence[Line], headers: dict[int, regex.Match]) -> bool:
+    """Tells an export from a typed transcript with such times, which also has turns without."""
+    senders = set(filter(None, map(_sender, headers.values())))
     if not senders:
-        return bool(heads) and len(heads) == len(lines) and "rest" in heads[0].re.groupindex
+        return bool(headers) and len(headers) == len(lines) and "rest" in headers[0].re.groupindex
     others = {
-        at: match["name"]
-        for at, line in enumerate(lines)
-        if at not in heads and not line.text[0].isspace() and (match := inline_match(line.text))
+        i: match["name"]
+        for i, line in enumerate(lines)
+        if i not in headers and not line.text[0].isspace() and (match := inline_match(line.text))
     }
-    first = min(heads)
-    above = [name for at, name in others.items() if at < first]
+    first = min(headers)
+    above = [name for i, name in others.items() if i < first]
     if not senders.isdisjoint(above) or len(set(above)) < len(above):
         return False
-    below = [name for at, name in others.items() if at > first]
+    below = [name for i, name in others.items() if i > first]
     if len(senders) == 1:
-        return not below or (len(heads) > 1 and len(set(below)) == len(below))
-    return 2 * sum(name in senders for name in below) < len(heads)
+        return not below or (len(headers) > 1 and len(set(below)) == len(below))
+    return 2 * sum(name in senders for name in below) < len(headers)
 
 
-def _read_zoom(lines: Sequence[Line], heads: dict[int, regex.Match], draft: Draft) -> None:
-    for at, line in enumerate(lines):
-        if head := heads.get(at):
-            draft.begin_turn(head["name"], line.saying(head["text"]))
+def _read_zoom(lines: Sequence[Line], headers: dict[int, regex.Match], draft: Draft) -> None:
+    for i, line in enumerate(lines):
+        if header := headers.get(i):
+            draft.begin_turn(header["name"], line.with_text(header["text"]))
         else:
             draft.continue_turn(line)
 
 
-def _read_line(lines: Sequence[Line], heads: dict[int, regex.Match], draft: Draft) -> None:
-    for at, line in enumerate(lines):
-        head = heads.get(at)
-        if head and head["name"] and _LINE_MEDIA.fullmatch(head["text"]):
+def _read_line(lines: Sequence[Line], headers: dict[int, regex.Match], draft: Draft) -> None:
+    for i, line in enumerate(lines):
+        header = headers.get(i)
+        if header and header["name"] and _LINE_MEDIA.fullmatch(header["text"]):
             draft.note(Remark.PLACEHOLDER, line)
-        elif head and head["name"]:
-            draft.begin_turn(head["name"], line.saying(head["text"]))
-        elif head:
+        elif header and header["name"]:
+            draft.begin_turn(header["name"], line.with_text(header["text"]))
+        elif header:
             draft.note(Remark.EVENT, line)
-        elif line.after_blank and at + 1 in heads and _is_day(line.text):
+        elif line.after_blank and i + 1 in headers and _is_day(line.text):
             draft.note(Remark.TIME, line)
         else:
             draft.continue_turn(line)
@@ -123,7 +123,7 @@ def _read_line(lines: Sequence[Line], heads: dict[int, regex.Match], draft: Draf
         # A message of several lines is quoted as a CSV cell is.
         text = "\n".join(line.text for line in turn.lines)
         if turn.lines[1:] and text.startswith('"') and text.endswith('"'):
-            turn.lines = [turn.lines[0].saying(text[1:-1].replace('""', '"'))]
+            turn.lines = [turn.lines[0].with_text(text[1:-1].replace('""', '"'))]
 
 
 def _is_day(text: str) -> bool:
@@ -131,61 +131,62 @@ def _is_day(text: str) -> bool:
     return bool(LONE_DATE.fullmatch(text) or (has_date and len(text.split()) <= 2))
 
 
-def _read_whatsapp(lines: Sequence[Line], heads: dict[int, regex.Match], draft: Draft) -> None:
-    senders = Counter([*filter(None, map(_sender, heads.values())), "You"])
-    omitting: Remark | None = None  # the further lines of what was left out go with it
-    for at, line in enumerate(lines):
-        if not (head := heads.get(at)):
+def _read_whatsapp(lines: Sequence[Line], headers: dict[int, regex.Match], draft: Draft) -> None:
+    senders = Counter([*filter(None, map(_sender, headers.values())), "You"])
+    omitting: Remark | None = None  # The further lines of what was left out go with it.
+    for i, line in enumerate(lines):
+        if not (header := headers.get(i)):
             if omitting:
                 draft.note(omitting, line)
             else:
-                draft.continue_turn(line.saying(_typed(line, line.text, draft)))
+                draft.continue_turn(line.with_text(_typed_text(line, line.text, draft)))
             continue
-        sent = _SENT.match(head["rest"])
+        message = _MESSAGE.match(header["rest"])
         omitting = None
-        if not sent or _is_deed(sent["name"], senders):
+        if not message or _is_event(message["name"], senders):
             omitting = Remark.EVENT
-        elif _POLL.fullmatch(sent["text"].strip()):
+        elif _POLL.fullmatch(message["text"].strip()):
             omitting = Remark.PLACEHOLDER
         if omitting:
-            draft.note(omitting, line.saying(head["rest"]))
-        elif sent:
-            text = sent["text"].strip()
-            typed = _typed(line, text, draft, is_first=True)
-            has_more = at + 1 < len(lines) and at + 1 not in heads
+            draft.note(omitting, line.with_text(header["rest"]))
+        elif message:
+            text = message["text"].strip()
+            typed = _typed_text(line, text, draft, is_first=True)
+            has_more = i + 1 < len(lines) and i + 1 not in headers
             if typed or has_more or not text:
-                draft.begin_turn(sent["name"], line.saying(typed))
+                draft.begin_turn(message["name"], line.with_text(typed))
 
 
-def _is_deed(name: str, senders: Counter[str]) -> bool:
-    """An event may hold a colon too, as when someone renames the group to "Plan: B"."""
+def _is_event(name: str, senders: Counter[str]) -> bool:
+    """Tells whether a "name" is an event with a colon, such as a group renamed "Plan: B"."""
     words = name.split()
-    has_doer = any(" ".join(words[:count]) in senders for count in range(1, len(words)))
-    is_sentence = sum(map(str.islower, words)) > (2 if has_doer else 3)
+    has_actor = any(" ".join(words[:count]) in senders for count in range(1, len(words)))
+    is_sentence = sum(map(str.islower, words)) > (2 if has_actor else 3)
     is_rare = senders[name] == 1 and not name.islower()
-    return bool(_OPEN_QUOTE.fullmatch(name)) or (is_sentence and (has_doer or is_rare))
+    return bool(_OPEN_QUOTE.fullmatch(name)) or (is_sentence and (has_actor or is_rare))
 
 
-def _typed(line: Line, text: str, draft: Draft, is_first: bool = False) -> str:
-    """The text without what WhatsApp wrote, which is known by its form in any language."""
+def _typed_text(line: Line, text: str, draft: Draft, is_first: bool = False) -> str:
+    """Returns the text without what WhatsApp wrote, which is known by its form in any language."""
     text = text.strip()
-    typed = _EDIT_MARK.sub("", _before_iphones_words(line, text, is_first)).strip()
+    typed = _EDIT_MARK.sub("", _without_iphone_text(line, text, is_first)).strip()
     if is_first and _IN_ANGLES.fullmatch(typed):
         typed = ""
     if typed != text:
-        draft.note(Remark.PLACEHOLDER, line.saying(text.removeprefix(typed)))
+        draft.note(Remark.PLACEHOLDER, line.with_text(text.removeprefix(typed)))
     return typed
 
 
-def _before_iphones_words(line: Line, text: str, is_first: bool) -> str:
-    """An iPhone puts a mark before its own words, and another before a line with media."""
-    _, *marked = map(visible, line.raw.lstrip(_MARK).split(_MARK))
+def _without_iphone_text(line: Line, text: str, is_first: bool) -> str:
+    """Cuts what an iPhone wrote. It puts a mark before its words, and before a line with media."""
+    _, *marked = map(visible, line.raw.lstrip(_LEFT_TO_RIGHT).split(_LEFT_TO_RIGHT))
     if not marked or (is_first and not line.text.startswith("[")):
         return text
     from_mark = "".join(marked).strip()
     if from_mark == text and is_first:
-        return "" if text[:1].isalpha() or text.startswith("<") else text  # a pasted number has one
-    if line.raw.startswith(_MARK) and is_first:
+        # A pasted number has such a mark too.
+        return "" if text[:1].isalpha() or text.startswith("<") else text
+    if line.raw.startswith(_LEFT_TO_RIGHT) and is_first:
         caption = text.removesuffix(from_mark).strip()
         return "" if _FILE_NAME.fullmatch(caption) else caption
     return text.removesuffix(marked[-1].strip()) if marked[-1].startswith("<") else text

@@ -1,4 +1,4 @@
-"""A transcript while it is read: each of its lines goes into a turn or into the account."""
+"""A draft is a transcript while it is read. Each line goes into a turn, or gets a remark."""
 
 from dataclasses import dataclass, field
 from enum import Enum
@@ -11,15 +11,15 @@ _INVISIBLE = regex.compile(r"\p{Bidi_Control}|\x1b\[[\d;]{0,40}m|\x00")
 
 
 class Line(NamedTuple):
-    """A line that is not blank."""
+    """This is a line that is not blank."""
 
     number: int
     text: str
     after_blank: bool = False
-    raw: str = ""  # with its direction marks, by which an iPhone sets off its own words
-    speaker: str | None = None  # if the layout has already told that a turn begins here
+    raw: str = ""  # This keeps the direction marks, by which an iPhone sets off its own words.
+    speaker: str | None = None  # It is set if the layout has already told that a turn begins here.
 
-    def saying(self, text: str) -> "Line":
+    def with_text(self, text: str) -> "Line":
         return self._replace(text=text)
 
 
@@ -37,12 +37,12 @@ def lines_of(text: str) -> list[Line]:
 
 
 def is_finished(text: str) -> bool:
-    """Whether the text ends as a sentence does."""
+    """Tells whether the text ends as a sentence does."""
     return text.rstrip(" \"'”’)）]").endswith((*".?!…。？！؟।", "--", "—"))
 
 
 class Remark(Enum):
-    """What became of a line that is not simply speech. A value is a noun within its sentence."""
+    """A remark says what became of a line. Its value is a notice, and the noun that it counts."""
 
     TITLE = "left out {} above the first turn", "line"
     EVENT = "left out {} that nobody said", "line"

@@ -1,4 +1,4 @@
-"""Which lines name a speaker: before a colon, or beside a time on a line above the text."""
+"""This module finds speakers' names: before a colon, or beside a time on a line above the text."""
 
 import math
 from collections import Counter
@@ -22,14 +22,14 @@ _INLINE = regex.compile(
     rf"\s*+(?:(?<before>{STAMP})[\s|–,-]*)?+(?<bullet>[-*>~]{{1,2}}\s?)?{_NAME}"
     rf"(?:{_BETWEEN}?\s*+(?<after>{STAMP})|\s*+)\**\s*+(?!(?<=\d):\d\d|://)[:：]\**(?<text>.*)"
 )
-_STATUS = r" ?:[a-z_-]{2,40}:"  # Slack puts an emoji's code after a name
+_STATUS = r" ?:[a-z_-]{2,40}:"  # Slack puts an emoji's code after a name.
 _HEADING = regex.compile(
     rf"(?<before>{STAMP})(?<gap>\s++){_NAME}"
     rf"|{_NAME}(?:{_BETWEEN}|{_STATUS})?(?<gap>\s++)(?<after>{STAMP})"
 )
 _LONE_NAME = regex.compile(rf"\s*+{_NAME}(?<![,;]|\p{{Ll}}\.)")
 _PHONE_DIGITS = 5
-_MOST_HEADINGS = 0.7  # of all lines, since each has its text below it
+_MOST_HEADINGS = 0.7  # At most this share of lines are headings, since each has text below it.
 _PARTICLES = {"de", "del", "la", "da", "dos", "di", "van", "von", "der", "den", "bin", "al"}
 BEFORE_A_TIME = regex.compile(
     r"(?:\b(?:at|until|till|by|from|to|before|after|around|about|is|or|and|um|bis|à|las|às|alle)"
@@ -37,7 +37,7 @@ BEFORE_A_TIME = regex.compile(
 )
 _MID_SENTENCE = regex.compile(r"\b(?:the|an?|of|my|your|our|and)$")
 _TITLED = regex.compile(r"(?:Mrs?|Ms|Dr|Judge|Justice|The)\.? \p{Lu}.*|.*\p{Lu}")
-_BADGES = "APP", "BOT"  # which follow a name, on the next line
+_BADGES = "APP", "BOT"  # These follow a name, on the next line.
 # These head a form's fields, however often they come.
 _FIELD = regex.compile(
     r"(?i)(?:(?:full|first|last|my|your|start|end) )?(?:name|date|time|address|e-?mail|phone|tel"
@@ -53,19 +53,17 @@ _OPENER = regex.compile(
 )
 
 
-class Start(NamedTuple):
-    """The beginning of a turn."""
-
+class TurnStart(NamedTuple):
     speaker: str
     text: str = ""
     stamp: str = ""
 
 
-class Starts(NamedTuple):
-    """Both are by the lines' positions."""
+class TurnStarts(NamedTuple):
+    """Both hold the indices of lines."""
 
-    found: dict[int, Start]
-    doubted: list[int]  # these look like starts, and are text
+    found: dict[int, TurnStart]
+    doubted: list[int]  # These lines look like starts, and are text.
 
 
 def _can_be_name(name: str) -> bool:
@@ -74,7 +72,7 @@ def _can_be_name(name: str) -> bool:
 
 
 def _is_plainly_a_name(name: str) -> bool:
-    """Whether it is more likely a name than the start of a sentence, as "Here is the plan" is."""
+    """Tells a name from the start of a sentence, such as "Here is the plan"."""
     words = name.split()
     if words[-1][0].isupper():
         words = [word for word in words if word not in _PARTICLES]
@@ -100,74 +98,75 @@ def is_label(name: str) -> bool:
     return is_field(name) or bool(_OPENER.fullmatch(name))
 
 
-def inline_starts(lines: Sequence[Line]) -> Starts:
-    """The lines of `Name: text`. A name that recurs is a speaker, and any other must fit in."""
+def inline_starts(lines: Sequence[Line]) -> TurnStarts:
+    """Finds the lines of `Name: text`. A name that recurs is a speaker, and others must fit in."""
     matches = {
-        at: match
-        for at, line in enumerate(lines)
+        i: match
+        for i, line in enumerate(lines)
         if not line.speaker and (match := inline_match(line.text))
     }
-    style = _Style(lines, matches)
-    starts = Starts({}, [])
+    style = _NameStyle(lines, matches)
+    starts = TurnStarts({}, [])
     margin = math.inf
     timed_below = {
-        at + 2
-        for at, match in matches.items()
+        i + 2
+        for i, match in matches.items()
         if not match["text"]
-        and any(LONE_STAMP.fullmatch(line.text) for line in lines[at + 1 : at + 2])
+        and any(LONE_STAMP.fullmatch(line.text) for line in lines[i + 1 : i + 2])
     }
-    for at, line in enumerate(lines):
+    for i, line in enumerate(lines):
         if line.speaker:
-            starts.found[at] = Start(line.speaker, line.text)
-        elif match := matches.get(at):
+            starts.found[i] = TurnStart(line.speaker, line.text)
+        elif match := matches.get(i):
             name = match["name"]
             indent = len(line.text) - len(line.text.lstrip())
-            previous = starts.found.get(
-                at - (2 if at in timed_below and len(timed_below) > 1 else 1)
-            )
+            lines_back = 2 if i in timed_below and len(timed_below) > 1 else 1
+            previous = starts.found.get(i - lines_back)
             is_awaited = previous and not previous.text.strip() and not line.after_blank
             if not style.recurs(name) and (is_awaited or indent > margin):
                 if not is_awaited and name.isupper() and style.is_in_capitals:
-                    starts.doubted.append(at)
-            elif style.admits(at):
-                starts.found[at] = Start(name, match["text"], _stamp_of(match))
+                    starts.doubted.append(i)
+            elif style.is_speaker(i):
+                starts.found[i] = TurnStart(name, match["text"], _stamp_of(match))
                 margin = indent
             else:
-                starts.doubted.append(at)
+                starts.doubted.append(i)
     return starts
 
 
-class _Style:
-    """How a file writes the names that recur, by which one that comes only once is judged."""
+class _NameStyle:
+    """How a file writes the names that recur decides whether one that comes once is a speaker."""
 
     def __init__(self, lines: Sequence[Line], matches: dict[int, regex.Match]) -> None:
         self._lines = lines
         self._matches = matches
         self._counts = Counter(match["name"] for match in matches.values())
         self._counts.update(line.speaker for line in lines if line.speaker)
-        self._others = sum(not is_label(name) for name in self._counts)
-        usual = [match for match in matches.values() if self.recurs(match["name"])]
-        usual = usual if len({match["name"] for match in usual}) > 1 else []
-        self.is_in_capitals = bool(usual) and all(
-            match["name"].isupper() and match["name"][2:] for match in usual
+        self._num_names = sum(not is_label(name) for name in self._counts)
+        recurring = [match for match in matches.values() if self.recurs(match["name"])]
+        recurring = recurring if len({match["name"] for match in recurring}) > 1 else []
+        self.is_in_capitals = bool(recurring) and all(
+            match["name"].isupper() and match["name"][2:] for match in recurring
         )
-        if not usual and {"Q", "A"} <= {line.speaker for line in lines}:
+        if not recurring and {"Q", "A"} <= {line.speaker for line in lines}:
             self.is_in_capitals = any(match["name"].isupper() for match in matches.values())
-        self._is_never_bulleted = bool(usual) and not any(match["bullet"] for match in usual)
+        self._is_never_bulleted = bool(recurring) and not any(
+            match["bullet"] for match in recurring
+        )
         stamped = {match["name"] for match in matches.values() if _stamp_of(match)}
         self._is_always_stamped = len(stamped) > 1 and all(
             _stamp_of(match) or not self.recurs(match["name"]) for match in matches.values()
         )
         self._has_lower_case_names = any(
-            match["name"][0].islower() for match in usual or list(matches.values())[:1]
+            match["name"][0].islower() for match in recurring or list(matches.values())[:1]
         )
-        self._first_stamped = next((at for at in matches if _stamp_of(matches[at])), 0)
+        self._first_stamped = next((i for i in matches if _stamp_of(matches[i])), 0)
 
     def recurs(self, name: str) -> bool:
         return self._counts[name] > 1 and not is_field(name)
 
-    def admits(self, at: int) -> bool:
-        match = self._matches[at]
+    def is_speaker(self, i: int) -> bool:
+        match = self._matches[i]
         name = match["name"]
         if self.recurs(name):
             return True
@@ -175,37 +174,37 @@ class _Style:
             return _is_plainly_a_name(name) or self._counts[name] > 1
         if is_field(name) or not _is_plainly_a_name(name):
             return False
-        if self._others < 2:
+        if self._num_names < 2:
             return True
-        if self._others > 2 and self._is_wrapped(at):
+        if self._num_names > 2 and self._is_wrapped(i):
             return False
         is_list_item = match["bullet"] or regex.match(r"\d\d?[.)] ", name)
-        is_phrase = regex.fullmatch(r"\p{Lu}\p{Ll}+ \p{Ll}+", name) and self._others > 2
+        is_phrase = regex.fullmatch(r"\p{Lu}\p{Ll}+ \p{Ll}+", name) and self._num_names > 2
         return not (
             is_label(name)
-            or (self._is_always_stamped and at > self._first_stamped)
+            or (self._is_always_stamped and i > self._first_stamped)
             or (self.is_in_capitals and any(map(str.islower, name)) and not _TITLED.fullmatch(name))
             or (self._is_never_bulleted and is_list_item)
             or (is_phrase and match["text"].lstrip()[:1].islower())
         )
 
-    def _is_wrapped(self, at: int) -> bool:
-        """Whether the words before the colon end a sentence that the line above began."""
-        if at == 0 or self._lines[at].after_blank:
+    def _is_wrapped(self, i: int) -> bool:
+        """Tells whether the words before the colon end a sentence that the line above began."""
+        if i == 0 or self._lines[i].after_blank:
             return False
-        above = self._lines[at - 1].text
-        name = self._matches[at]["name"]
+        above = self._lines[i - 1].text
+        name = self._matches[i]["name"]
         if name[0].islower() and not self._has_lower_case_names:
-            return not (is_finished(above) and at - 1 in self._matches and " " not in name)
+            return not (is_finished(above) and i - 1 in self._matches and " " not in name)
         is_prose = " " in name and any(word.islower() for word in name.split())
         return not is_finished(above) and (is_prose or bool(_MID_SENTENCE.search(above)))
 
 
-def heading_starts(lines: Sequence[Line]) -> Starts:
-    """The lines with only a name and a time. A name that comes once must be set as the others."""
+def heading_starts(lines: Sequence[Line]) -> TurnStarts:
+    """Finds the lines of a name and a time. A name that comes once must be set as the others."""
     matches = {
-        at: match
-        for at, line in enumerate(lines)
+        i: match
+        for i, line in enumerate(lines)
         if ":" in line.text
         and not LONE_STAMP.fullmatch(line.text)
         and (match := _HEADING.fullmatch(line.text))
@@ -214,55 +213,55 @@ def heading_starts(lines: Sequence[Line]) -> Starts:
     }
     counts = Counter(match["name"] for match in matches.values())
 
-    def shape(at: int) -> tuple[bool, bool, bool]:
-        match = matches[at]
+    def shape(i: int) -> tuple[bool, bool, bool]:
+        match = matches[i]
         return bool(match["before"]), match["gap"] == " ", _stamp_of(match)[0] in "[(（"
 
-    usual = [at for at in matches if counts[matches[at]["name"]] > 1] or list(matches)[:1]
-    shapes = set(map(shape, usual))
-    is_spaced = bool(usual[1:]) and all(lines[at].after_blank for at in usual)
-    starts = Starts({}, [])
+    recurring = [i for i in matches if counts[matches[i]["name"]] > 1] or list(matches)[:1]
+    shapes = set(map(shape, recurring))
+    is_spaced = bool(recurring[1:]) and all(lines[i].after_blank for i in recurring)
+    starts = TurnStarts({}, [])
     if sum(bool(match["before"]) for match in matches.values()) > _MOST_HEADINGS * len(lines):
-        return starts  # each line has a time, and nothing tells where its name ends
-    for at, match in matches.items():
+        return starts  # Each line has a time, and nothing tells where its name ends.
+    for i, match in matches.items():
         name = match["name"]
         is_set_wide = match["gap"] != " " and not match["before"]
-        fits = (
-            (is_set_wide or (_is_plainly_a_name(name) and shape(at) in shapes))
-            and (lines[at].after_blank or not (is_spaced or at - 1 in starts.found))
-            and at + 1 < len(lines)
-            and not (at + 1 in matches and counts[matches[at + 1]["name"]] > 1)
+        is_consistent = (
+            (is_set_wide or (_is_plainly_a_name(name) and shape(i) in shapes))
+            and (lines[i].after_blank or not (is_spaced or i - 1 in starts.found))
+            and i + 1 < len(lines)
+            and not (i + 1 in matches and counts[matches[i + 1]["name"]] > 1)
         )
-        if name in _BADGES and at > 0 and at - 1 not in starts.found:
-            starts.found[at - 1] = Start(lines[at - 1].text, stamp=lines[at].text)
-        elif counts[name] > 1 or fits:
-            starts.found[at] = Start(name, stamp=_stamp_of(match))
+        if name in _BADGES and i > 0 and i - 1 not in starts.found:
+            starts.found[i - 1] = TurnStart(lines[i - 1].text, stamp=lines[i].text)
+        elif counts[name] > 1 or is_consistent:
+            starts.found[i] = TurnStart(name, stamp=_stamp_of(match))
     return starts
 
 
-def stacked_starts(lines: Sequence[Line]) -> Starts:
-    """The lines with only a name, where a time stands alone on the line below or above."""
-    stamps = {at for at, line in enumerate(lines) if LONE_STAMP.fullmatch(line.text)}
+def stacked_starts(lines: Sequence[Line]) -> TurnStarts:
+    """Finds the lines with only a name, where a time stands alone on the line below or above."""
+    stamps = {i for i, line in enumerate(lines) if LONE_STAMP.fullmatch(line.text)}
 
-    def beside(side: int) -> dict[int, Start]:
+    def beside(side: int) -> dict[int, TurnStart]:
         names = {
-            at + side: Start(match["name"], stamp=lines[at].text)
-            for at in sorted(stamps)
-            if 0 <= at + side < len(lines)
-            and at + side not in stamps
-            and (match := _LONE_NAME.fullmatch(lines[at + side].text))
+            i + side: TurnStart(match["name"], stamp=lines[i].text)
+            for i in sorted(stamps)
+            if 0 <= i + side < len(lines)
+            and i + side not in stamps
+            and (match := _LONE_NAME.fullmatch(lines[i + side].text))
             and _can_be_name(match["name"])
             and _is_plainly_a_name(match["name"])
         }
         to_text = 2 if side < 0 else 1
         found = {
-            at: start
-            for at, start in names.items()
-            if at + to_text < len(lines) and at + to_text not in (names if side < 0 else stamps)
+            i: start
+            for i, start in names.items()
+            if i + to_text < len(lines) and i + to_text not in (names if side < 0 else stamps)
         }
         return found if 2 * len(found) > len(stamps) and len(found) > 1 else {}
 
-    def recurrence(found: dict[int, Start]) -> tuple[int, int]:
+    def recurrence(found: dict[int, TurnStart]) -> tuple[int, int]:
         return len(found) - len({start.speaker for start in found.values()}), len(found)
 
-    return Starts(max(beside(-1), beside(1), key=recurrence), [])
+    return TurnStarts(max(beside(-1), beside(1), key=recurrence), [])

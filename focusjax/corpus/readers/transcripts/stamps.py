@@ -1,4 +1,4 @@
-"""Patterns for the times and dates that stand beside a turn. Their values are never needed."""
+"""These patterns match the times and dates that stand beside a turn."""
 
 import regex
 
