@@ -19,11 +19,12 @@ from focusjax.corpus.approved_columns import (
     role_of,
     triggers_in_count,
 )
+from focusjax.corpus.readers.cells import Table
 from focusjax.corpus.readers.fields import listed, refuse_if_mangled
 from focusjax.corpus.readers.leaving_out import LeftOut
 from focusjax.corpus.readers.styles import RowStyle, read_row_styles
 from focusjax.corpus.records import label_in
-from focusjax.corpus.spreadsheets import FilledSheet, read_tabs
+from focusjax.corpus.spreadsheets import read_tabs
 
 MOST_ROWS = 100_000
 LONGEST_ROW = 1000  # This is in characters.
@@ -70,7 +71,7 @@ def read_approved(path: Path) -> list[ApprovedReply]:
     return replies
 
 
-def _approved_tab(path: Path, sheets: list[FilledSheet]) -> FilledSheet:
+def _approved_tab(path: Path, sheets: list[Table]) -> Table:
     if sheets[0].tab is None:
         return sheets[0]
     if not zipfile.is_zipfile(path):

@@ -84,10 +84,13 @@ def role_of(sheet: str, heading: str, cells: Sequence[str]) -> Role:
     filled = [_verdict_word(cell) for cell in cells if cell]
     if UNNAMED.fullmatch(heading) and not all(map(_COUNT.fullmatch, filled)):
         raise InputError(f"{sheet}: a column has words but no heading; head it triggers or notes")
-    if filled and (_LIKE_TRIGGERS.search(name) or is_misspelt(heading, "triggers", 2)):
-        raise InputError(f"{sheet}: the column {heading} may hold triggers; {_rename('triggers')}")
-    if filled and is_misspelt(heading, "focus", 2):
-        raise InputError(f"{sheet}: the column {heading} may hold focuses; {_rename('focus')}")
+    for meant, contents in (("triggers", "triggers"), ("focus", "focuses")):
+        is_alike = meant == "triggers" and _LIKE_TRIGGERS.search(name)
+        if filled and (is_alike or is_misspelt(heading, meant, 2)):
+            raise InputError(
+                f"{sheet}: the column {heading} may hold {contents}; "
+                f"head it {meant}, or notes if it does not"
+            )
     if _may_hold_verdicts(name, filled, has_blanks=len(filled) < len(cells)):
         raise InputError(
             f"{sheet}: the column {heading} may say which rows are approved; "
@@ -106,10 +109,6 @@ def _may_hold_verdicts(name: str, filled: list[str], has_blanks: bool) -> bool:
     are_marks = all(_approves(word) or word in _NO or word == "x" for word in words)
     is_index = len(words) == len(filled) and all(map(str.isdigit, words)) and not has_blanks
     return bool(words) and are_marks and not is_index and (has_blanks or bool(words & _NO))
-
-
-def _rename(heading: str) -> str:
-    return f"head it {heading}, or notes if it does not"
 
 
 def _verdict_word(cell: str) -> str:
@@ -140,12 +139,8 @@ def triggers_in_count(place: str, cell: str) -> list[str]:
     if not label_in(cell) or _COUNT.fullmatch(cell):
         return []
     word = _verdict_word(cell)
-    if (
-        word[:1].isdigit()
-        or word in _NO | {"x"}
-        or _approves(word)
-        or _NOT_APPROVED.fullmatch(word)
-    ):
+    is_verdict = word in _NO | {"x"} or _approves(word) or _NOT_APPROVED.fullmatch(word)
+    if word[:1].isdigit() or is_verdict:
         raise InputError(
             f"{place}: count is {cell[:40]!r}, which may be a trigger or a verdict; "
             "move it to a column headed triggers or approved"

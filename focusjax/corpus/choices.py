@@ -2,19 +2,18 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
 from filelock import FileLock
 
 from focusjax.core.errors import InputError
-from focusjax.core.files import write_whole
+from focusjax.core.files import PRIVATE_FILE, write_whole
 from focusjax.corpus.records import Record, Turn, json_line
 from focusjax.corpus.words import BLANK, fold
 
-
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+_open_private = partial(os.open, mode=PRIVATE_FILE)
 
 
 class Choices:

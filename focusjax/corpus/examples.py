@@ -51,13 +51,11 @@ def prompt(record: Record) -> Example:
 
 
 def read_prompts(path: Path, config: Reading) -> list[tuple[Record, Example]]:
-    prompts = []
-    if not path.is_dir():
-        records = read_files(path.parent, [path], config, responses=False)
-    elif (layout := checked_layout(path)).whole:
-        records = read_files(path, layout.whole, config, layout.are_conversations, responses=False)
-    else:
+    layout = checked_layout(path)
+    if not layout.whole:
         raise InputError(f"{path} holds several splits; name one's file or folder")
+    prompts = []
+    records = read_files(path, layout.whole, config, layout.are_conversations, responses=False)
     for place, record in records:
         if not record.spoken:
             raise InputError(f"{place}: there is no text to reply to; remove it")

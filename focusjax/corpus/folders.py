@@ -66,6 +66,8 @@ def has_corpus(folder: Path) -> bool:
 
 def checked_layout(folder: Path) -> Layout:
     """Returns the layout, and names the files that it skips. One without files is refused."""
+    if not folder.is_dir():
+        return Layout({}, [folder])
     layout = _layout_of(folder)
     unread = sorted(set(_entries(folder)) - set(layout.files))
     if layout.files:
@@ -182,10 +184,8 @@ def _conversations(folder: Path, names: Mapping[Path, str]) -> Layout:
 
 
 def _by_split(files: Mapping[Path, str]) -> dict[str, list[Path]]:
-    found = defaultdict(list)
-    for file, name in files.items():
-        found[name].append(file)
-    return {name: found[name] for name in SPLITS if name in found}
+    found = {split: [file for file in files if files[file] == split] for split in SPLITS}
+    return {split: paths for split, paths in found.items() if paths}
 
 
 def _split_word(name: str) -> str:

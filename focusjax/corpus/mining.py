@@ -13,7 +13,6 @@ from focusjax.corpus.spreadsheets import sheet_bytes
 from focusjax.corpus.words import bare_words, near_copies
 
 _MOST_MINED = 10_000
-_SEVERAL = 2  # conversations
 
 _BETWEEN_SENTENCES = regex.compile(
     r"(?<=[.!?])(?<!\b(?:mr|mrs|ms|dr|prof|st|vs|etc|\p{L})\.)\s+|(?<=[。！？])(?![。！？”」])",
@@ -76,17 +75,17 @@ def mine(replies: Iterable[Said]) -> list[tuple[str, str, str]]:
 
     kept: list[tuple[str, ...]] = []
     common = sorted(stats, key=lambda words: -len(stats[words].conversations))[: 2 * _MOST_MINED]
-    for chunk in chunks((w for w in common if len(stats[w].conversations) >= _SEVERAL), 256):
-        near, places = near_copies(chunk, kept + chunk), list(range(before := len(kept)))
-        for place, (words, row) in enumerate(zip(chunk, near, strict=True), before):
-            if len(alike := row[places].nonzero()[0]):
+    for chunk in chunks(common, 256):
+        near = near_copies(chunk, kept + chunk)
+        columns = list(range(len(kept)))  # These are the columns of `near` that were kept.
+        for column, (words, row) in enumerate(zip(chunk, near, strict=True), len(kept)):
+            if len(alike := row[columns].nonzero()[0]):
                 stats[kept[alike[0]]].absorb(stats[words])
             else:
                 kept.append(words)
-                places.append(place)
-    return sorted((stats[words].cells() for words in kept), key=lambda row: -int(row[2]))[
-        :_MOST_MINED
-    ]
+                columns.append(column)
+    rows = (stats[words].cells() for words in kept)
+    return sorted(rows, key=lambda row: -int(row[2]))[:_MOST_MINED]
 
 
 def draft_bytes(rows: Sequence[Sequence[str]]) -> bytes:

@@ -99,6 +99,7 @@ class Record:
 
 TURN = TypeAdapter(Turn)
 RECORD = TypeAdapter(Record)
+_PREFIX = TypeAdapter[str | None](Typed | None)
 
 
 def checked_record(fields: dict[str, Any]) -> Record:
@@ -108,16 +109,11 @@ def checked_record(fields: dict[str, Any]) -> Record:
         raise InputError(describe(error)) from None
 
 
-@dataclasses.dataclass
-class _Begun:
-    prefix: Typed | None
-
-
 def checked_prefix(prefix: Any) -> str:
     try:
-        return _Begun(prefix=prefix).prefix or ""
+        return _PREFIX.validate_python(prefix) or ""
     except ValidationError as error:
-        raise InputError(describe(error)) from None
+        raise InputError(f"prefix: {describe(error)}") from None
 
 
 def json_line(record: Record) -> bytes:

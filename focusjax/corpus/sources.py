@@ -83,6 +83,10 @@ DAILYDIALOG_PP = Download(
 _EMAIL_ADDRESS = re.compile(r"\w@\w")
 
 
+def _json_lines(file: Path) -> list[Any]:
+    return [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()]
+
+
 def convert_dailydialog_pp(files: list[Path]) -> dict[str, list[Record]]:
     """Joins each context's turns into a post, which has five responses.
 
@@ -91,9 +95,9 @@ def convert_dailydialog_pp(files: list[Path]) -> dict[str, list[Record]]:
     splits: dict[str, list[Record]] = {}
     for split, file in zip(("test", "valid", "train"), files, strict=True):
         earlier = {record.post for records in splits.values() for record in records}
-        entries = map(json.loads, filter(bytes.strip, file.read_bytes().splitlines()))
         records = (
-            Record(post=" ".join(e["context"]), responses=e["positive_responses"]) for e in entries
+            Record(post=" ".join(entry["context"]), responses=entry["positive_responses"])
+            for entry in _json_lines(file)
         )
         kept = (
             record
@@ -127,10 +131,8 @@ def convert_esconv(files: list[Path]) -> dict[str, list[Record]]:
     """Keeps its usual split, with the supporters' own strategies as focuses."""
     return {
         file.stem: [
-            Record(
-                id=f"{file.stem}-{n}", turns=tuple(map(_esconv_turn, json.loads(line)["dialog"]))
-            )
-            for n, line in enumerate(filter(bytes.strip, file.read_bytes().splitlines()))
+            Record(id=f"{file.stem}-{number}", turns=tuple(map(_esconv_turn, entry["dialog"])))
+            for number, entry in enumerate(_json_lines(file))
         ]
         for file in files
     }
@@ -152,9 +154,7 @@ class _PlainData(pickle.Unpickler):
 def _meddg_turn(entry: dict[str, Any]) -> Turn:
     speaker = entry["id"].lower()
     focus = next((name for name in _MEDDG_FOCUSES if entry.get(name)), "Other")
-    return Turn(
-        speaker=speaker, text=entry["Sentence"], focus=focus if speaker == "doctor" else None
-    )
+    return Turn(speaker, entry["Sentence"], focus if speaker == "doctor" else None)
 
 
 def convert_meddg(files: list[Path]) -> dict[str, list[Record]]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import compress, islice
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,16 @@ from pydantic import TypeAdapter
 from focusjax.core.config import Reading
 from focusjax.core.console import console, track
 from focusjax.core.errors import InputError
-from focusjax.core.files import refuse_buckets
+from focusjax.core.files import PRIVATE_FILE, refuse_buckets
 from focusjax.core.streams import Spool, chunks
 from focusjax.corpus.folders import SPLITS, Layout, checked_layout, split_named
-from focusjax.corpus.readers import read_files, read_records
+from focusjax.corpus.readers import read_files
 from focusjax.corpus.readers.columns import for_split
 from focusjax.corpus.readers.fields import PlacedRecords, relative_place
 from focusjax.corpus.readers.formats import SUPPORTED_FORMATS
 from focusjax.corpus.readers.memory import IN_MEMORY, read_items
 from focusjax.corpus.records import Record, json_line
 from focusjax.corpus.split_ids import first_indices, shuffled_split_ids, stable_split_ids
-from focusjax.corpus.staging import staged
 
 # Data is a path, or records or rows in memory, or a mapping of those by split.
 Data = str | PathLike[str] | Iterable[Any]
@@ -92,10 +92,16 @@ class Corpus:
 
     def write(self, folder: Path) -> None:
         """Writes every split as JSON Lines, or none. Only their owner can read the files."""
-        with staged(folder) as create:
-            for name, records in self.splits.items():
-                with create(f"{name}.jsonl") as file:
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        with TemporaryDirectory(prefix=".partial-", dir=nearest) as staging:
+            paths = [Path(staging, f"{name}.jsonl") for name in self.splits]
+            for path, records in zip(paths, self.splits.values(), strict=True):
+                path.touch(PRIVATE_FILE)
+                with path.open("wb") as file:
                     file.writelines(map(json_line, records))
+            folder.mkdir(parents=True, exist_ok=True)
+            for path in reversed(paths):  # Train comes last, so half a corpus cannot be trained on.
+                path.replace(folder / path.name)
 
 
 def load_corpus(data: Data, seed: int, config: Reading) -> Corpus:
@@ -111,8 +117,6 @@ def load_corpus(data: Data, seed: int, config: Reading) -> Corpus:
         return Corpus(path, splits)
     if path is IN_MEMORY:
         whole = _collect(path, read_items(data, config))
-    elif not path.is_dir():
-        whole = _collect(path, read_records(path, config))
     else:
         layout = checked_layout(path)
         if not layout.whole:
@@ -122,13 +126,10 @@ def load_corpus(data: Data, seed: int, config: Reading) -> Corpus:
 
 
 def _read_splits(folder: Path, layout: Layout, seed: int, config: Reading) -> dict[str, Records]:
-    splits = {
-        name: _collect(
-            files[0],
-            read_files(folder, files, for_split(config, name), layout.are_conversations),
-        )
-        for name, files in layout.splits.items()
-    }
+    splits = {}
+    for name, files in layout.splits.items():
+        placed = read_files(folder, files, for_split(config, name), layout.are_conversations)
+        splits[name] = _collect(files[0], placed)
     if layout.may_lack_valid and splits.keys() == {"train", "test"}:
         console.print(f"{folder} has no validation split, so a tenth of train serves as one")
         both = splits["train"]

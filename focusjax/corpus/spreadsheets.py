@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from focusjax.core.errors import InputError, advising
 from focusjax.corpus.readers.cells import HeaderSpec, Table
@@ -34,17 +33,12 @@ def sheet_bytes(rows: Iterable[Sequence[str]]) -> bytes:
     return text.getvalue().encode("utf-8-sig")
 
 
-class FilledSheet(NamedTuple):
-    tab: str | None  # This is its name in a workbook.
-    rows: Iterator[tuple[int, dict[str, str]]]  # A row is its line, and its cells by heading.
-
-
 def read_tabs(
     path: Path,
     columns: Sequence[str],
     optional: Sequence[str] = (),
     phrases: re.Pattern[str] | None = None,
-) -> list[FilledSheet]:
+) -> list[Table]:
     """Returns the tables that have `columns`. `phrases` matches other headings of text."""
     spec = HeaderSpec(
         {name: name for name in (*columns, *optional)}, [columns], phrases, refuses_struck=False
@@ -57,7 +51,7 @@ def read_tabs(
                     yield line, {name: _unescape_formulas(cell) for name, cell in cells.items()}
 
     with _advising_on_sheets(columns):
-        return [FilledSheet(table.tab, rows(table)) for table in read_tables(path, "utf-8", spec)]
+        return [table._replace(rows=rows(table)) for table in read_tables(path, "utf-8", spec)]
 
 
 @contextmanager

@@ -13,35 +13,28 @@ from focusjax.core.files import write_new
 
 _SYLLABLES = ("ba", "den", "fi", "gor", "ka", "lin", "mo", "nar", "pe", "ros", "su", "tev")
 
-_QUESTIONS = {
+# Each focus has two questions, and each question has its answer.
+_EXCHANGES = {
     "Principal": (
-        "Did {borrower} receive the {loan} yuan?",
-        "When was the loan of {loan} yuan paid out?",
+        ("Did {borrower} receive the {loan} yuan?", "Yes, I received it."),
+        ("When was the loan of {loan} yuan paid out?", "It was paid out last spring."),
     ),
     "Interest": (
-        "Was the interest of {rate} percent agreed in writing?",
-        "Has {borrower} paid any interest?",
+        ("Was the interest of {rate} percent agreed in writing?", "It is on the note."),
+        ("Has {borrower} paid any interest?", "Only for two months."),
     ),
     "Guarantee": (
-        "Did {guarantor} sign as the guarantor?",
-        "What did {guarantor} promise to cover?",
+        ("Did {guarantor} sign as the guarantor?", "Yes, at the bank."),
+        ("What did {guarantor} promise to cover?", "The whole debt."),
     ),
     "Repayment": (
-        "How much has {borrower} paid back?",
-        "Is any of the {loan} yuan still owed?",
+        ("How much has {borrower} paid back?", "About half so far."),
+        ("Is any of the {loan} yuan still owed?", "Most of it is still owed."),
     ),
     "Closing": (
-        "Will both sides accept mediation?",
-        "The court will now adjourn.",
+        ("Will both sides accept mediation?", "We will."),
+        ("The court will now adjourn.", "Thank you."),
     ),
-}
-# An answer for each question, in the same order.
-_ANSWERS = {
-    "Principal": ("Yes, I received it.", "It was paid out last spring."),
-    "Interest": ("It is on the note.", "Only for two months."),
-    "Guarantee": ("Yes, at the bank.", "The whole debt."),
-    "Repayment": ("About half so far.", "Most of it is still owed."),
-    "Closing": ("We will.", "Thank you."),
 }
 
 
@@ -69,7 +62,7 @@ def make_hearing(rng: random.Random, name: str) -> dict[str, Any]:
 
     turns = [{"speaker": "plaintiff", "text": " ".join(claim).format(**facts)}]
     for focus in [*focuses, "Closing"]:
-        question, answer = rng.choice(list(zip(_QUESTIONS[focus], _ANSWERS[focus], strict=True)))
+        question, answer = rng.choice(_EXCHANGES[focus])
         turns.append({"speaker": "judge", "text": question.format(**facts), "focus": focus})
         turns.append({"speaker": "defendant", "text": answer})
     return {"id": name, "synthetic": True, "turns": turns}

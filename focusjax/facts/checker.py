@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from typing import Any
 
 import regex
@@ -61,12 +62,14 @@ class Known:
         return any({" ".join(first), " ".join(second)} <= whole for first, second in halves)
 
 
-def contexts_of(text: str, values: Sequence[Value]) -> Iterator[list[str]]:
-    """For each value, the few words of its sentence that lead up to it, in several lengths.
+def with_contexts(text: str, values: Sequence[Value]) -> Iterator[tuple[Value, list[str]]]:
+    """Yields each value with the words of its sentence that lead up to it, in several lengths.
 
     The words after it make up for missing ones. Values are masked, so the words name nobody.
     """
-    tokens, indices, offset = list[str](), [], 0
+    tokens: list[str] = []
+    indices = []
+    offset = 0
     for value in values:
         tokens += tokenize(text[offset : value.start])
         indices.append(len(tokens))
@@ -75,24 +78,18 @@ def contexts_of(text: str, values: Sequence[Value]) -> Iterator[list[str]]:
     tokens += tokenize(text[offset:])
 
     def sentence(words: Iterable[str]) -> list[str]:
-        kept = []
-        for word in words:
-            if _SENTENCE_END.match(word):
-                break
-            if word == "_" or word[0].isalnum():
-                kept.append(word)
-        return kept
+        within = takewhile(lambda word: not _SENTENCE_END.match(word), words)
+        return [word for word in within if word == "_" or word[0].isalnum()]
 
     reach = 2 * max(_CONTEXT_SIZES)
-    for index in indices:
+    for value, index in zip(values, indices, strict=True):
         before = sentence(tokens[max(0, index - reach) : index][::-1])
         after = sentence(tokens[index + 1 : index + 1 + reach])
-        yield list(
-            dict.fromkeys(
-                " ".join([*before[:size][::-1], "*", *after[: max(0, size - len(before))]])
-                for size in _CONTEXT_SIZES
-            )
+        contexts = (
+            " ".join([*before[:size][::-1], "*", *after[: max(0, size - len(before))]])
+            for size in _CONTEXT_SIZES
         )
+        yield value, list(dict.fromkeys(contexts))
 
 
 @dataclass(frozen=True)
@@ -162,7 +159,7 @@ class FactChecker:
             return []
         return [
             value
-            for value, contexts in zip(values, contexts_of(text, values), strict=True)
+            for value, contexts in with_contexts(text, values)
             if any(self.standing.get(context) == value.key for context in contexts)
         ]
 
@@ -179,12 +176,13 @@ class FactChecker:
         parts = []
         offset = typed
         if typed:
-            known, conversation = self.known([text[:typed]]), known
+            conversation = known
+            known = self.known([text[:typed]])
             known.add(conversation)
         for value in self.made_up(text, known):
             if value.end > typed:
                 start = max(value.start, typed)
-                parts += [text[offset:start], " " * text[start].isspace(), BLANK]
+                parts += [text[offset:start], " " + BLANK if text[start].isspace() else BLANK]
                 offset = value.end
         return text[:typed] + _BLANKS.sub(BLANK, "".join([*parts, text[offset:]]))
 

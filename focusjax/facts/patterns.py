@@ -155,9 +155,7 @@ def _key(form: str, text: str) -> str:
 def find_patterns(text: str) -> Iterator[Value]:
     for match in _VALUE.finditer(text):
         form = next(name for name in _KINDS if match[name] is not None)
-        yield Value(
-            match.start(), match.end(), match.group(), _KINDS[form], _key(form, match.group())
-        )
+        yield Value(match.start(), match.end(), match[0], _KINDS[form], _key(form, match[0]))
 
 
 def implied_keys(value: Value) -> set[str]:

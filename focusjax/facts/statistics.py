@@ -7,6 +7,7 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -16,7 +17,7 @@ from pydantic import TypeAdapter
 
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
-from focusjax.facts.checker import FactChecker, Known, contexts_of
+from focusjax.facts.checker import FactChecker, Known, with_contexts
 from focusjax.facts.chinese import SURNAME, chinese_words
 from focusjax.facts.english import is_english, is_only_a_name, may_be_a_name
 from focusjax.facts.names import CASED_WORD, Usage, begins_a_sentence
@@ -75,10 +76,10 @@ def merged(old: FactChecker, examples: Iterable[Example]) -> FactChecker:
         (old.usage.names - new.usage.ordinary) | new.usage.names,
         old.usage.is_english if old.usage.ordinary else new.usage.is_english,
     )
-    kept, checker = dict(old.standing), FactChecker(usage)
+    kept = dict(old.standing)
+    checker = FactChecker(usage)
     for reply in (reply for example in examples for reply in example.replies) if kept else ():
-        values = checker.values(reply)
-        for value, contexts in zip(values, contexts_of(reply, values), strict=True):
+        for value, contexts in with_contexts(reply, checker.values(reply)):
             for context in contexts:
                 if kept.get(context, value.key) != value.key:
                     del kept[context]
@@ -175,9 +176,8 @@ def _uses(conversation: Conversation, checker: FactChecker) -> Iterator[_Use]:
     """Yields each value that the lead gives."""
     known = Known()
     for text, is_reply, _ in conversation:
-        values = checker.values(text)
-        if is_reply and values:
-            for value, contexts in zip(values, contexts_of(text, values), strict=True):
+        if is_reply and (values := checker.values(text)):
+            for value, contexts in with_contexts(text, values):
                 yield _Use(value, contexts, not known.holds(value))
         known.add(checker.known_from(text))
 
@@ -224,17 +224,8 @@ def _with_standing_facts(usage: Usage, conversations: Sequence[Conversation]) ->
 
 
 def screen_bytes(checker: FactChecker) -> bytes:
-    usage = checker.usage
-    fields = {
-        "usage": {
-            "ordinary": sorted(usage.ordinary),
-            "names": sorted(usage.names),
-            "is_english": usage.is_english,
-        },
-        "standing": dict(sorted(checker.standing.items())),
-        "anywhere": sorted(checker.anywhere),
-    }
-    return json.dumps(fields, ensure_ascii=False, indent=1).encode()
+    fields = asdict(checker) | {"standing": dict(sorted(checker.standing.items()))}
+    return json.dumps(fields, default=sorted, ensure_ascii=False, indent=1).encode()
 
 
 def read_screen(path: Path) -> FactChecker:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pyarrow
+from pyarrow import ipc, parquet
 from pydantic_core import from_json
 
 from focusjax.core.errors import InputError
@@ -16,8 +18,6 @@ _BYTES_PER_VALUE = 4
 
 
 def read_rows(path: Path) -> Items:
-    import pyarrow
-
     number = 0
     try:
         check_unpacked_size(path, _unpacked_sizes(path))
@@ -41,12 +41,10 @@ def _is_parquet(path: Path) -> bool:
 
 def _batches(path: Path) -> Iterator[Any]:
     """Opens the file itself, so that pyarrow never takes the path for a URL."""
-    from pyarrow import ipc, parquet
-
     with path.open("rb") as file:
         if _is_parquet(path):
-            reader = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-            yield from reader.iter_batches(_BATCH_SIZE, use_threads=False)
+            parquet_file = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            yield from parquet_file.iter_batches(_BATCH_SIZE, use_threads=False)
         elif first_bytes(path).startswith(b"ARROW1"):
             reader = ipc.open_file(file)
             yield from map(reader.get_batch, range(reader.num_record_batches))
@@ -56,8 +54,6 @@ def _batches(path: Path) -> Iterator[Any]:
 
 def _unpacked_sizes(path: Path) -> Iterator[int]:
     """Yields the sizes that the file declares, and then those of its decoded batches."""
-    from pyarrow import parquet
-
     if _is_parquet(path):
         with path.open("rb") as file:
             metadata = parquet.read_metadata(file)
@@ -69,8 +65,6 @@ def _unpacked_sizes(path: Path) -> Iterator[int]:
 
 def _in_microseconds(batch: Any) -> Any:
     """Drops nanoseconds, which pyarrow gives to Python only through pandas."""
-    import pyarrow
-
     schema = pyarrow.schema(
         [field.with_type(_microsecond_type(field.type)) for field in batch.schema]
     )
@@ -78,8 +72,6 @@ def _in_microseconds(batch: Any) -> Any:
 
 
 def _microsecond_type(dtype: Any) -> Any:
-    import pyarrow
-
     if "[ns" not in str(dtype):
         return dtype
     if pyarrow.types.is_struct(dtype):
@@ -97,8 +89,6 @@ def _microsecond_type(dtype: Any) -> Any:
 
 def _features_of(dtype: Any) -> Any:
     """Marks where a type holds JSON, in the form of a Hugging Face dataset's features."""
-    import pyarrow
-
     if getattr(dtype, "extension_name", None) == "arrow.json":
         return {"_type": "Json"}
     if pyarrow.types.is_struct(dtype):

@@ -34,30 +34,68 @@ class HeaderSpec(NamedTuple):
         indices = self.indices(cells)
         return next((keys for keys in self.layouts if indices.keys() >= set(keys)), ())
 
-    def text_columns(self, header: Sequence[str]) -> list[int]:
-        """Returns the indices of the columns of text, in which every character counts."""
-        indices = self.indices(header)
-        texts = [indices[key] for key in self.layout(header) if key in _TEXT_KEYS]
-        phrases = [i for i, name in enumerate(header) if self.phrases and self.phrases.search(name)]
-        return texts + phrases
-
 
 class Table(NamedTuple):
     name: str
-    unit: str  # This is "line" or "row".
     rows: Iterator[tuple[int, dict[str, str]]]
     tab: str | None = None  # This is its name in a workbook.
 
     def items(self) -> Items:
-        return ((f"{self.name}, {self.unit} {number}", cells) for number, cells in self.rows)
+        unit = "line" if self.tab is None else "row"
+        return ((f"{self.name}, {unit} {number}", cells) for number, cells in self.rows)
 
 
-def find_header(
-    name: str, unit: str, candidates: Iterable[NumberedRow], spec: HeaderSpec
-) -> NumberedRow:
+class Header:
+    """A header tells where each of our columns is, and reads the rows below it."""
+
+    def __init__(self, line: int, cells: list[str], spec: HeaderSpec) -> None:
+        self.line = line
+        self.cells = cells
+        self.spec = spec
+        self.width = len(cells)
+        self.indices = spec.indices(cells)
+        self.required = {key: self.indices[key] for key in spec.layout(cells)}
+        # In a column of text, every character counts.
+        self.texts = [i for key, i in self.required.items() if key in _TEXT_KEYS]
+        if spec.phrases:
+            self.texts += [i for i, name in enumerate(cells) if spec.phrases.search(name)]
+        after_text = range(min(self.texts, default=self.width), self.width)
+        self.unnamed = [i for i in after_text if UNNAMED.fullmatch(cells[i])]
+
+    def by_heading(self, rows: Iterable[NumberedRow]) -> Iterator[tuple[int, dict[str, str]]]:
+        """Yields each row's cells by heading. In joined files a header comes again, in any order.
+
+        Blank rows at the end are dropped, but for a lone `""`. Of a run of others, one is kept.
+        """
+        header = self.cells
+        names = _unique_names(header)
+        blank = None
+        for number, cells in rows:
+            is_deliberate = cells == [""] and len(header) == 1
+            cells = [cell.strip() for cell in cells]
+            if not (any(cells) or is_deliberate):
+                blank = blank or (number, dict.fromkeys(names, ""))
+                continue
+            if cells == header or (header[1:] and self._is_reordered(cells)):
+                header = cells
+                names = _unique_names(header)
+            else:
+                if blank:
+                    yield blank
+                yield number, dict(zip(names, cells + [""] * len(header), strict=False))
+            blank = None
+
+    def _is_reordered(self, cells: list[str]) -> bool:
+        # Every row is asked, so a cheap search for one heading comes first.
+        heading = fold(self.cells[next(iter(self.required.values()))]) or ""
+        has_heading = any(len(cell) == len(heading) and fold(cell) == heading for cell in cells)
+        return has_heading and [*self.spec.layout(cells)] == [*self.required]
+
+
+def find_header(name: str, unit: str, rows: Iterable[NumberedRow], spec: HeaderSpec) -> Header:
     """Returns the first row that has every column of a layout. What stands above is a title."""
     others = []
-    for number, cells in candidates:
+    for number, cells in rows:
         if not spec.layout(cells):
             if "".join(cells).strip():
                 others.append((number, cells))
@@ -69,7 +107,7 @@ def find_header(
             )
         if above := len({line for line, _ in others if line < number}):
             console.print(f"{name}: left out {counted(above, unit)} above the header")
-        return number, cells
+        return Header(number, cells, spec)
     if not others:
         raise InputError(f"{name} is empty; it needs a header and rows")
     # The message names what the likeliest header lacks.
@@ -81,40 +119,6 @@ def find_header(
     layout = max(spec.layouts, key=lambda layout: len(indices.keys() & set(layout)))
     missing = [key for key in layout if key not in indices]
     raise no_such_column(f"{name}, {unit} {number}", cells, spec.columns, missing)
-
-
-def rows_by_heading(
-    header: list[str], rows: Iterable[NumberedRow], spec: HeaderSpec
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yields each row's cells by heading. In joined files a header comes again, in any order.
-
-    Blank rows at the end are dropped, but for a lone `""`. Of a run of others, the first is kept.
-    """
-    layout = spec.layout(header)
-    blank = None
-    names = _unique_names(header)
-    first_heading = fold(spec.columns[layout[0]]) or ""
-    for number, cells in rows:
-        is_deliberate = cells == [""] and len(header) == 1
-        cells = [cell.strip() for cell in cells]
-        if not (any(cells) or is_deliberate):
-            blank = blank or (number, dict.fromkeys(names, ""))
-        elif cells == header or (
-            header[1:]
-            and any(
-                len(cell) == len(first_heading) and fold(cell) == first_heading for cell in cells
-            )
-            and spec.layout(cells) == layout
-        ):
-            header = cells
-            blank = None
-            names = _unique_names(header)
-        else:
-            if blank:
-                yield blank
-            blank = None
-            cells = cells + [""] * (len(header) - len(cells))
-            yield number, dict(zip(names, cells, strict=False))
 
 
 def _unique_names(header: list[str]) -> list[str]:

@@ -39,6 +39,17 @@ def spellings(name: str | None) -> list[str | None]:
     return [name]
 
 
+def turn_field_names(columns: Columns) -> dict[str, list[str | None]]:
+    """Returns the names to try for each field of a turn: the user's own, and then the usual."""
+    history_only = spellings(columns.history_only and "history_only")
+    return {
+        "speaker": [columns.speaker, "speaker", "role", "from", "sender_name"],
+        "text": [columns.text, "text", "content", "value", "parts"],
+        "focus": [columns.focus, columns.focus and "focus"],
+        "history_only": [columns.history_only, *history_only],
+    }
+
+
 def has_no_words(fields: Fields, speaker: object) -> bool:
     """Tells whether a turn without a text is a photo, a call or the like, with no other words."""
     if not _IN_PLACE_OF_TEXT.isdisjoint(fields):

@@ -10,12 +10,11 @@ from pathlib import Path
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.cells import (
     HEADER_LINES,
-    UNNAMED,
+    Header,
     HeaderSpec,
     NumberedRow,
     Table,
     find_header,
-    rows_by_heading,
 )
 from focusjax.corpus.readers.lines import MAX_LINE, read_lines, read_pieces
 from focusjax.corpus.words import fold
@@ -31,27 +30,24 @@ _THOUSANDS = re.compile(r"\d,\d{3}(?!\d)")
 _CLOSE_QUOTES = 'close each quote, and write a quote within a text as ""'
 
 
-def _split_line(line: str, delimiter: str) -> list[str]:
+def _splits(line: str) -> list[list[str]]:
+    """Returns the line's cells under each delimiter."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE + 1))
-    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    return [next(csv.reader([line], delimiter=d, skipinitialspace=True), []) for d in _DELIMITERS]
 
 
 def is_table(lines: Sequence[str], spec: HeaderSpec) -> bool:
     """Tells whether the lines have our header, or another above rows that are as wide."""
-    if any(
-        spec.layout(_split_line(line, delimiter)) for line in lines for delimiter in _DELIMITERS
-    ):
+    if any(spec.layout(cells) for line in lines for cells in _splits(line)):
         return True
-    widths = (
-        {len(_split_line(line, delimiter)) for line in lines[:5]} for delimiter in _DELIMITERS
-    )
+    widths = (set(map(len, rows)) for rows in zip(*map(_splits, lines[:5]), strict=True))
     is_header = len(lines) > 1 and not re.search(r"[:：?!]|\.\s*$", lines[0])
     return is_header and any(len(found) == 1 and found != {1} for found in widths)
 
 
 def read_table(path: Path, encoding: str, spec: HeaderSpec) -> Table:
-    file = _Reader(path, encoding, spec)
-    return Table(str(path), "line", rows_by_heading(file.header, file.rows(), spec))
+    reader = _Reader(path, encoding, spec)
+    return Table(str(path), reader.header.by_heading(reader.rows()))
 
 
 class _Reader:
@@ -59,38 +55,26 @@ class _Reader:
         self._path = path
         self._encoding = encoding
         top = list(islice(read_lines(path, encoding), HEADER_LINES))
-        candidates = (
-            (n, _split_line(text, delimiter))
-            for n, text in enumerate(top, 1)
-            for delimiter in _DELIMITERS
-        )
-        self._line, self.header = find_header(str(path), "line", candidates, spec)
-        text = top[self._line - 1]
-        fitting = next(
-            delimiter for delimiter in _DELIMITERS if _split_line(text, delimiter) == self.header
-        )
-        self._delimiter = fitting if self.header[1:] else _NO_DELIMITER
+        candidates = ((n, cells) for n, text in enumerate(top, 1) for cells in _splits(text))
+        self.header = header = find_header(str(path), "line", candidates, spec)
+        text = top[header.line - 1]
+        fitting = _DELIMITERS[_splits(text).index(header.cells)]
+        self._delimiter = fitting if header.width > 1 else _NO_DELIMITER
         self._is_spaced = f"{self._delimiter} " in text
-        self._indices = indices = spec.indices(self.header)
-        self._min_width = 1 + max(indices[key] for key in spec.layout(self.header))
-        self._text_columns = spec.text_columns(self.header)
-        self._required = {indices[key] for key in spec.layout(self.header)}
-        after_text = range(min(self._text_columns, default=len(self.header)), len(self.header))
-        self._unnamed = [i for i in after_text if UNNAMED.fullmatch(self.header[i])]
+        self._min_width = 1 + max(header.required.values())
         self._speakers = set[str | None]()
         self._stray_quotes: InputError | None = None
         self._has_sound_quotes = False
 
     def rows(self) -> Iterator[NumberedRow]:
-        line = self._line + 1
-        width = len(self.header)
-        earlier = _EarlierRows(self._indices, width)
+        line = self.header.line + 1
+        earlier = _EarlierRows(self.header)
         last: NumberedRow | None = None
         try:
             for lines, cells in self._split(self._delimiter != "\t" or self._is_quoted()):
                 self._check_quotes(line, lines, cells)
                 self._check_width(line, lines, cells)
-                if (cells or width == 1) and not _RULE.fullmatch(lines[0]):
+                if (cells or self.header.width == 1) and not _RULE.fullmatch(lines[0]):
                     if last:
                         earlier.add(last[1])
                     yield (last := (line, cells))
@@ -116,7 +100,7 @@ class _Reader:
         taken: list[str] = []
 
         def lines() -> Iterator[str]:
-            for line in islice(read_lines(self._path, self._encoding), self._line, None):
+            for line in islice(read_lines(self._path, self._encoding), self.header.line, None):
                 taken.append(line)
                 yield line
 
@@ -141,17 +125,15 @@ class _Reader:
         """Tells whether each line of a quoted row would do as a row. ", " is only text."""
         between = re.escape(self._delimiter) + ("" if self._delimiter == "\t" else "(?! )")
         widths = (1 + len(re.findall(between, line)) for line in lines if line.strip())
-        least = self._min_width if self._min_width > 1 else len(self.header)
+        least = self._min_width if self._min_width > 1 else self.header.width
         return len(lines) > 1 and least > 1 and min(widths) >= least
 
     def _check_quotes(self, line: int, lines: list[str], cells: list[str]) -> None:
         """Catches a stray quote that another closes rows later, which is still valid CSV."""
 
         def cell(row: list[str], key: str) -> str | None:
-            is_row = key in self._indices and len(row) >= max(
-                self._min_width, self._indices[key] + 1
-            )
-            return fold(row[self._indices[key]]) if is_row else None
+            column = self.header.indices.get(key, len(row))
+            return fold(row[column]) if len(row) >= max(self._min_width, column + 1) else None
 
         self._speakers.add(cell(cells, "speaker"))
         are_rows = bool(lines[1:]) and self._are_rows(lines)
@@ -172,28 +154,29 @@ class _Reader:
             for row in inner
         ):
             raise error
-        if are_rows and self._text_columns:
+        if are_rows and self.header.texts:
             self._stray_quotes = self._stray_quotes or error
 
     def _check_width(self, line: int, lines: list[str], cells: list[str]) -> None:
         """Catches a text that holds the delimiter, has no quotes, and so runs over."""
-        width = len(self.header)
+        width = self.header.width
         remedy = f"put quotes around a text that holds {self._delimiter!r}"
         if "".join(cells[width:]).strip():
             raise InputError(
                 f"{self._path}, line {line}: {len(cells)} cells under {width} columns; {remedy}"
             )
-        for column in self._unnamed:
+        for column in self.header.unnamed:
             if text := "".join(cells[column : column + 1]).strip():
                 raise InputError(
                     f"{self._path}, line {line}: {text[:40]!r} is under a column without a name; "
                     f"{remedy}, or name that column"
                 )
         if self._delimiter in ",;" and len(cells) > self._min_width:
-            for column in self._text_columns:
+            for column in self.header.texts:
                 if column + 1 < len(cells) and self._is_cut(lines[-1], cells, column):
+                    heading = self.header.cells[column]
                     raise InputError(
-                        f"{self._path}, line {line}: {self.header[column]} seems to be cut before "
+                        f"{self._path}, line {line}: {heading} seems to be cut before "
                         f"{cells[column + 1][:40]!r}; {remedy}, or around it if it does end there"
                     )
 
@@ -211,19 +194,20 @@ class _Reader:
         if has_ended:
             return False
         is_number = bool(_THOUSANDS.match(f"{text[-1]}{self._delimiter}{rest[:4]}"))
-        if len(cells) < len(self.header):  # A program writes every cell of a row.
+        if len(cells) < self.header.width:  # A program writes every cell of a row.
             return is_number or bool(rest_ends)
-        if column + 1 in {self._indices.get("focus"), *self._text_columns} - self._required:
+        required = set(self.header.required.values())
+        if column + 1 in {self.header.indices.get("focus"), *self.header.texts} - required:
             return is_number or bool(rest_ends and not _SHORT_LABEL.fullmatch(rest))
-        return is_number and column not in self._required and not rest.isdigit()
+        return is_number and column not in required and not rest.isdigit()
 
 
 class _EarlierRows:
     """What the rows before the last have in common tells whether the last is whole."""
 
-    def __init__(self, indices: dict[str, int], width: int) -> None:
-        self._width = width
-        self._ends_in_name = width - 1 in (indices.get("focus"), indices.get("speaker"))
+    def __init__(self, header: Header) -> None:
+        self._width = header.width
+        self._ends_in_name = header.width - 1 in map(header.indices.get, ("focus", "speaker"))
         self._widths = Counter[int]()
         self._names = set[str]()
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from focusjax.core.console import console
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers.fields import Fields, alphanumeric, as_cell
+from focusjax.corpus.readers.fields import FieldLookup, Fields, alphanumeric, as_cell
 from focusjax.corpus.readers.order import OrderKey, parse_order_key
 from focusjax.corpus.words import fold
 
@@ -66,14 +66,17 @@ class _Trend:
         return self.longest_fall > 1 or (self.falls > 1 and 3 * self.falls > self.rises)
 
 
-def given_order(column: str, turns: Iterable[tuple[object, object]]) -> Order:
-    """`turns` are the first of a file, each as its conversation and its value in `column`."""
-    trends = _trends(((name, {column: value}) for name, value in turns), ())
-    return Order(column, trends[column].is_backwards)
+def find_order(
+    file: str, turns: Iterable[tuple[object, Fields]], named: str | None, known: Collection[str]
+) -> Order:
+    """Judges the order by a file's first turns, each of which comes with its conversation.
 
-
-def find_order(file: str, turns: Iterable[tuple[object, Fields]], known: Collection[str]) -> Order:
-    """`turns` are the first of a file, each with its conversation. `known` fields order nothing."""
+    The `named` column orders them, or else any that is not `known` to hold something else may.
+    """
+    if named:
+        lookup = FieldLookup({named: [named]})
+        trends = _trends(((conversation, lookup(fields)) for conversation, fields in turns), ())
+        return Order(named, trends[named].is_backwards)
     trends = _trends(turns, set(map(fold, known)))
     times = {
         column: trend

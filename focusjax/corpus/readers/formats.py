@@ -88,10 +88,11 @@ def _by_first_bytes(path: Path, encoding: str) -> Format | None:
         return Format.ARROW
     elif start.startswith(_ZIP):
         what = _in_a_zip(path)
-    elif start.startswith(_OLD_OFFICE) and suffix_of(path) != ".xls":
-        what = "an old Office document, or a workbook with a password"
     elif start.startswith(_OLD_OFFICE):
-        return Format.WORKBOOK
+        is_xls = suffix_of(path) == ".xls"
+        what = (
+            Format.WORKBOOK if is_xls else "an old Office document, or a workbook with a password"
+        )
     elif not what and start.count(0) > 3 and b"\0" not in "a".encode(encoding):
         what = 'binary, or text that needs data.encoding=utf-16, as Excel\'s "Unicode Text" does'
     if what == Format.WORKBOOK:

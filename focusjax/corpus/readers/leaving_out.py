@@ -30,14 +30,16 @@ class LeftOut:
 
 
 def apply_leave_out(name: str, items: Items, setting: str | None) -> Items:
-    return _apply_leave_out(name, items, setting) if setting else items
-
-
-def _apply_leave_out(name: str, items: Items, setting: str) -> Items:
+    """Drops the items that `data.leave_out` names, and also such turns within an item."""
+    if not setting:
+        yield from items
+        return
     rules: dict[str, set[str | None]] = {}
     for column, _, values in (rule.partition("=") for rule in setting.split(";")):
         rules.setdefault(column.strip(), set()).update(map(fold, values.split("|")))
-    lookup, unseen, dropped = FieldLookup({column: [column] for column in rules}), set(rules), 0
+    lookup = FieldLookup({column: [column] for column in rules})
+    unseen = set(rules)
+    dropped = 0
 
     def stays(fields: Any) -> bool:
         nonlocal dropped

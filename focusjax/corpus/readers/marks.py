@@ -7,6 +7,7 @@ from typing import Any
 from focusjax.core.config import Columns
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.fields import Fields, alphanumeric, as_cell
+from focusjax.corpus.readers.leaving_out import LeftOut
 from focusjax.corpus.words import fold
 
 YES = frozenset({"true", "yes", "y", "t", "on", "1", "x"})
@@ -43,26 +44,42 @@ _PROMPTERS = {"user", "human", "system", "developer"}
 
 
 class ReplyFilter:
-    """Finds the field that rejects a reply. `data.columns.history_only=null` turns that off."""
+    """Finds what is not to be learnt, and counts it in `left_out`.
+
+    With `data.columns.history_only=null`, only a weight rejects a reply.
+    """
 
     def __init__(self, columns: Columns) -> None:
-        self._is_on = columns.history_only is not None
+        self.left_out = LeftOut()
+        self._history_only = columns.history_only
         self._taken = set(map(fold, columns.model_dump().values()))
         self._labels = set[str]()
         self._rules = lru_cache(maxsize=256)(self._find_rules)
 
-    def rejecting(self, fields: Fields, is_reply: bool) -> str | None:
-        """`is_reply` says that the fields are of one turn or pair, and not of a conversation."""
-        for field, values in self._rules(tuple(fields), is_reply):
-            if not values.isdisjoint(_words_of(fields[field])):
-                return field
-        return None
+    def rejects(
+        self, place: str, noun: str, fields: Fields, is_reply: bool, history_only: Any = None
+    ) -> bool:
+        """Tells whether a response, a turn or a conversation is marked as rejected.
 
-    def see_label(self, fields: Fields) -> None:
-        """The fields are those of a pair or a conversation."""
-        for field, _ in self._rules(tuple(fields), False):
-            if fold(field) == "label" and len(self._labels) <= 3:
+        `is_reply` says that the fields cannot be about the whole conversation.
+        """
+        mark = None
+        for field, values in self._rules(tuple(fields), is_reply):
+            if noun != "turn" and fold(field) == "label" and len(self._labels) <= 3:
                 self._labels.add(as_cell(fields[field]))
+            if not (mark or values.isdisjoint(_words_of(fields[field]))):
+                mark = field
+        if as_cell(history_only).lower() in YES:
+            mark = self._history_only
+        if mark:
+            self.left_out.add(place, noun, f"marked as rejected in {mark}")
+        return bool(mark)
+
+    def without_reasoning(self, place: str, text: Any, speaker: object = None) -> Any:
+        if isinstance(text, str) and (spoken := _without_reasoning(text, speaker)) != text:
+            self.left_out.add(place, "passage", "of a model's reasoning")
+            return spoken.strip()
+        return text
 
     def refuse_if_unclear(self, file: str) -> None:
         """Refuses a label that is always 0 or 1, which may be a verdict or a class."""
@@ -74,7 +91,7 @@ class ReplyFilter:
 
     def _find_rules(self, fields: tuple[str, ...], is_reply: bool) -> list[tuple[str, set[str]]]:
         rules = _REJECTIONS | _REPLY_REJECTIONS if is_reply else _REJECTIONS
-        if not self._is_on:
+        if self._history_only is None:
             rules = {_WEIGHT_FIELDS: _NO} if is_reply else {}
         return [
             (field, set(values))
@@ -90,7 +107,7 @@ def _words_of(value: Any) -> list[str]:
     return [re.sub(r"\.0+$|[ _]|(?<=[a-z])-|[\U0001f3fb-\U0001f3ff]", "", c[:40]) for c in cells]
 
 
-def without_reasoning(text: str, speaker: object = None) -> str:
+def _without_reasoning(text: str, speaker: object) -> str:
     """Removes reasoning. A prompt may mention such tags, and so may a reply within a sentence."""
     if not (tag := _ANY_TAG.search(text)):
         return text

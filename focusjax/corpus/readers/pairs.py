@@ -33,10 +33,22 @@ def group_on_disk(keyed: Iterable[tuple[str, Row]]) -> Iterator[tuple[str, list[
 
 
 def read_parallel(path: Path, encoding: str, responses: bool) -> Items:
-    if responses:
-        return _aligned(*parallel_files(path), encoding)
-    posts = enumerate(read_lines(path, encoding), start=1)
-    return ((f"{path}, line {line}", {"post": post}) for line, post in posts)
+    """Yields each post with its response, or without `responses` the posts alone."""
+    if not responses:
+        for line, text in enumerate(read_lines(path, encoding), start=1):
+            yield f"{path}, line {line}", {"post": text}
+        return
+    source, target = parallel_files(path)
+    lines = zip_longest(read_lines(source, encoding), read_lines(target, encoding))
+    for line, (post, response) in enumerate(lines, start=1):
+        if not ((post or "") + (response or "")).strip():
+            continue
+        if post is None or response is None:
+            short, long = (source, target) if post is None else (target, source)
+            raise InputError(
+                f"{short} ends before line {line} of {long}; give each post one response"
+            )
+        yield f"{source}, line {line}", {"post": post, "response": response}
 
 
 def parallel_files(path: Path) -> tuple[Path, Path]:
@@ -49,16 +61,3 @@ def _side(path: Path, suffix: str) -> Path:
     stem = path.name[: path.name.lower().rindex(suffix_of(path))]
     names = [path.with_name(stem + suffix + end) for end in ("", ".gz")]
     return next(filter(Path.exists, names), names[0])
-
-
-def _aligned(source: Path, target: Path, encoding: str) -> Items:
-    lines = zip_longest(read_lines(source, encoding), read_lines(target, encoding))
-    for line, (post, response) in enumerate(lines, start=1):
-        if not ((post or "") + (response or "")).strip():
-            continue
-        if post is None or response is None:
-            short, long = (source, target) if post is None else (target, source)
-            raise InputError(
-                f"{short} ends before line {line} of {long}; give each post one response"
-            )
-        yield f"{source}, line {line}", {"post": post, "response": response}

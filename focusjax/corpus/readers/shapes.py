@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -11,8 +12,13 @@ from pydantic_core import from_json
 from focusjax.core.config import Columns
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers import tables
-from focusjax.corpus.readers.columns import FieldNameCheck, has_no_words, spellings
-from focusjax.corpus.readers.directions import Order, find_order, given_order
+from focusjax.corpus.readers.columns import (
+    FieldNameCheck,
+    has_no_words,
+    spellings,
+    turn_field_names,
+)
+from focusjax.corpus.readers.directions import Order, find_order
 from focusjax.corpus.readers.fields import (
     FieldLookup,
     Fields,
@@ -22,8 +28,7 @@ from focusjax.corpus.readers.fields import (
     listed,
     peek,
 )
-from focusjax.corpus.readers.leaving_out import LeftOut
-from focusjax.corpus.readers.marks import YES, ReplyFilter, without_reasoning
+from focusjax.corpus.readers.marks import ReplyFilter
 from focusjax.corpus.readers.order import sort_turns
 from focusjax.corpus.readers.pairs import group_on_disk
 from focusjax.corpus.records import Record, Turn, checked_record, text_of_parts
@@ -78,9 +83,8 @@ def _turns_in(found: Fields) -> list[Any] | None:
 
 def _by_post(records: PlacedRecords) -> PlacedRecords:
     """Merges the records that have the same post, as the rows of pairs are merged."""
-    for _, same in group_on_disk(
-        (record.post or place, (place, record)) for place, record in records
-    ):
+    keyed = ((record.post or place, (place, record)) for place, record in records)
+    for _, same in group_on_disk(keyed):
         place, first = same[0]
         responses = tuple(text for _, record in same for text in record.responses or ())
         yield place, replace(first, responses=responses) if first.responses else first
@@ -98,21 +102,13 @@ class _RecordParser:
         names["post"] = [columns.post, "post"]
         names["turns"] = ["turns", "messages", "conversations"]
         self.record_lookup = FieldLookup(names)
-        history_only = spellings(columns.history_only and "history_only")
-        self._turn_names: dict[str, list[str | None]] = {
-            "speaker": [columns.speaker, "speaker", "role", "from", "sender_name"],
-            "text": [columns.text, "text", "content", "value", "parts"],
-            "focus": [columns.focus, columns.focus and "focus"],
-            "history_only": [columns.history_only, *history_only],
-        }
-        self._turn_lookup = FieldLookup(self._turn_names)
+        self._turn_names = turn_field_names(columns)
         self._name = name
         self._columns = columns
         self._responses = responses
         self._filter = ReplyFilter(columns)
         self._field_names = FieldNameCheck(columns, are_sparse=True)
-        self._left_out = LeftOut()
-        self._order = Order()
+        self._left_out = self._filter.left_out
 
     def records(self, first: list[Fields], items: Items) -> PlacedRecords:
         """Yields the records. The `first` items' fields tell the order of the turns."""
@@ -150,11 +146,8 @@ class _RecordParser:
         )
         if (column := self._columns.turn) is None:
             return Order()
-        if column != "turn":
-            lookup = FieldLookup({"turn": [column]})
-            return given_order(column, ((n, lookup(turn).get("turn")) for n, turn in turns))
         known = [name for names in self._turn_names.values() for name in names if name]
-        return find_order(self._name, turns, known)
+        return find_order(self._name, turns, None if column == "turn" else column, known)
 
     def _record(self, place: str, fields: Fields) -> Record | None:
         """Returns the item's record, or None for a rejected pair."""
@@ -162,30 +155,22 @@ class _RecordParser:
         found = self.record_lookup(fields)
         converted: Fields = {key: found.get(key) for key in _PASSED_ON}
         converted |= self._to_our_form(place, fields, found)
-        self._filter.see_label(fields)
-        mark = self._filter.rejecting(fields, is_reply="post" in converted)
-        if as_cell(found.get("history_only")).lower() in YES:
-            mark = self._columns.history_only
-        if mark and self._responses and "post" in converted:
-            self._left_out.add(place, "response", f"marked as rejected in {mark}")
-            return None
-        if mark and self._responses:
-            self._left_out.add(place, "conversation", f"marked as rejected in {mark}")
+        is_pair = "post" in converted
+        noun = "response" if is_pair else "conversation"
+        flag = found.get("history_only")
+        if self._responses and self._filter.rejects(place, noun, fields, is_pair, flag):
+            if is_pair:
+                return None
             converted["turns"] = [turn | {"history_only": True} for turn in converted["turns"]]
+        without_reasoning = partial(self._filter.without_reasoning, place)
         for turn in converted.get("turns", ()):
-            turn["text"] = self._spoken(place, text_of_parts(turn["text"]), turn["speaker"])
+            turn["text"] = without_reasoning(text_of_parts(turn["text"]), turn["speaker"])
         if isinstance(replies := converted.get("responses"), list):
-            converted["responses"] = [self._spoken(place, reply) for reply in replies]
+            converted["responses"] = list(map(without_reasoning, replies))
         try:
             return checked_record(converted)
         except InputError as error:
             raise InputError(f"{place}: {error}; docs/data.md has the formats") from None
-
-    def _spoken(self, place: str, text: Any, speaker: object = None) -> Any:
-        if isinstance(text, str) and (spoken := without_reasoning(text, speaker)) != text:
-            self._left_out.add(place, "passage", "of a model's reasoning")
-            return spoken
-        return text
 
     def _to_our_form(self, place: str, fields: Fields, found: Fields) -> Fields:
         if (turns := _turns_in(found)) is not None:
@@ -203,10 +188,8 @@ class _RecordParser:
             return _from_alpaca(place, found)
         if "post" in found:
             post = as_cell(found["post"]) if _is_scalar(found["post"]) else found["post"]
-            return {
-                "post": post,
-                "responses": _texts(found.get("responses", found.get("response"))),
-            }
+            replies = found.get("responses", found.get("response"))
+            return {"post": post, "responses": _texts(replies)}
         if found.get("turns") is not None:
             raise InputError(f"{place}: its turns are no list; docs/data.md has the formats")
         raise InputError(
@@ -247,8 +230,7 @@ class _RecordParser:
                 )
             if is_wordless:
                 self._left_out.add(place, "message", "without text")
-            if mark := self._filter.rejecting(fields, is_reply=True):
-                self._left_out.add(place, "turn", f"marked as rejected in {mark}")
+            if self._filter.rejects(place, "turn", fields, is_reply=True):
                 turn["history_only"] = True
             yield {"text": ""} | turn
 
@@ -274,15 +256,11 @@ def _from_alpaca(place: str, found: Fields) -> Fields:
     reply = found.get("output", found.get("response"))
     earlier = found.get("history") or []
     if not (earlier or found.get("system")):
-        return {
-            "post": asked,
-            "responses": _texts(reply) if found.keys() & {"output", "response"} else None,
-        }
+        has_reply = found.keys() & {"output", "response"}
+        return {"post": asked, "responses": _texts(reply) if has_reply else None}
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in earlier):
         raise InputError(f"{place}: history must be a list of [instruction, response] pairs")
-    texts = [*chain.from_iterable(earlier), asked, reply]
-    speakers = ("user", "assistant") * (len(earlier) + 1)
-    turns = [
-        {"speaker": speaker, "text": text} for speaker, text in zip(speakers, texts, strict=True)
-    ]
-    return {"turns": [*_system_turn(found), *turns]}
+    turns = _system_turn(found)
+    for prompt, answer in [*earlier, (asked, reply)]:
+        turns += [{"speaker": "user", "text": prompt}, {"speaker": "assistant", "text": answer}]
+    return {"turns": turns}

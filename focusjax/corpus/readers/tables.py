@@ -11,7 +11,7 @@ from focusjax.core.config import Columns
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.columns import FieldNameCheck, has_no_words, spellings
-from focusjax.corpus.readers.directions import SAMPLED_TURNS, Order, find_order, given_order
+from focusjax.corpus.readers.directions import SAMPLED_TURNS, Order, find_order
 from focusjax.corpus.readers.fields import (
     FieldLookup,
     Fields,
@@ -23,8 +23,7 @@ from focusjax.corpus.readers.fields import (
     refuse_if_mangled,
     relative_place,
 )
-from focusjax.corpus.readers.leaving_out import LeftOut
-from focusjax.corpus.readers.marks import YES, ReplyFilter, without_reasoning
+from focusjax.corpus.readers.marks import ReplyFilter
 from focusjax.corpus.readers.order import sort_turns
 from focusjax.corpus.readers.pairs import group_on_disk
 from focusjax.corpus.records import TURN, Record, Turn, describe
@@ -34,7 +33,7 @@ UTTERANCES = ("conversation", "speaker", "text")
 _OPTIONAL = ("focus", "turn", "history_only")
 _NARROW_DIGITS = str.maketrans("０１２３４５６７８９", "0123456789")
 _ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+[1-9]\d")
-# A formula's error is none either.
+# A missing value is no name, and nor is a formula's error.
 _NO_NAME = re.compile(r"|#[A-Z/0]+[!?]|#?N/A|NaN|NULL", re.IGNORECASE)
 
 Rows = Iterator[tuple[str, dict[str, str]]]  # Each row has its place, and its cells by our keys.
@@ -73,7 +72,6 @@ class _RowParser:
         self._names = columns.model_dump(exclude_none=True)
         self._filter = ReplyFilter(columns)
         self._field_names = FieldNameCheck(columns)
-        self._left_out = LeftOut()
         lookup = FieldLookup({key: spellings(column) for key, column in self._names.items()})
         present = lookup(first[0]).keys()
         _, pair = layouts(responses)
@@ -84,18 +82,13 @@ class _RowParser:
         self._duplicated = [name for name in names if headings.count(fold(name)) > 1]
         self.order = Order()
         if self.layout == UTTERANCES and columns.turn:
-            self.order = self._find_order(first, lookup, columns.turn)
+            found = [lookup(fields) for fields in first]
+            is_named = columns.turn != "turn" or any("turn" in cells for cells in found)
+            turns = zip((as_cell(cells.get("conversation")) for cells in found), first, strict=True)
+            known = [self._names.get(key, key) for key in (*UTTERANCES, "focus", "history_only")]
+            self.order = find_order(name, turns, columns.turn if is_named else None, known)
         used = self._names | {"turn": self.order.column}
         self._lookup = FieldLookup({key: spellings(used.get(key)) for key in keys})
-
-    def _find_order(self, first: list[Fields], lookup: FieldLookup, column: str) -> Order:
-        found = [lookup(fields) for fields in first]
-        conversations = [as_cell(cells.get("conversation")) for cells in found]
-        if column != "turn" or any("turn" in cells for cells in found):
-            positions = (cells.get("turn") for cells in found)
-            return given_order(column, zip(conversations, positions, strict=True))
-        known = [self._names.get(key, key) for key in (*UTTERANCES, "focus", "history_only")]
-        return find_order(self._name, zip(conversations, first, strict=True), known)
 
     def rows(self, items: Items) -> Rows:
         for place, fields in items:
@@ -105,7 +98,7 @@ class _RowParser:
             is_input = self.layout == ("post",)
             if is_input or (any(cells.values()) and self._filter_row(place, cells, fields)):
                 yield place, cells
-        self._left_out.report(self._name)
+        self._filter.left_out.report(self._name)
         self._filter.refuse_if_unclear(self._name)
         if self._responses:
             self._field_names.refuse_unused(self._name)
@@ -116,38 +109,29 @@ class _RowParser:
         found = self._lookup(fields)
         missing = [key for key in self.layout if key not in found]
         if missing == ["text"] and has_no_words(fields, found["speaker"]):
-            self._left_out.add(place, "message", "without text")
+            self._filter.left_out.add(place, "message", "without text")
             found["text"] = ""
         elif missing:
             raise no_such_column(place, list(fields), self._names, missing)
-        if nested := [
-            key for key, value in found.items() if isinstance(value, list | dict | bytes)
-        ]:
-            column = self._names[nested[0]]
-            raise InputError(f"{place}: {column} must be one column, of text or numbers")
+        for key, value in found.items():
+            if isinstance(value, list | dict | bytes):
+                column = self._names[key]
+                raise InputError(f"{place}: {column} must be one column, of text or numbers")
         return {key: as_cell(value) for key, value in found.items()}
 
     def _filter_row(self, place: str, cells: dict[str, str], fields: Fields) -> bool:
         """Takes out of `cells` what is not to be learnt. Returns whether the row stays."""
         is_pair = "response" in cells
-        mark = self._filter.rejecting(fields, is_reply=is_pair)
         if is_pair:
-            self._filter.see_label(fields)
-            if cells.get("history_only", "").lower() in YES:
-                mark = self._names["history_only"]
-        if mark and is_pair:
-            self._left_out.add(place, "response", f"marked as rejected in {mark}")
-            return False
-        if mark:
-            self._left_out.add(place, "turn", f"marked as rejected in {mark}")
+            if self._filter.rejects(place, "response", fields, True, cells.get("history_only")):
+                return False
+        elif self._filter.rejects(place, "turn", fields, is_reply=False):
             cells["history_only"] = "yes"
         for key in ("text", "post", "response", "focus"):
             if key in cells:
                 refuse_if_mangled(place, self._names[key], cells[key], is_label=key == "focus")
         key = "response" if is_pair else "text"
-        if (text := without_reasoning(cells[key], cells.get("speaker"))) != cells[key]:
-            self._left_out.add(place, "passage", "of a model's reasoning")
-            cells[key] = text.strip()
+        cells[key] = self._filter.without_reasoning(place, cells[key], cells.get("speaker"))
         return True
 
 

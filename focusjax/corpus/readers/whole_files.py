@@ -7,6 +7,7 @@ from pathlib import Path
 
 from focusjax.core.config import Columns
 from focusjax.core.errors import InputError
+from focusjax.corpus.readers.columns import turn_field_names
 from focusjax.corpus.readers.fields import FieldLookup, Fields, Items, as_cell
 from focusjax.corpus.readers.lines import suffix_of
 
@@ -40,14 +41,13 @@ def items_of(conversation: str, items: Items, columns: Columns, needs_ids: bool)
     first = list(islice(items, 1))
     if first and _is_turn(first[0][1], columns):
         first += islice(items, _SAMPLED_ROWS)
+    items = chain(first, items)
     if not _are_bare_turns(first, columns):
-        yield from (
-            _with_ids(conversation, chain(first, items)) if needs_ids else chain(first, items)
-        )
-    elif FieldLookup({"turn": [columns.turn]})(first[0][1]):  # which only orders a table by default
-        yield from _with_column(conversation, chain(first, items), columns)
+        yield from _with_ids(conversation, items) if needs_ids else items
+    elif FieldLookup({"turn": [columns.turn]})(first[0][1]):  # By default, it orders only tables.
+        yield from _with_column(conversation, items, columns)
     else:
-        turns = [fields for _, fields in chain(first, items)]
+        turns = [fields for _, fields in items]
         yield first[0][0].rpartition(", ")[0], {"id": conversation, "turns": turns}
 
 
@@ -65,20 +65,12 @@ def _with_ids(conversation: str, items: Items) -> Items:
         yield place, fields | {"id": name} if lookup(fields).get("id") is None else fields
 
 
-def _lookup(columns: Columns) -> FieldLookup:
-    return FieldLookup(
-        {
-            "speaker": [columns.speaker, "speaker", "role", "from", "sender_name"],
-            "text": [columns.text, "text", "content", "value", "parts"],
-            "record": [columns.conversation, columns.post, "turns", "messages", "conversations"],
-        }
-    )
-
-
 def _is_turn(fields: Fields, columns: Columns) -> bool:
     """Tells whether an item is a bare turn. It is not if a column of conversations was named."""
     is_named = columns.conversation != Columns().conversation
-    return not is_named and _lookup(columns)(fields).keys() == {*LAYOUT}
+    of_record = [columns.conversation, columns.post, "turns", "messages", "conversations"]
+    found = FieldLookup(turn_field_names(columns) | {"record": [*of_record]})(fields)
+    return not is_named and "record" not in found and found.keys() >= {*LAYOUT}
 
 
 def _are_bare_turns(first: list[tuple[str, Fields]], columns: Columns) -> bool:
@@ -95,7 +87,7 @@ def _are_bare_turns(first: list[tuple[str, Fields]], columns: Columns) -> bool:
 
 def _grouping_columns(rows: list[Fields], columns: Columns) -> Iterator[str]:
     """Yields the columns whose values each cover an exchange, or that are named as ids are."""
-    lookup = _lookup(columns)
+    lookup = FieldLookup(turn_field_names(columns))
     speakers = [as_cell(lookup(fields).get("speaker")) for fields in rows]
     for column in dict.fromkeys(chain.from_iterable(rows)):
         if column.casefold() in (str(name).casefold() for name in columns.model_dump().values()):

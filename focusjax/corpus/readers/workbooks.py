@@ -4,7 +4,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,25 +20,12 @@ from python_calamine import (
 
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers.cells import (
-    HEADER_LINES,
-    HeaderSpec,
-    NumberedRow,
-    Table,
-    find_header,
-    rows_by_heading,
-)
+from focusjax.corpus.readers.cells import HEADER_LINES, HeaderSpec, NumberedRow, Table, find_header
 from focusjax.corpus.readers.fields import EXACT_LIMIT, as_cell
 from focusjax.corpus.readers.leaving_out import LeftOut
 from focusjax.corpus.readers.lines import check_unpacked_size
 from focusjax.corpus.readers.number_formats import as_shown
-from focusjax.corpus.readers.styles import (
-    Formats,
-    Position,
-    cell_name,
-    read_formats,
-    read_row_styles,
-)
+from focusjax.corpus.readers.styles import Position, cell_name, read_formats, read_row_styles
 
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]{1,3})(\d+)[^<>]*(?<!/)>""")
 _SHARED_TEXT = re.compile(rb"""\bt=["']s["'][^<>]*>\s*<(?:\w+:)?v>(\d+)""")
@@ -125,7 +112,6 @@ class _Sheet:
         """An .xls file has no `parts`."""
         self._path = path
         self._sheet = sheet
-        self._spec = spec
         self._title = f"{path}, sheet {sheet.name}"
         self._has_formats = parts is not None
         self._may_lack_results = any(map(_NO_RESULT.search, (parts or {}).values()))
@@ -133,54 +119,45 @@ class _Sheet:
         first_row, self._left = sheet.start or (0, 0)
         rows = islice(enumerate(sheet.iter_rows(), start=1), first_row + HEADER_LINES)
         top = ((number, list(map(as_cell, values))) for number, values in rows)
-        self._header_row, self._header = find_header(self._title, "row", top, spec)
-        self._indices = spec.indices(self._header)
-        self._text_columns = spec.text_columns(self._header)
-        self._used = {*self._indices.values(), *self._text_columns}
+        self._header = find_header(self._title, "row", top, spec)
+        self._used = {*self._header.indices.values(), *self._header.texts}
+        self._formats = cache(partial(read_formats, path, sheet.name))
 
     def table(self) -> Table:
-        rows = rows_by_heading(self._header, self._unmerged(self._rows()), self._spec)
-        return Table(self._title, "row", rows, self._sheet.name)
-
-    @cached_property
-    def _formats(self) -> Formats:
-        return read_formats(self._path, self._sheet.name)
+        rows = self._header.by_heading(self._unmerged(self._rows()))
+        return Table(self._title, rows, self._sheet.name)
 
     def _rows(self) -> Iterator[NumberedRow]:
         """Yields the rows below the header, from the first column that is used."""
-        if self._may_have_strikes and self._spec.refuses_struck:
+        if self._may_have_strikes and self._header.spec.refuses_struck:
             self._refuse_struck()
         unevaluated = set[Position]()
         if self._may_lack_results:
             unevaluated = {
                 (row, column)
-                for row, column in self._formats.formulas
-                if row > self._header_row and column - self._left - 1 in self._used
+                for row, column in self._formats().formulas
+                if row > self._header.line and column - self._left - 1 in self._used
             }
-        after_text = range(min(self._text_columns, default=len(self._header)), len(self._header))
-        unnamed = [i for i in after_text if not self._header[i]]
         left_out = LeftOut()
         rows = enumerate(self._sheet.iter_rows(preserve_errors=True, empty_as_none=True), start=1)
-        for number, values in islice(rows, self._header_row, None):
+        for number, values in islice(rows, self._header.line, None):
             cells = [self._cell(number, i, value) for i, value in enumerate(values)]
             if unevaluated:
                 filled = (i for i, value in enumerate(values) if value is not None)
                 unevaluated.difference_update((number, self._left + i + 1) for i in filled)
-            if any(cells[i] for i in unnamed):
+            if any(cells[i] for i in self._header.unnamed):
                 left_out.add(f"row {number}", "cell", "under no heading")
             yield number, cells if any(cells) else []
         if unevaluated:
-            raise self._refusal(
-                min(unevaluated),
-                "a formula without its result; open the workbook, and save it again",
-            )
+            fault = "a formula without its result; open the workbook, and save it again"
+            raise self._refusal(min(unevaluated), fault)
         left_out.report(self._title)
 
     def _refuse_struck(self) -> None:
         last_row, _ = self._sheet.end or (0, 0)
-        numbers = range(self._header_row + 1, last_row + 2)
+        numbers = range(self._header.line + 1, last_row + 2)
         for number, style in read_row_styles(self._path, self._sheet.name, numbers).items():
-            for position in ((number, self._left + i + 1) for i in self._text_columns):
+            for position in ((number, self._left + i + 1) for i in self._header.texts):
                 if style.struck and cell_name(position) in style.struck:
                     fault = "words that are struck out; delete them, or take the line off"
                     raise self._refusal(position, fault)
@@ -188,15 +165,15 @@ class _Sheet:
     def _cell(self, number: int, column: int, value: Any) -> str:
         position = number, self._left + column + 1
         if isinstance(value, CellError):
-            if column in self._text_columns or (column in self._used and value.value != "#N/A"):
+            if column in self._header.texts or (column in self._used and value.value != "#N/A"):
                 raise self._refusal(position, f"the error {value.value}; type it again as text")
             return ""
         if value is None or isinstance(value, str | bool):
             return as_cell(value)
-        if column in self._text_columns:
+        if column in self._header.texts:
             return self._as_shown(position, value)
         if column in self._used and self._has_formats and isinstance(value, float) and value % 1:
-            shown = as_shown(value, self._formats.numbers.get(position, "General"))
+            shown = as_shown(value, self._formats().numbers.get(position, "General"))
             if shown and shown.rstrip("0") == str(value):  # An id of 1.10 is not 1.1.
                 return shown
         return as_cell(value)
@@ -207,7 +184,7 @@ class _Sheet:
         elif not self._has_formats:
             fault = f"{as_cell(value)} in a format that .xls hides; save it as .xlsx, {_AS_CSV}"
         else:
-            number_format = self._formats.numbers.get(position, "General")
+            number_format = self._formats().numbers.get(position, "General")
             if (shown := as_shown(value, number_format)) is not None:
                 return shown
             fault = (
@@ -222,7 +199,7 @@ class _Sheet:
 
     def _unmerged(self, rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
         """Copies a cell that is merged down several rows to each, unless it is a text."""
-        unshared = {self._indices[key] for key in _UNSHARED_KEYS if key in self._indices}
+        unshared = set(map(self._header.indices.get, _UNSHARED_KEYS))
         ranges = self._sheet.merged_cell_ranges or ()
         ends = {(top + 1, i - self._left): end + 1 for (top, i), (end, _) in ranges}
         shared = {i for _, i in ends} - unshared

@@ -46,13 +46,9 @@ def parse_transcript(text: str, name: str = "the transcript") -> Transcript:
             )
     asides.remove_placeholders(draft)
     turns = [
-        Turn(" ".join(turn.speaker.split()), " ".join(_words(turn.lines))) for turn in draft.turns
+        Turn(" ".join(turn.speaker.split()), " ".join(turn.text.split())) for turn in draft.turns
     ]
     return Transcript(turns, sorted(draft.remarks, key=lambda remark: remark[1].number))
-
-
-def _words(lines: list[Line]) -> list[str]:
-    return [word for line in lines for word in line.text.split()]
 
 
 def _is_conversation(draft: Draft) -> bool:

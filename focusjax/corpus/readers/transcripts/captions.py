@@ -49,6 +49,7 @@ class _Piece(NamedTuple):
 
     cue: _Cue
     line: Line  # Its speaker is that of its voice tag.
+    opens_cue: bool = False
     is_new_speaker: bool = False
 
 
@@ -62,22 +63,26 @@ def is_captions(lines: Sequence[Line]) -> bool:
 def read(lines: Sequence[Line], draft: Draft, name: str) -> None:
     """Adds the cues to the draft. Each begins a turn, unless its speaker continues a sentence."""
     cues = _unrolled(_cues(lines, draft, name))
-    pieces = [piece for cue in cues for piece in _pieces(cue, draft)]
+    pieces = [
+        piece._replace(opens_cue=index == 0)
+        for cue in cues
+        for index, piece in enumerate(_pieces(cue, draft))
+    ]
     starts = names.inline_starts([piece.line for piece in pieces])
     if not _names_speakers(pieces, starts.found):
         return
     starts.found.update(_unusual_names(pieces, starts.found))
-    named = [starts.found.get(i) for i, piece in enumerate(pieces) if _opens_cue(pieces, i)]
+    named = [starts.found.get(i) for i, piece in enumerate(pieces) if piece.opens_cue]
     names_every_cue = any(a and b and a.speaker == b.speaker for a, b in pairwise(named))
     doubted = set(starts.doubted) - starts.found.keys()
     last_end = 0
-    for i, (cue, line, is_new_speaker) in enumerate(pieces):
+    for i, (cue, line, opens_cue, is_new_speaker) in enumerate(pieces):
         start = starts.found.get(i)
         line = line.with_text((start.text if start else line.text).strip())
         last = draft.turns[-1] if draft.turns else None
         is_soon = cue.start - last_end <= _LONGEST_PAUSE
         continues = last and is_soon and _continues(last.lines[-1].text, line.text)
-        is_unattached = _opens_cue(pieces, i) and not (continues or draft.awaits_text)
+        is_unattached = opens_cue and not (continues or draft.awaits_text)
         last_end = cue.end
         if start and not (last and continues and start.speaker.strip() == last.speaker):
             draft.begin_turn(start.speaker, line)
@@ -90,17 +95,13 @@ def read(lines: Sequence[Line], draft: Draft, name: str) -> None:
                 draft.note(Remark.JOINED if is_unattached else Remark.NO_NAME, line)
 
 
-def _opens_cue(pieces: Sequence[_Piece], i: int) -> bool:
-    return i == 0 or pieces[i - 1].cue is not pieces[i].cue
-
-
 def _names_speakers(pieces: Sequence[_Piece], starts: dict[int, names.TurnStart]) -> bool:
     """Tells whether the captions name speakers. Those that do not may still have a few colons."""
     if any(pieces[i].line.speaker or pieces[i].is_new_speaker for i in starts):
         return True
     turns = Counter(start.speaker for start in starts.values() if not names.is_label(start.speaker))
     certain = [speaker for speaker, count in turns.items() if count > 1 or speaker.isupper()]
-    cues = sum(_opens_cue(pieces, i) for i in range(len(pieces)))
+    cues = sum(piece.opens_cue for piece in pieces)
     opens = 0 in starts and (bool(certain) or len(turns) > 1)
     return opens or len(certain) > 1 or 2 * turns.total() > cues
 
@@ -109,7 +110,7 @@ def _unusual_names(
     pieces: Sequence[_Piece], starts: dict[int, names.TurnStart]
 ) -> dict[int, names.TurnStart]:
     """Takes anything before a colon for a name, where a meeting program names nearly every cue."""
-    cues = [i for i in range(len(pieces)) if _opens_cue(pieces, i)]
+    cues = [i for i, piece in enumerate(pieces) if piece.opens_cue]
     named = sum(i in starts and not pieces[i].line.speaker for i in cues)
     unusual = {
         i: names.TurnStart(match["name"], match["text"])
@@ -153,7 +154,7 @@ def _cues(lines: Sequence[Line], draft: Draft, name: str) -> list[_Cue]:
                 f"{name}, line {line.number}: this cue cannot be read; write its times on a line "
                 "of their own, as 00:01:02.000 --> 00:01:04.000"
             )
-        elif text == next_number and (i + 1 in times or _is_cut_after(lines, i)):
+        elif text == next_number and (i + 1 in times or (i + 1 == len(lines) and line.after_blank)):
             next_number = str(int(text) + 1)
         elif i + 1 in times and line.after_blank and i and _is_identifier(text, cues):
             next_number = str(int(text) + 1) if regex.fullmatch(r"\d{1,9}", text) else ""
@@ -164,10 +165,6 @@ def _cues(lines: Sequence[Line], draft: Draft, name: str) -> list[_Cue]:
         elif i:
             draft.note(Remark.EVENT if cues else Remark.TITLE, line)
     return cues
-
-
-def _is_cut_after(lines: Sequence[Line], i: int) -> bool:
-    return i + 1 == len(lines) and lines[i].after_blank
 
 
 def _is_identifier(text: str, cues: Sequence[_Cue]) -> bool:
@@ -185,18 +182,16 @@ def _unrolled(cues: Sequence[_Cue]) -> Sequence[_Cue]:
         _overlap(*texts) if cue.start - before.end <= 1 else 0
         for (before, cue), texts in zip(pairwise(cues), pairwise(shown), strict=True)
     ]
-    rolls = sum(
-        bool(overlap) and before != after
-        for overlap, (before, after) in zip(overlaps, pairwise(shown), strict=True)
-    )
+    steps = list(zip(overlaps, pairwise(shown), strict=True))
+    rolls = sum(overlap > 0 and before != after for overlap, (before, after) in steps)
     has_whole_lines = any(
         overlap and after[overlap - 1] == before[-1] and len(before) + len(after) > 2
-        for overlap, (before, after) in zip(overlaps, pairwise(shown), strict=True)
+        for overlap, (before, after) in steps
     )
     if 2 * rolls < len(overlaps) or not (has_whole_lines or rolls > 1):
         return cues
     unrolled = list(cues[:1])
-    for cue, overlap, (before, after) in zip(cues[1:], overlaps, pairwise(shown), strict=True):
+    for cue, (overlap, (before, after)) in zip(cues[1:], steps, strict=True):
         lines = cue.lines[overlap:]
         if overlap and (grown := after[overlap - 1].removeprefix(before[-1]).strip()):
             last = unrolled[-1].lines[-1]

@@ -121,7 +121,7 @@ def _read_line(lines: Sequence[Line], headers: dict[int, regex.Match], draft: Dr
             draft.continue_turn(line)
     for turn in draft.turns:
         # A message of several lines is quoted as a CSV cell is.
-        text = "\n".join(line.text for line in turn.lines)
+        text = turn.text
         if turn.lines[1:] and text.startswith('"') and text.endswith('"'):
             turn.lines = [turn.lines[0].with_text(text[1:-1].replace('""', '"'))]
 

@@ -60,6 +60,10 @@ class DraftTurn:
     lines: list[Line]
 
     @property
+    def text(self) -> str:
+        return "\n".join(line.text for line in self.lines)
+
+    @property
     def has_text(self) -> bool:
         return any(line.text.strip() for line in reversed(self.lines))
 

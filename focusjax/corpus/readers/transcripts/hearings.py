@@ -210,9 +210,7 @@ def _without_notes(
         elif _HEADING.fullmatch(line.text) or _introduces_witness(lines, i, marks):
             draft.note(Remark.EVENT, line)
             is_under_heading = True
-        elif (is_under_heading and not inline_match(line.text)) or (
-            is_under_heading and line.text.endswith("follows:")
-        ):
+        elif is_under_heading and (not inline_match(line.text) or line.text.endswith("follows:")):
             draft.note(Remark.EVENT, line)
         else:
             kept.append(line)

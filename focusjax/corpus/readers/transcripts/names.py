@@ -90,12 +90,8 @@ def inline_match(text: str) -> regex.Match | None:
     return match if match and _can_be_name(match["name"]) else None
 
 
-def is_field(name: str) -> bool:
-    return bool(_FIELD.fullmatch(name))
-
-
 def is_label(name: str) -> bool:
-    return is_field(name) or bool(_OPENER.fullmatch(name))
+    return bool(_FIELD.fullmatch(name) or _OPENER.fullmatch(name))
 
 
 def inline_starts(lines: Sequence[Line]) -> TurnStarts:
@@ -163,7 +159,7 @@ class _NameStyle:
         self._first_stamped = next((i for i in matches if _stamp_of(matches[i])), 0)
 
     def recurs(self, name: str) -> bool:
-        return self._counts[name] > 1 and not is_field(name)
+        return self._counts[name] > 1 and not _FIELD.fullmatch(name)
 
     def is_speaker(self, i: int) -> bool:
         match = self._matches[i]
@@ -172,7 +168,7 @@ class _NameStyle:
             return True
         if _stamp_of(match):
             return _is_plainly_a_name(name) or self._counts[name] > 1
-        if is_field(name) or not _is_plainly_a_name(name):
+        if _FIELD.fullmatch(name) or not _is_plainly_a_name(name):
             return False
         if self._num_names < 2:
             return True

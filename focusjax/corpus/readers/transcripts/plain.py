@@ -9,7 +9,7 @@ from focusjax.corpus.readers.transcripts import names
 from focusjax.corpus.readers.transcripts.asides import is_event, is_rule
 from focusjax.corpus.readers.transcripts.drafts import Draft, Line, Remark, is_finished
 from focusjax.corpus.readers.transcripts.names import TurnStart, TurnStarts
-from focusjax.corpus.readers.transcripts.stamps import LONE_DATE, LONE_STAMP, STAMP, minutes_in
+from focusjax.corpus.readers.transcripts.stamps import LONE_DATE, LONE_STAMP, STAMP
 
 _STAMPED = regex.compile(rf"\s*+{STAMP}[\s|–-]++")
 _REACTION = regex.compile(r"\s*+(?::[\w+:-]{1,60}:|like|heart|laugh)\s++\d{1,3}")
@@ -22,14 +22,15 @@ def read(lines: Sequence[Line], draft: Draft) -> None:
     starts, has_headings = _starts(lines)
     title = _title_length(lines, starts)
     times = _lone_times(lines, starts.found, has_headings)
+    reactions = set[int]()
     if has_headings:
+        reactions = _reactions(lines, starts.found)
         times |= _dividers(lines, starts.found)
         times |= {
             i + 1
             for i, start in starts.found.items()
             if any(line.text == start.stamp for line in lines[i + 1 : i + 2])
         }
-    reactions = _reactions(lines, starts.found) if has_headings else set()
     is_log = len(starts.found) > 1 and all(_STAMPED.match(lines[i].text) for i in starts.found)
     doubted = set(starts.doubted)
     for i, line in enumerate(lines):
@@ -143,7 +144,10 @@ def _times_each_turn(lines: Sequence[Line], starts: dict[int, TurnStart], lone: 
 
 
 def _minutes_between(earlier: str, later: str) -> int:
-    return ((minutes_in(later) or 0) - (minutes_in(earlier) or 0)) % 720
+    """Returns the minutes between two times, on a clock of twelve hours."""
+    clocks = (regex.search(r"(\d{1,3}):(\d\d)", stamp) for stamp in (earlier, later))
+    start, end = (60 * int(clock[1]) + int(clock[2]) if clock else 0 for clock in clocks)
+    return (end - start) % 720
 
 
 def _is_set_apart(time: Line, before: Line, opens_with_time: bool) -> bool:

@@ -37,9 +37,3 @@ DATED_STAMP = (
 
 LONE_STAMP = regex.compile(rf"\s*+{STAMP}")
 LONE_DATE = regex.compile(rf"[\s=—–-]*+{_DATE}[\s=—–-]*+")
-
-
-def minutes_in(stamp: str) -> int | None:
-    """The minutes past twelve o'clock."""
-    clock = regex.search(r"(\d{1,3}):(\d\d)", stamp)
-    return (60 * int(clock[1]) + int(clock[2])) % 720 if clock else None
