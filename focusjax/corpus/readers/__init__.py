@@ -1,7 +1,7 @@
 """This package reads files as records.
 
 A file's format gives items, which are fields by name. Flat items become records in `tables`,
-and nested ones in `shapes`.
+and nested ones in `nested`.
 """
 
 from collections import defaultdict
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from focusjax.core.config import Columns, Reading
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers import shapes, tables, transcripts, whole_files
+from focusjax.corpus.readers import nested, tables, transcripts, whole_files
 from focusjax.corpus.readers.cells import HeaderSpec
 from focusjax.corpus.readers.fields import Items, PlacedRecords
 from focusjax.corpus.readers.formats import Format, format_of, read_tables
@@ -68,7 +68,7 @@ def read_files(
         # The items of transcripts and parallel files have our names, whatever the user's are.
         columns = config.columns if file_format in (Format.JSON, Format.ARROW) else Columns()
         items = apply_leave_out(name, items, config.leave_out)
-        return shapes.records(name, items, columns, responses)
+        return nested.records(name, items, columns, responses)
 
     return with_ids(name, chain.from_iterable(starmap(records_of, by_format.items())))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from focusjax.core.config import Reading
 from focusjax.core.errors import InputError
-from focusjax.corpus.readers import shapes, with_ids
+from focusjax.corpus.readers import nested, with_ids
 from focusjax.corpus.readers.fields import Fields, PlacedRecords, to_json_value
 from focusjax.corpus.readers.leaving_out import apply_leave_out
 
@@ -25,7 +25,7 @@ def read_items(data: Any, config: Reading) -> PlacedRecords:
     name = str(IN_MEMORY)
     items = (_item(f"{name}, item {number}", item) for number, item in enumerate(data, start=1))
     return with_ids(
-        name, shapes.records(name, apply_leave_out(name, items, config.leave_out), config.columns)
+        name, nested.records(name, apply_leave_out(name, items, config.leave_out), config.columns)
     )
 
 

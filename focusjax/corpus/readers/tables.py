@@ -11,7 +11,6 @@ from focusjax.core.config import Columns
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.columns import FieldNameCheck, has_no_words, spellings
-from focusjax.corpus.readers.directions import SAMPLED_TURNS, Order, find_order
 from focusjax.corpus.readers.fields import (
     FieldLookup,
     Fields,
@@ -23,9 +22,10 @@ from focusjax.corpus.readers.fields import (
     refuse_if_mangled,
     relative_place,
 )
-from focusjax.corpus.readers.marks import ReplyFilter
 from focusjax.corpus.readers.order import sort_turns
+from focusjax.corpus.readers.order_detection import SAMPLED_TURNS, Order, find_order
 from focusjax.corpus.readers.pairs import group_on_disk
+from focusjax.corpus.readers.rejections import ReplyFilter
 from focusjax.corpus.records import TURN, Record, Turn, describe
 from focusjax.corpus.words import count_names, fold
 

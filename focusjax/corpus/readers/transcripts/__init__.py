@@ -9,7 +9,7 @@ from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.corpus.readers.fields import Items
 from focusjax.corpus.readers.lines import MAX_LINE, read_lines
-from focusjax.corpus.readers.transcripts import asides, captions, chats, hearings, plain
+from focusjax.corpus.readers.transcripts import captions, chats, hearings, non_speech, plain
 from focusjax.corpus.readers.transcripts.drafts import Draft, Line, Remark, lines_of
 from focusjax.corpus.records import Turn
 from focusjax.corpus.words import fold
@@ -44,7 +44,7 @@ def parse_transcript(text: str, name: str = "the transcript") -> Transcript:
                 f"{name} is text with neither a header nor speakers; begin each turn with "
                 "`Name: `, or see docs/data.md for the formats"
             )
-    asides.remove_placeholders(draft)
+    non_speech.remove_placeholders(draft)
     turns = [
         Turn(" ".join(turn.speaker.split()), " ".join(turn.text.split())) for turn in draft.turns
     ]

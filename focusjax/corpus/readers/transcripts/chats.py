@@ -7,7 +7,7 @@ import regex
 
 from focusjax.corpus.readers.transcripts.drafts import Draft, Line, Remark, visible
 from focusjax.corpus.readers.transcripts.names import inline_match
-from focusjax.corpus.readers.transcripts.stamps import (
+from focusjax.corpus.readers.transcripts.timestamps import (
     CLOCK,
     DATED_STAMP,
     LONE_DATE,

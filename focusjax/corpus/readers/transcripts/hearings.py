@@ -8,7 +8,7 @@ import regex
 
 from focusjax.corpus.readers.transcripts.drafts import Draft, Line, Remark, is_finished
 from focusjax.corpus.readers.transcripts.names import inline_match, is_label
-from focusjax.corpus.readers.transcripts.stamps import STAMP
+from focusjax.corpus.readers.transcripts.timestamps import STAMP
 
 _NUMBERED = regex.compile(r"[\s·]*+(?<number>\d{1,5})(?:[.)、]?[\s·]++|$)(?<text>.*)")
 _MARGIN_CLOCK = regex.compile(r"(?:^|(?<=\s\s))\d\d:\d\d(?::\d\d)?(?:[AP]M)?$|^\d\d:\d\d:\d\d\s\s")

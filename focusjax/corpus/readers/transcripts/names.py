@@ -8,7 +8,7 @@ from typing import NamedTuple
 import regex
 
 from focusjax.corpus.readers.transcripts.drafts import Line, is_finished
-from focusjax.corpus.readers.transcripts.stamps import LONE_STAMP, STAMP
+from focusjax.corpus.readers.transcripts.timestamps import LONE_STAMP, STAMP
 
 _ROLE = r"[(（\[【][^()（）\[\]【】:]{1,20}[)）\]】] ?(?=[\p{Lu}\p{Lo}])"
 _NICKNAME = r"(?<= )[\"“]\p{Lu}\p{L}{0,20}[\"”](?= \p{Lu})"

@@ -6,10 +6,10 @@ from itertools import groupby
 import regex
 
 from focusjax.corpus.readers.transcripts import names
-from focusjax.corpus.readers.transcripts.asides import is_event, is_rule
 from focusjax.corpus.readers.transcripts.drafts import Draft, Line, Remark, is_finished
 from focusjax.corpus.readers.transcripts.names import TurnStart, TurnStarts
-from focusjax.corpus.readers.transcripts.stamps import LONE_DATE, LONE_STAMP, STAMP
+from focusjax.corpus.readers.transcripts.non_speech import is_event, is_rule
+from focusjax.corpus.readers.transcripts.timestamps import LONE_DATE, LONE_STAMP, STAMP
 
 _STAMPED = regex.compile(rf"\s*+{STAMP}[\s|–-]++")
 _REACTION = regex.compile(r"\s*+(?::[\w+:-]{1,60}:|like|heart|laugh)\s++\d{1,3}")

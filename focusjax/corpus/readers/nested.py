@@ -18,7 +18,6 @@ from focusjax.corpus.readers.columns import (
     spellings,
     turn_field_names,
 )
-from focusjax.corpus.readers.directions import Order, find_order
 from focusjax.corpus.readers.fields import (
     FieldLookup,
     Fields,
@@ -28,9 +27,10 @@ from focusjax.corpus.readers.fields import (
     listed,
     peek,
 )
-from focusjax.corpus.readers.marks import ReplyFilter
 from focusjax.corpus.readers.order import sort_turns
+from focusjax.corpus.readers.order_detection import Order, find_order
 from focusjax.corpus.readers.pairs import group_on_disk
+from focusjax.corpus.readers.rejections import ReplyFilter
 from focusjax.corpus.records import Record, Turn, checked_record, text_of_parts
 
 _SAMPLED_RECORDS = 200
