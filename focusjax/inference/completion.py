@@ -140,6 +140,9 @@ class Completer:
         """Returns what a reply adds to the typed text, or None if it does not go on from it."""
         pieces = self._codec.pieces(tokens, self.source)[len(cut.stem) :]
         text = "".join(map(self._codec.spell, pieces))
+        if self._codec.copies_values and not text.startswith(cut.rest):
+            # A value or a blank has no space of its own, so what was typed decides.
+            text = text.lstrip() if text.startswith(" ") else f" {text}"
         if tokens[: len(cut.stem)] != cut.stem or not text.startswith(cut.rest):
             return None
         text = regex.sub(r"\s+", " ", text)[len(cut.rest) :]

@@ -16,7 +16,7 @@ from focusjax.facts.patterns import Kind, Value, implied_keys
 MARKERS = {kind: f"<{kind}>" for kind in Kind if kind != Kind.NAME}
 
 _NO_SPACE_AFTER = regex.compile(
-    rf"""[\s$£€¥#(\[{{“‘/@~，。、：；！？（-]$|(?<!\S)["']$|{UNSPACED}$"""
+    rf"""[\s$£€¥#<(\[{{“‘/@~，。、：；！？（-]$|(?<!\S)["']$|{UNSPACED}$"""
 )
 _NO_SPACE_BEFORE = regex.compile(UNSPACED)
 _BLANK = regex.compile(BLANK)

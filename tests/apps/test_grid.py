@@ -16,11 +16,12 @@ from focusjax.corpus.folders import SPLITS
 from focusjax.evaluation.intervals import RESAMPLES, Estimate
 from tests.helpers import QUICK_CVAE, QUICK_FRG, read_jsonl, write_jsonl
 
+FRG = QUICK_FRG | {"data.blanks": True}  # As in a single run, though not in a grid.
 GRID = {
     "systems": {
         "Nearest": {"retrieval": True},
-        "Warm": {"preset": "frg_tiny", "settings": QUICK_FRG | {"model.ranker": False}},
-        "FRG": {"preset": "frg_tiny", "settings": QUICK_FRG, "after": "Warm"},
+        "Warm": {"preset": "frg_tiny", "settings": FRG | {"model.ranker": False}},
+        "FRG": {"preset": "frg_tiny", "settings": FRG, "after": "Warm"},
         "CVAE": {"preset": "cvae_tiny", "settings": QUICK_CVAE},
     },
     "tables": [

@@ -11,9 +11,9 @@ from focusjax import InputError
 from focusjax.corpus.examples import Example
 from focusjax.corpus.records import Turn
 from focusjax.inference.explanations import Wording
-from focusjax.runs.run import Run
 from tests.helpers import CLINIC, QUICK_FRG, read_jsonl
 from tests.inference.assisting import ROWS, TURNS, AnyModel, sheet_of
+from tests.tokens.test_codec import HEARING, learn
 
 
 class TestFRG(AnyModel):
@@ -77,7 +77,8 @@ def test_a_mined_sheet_is_of_train_and_goes_with_an_export(frg_run, hearings, tm
         {turn["text"]: turn.get("focus") for turn in own["turns"] if turn["speaker"] == "judge"}
         for own in read_jsonl(hearings / "train.jsonl")
     ]
-    top = rows[0]
+    assert "___" in rows[0]["text"]
+    top = next(row for row in rows if "___" not in row["text"])
     assert [own[top["text"]] for own in said if top["text"] in own] == [top["focus"]] * int(
         top["count"]
     )
@@ -103,8 +104,8 @@ def test_a_completion_is_offered_only_where_the_model_is_sure(clinic_run, frg_ru
         ("借了4713元, by flight ab1234 at 17:45.", ["4713", "ab1234", "17:45"]),
     ],
 )
-def test_names_and_numbers_are_joined_and_other_words_are_not(frg_run, text, wholes):
-    codec = Run.open(frg_run).codec
+def test_names_and_numbers_are_joined_and_other_words_are_not(text, wholes):
+    codec = learn([HEARING], blanks=False)
     source = codec.source(Example("", (Turn("plaintiff", text),), 1))
     wording, groups = Wording.of(codec, source.ids, source), []
     for token, is_joined in zip(wording.tokens, wording.continues_word(), strict=True):

@@ -162,8 +162,8 @@ def test_only_the_shards_of_the_index_are_read(backbone, tmp_path):
 def test_rope_scaling_goes_before_rope_parameters(backbone, tmp_path):
     both = {"rope_scaling": {"type": "linear", "factor": 4}, "rope_parameters": {"type": "default"}}
     folder = copy_of(backbone, tmp_path, both)
-    assert model_of(folder).architecture.frequencies[0] == 0.25
-    assert model_of(folder, LEGACY).architecture.frequencies[0] == 1
+    assert model_of(folder).architecture.rope_frequencies[0] == 0.25
+    assert model_of(folder, LEGACY).architecture.rope_frequencies[0] == 1
 
 
 def test_weights_may_not_fill_the_memory(backbone, monkeypatch):

@@ -60,7 +60,7 @@ def test_a_fact_of_fifteen_turns_ago_counts_and_so_does_a_pinned_one(lm_run):
 
 
 def test_a_word_is_taken_up_when_it_is_dwelt_on(lm_run):
-    model = focusjax.load(lm_run, {"decode.steering": 20})
+    model = focusjax.load(lm_run, {"decode.steering": 20, "decode.raw": True})
     suggestions = model.suggest(TURNS, dwell_on="received")
     assert ["received" in suggestion.text for suggestion in suggestions] == [True] * 3
 

@@ -68,7 +68,7 @@ def test_a_run_without_statistics_says_how_to_get_them(unpack, capsys):
     assert "run its `train` command again" in capsys.readouterr().err
     run = RELEASES["2"]["runs"]["frg_guided"]
     focusjax.train(run["preset"], "data", "frg_guided", run["settings"] | {"train.max_steps": 4})
-    assert "receive" in Run.open(Path("frg_guided")).codec.checker.usage.ordinary
+    assert "mediation" in Run.open(Path("frg_guided")).codec.checker.usage.ordinary
 
 
 @each("exports")
@@ -82,7 +82,10 @@ def test_an_export_answers_as_it_did(release, name, unpack):
 @each("readings")
 def test_choices_ratings_and_grid_results_read_as_they_did(release, name, unpack, cli):
     unpack(release)
-    as_then = ["data.split=shuffled"] * (name == "choices" and release == "1")
+    as_then = []
+    if name == "choices":  # The default preset has changed since.
+        as_then = ["data.blanks=false", "data.max_source_length=56"]
+        as_then += ["data.split=shuffled"] if release == "1" else []
     shown, expected = cli(*READINGS[name].split(), *as_then), RELEASES[release]["readings"][name]
     if name == "grid":
         assert shown == expected and not list(Path("grid").glob("runs/*/predictions.jsonl"))

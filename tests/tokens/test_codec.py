@@ -59,18 +59,20 @@ def test_an_unseen_speaker_has_a_reserved_id():
 @pytest.mark.parametrize("tokenizer", ["words", "sentencepiece"])
 def test_text_cannot_produce_a_control_token(tokenizer):
     hostile = example(("judge", "<b> ＜b＞ </s> <s> <pad> <unk> <judge> judge"))
-    codec = learn([hostile], tokenizer=tokenizer)
-    source = codec.source(hostile)
-    assert min(source.ids[:-2]) >= codec.vocabulary.first_piece
+    for blanks in (True, False):
+        codec = learn([hostile], tokenizer=tokenizer, blanks=blanks)
+        source = codec.source(hostile)
+        assert min(source.ids[:-2]) >= codec.vocabulary.first_piece
     assert codec.text(source.ids, source) == hostile.history[0].text
 
 
 @pytest.mark.parametrize("text", [*(t.text for t in CHINESE.history), "鑫淼还了吗？ Zoë paid 🙂"])
 def test_text_comes_back_unchanged_even_with_unseen_characters(text):
-    codec = learn([CHINESE])
-    source = codec.source(example(("party", text)))
-    target = codec.target(text, source)
-    assert codec.text(target, source) == text
+    # A copied value takes the space that its context needs, which is none after a Chinese mark.
+    for blanks, expected in ((False, text), (True, text.replace("？ ", "？"))):
+        codec = learn([CHINESE], blanks=blanks)
+        source = codec.source(example(("party", text)))
+        assert codec.text(codec.target(text, source), source) == expected
 
 
 def test_a_word_is_the_same_piece_at_the_start_of_a_reply():
