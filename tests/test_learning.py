@@ -96,6 +96,7 @@ def test_frg_copies_unseen_whole_words(tmp_path):
     posts = [{"post": f"我 借给 甲{n} 钱", "responses": [f"甲{n} 还了 吗 ？"]} for n in names]
     data = write_jsonl(tmp_path / "posts.jsonl", posts)
     settings = {"data.tokenizer": "words", "data.vocab_size": 20, "train.max_steps": 80}
+    settings["data.blanks"] = False  # Otherwise the digits in each name are a value.
     model = focusjax.load(focusjax.train("frg_tiny", data, tmp_path / "run", settings))
     assert model.suggest("我 借给 欧阳修 钱")[0].text == "欧阳修 还了 吗 ？"
     assert model.complete("我 借给 欧阳修 钱", "欧阳修 还") == "了 吗 ？"
@@ -131,6 +132,7 @@ def test_the_focus_alone_can_choose_the_word_that_a_reply_takes_up(tmp_path):
     posts = [{"post": " ".join(own), "responses": [f"which {w}" for w in own]} for own in lists]
     settings = {
         "data.tokenizer": "words",
+        "data.blanks": False,
         "decode.raw": True,
         "model.latent_to_decoder": False,
         "model.squared_focus_loss": True,  # the plain norm holds the focus flat
@@ -151,7 +153,9 @@ def test_a_marked_name_is_the_one_that_frg_asks_about(demo):
     frg = focusjax.load(demo[0] / "frg_tiny", {"decode.steering": 15})
     two_loans = claim("I lent Kamo 4700 yuan. I lent Rostev 4700 yuan.")
     for name in ("Kamo", "Rostev"):
-        assert name in frg.suggest(two_loans, focus="Principal", dwell_on=name)[0].text
+        assert (
+            name in frg.suggest(two_loans, focus="Principal", dwell_on=name, prefix="Did ")[0].text
+        )
 
 
 def test_the_joint_model_gives_several_replies_within_a_focus_and_copies(demo, tmp_path):
