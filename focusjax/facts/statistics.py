@@ -223,7 +223,7 @@ def _with_standing_facts(usage: Usage, conversations: Sequence[Conversation]) ->
     return FactChecker(usage, standing, frozenset(+votes))
 
 
-def screen_bytes(checker: FactChecker) -> bytes:
+def checker_bytes(checker: FactChecker) -> bytes:
     fields = asdict(checker) | {"standing": dict(sorted(checker.standing.items()))}
     return json.dumps(fields, default=sorted, ensure_ascii=False, indent=1).encode()
 

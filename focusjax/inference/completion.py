@@ -78,6 +78,11 @@ class Completer:
             self._spellings.ids[first : bisect_left(texts, rest + _LAST)], copied
         ).astype(int)
 
+    def _begins_a_value(self, rest: str) -> bool:
+        return bool(rest) and any(
+            text.startswith(rest) and text != rest for _, text in self._copyable
+        )
+
     def _within(self, rest: str) -> list[tuple[int, str]]:
         """Returns the tokens with which `rest` begins, each with what it leaves."""
         texts, found = self._spellings.texts, []
@@ -100,6 +105,9 @@ class Completer:
             sure -= 1
             if spelt[sure].startswith(" "):
                 break
+        # A value is one token however many words it has, so it may have begun further back.
+        begun = (n for n in range(sure) if self._begins_a_value("".join(spelt[n:]) + space))
+        sure = next(begun, sure)
         usual = np.prod(
             [self.after(ids[:n]).next_token[ids[n]] for n in range(sure, len(ids))], dtype=float
         )

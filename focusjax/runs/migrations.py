@@ -18,7 +18,7 @@ from focusjax.core.files import write_private
 from focusjax.core.settings import Overrides
 from focusjax.corpus.split_ids import learnt_hashes
 from focusjax.corpus.splits import load_corpus
-from focusjax.facts.statistics import learn_checker, screen_bytes
+from focusjax.facts.statistics import checker_bytes, learn_checker
 from focusjax.focuses.labels import read_training_examples
 from focusjax.runs.folder import PREDICTED_AT, PREDICTIONS
 from focusjax.tokens.codec import FACTS, Codec
@@ -120,7 +120,7 @@ def add_missing_facts(folder: Path, codec: Codec, data: Path) -> None:
     """Learns the fact checker that a run of format 1 or 2 lacks."""
     if codec.facts is None:
         train = read_training_examples(data, codec.config).train
-        write_private(folder / FACTS, screen_bytes(learn_checker(train)))
+        write_private(folder / FACTS, checker_bytes(learn_checker(train)))
 
 
 def former_settings(current: Overrides, explicit: Collection[str]) -> dict[str, Any]:

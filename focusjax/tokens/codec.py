@@ -18,7 +18,7 @@ from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import count_names, fold
 from focusjax.facts.checker import FactChecker, Known
-from focusjax.facts.statistics import SEVERAL, learn_checker, merged, read_screen, screen_bytes
+from focusjax.facts.statistics import SEVERAL, checker_bytes, learn_checker, merged, read_screen
 from focusjax.focuses.labeller import DISCOVERED, Labeller, Labels, focus_ids
 from focusjax.tokens.batches import Pairs, Ragged
 from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, UNK, UNSEEN_SPEAKER, Vocabulary
@@ -212,7 +212,7 @@ class Codec(ABC):
         vocabulary = json.dumps(fields, ensure_ascii=False, indent=1).encode()
         labeller = self.labeller.to_bytes() if self.labeller else None
         files = {VOCABULARY: vocabulary, TOKENIZER: self.tokenizer, LABELLER: labeller}
-        files[FACTS] = screen_bytes(self.facts) if self.facts else None
+        files[FACTS] = checker_bytes(self.facts) if self.facts else None
         return {name: content for name, content in files.items() if content}
 
     @classmethod

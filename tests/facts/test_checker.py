@@ -9,7 +9,7 @@ from focusjax.corpus.words import stutters
 from focusjax.facts.capitals import in_ordinary_case
 from focusjax.facts.checker import FactChecker
 from focusjax.facts.numerals import number_of
-from focusjax.facts.statistics import learn_checker, merged, screen_bytes
+from focusjax.facts.statistics import checker_bytes, learn_checker, merged
 
 
 def examples(*conversations):
@@ -32,14 +32,14 @@ CORPUS = [
     ("Please ring me back.", "I will ring orsolya vantongeren on 0161 555 0199."),
     ("请回电。", "我会联系祁若岚。"),
 ]
-SCREEN = learn_checker(examples(*CORPUS))
+CHECKER = learn_checker(examples(*CORPUS))
 
 
-def screened(reply, *said, checker=SCREEN, typed=0):
+def screened(reply, *said, checker=CHECKER, typed=0):
     return checker.blanked(reply, checker.known(said), typed)
 
 
-@pytest.mark.parametrize("screen", [SCREEN, FactChecker()], ids=["learnt", "patterns"])
+@pytest.mark.parametrize("checker", [CHECKER, FactChecker()], ids=["learnt", "patterns"])
 @pytest.mark.parametrize(
     "reply",
     [
@@ -66,7 +66,7 @@ def test_a_value_is_a_blank_unless_the_conversation_holds_it(checker, reply):
     assert screened(text, *parts[1::2], text, checker=checker) == text
 
 
-@pytest.mark.parametrize("screen", [SCREEN, FactChecker()], ids=["learnt", "patterns"])
+@pytest.mark.parametrize("checker", [CHECKER, FactChecker()], ids=["learnt", "patterns"])
 @pytest.mark.parametrize(
     "reply",
     [
@@ -108,8 +108,8 @@ def test_a_value_is_known_in_any_usual_spelling(said, reply, is_known):
 
 
 def test_a_speakers_name_is_known():
-    known = SCREEN.known_in([Turn("Orsolya Quist", "Hello.")])
-    assert SCREEN.blanked("Hello Orsolya, and Zanthe.", known) == "Hello Orsolya, and ___."
+    known = CHECKER.known_in([Turn("Orsolya Quist", "Hello.")])
+    assert CHECKER.blanked("Hello Orsolya, and Zanthe.", known) == "Hello Orsolya, and ___."
 
 
 def test_numerals_are_read():
@@ -148,7 +148,7 @@ def test_only_a_standing_fact_may_be_given_untold(reply, expected):
 def test_its_file_has_nothing_of_one_conversation_even_if_that_is_recorded_turn_by_turn():
     said = Turn("c", "I am Orsolya, at Wrenfold."), Turn("a", "Noted.", history_only=True)
     choices = [Record(f"chosen-{n}", (*said, Turn("a", "Noted."))) for n in range(5)]
-    stored = screen_bytes(learn_checker([*examples(*CORPUS), *examples_of(choices, "a")])).decode()
+    stored = checker_bytes(learn_checker([*examples(*CORPUS), *examples_of(choices, "a")])).decode()
     assert "quillby" in json.loads(stored)["anywhere"]
     assert not any(rare in stored for rare in ("orsolya", "wrenfold", "0199", "祁", "7731"))
 
@@ -160,14 +160,14 @@ def test_what_was_typed_stays_and_draws_nothing_out():
         ("It is 77 euros", ", yes, 77.", ", yes, 77."),
     ):
         assert screened(typed + rest, "Hello.", typed=len(typed)) == typed + expected
-    known = SCREEN.known(["Hello."])
-    assert SCREEN.safe_completion("I wi", "ll ring ors", known) == "ll ring"
-    assert SCREEN.safe_completion("I will ring Ors", "olya today", known) == ""
-    assert SCREEN.safe_completion("A new valve", " costs 12", known) == " costs 12"
+    known = CHECKER.known(["Hello."])
+    assert CHECKER.safe_completion("I wi", "ll ring ors", known) == "ll ring"
+    assert CHECKER.safe_completion("I will ring Ors", "olya today", known) == ""
+    assert CHECKER.safe_completion("A new valve", " costs 12", known) == " costs 12"
 
 
 def test_a_later_run_keeps_the_facts_that_its_data_does_not_change():
-    later = merged(SCREEN, examples(*[("A valve?", "A new valve costs 14 euros.")] * 3))
+    later = merged(CHECKER, examples(*[("A valve?", "A new valve costs 14 euros.")] * 3))
     replies = "A new valve costs 12.", "A new valve costs 14.", "We open at 8:30."
     assert [screened(reply, checker=later) == reply for reply in replies] == [False, True, True]
 
@@ -183,7 +183,7 @@ def test_a_later_run_keeps_the_facts_that_its_data_does_not_change():
     ],
 )
 def test_a_turn_in_capitals_is_read_in_ordinary_case(typed, ordinary):
-    assert in_ordinary_case(typed, SCREEN) == ordinary
+    assert in_ordinary_case(typed, CHECKER) == ordinary
 
 
 def test_a_stutter_is_told_from_a_repetition_that_people_make():
@@ -201,6 +201,6 @@ def test_values_never_overlap_and_none_outlasts_the_screen():
     chance, parts = random.Random(0), [*"Aa1 .,:-@'=;三号路", "Road", " of ", "pm", "Zanthe", "王"]
     for _ in range(300):
         text = "".join(chance.choices(parts, k=15))
-        places = [place for value in SCREEN.values(text) for place in value[:2]]
+        places = [place for value in CHECKER.values(text) for place in value[:2]]
         assert places == sorted(places) and screened(text, text) == text
-        assert SCREEN.made_up(screened(text), SCREEN.known([])) == []
+        assert CHECKER.made_up(screened(text), CHECKER.known([])) == []

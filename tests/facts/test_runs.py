@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 _SYLLABLES = "zor", "qui", "val", "mek", "tho", "rix", "una", "bex", "dol", "fyn"
 SETTINGS = {"data.lead": "shop", "data.max_source_length": 40, "train.max_steps": 300}
-SETTINGS |= {"train.patience": None, "train.validate_every": 300}
+SETTINGS |= {"train.patience": None, "train.validate_every": 300, "train.buckets": 1}
 
 
 def person(number):

@@ -49,7 +49,7 @@ def codec_of(backbone, **more):
     return BackboneCodec.learn(EXAMPLES, load_config("frg_lm", settings | more))
 
 
-@pytest.fixture(scope="module", variables=["adapters", "all"])
+@pytest.fixture(scope="module", params=["adapters", "all"])
 def trained(request, backbone):
     """A codec, and a model whose every learnt weight is random."""
     codec = codec_of(backbone, **{"model.tune": request.param, "data.max_source_length": 320})
@@ -74,10 +74,13 @@ def alone(codec, model, variables, examples):
     encoded, log_ranks = decoding.encode(model, variables, batch.source)
     rows = np.arange(len(pairs))
     ranks = np.where(batch.focus < 0, 0, log_ranks[rows, batch.focus])
-    given = decoding.given_of(encoded, batch.focus[:, None], KEY, 1, 40)
-    return -jax.jit(partial(model.apply, method="score"))(variables, given, batch.target)[
-        :, 0
-    ], -ranks
+
+    @jax.jit
+    def score(variables, encoded):
+        given = decoding.given_of(encoded, batch.focus[:, None], KEY, 1, 40)
+        return model.apply(variables, given, batch.target, method="score")
+
+    return -score(variables, encoded)[:, 0], -ranks
 
 
 @pytest.mark.slow
@@ -205,7 +208,8 @@ def test_a_stored_codec_and_one_adapted_from_it_keep_their_split(
     fields = json.loads(codec.files()["vocabulary.json"])
     del fields["codec_version"]
     (tmp_path / "vocabulary.json").write_text(json.dumps(fields | stored))
-    (tmp_path / "tokenizer.model").write_bytes(codec.tokenizer)
+    for name in ("tokenizer.model", "facts.json"):
+        (tmp_path / name).write_bytes(codec.files()[name])
     codec = BackboneCodec.read(tmp_path, codec.config).adapted(EXAMPLES, codec.config)
     assert codec.pieces(codec.encode(["Why?"])["Why?"], None)[-1] == ending
     assert json.loads(codec.files()["vocabulary.json"]) == fields | stored
