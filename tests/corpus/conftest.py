@@ -19,6 +19,8 @@ def save(tmp_path):
 def read(save):
     def read(files, **settings):
         records = load_corpus(save(files), 0, Reading(**settings)).whole
-        return {own.id: [(turn.speaker, turn.text) for turn in own.spoken] for own in records}
+        return {
+            record.id: [(turn.speaker, turn.text) for turn in record.spoken] for record in records
+        }
 
     return read

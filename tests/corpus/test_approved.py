@@ -27,7 +27,7 @@ def test_a_sheet_of_ones_own(tmp_path):
         ("text,triggers\n,help\n", "line 2"),
         (f"text\n{'a' * 1001}\n", "1,000 characters"),
     ],
-    ids=lambda own: own[:12],
+    ids=lambda text: text[:12],
 )
 def test_a_bad_sheet_is_refused(tmp_path, content, cause):
     (path := tmp_path / "replies.csv").write_text(content)

@@ -92,20 +92,22 @@ def talks(numbers, name=str):
     return [conversation(name(n), ("a", "Hello."), ("b", f"Number {n}.")) for n in numbers]
 
 
-def lots_of(records, **settings):
+def split_by_reply(records, **settings):
     splits = load_corpus(records, 0, DataConfig(**settings)).splits
-    return {own.turns[1].text: name for name, part in splits.items() for own in part}
+    return {record.turns[1].text: name for name, part in splits.items() for record in part}
 
 
 @pytest.mark.parametrize("name", [str, "talk-{}".format, lambda _: None])
 def test_a_conversation_keeps_its_split_wherever_the_file_grows(name):
-    before, after = (lots_of(talks(own, name)) for own in (range(5, 995), range(999, -1, -1)))
+    before, after = (
+        split_by_reply(talks(numbers, name)) for numbers in (range(5, 995), range(999, -1, -1))
+    )
     assert before.items() <= after.items()
     assert all(70 < list(after.values()).count(split) < 130 for split in ("valid", "test"))
 
 
 def test_a_small_file_fills_every_split_and_growth_moves_nothing_out_of_train():
-    grown = [lots_of(talks(range(count))) for count in range(4, 40)]
+    grown = [split_by_reply(talks(range(count))) for count in range(4, 40)]
     for before, after in itertools.pairwise(grown):
         assert set(before.values()) == {"train", "valid", "test"}
         assert all(after[text] == "train" for text in before if before[text] == "train")
@@ -113,12 +115,18 @@ def test_a_small_file_fills_every_split_and_growth_moves_nothing_out_of_train():
 
 def test_a_named_conversation_may_go_on_and_its_copies_go_with_it():
     named = talks(range(100), "talk-{}".format)
-    longer = [own | {"turns": [*own["turns"], {"speaker": "a", "text": "Bye."}]} for own in named]
-    assert lots_of(longer) == lots_of(named) == lots_of(named + talks(range(100), "copy{}".format))
+    longer = [
+        record | {"turns": [*record["turns"], {"speaker": "a", "text": "Bye."}]} for record in named
+    ]
+    assert (
+        split_by_reply(longer)
+        == split_by_reply(named)
+        == split_by_reply(named + talks(range(100), "copy{}".format))
+    )
 
 
 def test_the_shuffled_split_is_that_of_the_first_release():
-    split_ids = lots_of(talks(range(20)), split="shuffled")
+    split_ids = split_by_reply(talks(range(20)), split="shuffled")
     order = np.random.default_rng(0).permutation(["train"] * 16 + ["valid"] * 2 + ["test"] * 2)
     assert [split_ids[f"Number {n}."] for n in range(20)] == list(order)
 
@@ -150,7 +158,7 @@ def test_a_lead_turn_with_a_history_is_an_example_and_blanks_are_reported(tmp_pa
     posts = [{"post": "hi", "responses": ["", "hello"]}, {"post": "", "responses": ["lost"]}]
     turn, post = split_examples(corpus_of(tmp_path, VISIT, *posts), "train", "doctor")
     assert (turn.id, turn.replies, turn.focus) == ("v#3", ("多久了？",), "Attribute")
-    assert [said.text for said in turn.history] == ["你好", "头疼"]
+    assert [earlier.text for earlier in turn.history] == ["你好", "头疼"]
     assert (post.id, post.replies) == ("2", ("hello",))
     assert "train: skipped 3 blank" in capsys.readouterr().err
 

@@ -116,7 +116,7 @@ def test_only_a_folder_puts_a_transcript_in_a_split(save, capsys):
     talk = "A: Hi.\nB: Yes."
     files = {"train/blood test.txt": talk, "train/b.txt": talk, "dev/c.txt": talk, "d.docx": "x"}
     splits = load_corpus(save(files), 0, Reading()).splits
-    ids = {name: [own.id for own in records] for name, records in splits.items()}
+    ids = {name: [record.id for record in records] for name, records in splits.items()}
     assert ids == {"train": ["train/b", "train/blood test"], "valid": ["dev/c"]}
     assert "skipped 1 other file: d.docx" in capsys.readouterr().err
 

@@ -33,8 +33,8 @@ def lines(items):
 
 def chats(turns="turns", speaker="speaker", text="text", name="id"):
     return [
-        {name: key, turns: [{speaker: who, text: said} for who, said in own]}
-        for key, own in TALKS.items()
+        {name: key, turns: [{speaker: who, text: words} for who, words in talk]}
+        for key, talk in TALKS.items()
     ]
 
 
@@ -83,13 +83,13 @@ def hide_a_copy(book):
 
 NUMBERED = [[*row[:1], ["Desk", "Guest"].index(row[1]), row[2]] for row in ROWS]
 BY_FIELD = [
-    {"id": name, "turns": {"speaker": [t[0] for t in own], "text": [t[1] for t in own]}}
-    for name, own in TALKS.items()
+    {"id": name, "turns": {"speaker": [t[0] for t in talk], "text": [t[1] for t in talk]}}
+    for name, talk in TALKS.items()
 ]
 SAME = {
     "sharegpt": {"c.json": json.dumps(chats("conversations", "from", "value"))},
     "lmsys": {"c.jsonl": lines(chats("conversation", "role", "content"))},
-    "indented objects": {"c.json": "\n".join(json.dumps(own, indent=1) for own in chats())},
+    "indented objects": {"c.json": "\n".join(json.dumps(record, indent=1) for record in chats())},
     "json named txt": {"c.txt": lines(chats())},
     "json rows": {"c.jsonl": lines(flat())},
     "tabs named txt": {"c.txt": "".join("\t".join(row) + "\r\n" for row in [HEADER, *ROWS])},
@@ -134,8 +134,8 @@ def test_every_format_gives_the_same_conversations(read, files):
 def test_columns_name_the_fields_of_json_and_the_usual_ones_still_serve(read):
     columns = {"conversation": "log", "speaker": "by.name", "text": "Said"}
     nested = [
-        {"id": name, "log": [{"by": {"name": who}, "said": text} for who, text in own]}
-        for name, own in TALKS.items()
+        {"id": name, "log": [{"by": {"name": who}, "said": text} for who, text in talk]}
+        for name, talk in TALKS.items()
     ]
     for records in (nested, chats(), [nested[0], *chats("messages", "role", "content")[1:]]):
         assert read({"c.jsonl": lines(records)}, columns=columns) == TALKS
@@ -162,7 +162,7 @@ ALPACA = [
 def test_pairs_are_grouped_in_every_format(save, files, columns):
     records = load_corpus(save(files), 0, Reading(columns=columns)).whole
     expected = [("Open?", ("Yes.", "Till five.")), ("Say it. Hello", ("Hi.",))]
-    assert [(own.post, own.responses) for own in records] == expected
+    assert [(record.post, record.responses) for record in records] == expected
 
 
 def test_alpacas_history_is_a_conversation(read):
@@ -210,7 +210,7 @@ def far_cell(book):
 
 
 def timed(*times):
-    return "conversation,speaker,text,turn\n" + "".join(f"1,a,Hi,{own}\n" for own in times)
+    return "conversation,speaker,text,turn\n" + "".join(f"1,a,Hi,{time}\n" for time in times)
 
 
 TOP = "conversation,speaker,text\n"
@@ -285,7 +285,7 @@ def repeated_in_a_workbook():
     sheet = '<c r="A1" t="s"><v>0</v></c>' * 4000
     parts = {
         "workbook": "",
-        "sharedStrings": f"<si>{'x' * 30_000}</si>",
+        "sharedStrings": f"<si>{'x' * 300}</si>",
         "worksheets/sheet1": sheet,
     }
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
@@ -297,14 +297,16 @@ def repeated_in_a_workbook():
 @pytest.mark.parametrize(
     ("name", "make"),
     [
-        ("c.jsonl.gz", lambda: gzip.compress(b"\n" * 10**6) * 101),
-        ("c.xlsx", lambda: zipped("xl/workbook.xml", b" " * (10**8 + 1))),
+        ("c.jsonl.gz", lambda: gzip.compress(b"\n" * 10**6) * 2),
+        ("c.xlsx", lambda: zipped("xl/workbook.xml", b" " * (10**6 + 1))),
         ("c.xlsx", repeated_in_a_workbook),
-        ("c.parquet", lambda: columnar([{"post": "x" * 10**5, "response": "y"}] * 1100)),
+        ("c.parquet", lambda: columnar([{"post": "x" * 10**3, "response": "y"}] * 1100)),
     ],
 )
-def test_a_small_file_may_not_unpack_past_the_limit(read, name, make):
-    with pytest.raises(InputError, match="unpacks to over 100 MB"):
+def test_a_small_file_may_not_unpack_past_the_limit(read, monkeypatch, name, make):
+    """The case "far cell" above meets the real limit."""
+    monkeypatch.setattr("focusjax.corpus.readers.lines._MAX_UNPACKED_BYTES", 10**6)
+    with pytest.raises(InputError, match="unpacks to over 1 MB"):
         read({name: make()})
 
 

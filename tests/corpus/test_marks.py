@@ -45,8 +45,8 @@ def alpaca(reply, **fields):
 
 
 def rows(reply, **fields):
-    said = [{"speaker": "user", "text": "Hi"}, {"speaker": "bot", "text": reply} | fields]
-    return [{"conversation": reply} | turn for turn in said]
+    turns = [{"speaker": "user", "text": "Hi"}, {"speaker": "bot", "text": reply} | fields]
+    return [{"conversation": reply} | turn for turn in turns]
 
 
 FORMS = [chat, on_turn, pair, post, alpaca, rows]

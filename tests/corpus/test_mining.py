@@ -6,9 +6,9 @@ def mined(*conversations):
     """Each is a list of texts, or of pairs of a text and a focus."""
     return mine(
         [
-            Said(str(number), *(own if isinstance(own, tuple) else (own, None)))
+            Said(str(number), *(reply if isinstance(reply, tuple) else (reply, None)))
             for number, replies in enumerate(conversations)
-            for own in replies
+            for reply in replies
         ]
     )
 
@@ -24,7 +24,9 @@ def test_a_row_is_a_reply_or_a_sentence_of_several_conversations():
 
 def test_near_copies_are_one_row_with_the_focus_of_most():
     usual, rare = "How long have you had it?", "How long have you had it now?"
-    rows = mined(*[[(usual, "History")]] * 3, *[[(rare, "Other"), ("Fine.", own)] for own in "AB"])
+    rows = mined(
+        *[[(usual, "History")]] * 3, *[[(rare, "Other"), ("Fine.", focus)] for focus in "AB"]
+    )
     assert rows == [(usual, "History", "5"), ("Fine.", "", "2")]
 
 

@@ -24,8 +24,8 @@ RECORDS = [
         "id": name,
         "turns": [
             {"speaker": speaker, "text": text, "focus": focus or None}
-            for own, speaker, text, focus in ROWS
-            if own == name
+            for conversation, speaker, text, focus in ROWS
+            if conversation == name
         ],
     }
     for name in "ab"
@@ -138,7 +138,9 @@ def test_letter_case_makes_no_new_speaker_or_focus(read):
 
 def test_annotators_vote_and_a_turn_can_be_history_only(read, capsys):
     votes = {1: [""], 2: ["Test", "Drug", "test", ""], 3: ["Test", "Drug"], 4: ["Drug"]}
-    rows = [("a", "x", f"t{n}", v, n, "yes" * (n == 4)) for n, own in votes.items() for v in own]
+    rows = [
+        ("a", "x", f"t{n}", v, n, "yes" * (n == 4)) for n, labels in votes.items() for v in labels
+    ]
     records = read("c.csv", table(rows, (*HEADER, "turn", "history_only")))
     assert [turn.focus for turn in records[0].turns] == [None, "Test", None, "Drug"]
     assert [example.replies for example in examples_of(records, "x")] == [("t2",), ("t3",)]
@@ -159,7 +161,7 @@ def test_pairs_are_grouped_by_post_in_a_corpus_but_not_as_prompts(read, tmp_path
     config = load_config("frg_tiny").data
     assert list(load_corpus(tmp_path, 0, config).split("train")) == expected
     for name in ("p.csv", "train.src"):
-        assert [own.id for own, _ in read_prompts(tmp_path / name, config)] == ["1", "2", "3"]
+        assert [record.id for record, _ in read_prompts(tmp_path / name, config)] == ["1", "2", "3"]
     with pytest.raises(InputError, match=r"train\.src ends before line 3 of .*train\.tgt"):
         read("train.src", "a\nb\n")
 

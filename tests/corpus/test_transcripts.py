@@ -18,8 +18,8 @@ def vtt(*texts):
 
 def transcripts(suffix, turn, top=""):
     return {
-        f"{name}{suffix}": top + "".join(turn(n, *said) for n, said in enumerate(own, start=1))
-        for name, own in TALKS.items()
+        f"{name}{suffix}": top + "".join(turn(n, *fields) for n, fields in enumerate(talk, start=1))
+        for name, talk in TALKS.items()
     }
 
 
@@ -28,43 +28,43 @@ def cue(number, text, point="."):
 
 
 SAME = {
-    "transcripts": transcripts(".txt", lambda _, who, said: f"{who}: {said}\r\n")
+    "transcripts": transcripts(".txt", lambda _, who, text: f"{who}: {text}\r\n")
     | {"README.txt": "Of May", ".DS_Store": b"\0"},
     "titled, timed and wrapped": transcripts(
         ".txt",
-        lambda n, who, said: f"[10:0{n}] {who}：\n" + said.replace(" ", "\n  ") + "\n\n",
+        lambda n, who, text: f"[10:0{n}] {who}：\n" + text.replace(" ", "\n  ") + "\n\n",
         "\ufeffAt the desk\n",
     ),
     "in brackets": transcripts(
-        ".txt", lambda n, who, said: f"[0:0{n}.0 --> 0:0{n}.9] 【{who}】：{said}\n"
+        ".txt", lambda n, who, text: f"[0:0{n}.0 --> 0:0{n}.9] 【{who}】：{text}\n"
     ),
     "name above": transcripts(
-        ".txt", lambda n, who, said: f"2024-03-01 10:02:1{n} {who}\n{said}\n\n"
+        ".txt", lambda n, who, text: f"2024-03-01 10:02:1{n} {who}\n{text}\n\n"
     ),
-    "chat export": transcripts(".txt", lambda n, who, said: f"3/5/24, 9:0{n} - {who}: {said}\n"),
-    "telegram": transcripts(".txt", lambda n, who, said: f"{who}, [05.03.2024 9:0{n}]\n{said}\n\n"),
-    "discord": transcripts(".txt", lambda n, who, said: f"{who} — Today at 9:0{n} AM\n{said}\n"),
-    "slack": transcripts(".txt", lambda n, who, said: f"{who}\n  9:0{n} AM\n{said}\n"),
-    "wechat": transcripts(".txt", lambda n, who, said: f"{who}\n2024年3月5日 9:0{n}\n{said}\n\n"),
+    "chat export": transcripts(".txt", lambda n, who, text: f"3/5/24, 9:0{n} - {who}: {text}\n"),
+    "telegram": transcripts(".txt", lambda n, who, text: f"{who}, [05.03.2024 9:0{n}]\n{text}\n\n"),
+    "discord": transcripts(".txt", lambda n, who, text: f"{who} — Today at 9:0{n} AM\n{text}\n"),
+    "slack": transcripts(".txt", lambda n, who, text: f"{who}\n  9:0{n} AM\n{text}\n"),
+    "wechat": transcripts(".txt", lambda n, who, text: f"{who}\n2024年3月5日 9:0{n}\n{text}\n\n"),
     "old teams": transcripts(
-        ".txt", lambda n, who, said: f"0:0:{n}.0 --> 0:0:{n}.9\n{who}\n{said}\n"
+        ".txt", lambda n, who, text: f"0:0:{n}.0 --> 0:0:{n}.9\n{who}\n{text}\n"
     ),
-    "time above": transcripts(".txt", lambda n, who, said: f"9:0{n}\n{who}: {said}\n"),
-    "time below": transcripts(".txt", lambda n, who, said: f"{who}: {said}\n9:0{n}\n"),
-    "numbered turns": transcripts(".txt", lambda n, who, said: f"{n}. {who}: {said}\n"),
-    "old zoom": transcripts(".txt", lambda n, who, said: f"09:0{n}:00\t From  {who} : {said}\n"),
+    "time above": transcripts(".txt", lambda n, who, text: f"9:0{n}\n{who}: {text}\n"),
+    "time below": transcripts(".txt", lambda n, who, text: f"{who}: {text}\n9:0{n}\n"),
+    "numbered turns": transcripts(".txt", lambda n, who, text: f"{n}. {who}: {text}\n"),
+    "old zoom": transcripts(".txt", lambda n, who, text: f"09:0{n}:00\t From  {who} : {text}\n"),
     "german zoom": transcripts(
-        ".txt", lambda n, who, said: f"2024-03-05 09:0{n}:00 Von {who} an Alle:\n\t{said}\n"
+        ".txt", lambda n, who, text: f"2024-03-05 09:0{n}:00 Von {who} an Alle:\n\t{text}\n"
     ),
     "voices": transcripts(
         ".vtt",
-        lambda n, who, said: cue(
-            n, f"<v {who}>{said.replace('&', '&amp;').replace('<', '&lt;')}</v>"
+        lambda n, who, text: cue(
+            n, f"<v {who}>{text.replace('&', '&amp;').replace('<', '&lt;')}</v>"
         ),
         "WEBVTT\n\nNOTE by: hand\n",
     ),
-    "named cues": transcripts(".vtt", lambda n, who, said: cue(n, f"{who}: {said}"), "WEBVTT\n"),
-    "subrip": transcripts(".srt", lambda n, who, said: cue(n, f"{who}: <i>{said}</i>", ",")),
+    "named cues": transcripts(".vtt", lambda n, who, text: cue(n, f"{who}: {text}"), "WEBVTT\n"),
+    "subrip": transcripts(".srt", lambda n, who, text: cue(n, f"{who}: <i>{text}</i>", ",")),
 }
 
 
@@ -108,7 +108,7 @@ IPHONE = "[7/11/23, 16:20:05] "
 
 
 @pytest.mark.parametrize(
-    ("message", "said"),
+    ("message", "typed"),
     [
         ("Vans: <Mídia oculta>", None),
         ("Vans: <Pominięto multimedia>", None),
@@ -132,10 +132,10 @@ IPHONE = "[7/11/23, 16:20:05] "
         ("Vans: Come at\n9:30\nAmy: you said so", "Come at 9:30 Amy: you said so"),
     ],
 )
-def test_only_what_was_typed_is_kept_of_an_android_export(message, said):
+def test_only_what_was_typed_is_kept_of_an_android_export(message, typed):
     messages = "Chats are encrypted. Tap for more.", "Amy: Got a van?", message, "Vans: Bye."
     found = turns_of("".join(f"{ANDROID}{line}\n" for line in messages))
-    assert found == ["Amy|Got a van?", *([f"Vans|{said}"] if said else []), "Vans|Bye."]
+    assert found == ["Amy|Got a van?", *([f"Vans|{typed}"] if typed else []), "Vans|Bye."]
 
 
 def test_an_iphone_marks_its_own_words_in_any_language():
@@ -422,7 +422,10 @@ REFUSED = {
     "prose with a colon": ({"c.txt": "It rained.\n" * 5 + "Then: sun.\n"}, "nor speakers"),
     "only events": ({"c.txt": f"{ANDROID}Amy left\n"}, "is empty"),
     "several chats": ({"c.txt": "消息对象:甲\n甲：好\n消息对象:乙\n乙：好"}, "several of QQ's"),
-    "too long": ({"c.txt": "A: " + "Hi\n" * (MAX_LINE // 3)}, "keep one conversation a file"),
+    "too long": (
+        {"c.txt": f"A: {'Hi' * 500}\n" * (MAX_LINE // 1000)},
+        "keep one conversation a file",
+    ),
     "broken cue": (
         {"c.vtt": "WEBVTT\n" + cue(1, "A: Hi") + "\n2\n00:00:02.000 --> soon\nB: Yo"},
         "line 8: this cue",

@@ -26,12 +26,12 @@ FILLER = "please do you have any the a some"
 
 
 def made_up(count=300, labelled=0, topics=TOPICS):
-    chance, history = random.Random(0), (Turn("patient", "Hello."),)
+    rng, history = random.Random(0), (Turn("patient", "Hello."),)
     examples = []
     for number in range(count):
         topic = list(topics)[number % len(topics)]
-        words = chance.sample(TOPICS[topic].split(), 3) + chance.sample(FILLER.split(), 2)
-        chance.shuffle(words)
+        words = rng.sample(TOPICS[topic].split(), 3) + rng.sample(FILLER.split(), 2)
+        rng.shuffle(words)
         examples.append(Example(str(number), history, 1, (" ".join(words),), topic))
     return examples, [e if n < labelled else e._replace(focus=None) for n, e in enumerate(examples)]
 
