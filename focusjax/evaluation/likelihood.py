@@ -7,6 +7,7 @@ import numpy as np
 from focusjax.core.candidates import TOP
 from focusjax.corpus.examples import Example
 from focusjax.inference.responder import Responder
+from focusjax.tokens.values import ValuePiece
 
 
 def likelihood_scores(responder: Responder, examples: Sequence[Example]) -> dict[str, float]:
@@ -29,7 +30,9 @@ def unknown_rate(responder: Responder, examples: Sequence[Example]) -> float:
         copyable = codec.source(example).unknown if responder.engine.model.traits.copies else {}
         encoded = codec.encode(example.replies)
         for reply in example.replies:
-            lost = (t for t in encoded[reply] if isinstance(t, str) and t not in copyable)
+            # A value that cannot be copied is rightly a blank.
+            pieces = (t for t in encoded[reply] if not isinstance(t, int | ValuePiece))
+            lost = (piece for piece in pieces if piece not in copyable)
             unknown += sum(len(codec.spell(piece).strip()) for piece in lost)
             total += sum(map(len, reply.split()))
     return 100 * unknown / total

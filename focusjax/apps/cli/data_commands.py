@@ -66,17 +66,17 @@ def split(
     """Write a corpus as JSON Lines, split as `train` splits it."""
     from focusjax.core.config import ReadingConfig
     from focusjax.core.console import console, counted
+    from focusjax.core.files import check_writable
     from focusjax.core.settings import checked
     from focusjax.corpus.folders import has_corpus
     from focusjax.corpus.splits import load_corpus
-    from focusjax.corpus.staging import staged
 
     config = checked(ReadingConfig, overrides_of(settings))
     if out.is_file() or (out.is_dir() and (has_corpus(out) or out.resolve() == path.resolve())):
         raise InputError(f"{out} is a file, or has a corpus already; choose another --out")
-    with staged(out):  # This finds an unwritable folder before the corpus is read.
-        corpus = load_corpus(path, config.seed, config.data)
-        corpus.write(out)
+    check_writable(out)
+    corpus = load_corpus(path, config.seed, config.data)
+    corpus.write(out)
     written = (
         f"{name}.jsonl ({counted(len(records), 'record')})"
         for name, records in corpus.splits.items()
