@@ -49,12 +49,12 @@ def test_records_give_the_same_corpus_however_a_dataset_holds_them(hearings):
         return record | {"turns": np.array(turns), "post": None, "messages": None}
 
     splits["validation"] = splits.pop("valid")
-    assert contents({n: map(as_in_arrow, own) for n, own in splits.items()}) == contents(hearings)
+    assert contents({n: map(as_in_arrow, item) for n, item in splits.items()}) == contents(hearings)
 
 
 def test_a_null_that_only_pads_a_message_is_no_text():
     parts = [{"type": "image", "text": None}, {"type": "text", "text": "Hi"}]
-    messages = [{"role": "a", "text": None, "content": own} for own in (parts, "Yes", None)]
+    messages = [{"role": "a", "text": None, "content": item} for item in (parts, "Yes", None)]
     (record,) = contents({"train": [{"messages": messages}]})["train"]
     assert [turn.text for turn in record.turns] == ["Hi", "Yes", ""]
 
@@ -66,7 +66,10 @@ def test_pairs_are_grouped_by_their_post():
         {"q": "Hi", "response": "b"},
     ]
     records = contents({"train": rows}, columns={"post": "q"})["train"]
-    assert [(own.post, own.responses) for own in records] == [("Hi", ("7", "b")), ("Bye", ("NaN",))]
+    assert [(item.post, item.responses) for item in records] == [
+        ("Hi", ("7", "b")),
+        ("Bye", ("NaN",)),
+    ]
 
 
 ROW = {"conversation": 1, "speaker": "a", "text": "b"}
@@ -97,13 +100,13 @@ def test_bad_data_is_refused_by_its_item_and_leaves_nothing(data, cause, tmp_pat
 
 @pytest.mark.slow
 @pytest.mark.fits_confidence
-def test_a_mapping_and_records_train_as_files_do(frg_run, hearings, tmp_path, cli):
+def test_a_mapping_and_records_train_as_files_do(frg_run, hearings, tmp_path, cli, monkeypatch):
     def splits():
         return {path.stem: iter(read_jsonl(path)) for path in hearings.glob("*.jsonl")}
 
     config = {"like": "frg_tiny", "model": {"dropout": 0.2}, **QUICK_FRG}
     focusjax.train(config, splits(), tmp_path / "run", {"train.stop_after": 3})
-    without_test = {name: own for name, own in splits().items() if name != "test"}
+    without_test = {name: item for name, item in splits().items() if name != "test"}
     run = focusjax.train(config, without_test, tmp_path / "run").rename(tmp_path / "moved")
     jax.tree.map(np.testing.assert_array_equal, state_of(run), state_of(frg_run))
 
@@ -115,6 +118,7 @@ def test_a_mapping_and_records_train_as_files_do(frg_run, hearings, tmp_path, cl
     with pytest.raises(InputError, match="other data than the data in memory"):
         focusjax.train(config, held_out, run)
 
+    monkeypatch.setattr("focusjax.training.launch._fit", lambda *_: None)
     focusjax.train(config, write_jsonl(tmp_path / "new.jsonl", held_out), run, overwrite=True)
     assert not (run / "focusjax-records").exists()
 
@@ -123,8 +127,8 @@ def test_a_mapping_and_records_train_as_files_do(frg_run, hearings, tmp_path, cl
 def test_many_inputs_get_the_replies_that_each_gets_alone(run, request):
     model = focusjax.load(request.getfixturevalue(run), {"decode.batch_size": 4})
     inputs = ["Did Kamo pay? " * n for n in (9, 1, 4, 2, 30)] + [TURNS]
-    for together, own in zip(model.suggest_many(iter(inputs)), inputs, strict=True):
-        alone = model.suggest(own)
+    for together, item in zip(model.suggest_many(iter(inputs)), inputs, strict=True):
+        alone = model.suggest(item)
         assert [(c.text, c.focus) for c in together] == [(c.text, c.focus) for c in alone]
         assert [c.score for c in together] == pytest.approx([c.score for c in alone], abs=1e-4)
     assert model.suggest_many([]) == [] == model.score(TURNS, [])

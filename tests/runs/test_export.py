@@ -41,7 +41,7 @@ def test_it_holds_the_best_weights_and_little_else(shared, frg_run):
     weights, (_, best) = load_file(shared / "model.safetensors"), Checkpoints(frg_run).best()
     assert_close(weights, flatten_dict(best, sep="/"), 0)
     size = sum(path.stat().st_size for path in shared.iterdir())
-    assert size < 1.1 * sum(own.nbytes for own in weights.values())
+    assert size < 1.1 * sum(array.nbytes for array in weights.values())
     assert focusjax.load(shared).suggest("I lent it.") == focusjax.load(frg_run).suggest(
         "I lent it."
     )

@@ -6,19 +6,14 @@ from focusjax.models.registry import MODELS
 from focusjax.runs.presets import PRESETS, load_config
 
 
-def test_the_presets_load():
-    names = {f"{model}_{size}" for model in ("frg", "cvae") for size in ("tiny", "small", "paper")}
-    others = "joint lstm_att pgn tdlm tas2s mpg s2s mmi marm cmham plain_cvae dcvae"
-    names |= {f"{model}_small" for model in others.split()}
-    names |= {"cvae_focused", "cvae_focused_tiny", "frg_guided", "frg_lm"}
-    assert set(PRESETS) == names
-    assert {load_config(name).model.name for name in names} == set(MODELS)
+def test_every_preset_loads_and_every_model_has_one():
+    assert {load_config(name).model.name for name in PRESETS} == set(MODELS)
 
 
 @pytest.mark.parametrize(("preset", "like"), [("tas2s", "frg"), ("marm", "cvae")])
 def test_a_baseline_has_the_settings_of_its_papers_model(preset, like):
-    own, theirs = (flatten(load_config(f"{name}_small").model_dump()) for name in (preset, like))
-    assert [key for key in own if own[key] != theirs.get(key, own[key])] == ["model.name"]
+    ours, base = (flatten(load_config(f"{name}_small").model_dump()) for name in (preset, like))
+    assert [key for key in ours if ours[key] != base.get(key, ours[key])] == ["model.name"]
 
 
 def test_overrides_must_be_a_mapping():

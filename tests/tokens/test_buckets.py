@@ -29,13 +29,13 @@ def test_an_epoch_holds_every_pair_once_and_whole(lengths, buckets, size, shard)
     batcher = in_shards(shard, pairs_of(lengths), size, buckets)
     for epoch in (list(batcher), list(islice(batcher.shuffled([0], 0), len(batcher)))):
         assert len({(batch.source.shape, batch.target.shape) for batch in epoch}) <= buckets
-        seen = [
+        drawn = [
             (focus, ((source == focus + 1).sum(), (target == focus + 1).sum()))
             for batch in epoch
             for source, target, focus in zip(*batch[:3], strict=True)
             if source.any()
         ]
-        assert sorted(seen) == list(enumerate(lengths))
+        assert sorted(drawn) == list(enumerate(lengths))
 
 
 @given(lengths, st.integers(0, 40), shards)
@@ -62,8 +62,8 @@ def test_unlabelled_pairs_are_left_out_even_if_a_shard_has_no_other():
     pairs.focus[[0, 3, 6, 9, 10]] = -1
     batcher = in_shards(4, pairs, 2, 1, True)
     for epoch in (batcher, islice(batcher.shuffled([0], 0), len(batcher))):
-        seen = [focus for batch in epoch for focus in batch.focus[batch.source.any(1)]]
-        assert sorted(seen) == [1, 2, 4, 5, 7, 8, 11]
+        drawn = [focus for batch in epoch for focus in batch.focus[batch.source.any(1)]]
+        assert sorted(drawn) == [1, 2, 4, 5, 7, 8, 11]
 
 
 @given(lengths, st.integers(1, 9), st.integers(2, 4))

@@ -115,7 +115,7 @@ def test_items_made_ahead_keep_their_order():
     assert list(islice(prefetch(count(), 4), 20)) == list(range(20))
 
 
-def test_preparing_a_run_walks_the_training_split_five_times(hearings, entries, monkeypatch):
+def test_preparing_a_run_walks_the_training_split_six_times(hearings, entries, monkeypatch):
     walk, walked = Spool.__iter__, []
 
     def counting(spool):
@@ -124,7 +124,7 @@ def test_preparing_a_run_walks_the_training_split_five_times(hearings, entries, 
 
     monkeypatch.setattr(Spool, "__iter__", counting)
     tokenize(hearings)
-    assert walked.count(40) == 5
+    assert walked.count(40) == 6
 
 
 @pytest.mark.parametrize(

@@ -3,18 +3,19 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
+import time
 
 import jax
 import pytest
 
 import focusjax
-from benchmarks.kills import kill_and_finish
 from focusjax import InputError, TrainingError
+from focusjax.core.devices import DataParallel
 from focusjax.runs.folder import locked
-from focusjax.training import step
 from focusjax.training.monitor import Monitor
-from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close
+from tests.helpers import QUICK_CVAE, QUICK_FRG, ROOT, assert_close
 from tests.training.runs import files_of, progress_of, state_of, steps_saved
 
 pytestmark = pytest.mark.slow
@@ -48,11 +49,21 @@ def test_ctrl_c_and_sigterm_save_the_update_in_hand(cli, cvae_run, hearings, tmp
     assert_close(state_of(tmp_path), state_of(cvae_run), 0)
 
 
+def kill_once_there(command, run, pattern):
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not any(run.glob(pattern)):
+            time.sleep(0.005)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+
+
 def test_kills_change_no_bit(frg_run, hearings, tmp_path):
-    settings = [f"{key}={value}" for key, value in QUICK_FRG.items()]
-    command = [sys.executable, "-m", "focusjax", "train", "frg_tiny", "--data", hearings, *settings]
-    plan = ["tokenizing", "saving", "changing stage"]
-    assert kill_and_finish(command, tmp_path, 5, plan)["saving"] == 1
+    command = [sys.executable, "train.py", "frg_tiny", "--data", hearings, "--out", tmp_path]
+    command += [f"{key}={value}" for key, value in QUICK_FRG.items()]
+    tokenizing, saving, changing_stage = "train.lock", "checkpoints/[0-9]*tmp*", "checkpoints/5"
+    for sign in (tokenizing, saving, changing_stage):
+        kill_once_there(command, tmp_path, sign)
+    focusjax.train("frg_tiny", hearings, tmp_path, QUICK_FRG)
     assert_close(state_of(tmp_path), state_of(frg_run), 0)
 
 
@@ -117,6 +128,6 @@ def test_running_out_of_memory_names_the_key(hearings, tmp_path, monkeypatch):
     def too_large(*arguments):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
 
-    monkeypatch.setattr(step, "update", too_large)
+    monkeypatch.setattr(DataParallel, "__call__", too_large)
     with pytest.raises(TrainingError, match=r"out of memory; lower train\.micro_batch_size"):
         focusjax.train("cvae_tiny", hearings, tmp_path, QUICK_CVAE)

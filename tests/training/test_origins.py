@@ -181,7 +181,7 @@ def test_starting_weights_are_kept_unless_they_are_beaten(frg_run, hearings, tmp
         run = focusjax.train("frg_tiny", hearings, tmp_path, settings | {"train.stop_after": pause})
     assert "its weights are kept" in capsys.readouterr().err
     assert_close(Checkpoints(run).best()[1], Checkpoints(frg_run).best()[1], 1e-6)
-    first, *later = (own for own in read_jsonl(run / "metrics.jsonl") if own["split"] == "valid")
+    first, *later = (line for line in read_jsonl(run / "metrics.jsonl") if line["split"] == "valid")
     assert first["step"] == 0 and len(later) == 3
 
 
@@ -219,7 +219,7 @@ def test_the_old_split_is_kept_by_a_stored_run_and_refused_for_a_new_one(
     focusjax.train("frg_tiny", data, run, QUICK_FRG | {"train.stop_after": 1})
     scores = focusjax.evaluate(run, floors=False)
     tested = load_corpus(data, 0, DataConfig(split="shuffled")).split("test")
-    predicted = {own["id"].partition("#")[0] for own in read_jsonl(run / "predictions.jsonl")}
+    predicted = {record["id"].partition("#")[0] for record in read_jsonl(run / "predictions.jsonl")}
     assert predicted == {record.id for record in tested}
     again = cli("score", "--predictions", run / "predictions.jsonl", "--data", data, "--json")
     assert json.loads(again)["signature"] == scores["signature"]
@@ -227,8 +227,8 @@ def test_the_old_split_is_kept_by_a_stored_run_and_refused_for_a_new_one(
 
 def test_a_sheet_of_labels_brings_the_split_that_it_was_made_for(hearings, tmp_path, cli):
     records = [
-        own | {"turns": [turn | {"focus": None} for turn in own["turns"]]}
-        for own in read_jsonl(hearings / "train.jsonl")
+        record | {"turns": [turn | {"focus": None} for turn in record["turns"]]}
+        for record in read_jsonl(hearings / "train.jsonl")
     ]
     data, sheet = write_jsonl(tmp_path / "all.jsonl", records), tmp_path / "labels.csv"
     cli("data", "to-label", data, "--out", sheet, "data.lead=judge", "data.split=shuffled")
