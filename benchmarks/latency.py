@@ -1,12 +1,10 @@
-"""Measures the latency of `--help`, of `generate`, and of suggestions from a loaded run.
+"""Measures the latency of suggestions from a loaded run.
 
 Usage: python -m benchmarks.latency RUN RECORDS [COUNT]
 """
 
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,9 +13,7 @@ from pathlib import Path
 import focusjax
 from focusjax.core.config import DataConfig
 from focusjax.corpus.readers import read_records
-from focusjax.corpus.records import json_line
 
-ROUNDS = 5
 PROMPTS = 100
 
 
@@ -27,13 +23,6 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def time_command(*arguments: object) -> None:
-    command = [sys.executable, "-m", "focusjax", *map(str, arguments)]
-    run = partial(subprocess.run, command, check=True, capture_output=True)
-    first, *later = (seconds(run) for _ in range(1 + ROUNDS))
-    print(f"{arguments[0]}: {first:.2f} s at first, then {statistics.median(later):.2f} s")
-
-
 def report(action: str, times: list[float]) -> None:
     median, slowest = 1000 * statistics.median(times), 1000 * max(times)
     print(f"{action}: median {median:.1f} ms, slowest {slowest:.1f} ms")
@@ -41,12 +30,6 @@ def report(action: str, times: list[float]) -> None:
 
 def main(run: Path, path: Path, count: int = PROMPTS) -> None:
     records = [record for _, record in read_records(path, DataConfig())][:count]
-    time_command("--help")
-    with tempfile.TemporaryDirectory() as folder:
-        one = Path(folder) / "one.jsonl"
-        one.write_bytes(json_line(records[0]))
-        time_command("generate", run, "--input", one)
-
     model = focusjax.load(run)
     prompts = [r.post or list(map(vars, r.spoken[:-1])) for r in records]
     for _ in range(2):  # The first pass compiles.
