@@ -1,5 +1,5 @@
 # The focus-constrained CVAE at the paper's size. It lists every key of the model;
-# docs/configuration.md has the keys that all models share.
+# docs/reference.md has the keys that all models share.
 model:
   name: focus_cvae
   precision: float32           # bfloat16: matmuls round their operands; all state stays float32

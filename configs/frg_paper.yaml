@@ -1,4 +1,4 @@
-# FRG at the size of the paper's Table 4. It lists every key of the model; docs/configuration.md
+# FRG at the size of the paper's Table 4. It lists every key of the model; docs/reference.md
 # has the keys that all models share.
 model:
   name: frg

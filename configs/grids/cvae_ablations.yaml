@@ -1,4 +1,4 @@
-# The CVAE paper's Table 1, and its Figs. 2 and 3. docs/comparing.md has the keys.
+# The CVAE paper's Table 1, and its Figs. 2 and 3. docs/evaluating.md has the keys.
 systems:
   S2S: {preset: s2s_small}
   MMI: {preset: mmi_small}

@@ -1,4 +1,4 @@
-# The FRG paper's Table 2, but for its pretrained rows, and its Fig. 4. docs/comparing.md has the keys.
+# The FRG paper's Table 2, but for its pretrained rows, and its Fig. 4. docs/evaluating.md has the keys.
 settings:
   data.max_labels: 1000        # the paper labels 3-5% of its examples
   decode.beam_size: 4          # the paper's, and one search for all systems

@@ -1,5 +1,5 @@
 # The headline rows of the FRG paper's Table 2 with all labels, beside its pretrained rows. These
-# models are for English. docs/comparing.md has the keys.
+# models are for English. docs/evaluating.md has the keys.
 settings:
   decode.beam_size: 4          # the paper's, and one search for all systems
 

@@ -25,9 +25,7 @@ def check_interface(model: Model) -> None:
 def _call_each_method(model: Model, key: jax.Array) -> None:
     def require(is_met: bool, problem: str) -> None:
         if not is_met:
-            raise InputError(
-                f"the model {model.config.name}: {problem}; see docs/adding_a_model.md"
-            )
+            raise InputError(f"the model {model.config.name}: {problem}; see docs/developing.md")
 
     def check_axes(what: str, tree: Tree, exact: bool = False, **axes: int) -> None:
         """Requires each array to begin with these axes, or with `exact` to have no others."""

@@ -275,7 +275,7 @@ def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Variables) -> Pr
             console.print(
                 f"the decoder ignores the latent: a reply loses only {gain:z.2f} nats when z is "
                 "drawn from the prior, so its samples will be alike. Try the preset cvae_focused, "
-                "or see docs/faq.md"
+                "or see docs/training.md"
             )
         finished = is_finished(progress, stages, config.train)
         used = progress.used_step
