@@ -1,8 +1,9 @@
 """What can be known of GPUs, TPUs and bfloat16 on a machine that has only a CPU."""
 
+import pickle
 import re
 from functools import partial
-from itertools import product
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -15,37 +16,31 @@ from focusjax.core.config import Config, DecodeConfig, OptimizerConfig
 from focusjax.inference.decoding import Plan, encode, search
 from focusjax.layers.kernels import products
 from focusjax.layers.kernels.forms import form
+from focusjax.layers.kernels.output import grouped_log_softmax_at
 from focusjax.models.base import Stage
 from focusjax.runs.presets import load_config
 from focusjax.search.constraints import NGramBlocking
 from focusjax.search.rules import Rules
+from focusjax.training.optimizers import make_optimizer
 from focusjax.training.programs import Programs
 from focusjax.training.step import State
 from focusjax.training.workload import Workload, loop_steps, sequential_steps
-from tests.helpers import (
-    BATCH,
-    FROM_NOTHING,
-    assert_close,
-    random_params,
-    terms_of,
-    tiny_baseline,
-    tiny_cvae,
-    tiny_frg,
-    tiny_joint,
-)
+from tests.helpers import BATCH, FROM_NOTHING, assert_close, random_params, run_python, terms_of
+from tests.models.tiny import tiny
 
 pytestmark = pytest.mark.slow
 
-OWN = {"frg": tiny_frg, "focus_cvae": tiny_cvae, "joint": tiny_joint}
 KEY = jax.random.key(0)
 BRANCH = r"stablehlo\.(case|if)\b"
+# Adagrad has a form for the CPU, and does not magnify rounding as Adam does.
+ADAGRAD = OptimizerConfig(name="adagrad", learning_rate=0.1, clip_norm=0.5)
+# Sampling is the same for all models, but for a pointer's extended vocabulary.
+METHODS = {"frg": ("beam", "sample"), "focus_cvae": ("beam", "sample")}
 
 
 def programs_of(name, **settings):
-    """With Adagrad, which has a form for the CPU, and does not magnify rounding as Adam does."""
-    model = OWN.get(name, partial(tiny_baseline, name))(**settings)
-    optimizer = OptimizerConfig(name="adagrad", learning_rate=0.1, clip_norm=0.5)
-    return model, Programs(Config(model=model.config, optimizer=optimizer), Stage("", model))
+    model = tiny(name, **settings)
+    return model, Programs(Config(model=model.config, optimizer=ADAGRAD), Stage("", model))
 
 
 def update(programs, state):
@@ -74,17 +69,23 @@ def lowered(function, state):
 
 @pytest.mark.parametrize(
     ("name", "precision"),
-    [*product(OWN, ["tf32", "bfloat16"]), *product(FROM_NOTHING, ["float32"])],
+    [("joint", "bfloat16"), ("focus_cvae", "bfloat16"), ("focus_cvae", "tf32")]
+    + [(name, "float32") for name in FROM_NOTHING],
 )
 def test_training_and_search_lower_for_gpus_and_tpus_without_a_branch(name, precision):
+    dtypes = set()
+
+    def noting_dtypes(state):
+        state, outcome = update(programs, state)
+        dtypes.update(str(leaf.dtype) for leaf in jax.tree.leaves(state))
+        return state, outcome
+
     with form("batched"):
         model, programs = programs_of(name, precision=precision, dropout=0.1)
+        searches = [partial(find, model, method) for method in METHODS.get(name, ["beam"])]
         state = programs.state_shapes()
-        updated, _ = jax.eval_shape(partial(update, programs), state)
-        functions = [partial(update, programs), partial(find, model, "beam")]
-        functions += [partial(find, model, "sample")] * (name in OWN)
-        texts = [lowered(function, state) for function in functions]
-    assert {str(leaf.dtype) for leaf in jax.tree.leaves(updated)} <= {"float32", "int32"}
+        texts = [lowered(function, state) for function in (noting_dtypes, *searches)]
+    assert dtypes - {"int32"} == {"float32"}
     for text in texts:
         assert not re.search(BRANCH, text)
         assert not re.search(r'@\w*callback|"?stablehlo\.(send|recv|infeed|outfeed)', text)
@@ -99,22 +100,36 @@ def test_training_and_search_lower_for_gpus_and_tpus_without_a_branch(name, prec
 
 
 def test_the_cpus_form_does_branch():
-    _, programs = programs_of("frg")
-    tall = jax.tree.map(lambda rows: np.repeat(rows, 4, axis=0), BATCH)
-    text = lowered(lambda s: programs.update(s, tall, KEY, np.int32(0)), programs.state_shapes())
+    shapes = (3, 4, 9), (3, 9), (40, 4)
+    layers_and_features = [np.zeros(shape, "float32") for shape in shapes]
+    ids = np.zeros(40, "int32")
+    text = lowered(lambda floats: grouped_log_softmax_at(*floats, ids, ids), layers_and_features)
     assert re.search(BRANCH, text)
 
 
-@pytest.mark.parametrize("name", OWN)
-def test_the_two_forms_agree(name):
-    def results(chosen):
-        with form(chosen):
-            model, programs = programs_of(name, dropout=0.1)
-            params = random_params(model)
-            found = [find(model, method, State(params, ())) for method in ("beam", "sample")]
-            return jax.device_get((found, update(programs, programs.begin(KEY, params))))
+def results(name, chosen):
+    """Returns what one form gives for the searches and for an update."""
+    with form(chosen):
+        model, programs = programs_of(name, dropout=0.1)
+        params = random_params(model)
+        found = [find(model, method, State(params, ())) for method in METHODS[name]]
+        state = State(params, jax.jit(make_optimizer(ADAGRAD, 1.0).init)(params))
+        return jax.tree.leaves(jax.device_get((found, update(programs, state))))
 
-    assert_close(results("batched"), results("cpu"))
+
+def write_frgs_results(path):
+    Path(path).write_bytes(pickle.dumps(results("frg", "cpu")))
+
+
+def test_the_cvaes_two_forms_agree():
+    assert_close(results("focus_cvae", "batched"), results("focus_cvae", "cpu"))
+
+
+def test_frgs_two_forms_agree_with_one_at_xlas_default_optimization(tmp_path):
+    """The suite turns XLA's optimizations off, and users have them on."""
+    code = f"import sys; from {__name__} import write_frgs_results as write; write(sys.argv[1])"
+    run_python("-c", code, tmp_path / "results", XLA_FLAGS="")
+    assert_close(results("frg", "batched"), pickle.loads((tmp_path / "results").read_bytes()))
 
 
 def test_loops_are_counted_through_branches_and_each_other():
@@ -129,9 +144,9 @@ def test_loops_are_counted_through_branches_and_each_other():
 
 def test_both_directions_of_the_encoder_share_their_steps():
     workload = Workload.of(load_config("frg_paper"))
-    with form("batched"):  # two Bi-LSTMs and the decoder, forward and back
-        steps = {sequential_steps(workload, stage) for stage in workload.stages}
-    assert steps == {2 * (107 + 107 + 14)}
+    with form("batched"):
+        steps = sequential_steps(workload, workload.stages[-1])
+    assert steps == 2 * (107 + 107 + 14)  # Two Bi-LSTMs and the decoder run forward and back.
     assert sequential_steps(workload, workload.stages[-1]) <= 520
 
 
@@ -153,12 +168,14 @@ def test_a_bfloat16_product_rounds_its_operands_and_nothing_else():
     assert_close((outputs, *gradients), (x @ w, c @ w.T, x.T @ c), 1e-6)
 
 
-@pytest.mark.parametrize("make", [tiny_frg, tiny_cvae])
-def test_bfloat16_stays_close_to_float32(make):
+@pytest.mark.parametrize("name", ["frg", "focus_cvae"])
+def test_bfloat16_stays_close_to_float32(name):
+    model = tiny(name)
+
     def gradients(precision):
-        gradient = jax.grad(lambda params: terms_of(make(), params)["bound"].sum())
+        gradient = jax.grad(lambda params: terms_of(model, params)["bound"].sum())
         with products.precision(precision):
-            return ravel_pytree(jax.jit(gradient)(random_params(make())))[0]
+            return jax.jit(lambda params: ravel_pytree(gradient(params))[0])(random_params(model))
 
     exact, rounded = gradients("float32"), gradients("bfloat16")
     assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.05

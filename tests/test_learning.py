@@ -1,25 +1,39 @@
 """The models learn what they are for."""
 
+import io
 import random
 import re
+import shutil
 from collections import Counter
+from contextlib import redirect_stdout
+from unittest import mock
 
 import pytest
 
 import focusjax
+from focusjax.apps.cli.demo import run_demo
 from focusjax.corpus.examples import prompt
 from focusjax.corpus.records import Record
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.run import Run
-from tests.helpers import read_jsonl, run_python, write_jsonl
+from tests.helpers import read_jsonl, train_whole, write_jsonl
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
+def demo(tmp_path_factory, cvae_run):
+    """Only FRG is trained. A barely trained run stands in for the CVAEs, which learn below."""
+
+    def train(preset, data, run):
+        if preset == "frg_tiny":
+            return train_whole(preset, data, run)
+        return shutil.copytree(cvae_run, run)
+
     folder = tmp_path_factory.mktemp("demo")
-    return folder, run_python("-m", "focusjax", "demo", "--out", folder).stdout
+    with mock.patch("focusjax.apps.cli.demo.train", train), redirect_stdout(io.StringIO()) as out:
+        run_demo(folder)
+    return folder, out.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -67,10 +81,13 @@ def test_frg_copies_a_name_of_unseen_characters(frg):
 
 def test_frg_copies_a_number_whole_though_it_has_seen_only_round_ones(frg):
     sums = random.Random(0).sample(range(1001, 9999), 40)
-    found = frg.suggest_many([claim(f"I lent Kamo {own} yuan.") for own in sums])
-    for own, replies in zip(sums, found, strict=True):
-        assert {word for one in replies for word in re.findall(r"\w*\d\w*", one.text)} <= {str(own)}
-    assert sum(f" {own} " in replies[0].text for own, replies in zip(sums, found, strict=True)) > 30
+    found = frg.suggest_many([claim(f"I lent Kamo {amount} yuan.") for amount in sums])
+    stated = 0
+    for amount, replies in zip(sums, found, strict=True):
+        numbers = {word for reply in replies for word in re.findall(r"\w*\d\w*", reply.text)}
+        assert numbers <= {str(amount)}
+        stated += f" {amount} " in replies[0].text
+    assert stated > 30
 
 
 def test_frg_completes_a_word_and_what_is_sure_to_follow(frg):
@@ -81,14 +98,16 @@ def test_frg_completes_a_word_and_what_is_sure_to_follow(frg):
 
 
 def test_frg_is_less_sure_after_nonsense_than_after_any_real_turn(demo, frg):
-    real = [own["candidates"][0] for own in read_jsonl(demo[0] / "frg_tiny/predictions.jsonl")]
+    real = [item["candidates"][0] for item in read_jsonl(demo[0] / "frg_tiny/predictions.jsonl")]
     for nonsense in ("asdf qwer", "鑫淼焱垚", "?!?!?! 1#%"):
-        assert frg.suggest(claim(nonsense))[0].confidence < min(own["confidence"] for own in real)
+        assert frg.suggest(claim(nonsense))[0].confidence < min(item["confidence"] for item in real)
 
 
 def test_steering_gives_a_sentence(frg):
     replies = frg.suggest(claim("I lent Kamo 4700 yuan."), dwell_on="yuan")
-    assert all(len(own.text.split()) >= 4 and not own.text.startswith("yuan") for own in replies)
+    assert len(replies) == 3 and "yuan" in replies[0].text
+    for reply in replies:
+        assert len(reply.text.split()) >= 4 and not reply.text.startswith("yuan")
 
 
 def test_frg_copies_unseen_whole_words(tmp_path):
@@ -129,7 +148,7 @@ def test_the_focus_alone_can_choose_the_word_that_a_reply_takes_up(tmp_path):
     things = ["hat", "dog", "key", "map", "cup", "pen", "bus", "egg", "fan", "jam", "net", "oak"]
     rng = random.Random(0)
     lists = [rng.sample(things, 3) for _ in range(400)]
-    posts = [{"post": " ".join(own), "responses": [f"which {w}" for w in own]} for own in lists]
+    posts = [{"post": " ".join(item), "responses": [f"which {w}" for w in item]} for item in lists]
     settings = {
         "data.tokenizer": "words",
         "data.blanks": False,
@@ -146,16 +165,27 @@ def test_the_focus_alone_can_choose_the_word_that_a_reply_takes_up(tmp_path):
     (replies,) = Responder(Run.open(run)).explain([Request(prompt(Record(post="oak jam cup")), 30)])
     assert {reply.candidate.text for reply in replies} == {"which oak", "which jam", "which cup"}
     chosen = [f"which {['oak', 'jam', 'cup'][reply.focus.argmax()]}" for reply in replies]
-    assert sum(reply.candidate.text == own for reply, own in zip(replies, chosen, strict=True)) > 20
+    assert (
+        sum(reply.candidate.text == item for reply, item in zip(replies, chosen, strict=True)) > 20
+    )
 
 
-def test_a_marked_name_is_the_one_that_frg_asks_about(demo):
-    frg = focusjax.load(demo[0] / "frg_tiny", {"decode.steering": 15})
-    two_loans = claim("I lent Kamo 4700 yuan. I lent Rostev 4700 yuan.")
+def asked_about(frg, text, word):
+    return frg.suggest(claim(text), focus="Principal", dwell_on=word, prefix="Did ")[0].text
+
+
+def test_steering_at_its_default_strength_picks_among_like_values(frg):
+    for amount in ("4700", "900"):
+        reply = asked_about(frg, "I lent Kamo 4700 yuan. I lent Kamo 900 yuan.", amount)
+        assert reply == f"Did Kamo receive the {amount} yuan?"
     for name in ("Kamo", "Rostev"):
-        assert (
-            name in frg.suggest(two_loans, focus="Principal", dwell_on=name, prefix="Did ")[0].text
-        )
+        assert name in asked_about(frg, "I lent Kamo and Rostev 4700 yuan.", name)
+
+
+def test_strong_steering_overrules_what_the_model_is_sure_of(demo):
+    frg = focusjax.load(demo[0] / "frg_tiny", {"decode.steering": 15})
+    for name in ("Kamo", "Rostev"):
+        assert name in asked_about(frg, "I lent Kamo 4700 yuan. I lent Rostev 4700 yuan.", name)
 
 
 def test_the_joint_model_gives_several_replies_within_a_focus_and_copies(demo, tmp_path):

@@ -49,8 +49,9 @@ def same_noise(monkeypatch):
 
 
 def arrays(peer, gradients=False):
+    tensors = {name: p.grad if gradients else p.data for name, p in peer.named_parameters()}
     return {
-        name: np.zeros(p.shape) if (own := p.grad if gradients else p.data) is None else own.numpy()
+        name: np.zeros(p.shape) if tensors[name] is None else tensors[name].numpy()
         for name, p in peer.named_parameters()
     }
 

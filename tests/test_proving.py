@@ -40,14 +40,13 @@ def test_a_part_that_hangs_is_ended(tmp_path, monkeypatch):
 
 def test_a_device_that_computes_wrongly_is_caught(monkeypatch):
     monkeypatch.setattr(products, "add_bias", lambda x, bias: x + bias + 0.1 * (not for_cpu()))
-    monkeypatch.setattr(values, "search", values.search.__wrapped__)  # so that no cache keeps it
-    monkeypatch.setattr(values, "encode", values.encode.__wrapped__)
-    monkeypatch.setattr(values, "score_replies", values.score_replies.__wrapped__)
-    assert not next(values.against_the_cpu("cvae_tiny"))["agrees"]
+    # No other test has this size, so none shares a compiled program with the wrong one.
+    assert not next(values.against_the_cpu({"like": "cvae_tiny", "model.hidden_size": 7}))["agrees"]
 
 
-def test_the_race_has_the_peer_and_a_trace(tmp_path):
+def test_the_race_has_the_peer_and_a_trace(tmp_path, monkeypatch):
     pytest.importorskip("torch", reason="the peer needs the bench extra")
+    monkeypatch.setattr("benchmarks.race.product_rate", lambda _: 1e9)  # test_bench.py covers it.
     rows = list(race("cvae_tiny", "float32", ["eager", "no such form"], 1, tmp_path))
     assert [row["work"] for row in rows] == ["train cvae", "decode"]
     for row in rows:

@@ -1,5 +1,7 @@
 """The annotations, with their shapes, hold. jaxtyping checks them in a process of its own."""
 
+from functools import partial
+
 import pytest
 
 from tests.helpers import run_python
@@ -21,21 +23,21 @@ def trace_every_model():
     from focusjax.core.config import Config, DecodeConfig
     from focusjax.inference.decoding import Plan, encode, score_replies, search, trace
     from focusjax.layers.kernels.forms import form
-    from focusjax.models.base import Stage
+    from focusjax.models.base import Stage, initial_params
     from focusjax.search.constraints import NGramBlocking
     from focusjax.search.rules import Rules
     from focusjax.training.programs import Programs
-    from tests.helpers import (
-        BATCH,
-        FROM_NOTHING,
-        steering,
-        tiny_baseline,
-        tiny_cvae,
-        tiny_frg,
-        tiny_joint,
-    )
+    from tests.helpers import BATCH, FROM_NOTHING, steering
+    from tests.models.tiny import tiny
 
-    def use(model, method, batch, key):
+    def use_the_model(model, batch, key):
+        variables = {"params": initial_params(model, key)}
+        model.apply(variables, batch, method="loss", rngs={"latent": key, "dropout": key})
+        encoded, _ = encode(model, variables, batch.source)
+        settings = DecodeConfig(), Rules(1, 6), Plan.of(model, 2)
+        search(model, variables, encoded, jnp.int32(0), key, *settings)
+
+    def use_all_programs(model, method, batch, key):
         programs = Programs(Config(model=model.config), Stage("", model))
         state = jax.tree.map(jnp.zeros_like, programs.state_shapes())
         programs.update(state, batch, key, jnp.int32(0))
@@ -49,14 +51,17 @@ def trace_every_model():
         trace(*inputs, found.hypotheses.tokens, steered)
         score_replies(*inputs, batch.target, model.conditions(2), steered)
 
-    own = {"frg": tiny_frg(), "focus_cvae": tiny_cvae(), "joint": tiny_joint()}
+    key = jax.random.key(0)
     for name in FROM_NOTHING:
-        model = own[name] if name in own else tiny_baseline(name)
-        for chosen, method in (("cpu", "beam"), ("batched", "sample"))[: 1 + (name in own)]:
+        if name not in ("frg", "focus_cvae"):
+            jax.eval_shape(partial(use_the_model, tiny(name)), BATCH, key)
+            continue
+        for chosen, method in (("cpu", "beam"), ("batched", "sample")):
             with form(chosen):
-                jax.eval_shape(lambda *x, a=(model, method): use(*a, *x), BATCH, jax.random.key(0))
+                jax.eval_shape(partial(use_all_programs, tiny(name), method), BATCH, key)
 
-    jax.eval_shape(tiny_frg().sizes.without_controls, np.zeros(20, "int32"))  # wrong on purpose
+    # This one is wrong on purpose, to show that the checks are on.
+    jax.eval_shape(tiny("frg").sizes.without_controls, np.zeros(20, "int32"))
 
 
 def use_a_run(run, data, folder):

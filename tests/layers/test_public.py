@@ -91,7 +91,9 @@ def test_the_pointer_mixture_equals_its_formula_and_has_finite_gradients():
     source = np.array([[2, 5, 2, 0], [0, 0, 0, 0]])
     copied = np.exp(scores[0]) * (source[0] > 0) @ np.eye(9)[source[0]]
     generated = np.pad(np.exp(logits), ((0, 0), (0, 0), (0, 4)))
-    generated, copied = (odds / odds.sum(-1, keepdims=True) for odds in (generated, copied))
+    generated, copied = (
+        weights / weights.sum(-1, keepdims=True) for weights in (generated, copied)
+    )
     share = 1 / (1 + np.exp(-gate[0, :, None]))
     expected = np.stack([share * generated[0] + (1 - share) * copied, generated[1]])
 

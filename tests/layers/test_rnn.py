@@ -77,8 +77,8 @@ APPLY = {kind: (jax.jit(layer.apply), weights(layer)) for kind, layer in BIDIREC
 def test_one_scan_equals_a_scan_for_each_direction(kind):
     def apart(params, inputs):
         forward, backward = (
-            kind(SIZE, reverse=name == "backward").apply({"params": own}, inputs, MASK)
-            for name, own in sorted(params["params"].items(), reverse=True)
+            kind(SIZE, reverse=name == "backward").apply({"params": half}, inputs, MASK)
+            for name, half in sorted(params["params"].items(), reverse=True)
         )
         return jax.tree.map(lambda *two: jnp.concatenate(two, -1), forward, backward)
 

@@ -1,5 +1,7 @@
 """Each baseline's defining mechanism."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -27,8 +29,8 @@ from tests.helpers import (
     step_by_step,
     terms_of,
     tiny_baseline,
-    tiny_cvae,
 )
+from tests.models.tiny import tiny
 
 pytestmark = pytest.mark.slow
 
@@ -42,10 +44,15 @@ def scored(model, params=None, batch=BATCH):
     return map(np.asarray, score_all(model, params, *batch[:2], KEY, model.conditions(3)))
 
 
+def gradients(model, term, params):
+    return jax.device_get(jax.jit(jax.grad(lambda p: terms_of(model, p)[term].sum()))(params))
+
+
 def distributions(model, params=None):
     keys = example_keys(KEY, BATCH.source, model.conditions(3))
     previous = previous_tokens(BATCH.target)
-    return step_by_step(model, params or random_params(model), BATCH.source, previous, keys)
+    params = params or random_params(model)
+    return jax.device_get(step_by_step(model, params, BATCH.source, previous, keys))
 
 
 @pytest.mark.parametrize(
@@ -62,8 +69,8 @@ def distributions(model, params=None):
 )
 def test_the_search_sees_the_model_that_was_trained(model):
     replies, priors = scored(model)
-    own = ROWS, FOCUSES if model.traits.focuses else 0
-    assert_close(terms_of(model)["bound"], -(replies + priors)[own])
+    labelled = ROWS, FOCUSES if model.traits.focuses else 0
+    assert_close(terms_of(model)["bound"], -(replies + priors)[labelled])
     assert_close(distributions(model)[1].sum(-1), 1.0)
     assert bool(model.traits.focuses) == (len(np.unique(replies[0])) > 1)
 
@@ -78,7 +85,7 @@ def test_mpgs_focus_trains_the_encoder_and_never_reaches_the_decoder():
     model = tiny_baseline("pgn", ranker=True)
     relabelled = terms_of(model, batch=BATCH._replace(focus=np.int32([0, 1, 1])))
     assert_close(relabelled["generation"], terms_of(model)["generation"])
-    grads = jax.grad(lambda params: terms_of(model, params)["rank"].sum())(random_params(model))
+    grads = gradients(model, "rank", random_params(model))
     moved = {name for name in grads if any(x.any() for x in jax.tree.leaves(grads[name]))}
     assert moved == {"embed", "encoder", "ranker"}
     assert model.loss_weights(0)["rank"] and Plan.of(model, 3) == (1, 3)
@@ -95,9 +102,9 @@ def test_tdlms_second_stage_starts_as_pgn_with_an_open_gate():
     first, second = tiny_baseline("tdlm", 0), tiny_baseline("tdlm")
     inherited = random_params(first)
     assert "fusion" not in inherited
-    params = initial_params(second, KEY) | inherited
+    params = jax.jit(initial_params, static_argnums=0)(second, KEY) | inherited
     assert_close(terms_of(second, params)["generation"], terms_of(first, inherited)["generation"])
-    grads = jax.grad(lambda params: terms_of(second, params)["generation"].sum())(params)
+    grads = gradients(second, "generation", params)
     assert np.linalg.matrix_rank(grads["fusion"]["input"]["kernel"], 1e-5) == len({*FOCUSES})
 
 
@@ -111,17 +118,16 @@ def test_tas2s_finds_the_words_that_mark_a_focus():
 def test_tas2s_adds_a_second_term_for_its_focuss_words():
     model = tiny_baseline("tas2s", focus_words=2, copying=False)
     params = dict(random_params(model), counted_words=np.float32([[8, 9], [10, 11], [9, 19]]))
-    assert not np.allclose(
-        *distributions(model, params)[1][0, :2, 0, 12:19], rtol=1e-3
-    )  # attention
+    other_words = distributions(model, params)[1][0, :2, 0, 12:19]
+    assert not np.allclose(*other_words, rtol=1e-3)  # The attention over its words moves them too.
     for name in ("word_features", "favour"):
         params[name] = jax.tree.map(np.zeros_like, params[name])
     found = distributions(model, params)[1][..., 8:]
     plain = distributions(tiny_baseline("pgn", copying=False), params)[1][..., 8:]
-    odds = found / plain / (found / plain)[..., 4:5]
+    ratios = found / plain / (found / plain)[..., 4:5]
     expected = np.ones((3, 12))
     expected[ROWS[:, None], [[0, 1], [2, 3], [1, 11]]] += np.exp(-2)
-    assert_close(odds, np.broadcast_to(expected[:, None], odds.shape))
+    assert_close(ratios, np.broadcast_to(expected[:, None], ratios.shape))
 
 
 def test_mmi_reranks_its_beams_by_the_backward_model():
@@ -139,7 +145,7 @@ def test_mmi_reranks_its_beams_by_the_backward_model():
 
 
 def test_marms_likelihood_is_a_mixture_over_whole_replies():
-    model = tiny_baseline("marm")
+    model = tiny("marm")
     replies, priors = scored(model)
     assert len(np.unique(replies[0])) == len(np.unique(priors[0])) == 5
     assert_close(np.exp(priors).sum(-1), 1.0)
@@ -148,16 +154,17 @@ def test_marms_likelihood_is_a_mixture_over_whole_replies():
 
 
 def test_marms_equal_mechanisms_fit_a_reply_equally_under_dropout():
-    model = tiny_baseline("marm", dropout=0.5)
+    model = tiny("marm", dropout=0.5)
     params = random_params(model) | {"mechanisms": np.ones((5, 6), "float32")}
 
     def nll(marm):
         post = marm.encode(BATCH.source)
         return marm.decode(post, marm.make_conditions(post)[0], BATCH.target).nll
 
-    noisy = model.apply({"params": params}, method=nll, rngs={"dropout": KEY})
+    apply = jax.jit(partial(model.apply, method=nll))
+    noisy = np.asarray(apply({"params": params}, rngs={"dropout": KEY}))
     assert_close(noisy, noisy[:, :1].repeat(5, axis=1))
-    assert (noisy != model.apply({"params": params}, method=nll)).all()
+    assert (noisy != apply({"params": params})).all()
 
 
 def test_cmhams_penalty_is_0_only_if_each_head_has_a_word_of_its_own():
@@ -169,19 +176,18 @@ def test_cmhams_penalty_is_0_only_if_each_head_has_a_word_of_its_own():
 
 
 def test_cmham_mixes_its_heads_in_training_and_writes_with_one():
-    model = tiny_baseline("cmham")
+    model = tiny("cmham")
     certain = {"kernel": np.zeros((6, 5), "float32"), "bias": np.float32([0, 0, 50, 0, 0])}
     params = random_params(model) | {"head_weights": certain}
     replies, _ = scored(model, params)
     assert len(np.unique(replies[0])) == 5
     assert_close(terms_of(model, params)["bound"], -replies[:, 2])
     attention = distributions(model, params)[2]
-    by_token = model.apply({"params": params}, BATCH, method="loss").per_token
-    assert_close(by_token["penalty"], overlap_penalty(attention, BATCH.target != 0))
+    assert_close(terms_of(model, params)["penalty"], overlap_penalty(attention, BATCH.target != 0))
 
 
 def test_the_plain_cvaes_latent_reaches_the_decoder_without_a_focus():
-    model = tiny_cvae(variant="plain")
+    model = tiny("focus_cvae", variant="plain")
     params = random_params(model)
     assert "focus_scores" not in params and "history" not in params["attention"]
     assert not model.loss_weights(5)["focus"] and model.loss_weights(5)["bag_of_words"]
@@ -206,7 +212,7 @@ def test_dcvaes_word_is_drawn_by_cluster_and_then_within_it():
 
 
 def test_dcvae_first_takes_the_keyword_as_its_latent_and_then_its_own_draws():
-    first, second = tiny_baseline("dcvae", 0, clusters=3), tiny_baseline("dcvae", clusters=3)
+    first, second = tiny("dcvae", stage=0, clusters=3), tiny("dcvae", clusters=3)
     params = random_params(first) | {"counted_idf": np.arange(20, dtype="float32")}
     replies = pad([[9, 15, 12, END], [9, 15, 9, END], [UNK, END]])
     assert first.apply({"params": params}, replies, method="keyword").tolist() == [15, 9, UNK]
@@ -228,8 +234,7 @@ def test_dcvae_first_takes_the_keyword_as_its_latent_and_then_its_own_draws():
     ("free_bits", "expected"), [(0, {"prior", "recognition"}), (99, {"prior"})]
 )
 def test_dcvaes_free_bits_spare_the_posterior_and_not_the_prior(free_bits, expected):
-    model = tiny_baseline("dcvae", clusters=3, free_bits=free_bits)
-    params = random_params(model)
-    grads = jax.grad(lambda params: terms_of(model, params)["kl_penalty"].sum())(params)
+    model = tiny("dcvae", clusters=3, free_bits=free_bits)
+    grads = gradients(model, "kl_penalty", random_params(model))
     moved = {name for name in grads if any(x.any() for x in jax.tree.leaves(grads[name]))}
     assert moved & {"prior", "recognition"} == expected

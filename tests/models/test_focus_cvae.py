@@ -20,6 +20,7 @@ from tests.helpers import (
     terms_of,
     tiny_cvae,
 )
+from tests.models.tiny import tiny
 from tests.reference import focus_cvae as paper
 
 VARIANTS = {
@@ -95,9 +96,9 @@ def test_equation_nine_has_the_authors_weights():
 
 
 def test_the_three_variants_differ_with_the_same_weights():
-    params, objectives = random_params(tiny_cvae()), set()
+    params, objectives = random_params(tiny("focus_cvae")), set()
     for variant in ("foc", "foc_coverage", "foc_constrain"):
-        model = tiny_cvae(variant=variant)
+        model = tiny("focus_cvae", variant=variant)
         terms = terms_of(model, params)
         weights = model.loss_weights(np.int32(0))
         objectives.add(float(sum(weight * terms[name].sum() for name, weight in weights.items())))
@@ -105,7 +106,9 @@ def test_the_three_variants_differ_with_the_same_weights():
 
 
 def test_a_one_way_constraint_moves_attention_as_before_and_spares_the_focus():
-    both, one_way = (tiny_cvae(coverage="positional", one_way_constraint=c) for c in (False, True))
+    both, one_way = (
+        tiny("focus_cvae", coverage="positional", one_way_constraint=c) for c in (False, True)
+    )
     params = jax.tree.map(np.array, random_params(both))
     params["attention"]["scores"]["key"]["kernel"][-1] = 0  # so attention does not read the focus
 
@@ -119,11 +122,10 @@ def test_a_one_way_constraint_moves_attention_as_before_and_spares_the_focus():
 
 
 def test_a_one_token_post_has_no_focus_loss_and_finite_gradients():
-    model = tiny_cvae()
+    model = tiny("focus_cvae")
     batch = BATCH._replace(source=pad([[9]] * 3, 16), target=pad([[10, END]] * 3, 5))
-    loss, gradients = jax.value_and_grad(lambda p: terms_of(model, p, batch)["focus"].sum())(
-        random_params(model)
-    )
+    with_gradients = jax.jit(jax.value_and_grad(lambda p: terms_of(model, p, batch)["focus"].sum()))
+    loss, gradients = with_gradients(random_params(model))
     assert loss == 0
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
 

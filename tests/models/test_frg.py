@@ -91,19 +91,18 @@ def test_each_switch_changes_the_output_with_the_same_weights():
     assert len({float(terms["generation"][0]) for terms in losses}) == 5
 
 
-@pytest.mark.parametrize("focuses", [[2, 0, 2], [1, 1, 1]])
-def test_only_the_labelled_decoders_learn(focuses):
-    """Eq. 12."""
-    model, batch = tiny_frg(), BATCH._replace(focus=np.array(focuses, np.int32))
-    gradients = jax.grad(lambda params: terms_of(model, params, batch)["bound"].sum())(
-        random_params(model)
-    )
-    for leaf in jax.tree.leaves([gradients["decoders"], gradients["outputs"]]):
-        assert [bool(own.any()) for own in leaf] == [focus in focuses for focus in range(3)]
+def test_only_the_labelled_decoders_learn():
+    """This is Eq. 12."""
+    model = tiny_frg()
+    gradient = jax.jit(jax.grad(lambda *inputs: terms_of(model, *inputs)["bound"].sum()))
+    for focuses in ([2, 0, 2], [1, 1, 1]):
+        grads = gradient(random_params(model), BATCH._replace(focus=np.int32(focuses)))
+        for leaf in jax.device_get(jax.tree.leaves([grads["decoders"], grads["outputs"]])):
+            assert [bool(row.any()) for row in leaf] == [focus in focuses for focus in range(3)]
 
 
 def test_the_rankers_weight_grows_with_the_number_of_focuses():
-    """Eq. 13."""
+    """This is Eq. 13."""
     assert tiny_frg().loss_weights(0) == {"generation": 1.0, "rank": pytest.approx(0.3)}
     assert tiny_frg(focal=False).loss_weights(0) == {"generation": 1.0}
 

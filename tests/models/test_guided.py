@@ -39,8 +39,8 @@ def test_a_bonus_adds_to_one_tokens_log_odds(token):
     found = mixed.favouring(jax.numpy.array([token]), jax.numpy.array([2.0]))
     assert_close(found.dense()[0, :4], expected)
     assert_close(found.at(EVERY)[0], expected)
-    assert_close(*(own.generated(EVERY) - own.at(EVERY) for own in (found, mixed)))  # as copied
-    values, words = (np.ravel(own) for own in found.shortlist(4))
+    assert_close(*(each.generated(EVERY) - each.at(EVERY) for each in (found, mixed)))  # as copied
+    values, words = (np.ravel(each) for each in found.shortlist(4))
     assert sorted(words[values > -100]) == [0, 1, 2, 3]
 
 
@@ -48,7 +48,7 @@ def test_without_a_word_it_is_frg():
     params = random_params(MODEL)
     unguided = tiny_baseline("guided_frg", rehearsal=0.0)
     assert_close(terms_of(unguided, params), terms_of(tiny_frg(), params))
-    ours, frg = (score_all(own, params, *BATCH[:2], KEY, 1) for own in (MODEL, tiny_frg()))
+    ours, frg = (score_all(model, params, *BATCH[:2], KEY, 1) for model in (MODEL, tiny_frg()))
     assert_close(ours, frg)
 
 
@@ -57,7 +57,7 @@ def test_steering_meets_the_model_that_was_trained():
     marks = np.float32([np.isin(np.arange(16), places) for places in ([13], [0], [0, 1])])
     batch = BATCH._replace(target=pad([[8, 12, 21, END], [9, END], [14, 9, 14, 15, 16]]))
     span = jax.numpy.array(pad(marked, MAX_LENGTH))
-    terms = MODEL.apply({"params": params}, batch, span, method="guided_terms")
+    terms = jax.jit(partial(MODEL.apply, method="guided_terms"))({"params": params}, batch, span)
     nll = terms.per_token["bound"] - terms.per_example["rank"]
 
     steered, plain = (score_all(MODEL, params, *batch[:2], KEY, 1, m)[0] for m in (5 * marks, None))
@@ -67,7 +67,9 @@ def test_steering_meets_the_model_that_was_trained():
 
 def test_the_guide_is_the_start_of_the_last_marked_phrase():
     source, params = jax.numpy.tile(np.arange(8, 18), (3, 1)), random_params(MODEL)
-    marks = np.float32([list(map(int, own)) for own in ("0111111110", "1100011000", "0000000000")])
+    marks = np.float32(
+        [list(map(int, each)) for each in ("0111111110", "1100011000", "0000000000")]
+    )
     keys = jax.random.split(KEY, (3, 1))
     given = Given(
         source, encode(MODEL, {"params": params}, source)[0].encoding, 0, keys, marks[:, None]
@@ -78,12 +80,13 @@ def test_the_guide_is_the_start_of_the_last_marked_phrase():
 
 @pytest.mark.slow
 def test_it_learns_to_ask_about_whichever_word_is_marked(tmp_path):
-    chance = random.Random(0)
+    rng = random.Random(0)
     things = [a + b for a in ("ba", "ko", "mi", "su") for b in ("len", "dor", "pix", "mat")]
     post = "I saw a {} , a {} and a {} ."
-    lists = [chance.sample(things, 3) for _ in range(400)]
-    posts = [{"post": post.format(*own), "response": f"Which {own[0]} ?"} for own in lists]
-    posts += [{"post": post.format(*own), "response": f"Which {own[2]} ?"} for own in lists[:80]]
+    lists = [rng.sample(things, 3) for _ in range(400)]
+    posts = [{"post": post.format(*words), "response": f"Which {words[0]} ?"} for words in lists]
+    for words in lists[:80]:
+        posts.append({"post": post.format(*words), "response": f"Which {words[2]} ?"})
     settings = {
         "model.name": "guided_frg",
         "model.least_idf": 1.0,

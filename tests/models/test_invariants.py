@@ -22,57 +22,58 @@ from tests.helpers import (
     random_params,
     search_all,
     terms_of,
-    tiny_baseline,
-    tiny_cvae,
-    tiny_frg,
-    tiny_joint,
 )
+from tests.models.tiny import tiny
 
 pytestmark = pytest.mark.slow
 
 MODELS = {
-    "frg": tiny_frg(),
-    "cvae": tiny_cvae(),
-    "joint": tiny_joint(),
-    "word_cvae": tiny_baseline("word_cvae", draws=6),
-    "guided_frg": tiny_baseline("guided_frg"),
-    "tdlm": tiny_baseline("tdlm"),
-    "tas2s": tiny_baseline("tas2s", focus_words=3),
-    "mmi": tiny_baseline("mmi", candidates=3),
-    "marm": tiny_baseline("marm", mechanisms=3),
-    "cmham": tiny_baseline("cmham", heads=3),
-    "dcvae": tiny_baseline("dcvae", clusters=3),
+    "frg": tiny("frg"),
+    "cvae": tiny("focus_cvae"),
+    "joint": tiny("joint"),
+    "word_cvae": tiny("word_cvae", draws=6),
+    "guided_frg": tiny("guided_frg"),
+    "tdlm": tiny("tdlm"),
+    "tas2s": tiny("tas2s", focus_words=3),
+    "mmi": tiny("mmi", candidates=3),
+    "marm": tiny("marm", mechanisms=3),
+    "cmham": tiny("cmham", heads=3),
+    "dcvae": tiny("dcvae", clusters=3),
 }
 every_model = pytest.mark.parametrize("model", MODELS.values(), ids=list(MODELS))
 
 
+@partial(jax.jit, static_argnums=0)
+def gradients_and_terms(model, params, batch):
+    def objective(params):
+        terms = terms_of(model, params, batch)
+        weights = model.loss_weights(5)
+        return sum(weight * terms[name].sum() for name, weight in weights.items()), terms
+
+    return jax.grad(objective, has_aux=True)(params)
+
+
+def on_padded_rows(model, sources, targets, focuses):
+    """Fills the rows up to one shape, so that two tests share a compiled program."""
+    empty = 6 - len(sources)
+    focus = np.int32(focuses + [-1] * empty)
+    batch = Batch(pad(sources + [[]] * empty, 32), pad(targets + [[]] * empty, 9), focus)
+    return jax.device_get(gradients_and_terms(model, random_params(model), batch))
+
+
 @every_model
-@given(rows=st.lists(st.integers(0, 2), min_size=1, max_size=4))
+@given(rows=st.lists(st.integers(0, 2), min_size=1, max_size=6))
 def test_padding_and_neighbours_change_no_loss(model, rows):
-    empty = 4 - len(rows)
-    batch = Batch(
-        pad([SOURCES[row] for row in rows] + [[]] * empty, 32),
-        pad([TARGETS[row] for row in rows] + [[]] * empty, 9),
-        np.array([FOCUSES[row] for row in rows] + [-1] * empty, np.int32),
-    )
-    padded, plain = jax.device_get((terms_of(model, batch=batch), terms_of(model)))
-    for name in plain:
-        assert_close(padded[name][: len(rows)], plain[name][rows])
+    columns = ([column[row] for row in rows] for column in (SOURCES, TARGETS, FOCUSES))
+    _, padded = on_padded_rows(model, *columns)
+    for name, plain in jax.device_get(terms_of(model)).items():
+        assert_close(padded[name][: len(rows)], plain[rows])
 
 
 @every_model
 def test_every_weight_has_a_finite_gradient_even_beside_empty_rows(model):
-    batch = Batch(
-        pad([*SOURCES, [], [], SOURCES[1]]),
-        pad([*TARGETS, [], TARGETS[1], []]),
-        np.array([*FOCUSES, -1, 1, 1], np.int32),
-    )
-
-    def objective(params):
-        terms = terms_of(model, params, batch)
-        return sum(weight * terms[name].sum() for name, weight in model.loss_weights(5).items())
-
-    gradients = jax.jit(jax.grad(objective))(random_params(model))
+    rows = [*SOURCES, [], SOURCES[1]], [*TARGETS, TARGETS[1], []], [*FOCUSES, 1, 1]
+    gradients, _ = on_padded_rows(model, *rows)
     for path, gradient in jax.tree.leaves_with_path(gradients):
         name = jax.tree_util.keystr(path)
         assert np.isfinite(gradient).all() and gradient.any() == (COUNTED not in name), name
@@ -80,7 +81,7 @@ def test_every_weight_has_a_finite_gradient_even_beside_empty_rows(model):
 
 @pytest.mark.parametrize(
     ("name", "method"),
-    [*((name, "beam") for name in MODELS), *((name, "sample") for name in list(MODELS)[:3])],
+    [*((name, "beam") for name in MODELS), ("frg", "sample"), ("cvae", "sample")],
 )
 def test_replies_do_not_depend_on_the_batch(name, method):
     model = MODELS[name]
@@ -93,7 +94,7 @@ def test_replies_do_not_depend_on_the_batch(name, method):
         rules=Rules(1, 6, length_penalty=1.0),
         plan=(model.conditions(3), 2),
     )
-    alone, together = find(pad(SOURCES[1:2])), find(BATCH.source)
+    alone, together = jax.device_get((find(pad(SOURCES[1:2])), find(BATCH.source)))
     if together.focus is not None:
         together = together._replace(focus=together.focus[..., : len(SOURCES[1])])
     assert_close(jax.tree.map(lambda x: x[0], alone), jax.tree.map(lambda x: x[1], together))

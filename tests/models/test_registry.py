@@ -65,12 +65,12 @@ def test_a_package_cannot_replace_a_model_and_a_broken_one_is_named(package):
         (
             "loss",
             "per_token",
-            lambda own: {"bound": own["bound"].mean()},
+            lambda value: {"bound": value["bound"].mean()},
             r"\[batch\], .* not \[\]",
         ),
-        ("start", "state", lambda own: jax.tree.map(lambda x: x[:, 0], own), "state of start"),
-        ("step", "next_token", lambda own: own.logits, "NextToken.softmax"),
-        ("step", "attention", lambda own: own[:, :, 0], "attention of step"),
+        ("start", "state", lambda value: jax.tree.map(lambda x: x[:, 0], value), "state of start"),
+        ("step", "next_token", lambda value: value.logits, "NextToken.softmax"),
+        ("step", "attention", lambda value: value[:, :, 0], "attention of step"),
     ],
 )
 def test_a_slip_in_the_interface_is_named(method, field, spoil, cause):
@@ -96,5 +96,5 @@ def test_a_models_config_picks_its_codec(package, tmp_path, cli):
 
     shutil.rmtree(package)
     importlib.invalidate_caches()
-    with pytest.raises(InputError, match=r"^model\.name must be .* install it$"):
+    with pytest.raises(InputError, match=r"config\.yaml: model\.name must be .* install it$"):
         focusjax.load(run)

@@ -16,7 +16,8 @@ from focusjax.models.base import Given
 from focusjax.search.variety import varied_scores
 from focusjax.tokens.batches import Batch
 from focusjax.tokens.vocabulary import END, UNK
-from tests.helpers import assert_close, pad, random_params, score_all, terms_of, tiny_baseline
+from tests.helpers import assert_close, pad, random_params, score_all, terms_of
+from tests.models.tiny import tiny
 
 # Each piece with its IDF. From 4.5 on it is rare; a Han character is half a word from 3 to 6.
 PIECES = {
@@ -38,8 +39,8 @@ def ids(text):
 
 
 def written(text, found):
-    tokens = np.asarray(spans.tokens_of(text))[0, :-1][np.ravel(found)]
-    return ["".join(NAMES[n] for n in own if n).strip() for own in tokens]
+    tokens = np.asarray(jax.jit(spans.tokens_of)(text))[0, :-1][np.ravel(found)]
+    return ["".join(NAMES[n] for n in each if n).strip() for each in tokens]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def written(text, found):
     ],
 )
 def test_a_span_is_whole_words_whose_first_and_last_are_rare(post, expected):
-    assert written(ids(post), spans.informative(ids(post), LEXICON)) == expected
+    assert written(ids(post), jax.jit(spans.informative)(ids(post), LEXICON)) == expected
 
 
 @pytest.mark.parametrize(
@@ -68,7 +69,7 @@ def test_a_span_is_whole_words_whose_first_and_last_are_rare(post, expected):
 )
 def test_a_reply_takes_up_the_longest_spans_that_it_repeats_whole(reply, expected):
     post = ids(" a| cup| of| tea|.| pass|port|。|天|气")
-    assert written(post, spans.repeated(post, ids(reply), LEXICON)) == expected
+    assert written(post, jax.jit(spans.repeated)(post, ids(reply), LEXICON)) == expected
 
 
 @pytest.mark.parametrize(
@@ -82,38 +83,38 @@ def test_a_reply_takes_up_the_longest_spans_that_it_repeats_whole(reply, expecte
     ],
 )
 def test_marked_words_are_spans_that_can_stand_in_a_sentence(post, marks, expected):
-    text, found = spans.marked(
+    text, found = jax.jit(spans.marked)(
         ids(post), jax.numpy.array(pad([list(map(int, marks))], 12)) > 0, LEXICON
     )
-    tokens = np.asarray(spans.tokens_of(text))[0, :-1][np.ravel(found)]
-    assert ["".join(NAMES[n] for n in own if n) for own in tokens] == expected
+    tokens = np.asarray(jax.jit(spans.tokens_of)(text))[0, :-1][np.ravel(found)]
+    assert ["".join(NAMES[n] for n in each if n) for each in tokens] == expected
 
 
 @given(st.lists(st.integers(1, 3), min_size=8, max_size=8), st.integers(0, 3))
-def test_a_span_is_due_until_the_reply_has_held_it(reply, length):
+def test_a_span_is_pending_until_the_reply_has_held_it(reply, length):
     span = jax.numpy.array(pad([[1, 2, 3][:length]], spans.MAX_LENGTH))
-    due = spans.pending_token(span[:, None], spans.matched_lengths(span, jax.numpy.array([reply])))[
-        0
-    ]
+    pending = spans.pending_token(
+        span[:, None], jax.jit(spans.matched_lengths)(span, jax.numpy.array([reply]))
+    )[0]
     text, wanted = "".join(map(str, reply)), "123"[:length]
-    assert [bool(own) for own in due] == [wanted not in text[:at] for at in range(8)]
+    assert [bool(each) for each in pending] == [wanted not in text[:at] for at in range(8)]
 
 
 def test_a_reply_loses_by_its_likeness_to_the_better_ones():
     replies = pad([[8, 9, 10, END], [8, 9, 10, END], [8, 9, 11, END], [12, 13, END], [14, END]])
     worth, focuses = np.float32([-1, -1.1, -1.2, -1.3, -1.6]), np.array([[8], [9], [11], [8], [0]])
-    (scores,) = varied_scores(*(jax.numpy.array(own)[None] for own in (worth, replies, focuses)))
+    (scores,) = varied_scores(*(jax.numpy.array(each)[None] for each in (worth, replies, focuses)))
     assert_close(scores, worth - [0, 100.4, 0.2, 0.3, 0])
 
 
 # In the tiny model, the words from 14 on are rare.
-MODEL = tiny_baseline("word_cvae", draws=6)
+MODEL = tiny("word_cvae", draws=6)
 POSTS = pad([[8, 14, 15, 9, 16], [8, 9], [17, 8, 17]])
 
 
 def test_the_search_sees_the_model_that_was_trained(monkeypatch):
     monkeypatch.setattr(Gaussian, "sample", lambda _, keys: np.full((*keys.shape, 4), 0.3))
-    model = tiny_baseline("word_cvae", draws=12, latent_scale=1.0)  # so that it is traced anew
+    model = tiny("word_cvae", draws=12, latent_scale=1.0)  # so that it is traced anew
     batch = Batch(POSTS, pad([[10, 14, 15, 11, END], [14, END], [8, 9, END]]), np.zeros(3, int))
     terms, params = terms_of(model, batch=batch), random_params(model)
     assert terms["takes_up"].tolist() == [1, 0, 0]
@@ -121,9 +122,9 @@ def test_the_search_sees_the_model_that_was_trained(monkeypatch):
     replies, priors = map(np.asarray, score_all(model, params, *batch[:2], KEY, 12))
     nll = terms["bound"] - terms["choice"] - terms["kl_by_unit"].sum(-1)
     for row in (1, 2):
-        own = [not drawn for drawn in chosen(model, POSTS, 12)[row]]
-        assert_close(replies[row, own], -nll[row], 1e-4)
-        assert_close(logsumexp(priors[row, own]), -terms["choice"][row], 1e-4)
+        each = [not drawn for drawn in chosen(model, POSTS, 12)[row]]
+        assert_close(replies[row, each], -nll[row], 1e-4)
+        assert_close(logsumexp(priors[row, each]), -terms["choice"][row], 1e-4)
 
     marked = np.float32(np.isin(POSTS, [14, 15]))
     steered = score_all(model, params, *batch[:2], KEY, 6, marked)[0]
@@ -136,7 +137,7 @@ def chosen(model, source, count, emphasis=0.0):
     drawn = jax.jit(lambda *inputs: model.apply(*inputs, method="choose_spans"))(
         {"params": params}, given
     )
-    return [[[n for n in span if n] for span in own] for own in drawn.span.tolist()]
+    return [[[n for n in span if n] for span in each] for each in drawn.span.tolist()]
 
 
 def test_each_word_is_tried_before_any_is_tried_again_and_marked_ones_alone():
@@ -165,7 +166,7 @@ def test_a_focus_is_named_by_its_heaviest_words_unless_it_is_flat(weights, expec
 @pytest.mark.slow
 @pytest.mark.parametrize("language", ["English", "Chinese"])
 def test_it_learns_to_ask_about_each_word_and_about_a_marked_one(language, tmp_path, cli):
-    chance = random.Random(0)
+    rng = random.Random(0)
     if language == "English":
         things = [
             a + b
@@ -176,16 +177,16 @@ def test_it_learns_to_ask_about_each_word_and_about_a_marked_one(language, tmp_p
     else:
         things = [chr(0x6728 + 2 * n) + chr(0x6729 + 2 * n) for n in range(24)]
         post, reply = "我有{}，有{}，还有{}。", "哪个{}？"
-    lists = [chance.sample(things, 3) for _ in range(200)]
+    lists = [rng.sample(things, 3) for _ in range(200)]
     posts = [
-        {"post": post.format(*own), "responses": list(map(reply.format, own))} for own in lists
+        {"post": post.format(*each), "responses": list(map(reply.format, each))} for each in lists
     ]
     settings = {"model.least_idf": 1.5, "data.vocab_size": 60, "train.max_steps": 300}
     run = focusjax.train("cvae_focused_tiny", posts, tmp_path / "run", settings)
 
     model, new = focusjax.load(run), things[:15:5]  # which share no token
     # Not the first three: the ranking needs replies that take up no word, and these all do.
-    found = {(own.focus_words, own.text) for own in model.suggest(post.format(*new), top=6)}
+    found = {(each.focus_words, each.text) for each in model.suggest(post.format(*new), top=6)}
     assert found >= {((word,), reply.format(word)) for word in new}
     steered = model.suggest(post.format(*new), dwell_on=new[1])
     assert steered[0].text == reply.format(new[1]) and {c.focus_words for c in steered} == {
