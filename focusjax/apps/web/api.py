@@ -4,7 +4,7 @@ import asyncio
 import re
 import secrets
 import socket
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from http import HTTPStatus
@@ -21,7 +21,7 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
 from focusjax import __version__
-from focusjax.apps.web.guard import Guard, problem
+from focusjax.apps.web.guard import guards, problem
 from focusjax.apps.web.queueing import Queue
 from focusjax.apps.web.schema import (
     CHOICE_ID,
@@ -51,7 +51,7 @@ def make_app(
     run: Run,
     top: int,
     choices: Choices | None,
-    allowed_hosts: Collection[str] | None,
+    allowed_hosts: Sequence[str] | None,
     token: str | None = None,
 ) -> FastAPI:
     """Builds the app, and compiles every program that a request can need."""
@@ -109,6 +109,7 @@ def make_app(
         version=__version__,
         docs_url=None,  # Both of FastAPI's documentation pages need the network.
         redoc_url=None,
+        middleware=guards(allowed_hosts, token),
         responses={"4XX": {"model": Problem, "description": "The request was refused."}},
         exception_handlers={
             InputError: _refuse,
@@ -116,7 +117,6 @@ def make_app(
             OSError: _refuse_failed_save,
         },
     )
-    app.add_middleware(Guard, allowed_hosts, token)
     app.mount("/static", StaticFiles(directory=_STATIC))
 
     @app.get("/", include_in_schema=False)
@@ -180,7 +180,7 @@ async def _refuse_failed_save(_: Any, error: Any) -> Response:
     return problem(HTTPStatus.INSUFFICIENT_STORAGE, f"it was not saved: {error.strerror}")
 
 
-_LOOPBACK_NAMES = {"localhost", "127.0.0.1", "::1"}
+_LOOPBACK_NAMES = "localhost", "127.0.0.1", "[::1]"
 _TOKEN = re.compile(r"[!-~]{8,}")
 _SHUTDOWN_SECONDS = 3
 
@@ -208,9 +208,10 @@ def serve(
             token = secrets.token_urlsafe(16)
             console.print(f"the token is {token}\nset FOCUSJAX_TOKEN to keep one between starts")
         console.print("compiling the search")
-        allowed_hosts = _LOOPBACK_NAMES | {host.lower()} if is_local else None
+        url_host = f"[{host}]" if is_ipv6 else host
+        allowed_hosts = [*_LOOPBACK_NAMES, url_host] if is_local else None
         app = make_app(run, top, choices, allowed_hosts, token)
-        print(f"serving at http://{f'[{host}]' if is_ipv6 else host}:{port}", flush=True)
+        print(f"serving at http://{url_host}:{port}", flush=True)
         config = uvicorn.Config(
             app, log_level="warning", timeout_graceful_shutdown=_SHUTDOWN_SECONDS
         )

@@ -1,91 +1,122 @@
-"""Refuses a request by its headers, before its body is read, or for a body that is too slow."""
+"""Middleware that refuses a request for its host, origin, token, type, size or slowness."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hmac import compare_digest
 from http import HTTPStatus
-from urllib.parse import urlsplit
 
-from fastapi import Request, Response
+from fastapi import HTTPException, Request, Response
+from fastapi.middleware import Middleware
+from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import JSONResponse
-from starlette.datastructures import MutableHeaders
-from starlette.requests import ClientDisconnect
+from fastapi.security import HTTPBearer
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MOST_BYTES = 256 * 1024
-SECONDS_FOR_A_BODY = 10.0
-_HEADERS = {
+MAX_BODY_BYTES = 256 * 1024
+BODY_TIMEOUT_S = 10.0
+_SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
 }
+# Starlette's two checks refuse in plain text, but the API promises these statuses and a cause.
+_REWORDED = {
+    400: (403, "the Host header must be a loopback name, such as localhost or 127.0.0.1"),
+    413: (413, f"the limit is {MAX_BODY_BYTES:,} bytes; send the last turns alone"),
+}
+_BEARER = HTTPBearer(auto_error=False)
 
 
-def problem(status: HTTPStatus, detail: str) -> Response:
-    return JSONResponse({"detail": detail}, status)
+def guards(allowed_hosts: Sequence[str] | None, token: str | None) -> list[Middleware]:
+    """Returns the middleware, outermost first. Checking the host stops DNS rebinding."""
+    return [
+        Middleware(_ResponseFormat),
+        Middleware(TrustedHostMiddleware, allowed_hosts),
+        Middleware(_RequestChecks, token),
+        Middleware(RequestBodyLimitMiddleware, MAX_BODY_BYTES),
+    ]
 
 
-def _refusal(request: Request, names: Collection[str] | None) -> Response | None:
-    headers = request.headers
-    host = headers.get("host", "").lower()
-    # Another site can point a name of its own at this machine, and so share our origin.
-    if names and urlsplit(f"//{host}").hostname not in names:
-        return problem(HTTPStatus.FORBIDDEN, f"ask for one of {', '.join(sorted(names))}")
-    if request.method != "POST":
-        return None
-    if "origin" in headers and urlsplit(headers["origin"]).netloc.lower() != host:
-        return problem(HTTPStatus.FORBIDDEN, "another site's page may not post here")
-    if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        return problem(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "send Content-Type: application/json")
-    if "transfer-encoding" in headers or "content-length" not in headers:
-        return problem(HTTPStatus.LENGTH_REQUIRED, "send a Content-Length")
-    if int(headers["content-length"]) > MOST_BYTES:
-        detail = f"the limit is {MOST_BYTES:,} bytes; send the last turns alone"
-        return problem(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, detail)
-    return None
+def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:
+    return JSONResponse({"detail": detail}, status, headers)
 
 
 @dataclass(frozen=True)
-class Guard:
-    """ASGI middleware."""
+class _ResponseFormat:
+    """Adds the security headers to every response, and rewords Starlette's refusals."""
 
     app: ASGIApp
-    names: Collection[str] | None  # of the host, to answer to; or None for any
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        reworded = None
+
+        async def send_formatted(message: Message) -> None:
+            nonlocal reworded
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_SECURITY_HEADERS)
+                is_plain = headers.get("content-type", "").startswith("text/plain")
+                if is_plain and "range" not in Headers(scope=scope):  # A bad range is a 400 too.
+                    reworded = _REWORDED.get(message["status"])
+            if not reworded:
+                await send(message)
+
+        await self.app(scope, receive, send_formatted)
+        if reworded:
+            await problem(*reworded, _SECURITY_HEADERS)(scope, receive, send)
+
+
+@dataclass(frozen=True)
+class _RequestChecks:
+    """Checks the token, the origin and the type before the body is read.
+
+    As a dependency, FastAPI's bearer would leave /openapi.json open and run after JSON parsing.
+    """
+
+    app: ASGIApp
     token: str | None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self.app(scope, receive, send)
+        refusal = await self._refusal(Request(scope)) if scope["type"] == "http" else None
+        is_post = scope.get("method") == "POST"
+        await (refusal or self.app)(scope, _with_deadline(receive) if is_post else receive, send)
 
-        async def with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
-            await send(message)
+    async def _refusal(self, request: Request) -> Response | None:
+        headers = request.headers
+        path = request.scope["path"]
+        # The page needs no token, since it is what asks for one.
+        if self.token and path not in ("/", "/health") and not path.startswith("/static/"):
+            bearer = await _BEARER(request)
+            if not (bearer and compare_digest(bearer.credentials.encode(), self.token.encode())):
+                detail = "send the token as Authorization: Bearer TOKEN"
+                return problem(HTTPStatus.UNAUTHORIZED, detail, {"WWW-Authenticate": "Bearer"})
+        if request.method != "POST":
+            return None
+        host = headers.get("host", "").lower()
+        if "origin" in headers and headers["origin"].lower().partition("://")[2] != host:
+            return problem(HTTPStatus.FORBIDDEN, "another site's page may not post here")
+        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            return problem(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "send Content-Type: application/json")
+        return None
 
-        async def replayed() -> Message:
-            return unread.pop() if unread else await receive()
 
-        request, unread = Request(scope, receive), list[Message]()
+def _with_deadline(receive: Receive) -> Receive:
+    deadline: float | None = asyncio.get_running_loop().time() + BODY_TIMEOUT_S
+
+    async def receive_in_time() -> Message:
+        nonlocal deadline
         try:
-            if not (refusal := _refusal(request, self.names) or self._unless_let_in(request)):
-                body = request.body() if request.method == "POST" else asyncio.sleep(0, b"")
-                content = await asyncio.wait_for(body, SECONDS_FOR_A_BODY)
-                unread.append({"type": "http.request", "body": content})
-        except ValueError:
-            refusal = problem(HTTPStatus.BAD_REQUEST, "the Host or Origin header is malformed")
-        except (TimeoutError, ClientDisconnect):
-            refusal = problem(HTTPStatus.REQUEST_TIMEOUT, "the body did not arrive in time")
-            refusal.headers["Connection"] = "close"
-        await (refusal or self.app)(scope, replayed, with_headers)
+            async with asyncio.timeout_at(deadline):
+                message = await receive()
+        except TimeoutError:
+            detail = "the body did not arrive in time"
+            raise HTTPException(
+                HTTPStatus.REQUEST_TIMEOUT, detail, {"Connection": "close"}
+            ) from None
+        if not message.get("more_body"):
+            deadline = None  # From here on, the app only waits for a disconnect.
+        return message
 
-    def _unless_let_in(self, request: Request) -> Response | None:
-        """The page itself is open, since it asks for the token."""
-        path, sent = request.scope["path"], request.headers.get("authorization", "")
-        if not self.token or path in ("/", "/health") or path.startswith("/static/"):
-            return None
-        scheme, _, token = sent.partition(" ")
-        if scheme.lower() == "bearer" and compare_digest(token.encode(), self.token.encode()):
-            return None
-        refusal = problem(HTTPStatus.UNAUTHORIZED, "send the token as Authorization: Bearer TOKEN")
-        refusal.headers["WWW-Authenticate"] = "Bearer"
-        return refusal
+    return receive_in_time

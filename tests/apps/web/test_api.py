@@ -116,11 +116,11 @@ def test_sixteen_clients_get_the_answers_of_one(client):
         (json.dumps({"post": "a", "prefix": "a" * 1001}), JSON, 422, "1000 characters"),
         (json.dumps({"post": "a", "prefix": "a " * 400}), JSON, 422, "too long"),
         (json.dumps({"post": "a" * 300_000}), JSON, 413, "262,144"),
-        (iter([b'{"post": "a"}']), JSON, 411, "Content-Length"),
+        (iter([b'{"post": "', b"a" * 300_000, b'"}']), JSON, 413, "Too Large"),
         ('{"post": "a"}', {"Content-Type": "text/plain"}, 415, "application/json"),
         ('{"post": "a"}', JSON | {"Origin": "http://other.example"}, 403, "another site"),
         ('{"post": "a"}', JSON | {"Origin": "null"}, 403, "another site"),
-        ('{"post": "a"}', JSON | {"Origin": "http://["}, 400, "malformed"),
+        ('{"post": "a"}', JSON | {"Origin": "http://["}, 403, "another site"),
         ('{"post": "a"}', JSON | {"Host": "other.example"}, 403, "127.0.0.1"),
     ],
     ids=lambda value: str(value)[:24] if isinstance(value, str | int) else "",
@@ -129,6 +129,18 @@ def test_a_bad_request_is_refused_with_its_cause(client, body, headers, status, 
     response = client.post("/api/suggest", content=body, headers=headers | {"Connection": "close"})
     assert response.status_code == status
     assert cause in response.json()["detail"]
+
+
+def test_a_body_may_come_in_chunks(client):
+    response = client.post("/api/suggest", content=iter([b'{"post"', b': "a"}']), headers=JSON)
+    assert len(response.json()["candidates"]) == 3
+
+
+@pytest.mark.parametrize(("host", "status"), [("127.0.0.1:80", 200), ("other.example", 403)])
+def test_the_page_is_served_only_to_our_host_and_never_in_a_frame(client, host, status):
+    response = client.get("/", headers={"Host": host})
+    assert response.status_code == status
+    assert "frame-ancestors 'none'" in response.headers["content-security-policy"]
 
 
 def test_each_choice_becomes_one_labelled_example(client, record):
@@ -201,7 +213,7 @@ def sent(client, body, length=None):
 
 
 def test_a_body_that_stalls_is_given_up(client, monkeypatch):
-    monkeypatch.setattr("focusjax.apps.web.guard.SECONDS_FOR_A_BODY", 0.05)
+    monkeypatch.setattr("focusjax.apps.web.guard.BODY_TIMEOUT_S", 0.05)
     with sent(client, '{"post":', 100) as connection:
         assert b" 408 " in connection.recv(100)
 
@@ -239,7 +251,7 @@ def test_a_token_guards_all_but_the_page(frg_run, cli):
         for path in ("/api/run", "/openapi.json"):
             headers = ({"Authorization": f"Bearer {own}"} for own in ("a-long", "a-long-secret"))
             assert [client.get(path, headers=own).status_code for own in headers] == [401, 200]
-        assert client.post("/api/suggest", json={"post": "a"}).status_code == 401
+        assert client.post("/api/suggest", content="{", headers=JSON).status_code == 401
         assert client.get("/").status_code == client.get("/static/page.js").status_code == 200
     assert "8 or more" in cli("serve", frg_run, "--token", "short", status=2)
 
@@ -298,7 +310,7 @@ def test_long_texts_of_clients_are_not_kept(client):
 @pytest.mark.slow
 def test_a_half_sent_body_does_not_keep_the_server_from_stopping(frg_run):
     script = (
-        "import focusjax.apps.web.guard as guard, runpy; guard.SECONDS_FOR_A_BODY = 1e6; "
+        "import focusjax.apps.web.guard as guard, runpy; guard.BODY_TIMEOUT_S = 1e6; "
         "runpy.run_module('focusjax')"
     )
     command = [sys.executable, "-c", script, "serve", frg_run, "--port", "0"]
