@@ -62,7 +62,7 @@ def fit_confidence(folder: Path, data: Path) -> None:
     mention_if_no_better(sum(rouges) / len(examples), constant_rouge, "valid", config)
 
     penalty = config.decode.length_penalty
-    confidence_model = _fitted(answered, penalty) if answered else ConfidenceModel()
+    confidence_model = _fit_regression(answered, penalty) if answered else ConfidenceModel()
     confidences = [confidence_model.confidence(replies[0], penalty, 1.0) for _, replies in answered]
     letters = count_letters(example.recent(1)[0].text for example in train_sample)
     confidence_model = replace(
@@ -78,7 +78,7 @@ def fit_confidence(folder: Path, data: Path) -> None:
     write_private(folder / CONFIDENCE, confidence_model.to_bytes())
 
 
-def _fitted(
+def _fit_regression(
     answered: Sequence[tuple[Example, Sequence[Candidate]]], penalty: float
 ) -> ConfidenceModel:
     """Fits a logistic regression whose soft target is each reply's ROUGE-L."""

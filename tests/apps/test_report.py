@@ -103,7 +103,7 @@ def test_no_verdict_rests_on_few_conversations_or_on_a_gain_that_chance_gives():
     gains = {"rougeL": 30.0, "context_gain_rougeL": 4.0}
     scores = gains | {"floors": {"random": gains}}
     assert "too few to tell" in answers.floors(scores, None, 2)[0]
-    assert "hardly heeds" in answers.floors(scores, None, 50)[-1]
+    assert "hardly uses" in answers.floors(scores, None, 50)[-1]
 
 
 def test_the_ranker_is_scored_by_its_own_order(frg_run):

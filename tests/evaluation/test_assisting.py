@@ -4,7 +4,7 @@ import pytest
 from focusjax import Candidate
 from focusjax.corpus.examples import Example
 from focusjax.evaluation.assisting import quality_by_confidence, type_reply
-from focusjax.evaluation.calibration import _fitted
+from focusjax.evaluation.calibration import _fit_regression
 from focusjax.inference.confidence import ConfidenceModel, count_letters, strangeness
 
 
@@ -32,7 +32,7 @@ def test_quality_is_that_of_the_most_confident_turns():
 def test_confidence_is_fitted_to_the_overlap_and_survives_its_file(tmp_path):
     example = Example("", (), 0, ("a b c d",))
     good, poor = Candidate(text="a b c x", score=-0.5), Candidate(text="a x y z", score=-2.0)
-    confidence_model = _fitted([(example, [good, poor])] * 200, 1.0)
+    confidence_model = _fit_regression([(example, [good, poor])] * 200, 1.0)
     confidence_model = ConfidenceModel(
         confidence_model.weights, count_letters(["ab"]), (5.0, 9.0), step=3
     )
@@ -48,7 +48,7 @@ def test_a_less_likely_reply_never_has_more_confidence_even_beyond_what_was_fitt
     example = Example("", (), 0, ("a b c d",))
     seen = {-0.2: "a b c d", -0.8: "a x y z", -1.5: "a b y z"}  # the least likely did rather well
     candidates = [Candidate(text=text, score=score) for score, text in seen.items()]
-    confidence_model = _fitted([(example, candidates)] * 200, 1.0)
+    confidence_model = _fit_regression([(example, candidates)] * 200, 1.0)
     found = [
         confidence_model.confidence(Candidate(text="a b c d", score=score), 1.0, 1.0)
         for score in np.linspace(-0.1, -8, 40)

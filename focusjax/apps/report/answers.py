@@ -121,7 +121,7 @@ def floors(scores: Report, margin: tuple[str, Estimate] | None, conversations: i
     if (gain := scores.get("context_gain_rougeL")) is not None:
         lost = f"Shuffled among the inputs, its replies lose {gain:z.1f}"
         random_gain = max(0, scores["floors"].get("random", {}).get("context_gain_rougeL", 0))
-        verb = "hardly heeds" if gain - random_gain < _MIN_GAIN else "heeds"
+        verb = "hardly uses" if gain - random_gain < _MIN_GAIN else "uses"
         aside = f", and random ones {random_gain:.1f}" if random_gain >= _MIN_GAIN else ""
         sentences.append(f"{lost}{aside}, so it {verb} its input.")
     return sentences

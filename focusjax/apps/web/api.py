@@ -22,7 +22,7 @@ from fastapi.staticfiles import StaticFiles
 
 from focusjax import __version__
 from focusjax.apps.web.guard import guards, problem
-from focusjax.apps.web.queueing import Queue
+from focusjax.apps.web.queueing import BatchingQueue
 from focusjax.apps.web.schema import (
     CHOICE_ID,
     About,
@@ -73,7 +73,7 @@ def make_app(
 
     # The responder keeps a typed prefix's state for the next request, so these run one at a time.
     serial_worker = ThreadPoolExecutor(1)
-    queue = Queue(answer, responder.capacity.requests_per_batch, responder.capacity.threads)
+    queue = BatchingQueue(answer, responder.capacity.requests_per_batch, responder.capacity.threads)
 
     def ask(question: Question) -> Future[Answer]:
         if question.prefix or question.dwell_on:

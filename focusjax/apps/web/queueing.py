@@ -10,15 +10,15 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Queue(Generic[Item, Result]):
+class BatchingQueue(Generic[Item, Result]):
     def __init__(
         self,
         answer: Callable[[Sequence[Item]], Sequence[Result]],
-        most: int,
+        max_batch_size: int,
         threads: int,
     ) -> None:
         self._answer = answer
-        self._max_batch_size = most
+        self._max_batch_size = max_batch_size
         self._threads = ThreadPoolExecutor(threads)
         self._lock = threading.Lock()
         self._waiting = deque[tuple[Item, Future[Result]]]()

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from focusjax.apps.web.queueing import Queue
+from focusjax.apps.web.queueing import BatchingQueue
 
 
 def test_waiting_questions_share_a_batch_and_neither_failures_nor_hang_ups():
@@ -14,7 +14,7 @@ def test_waiting_questions_share_a_batch_and_neither_failures_nor_hang_ups():
         batches.append(numbers)
         return [1 / number for number in numbers]
 
-    queue = Queue(invert, most=3, threads=1)
+    queue = BatchingQueue(invert, max_batch_size=3, threads=1)
     queue.put(1)
     begun.wait(10)
     half, gone, zero, fifth = map(queue.put, (2, 3, 0, 5))
