@@ -1,10 +1,12 @@
 import json
+import re
 
 import jax
 import numpy as np
 import pytest
 
 from focusjax.apps import bench
+from focusjax.apps.cli.output import print_bench
 from focusjax.models.frg.encoder import blocks, utterances
 from focusjax.runs.presets import load_config
 from focusjax.tokens.vocabulary import END, PAD
@@ -53,12 +55,22 @@ def test_a_sweep_goes_on_past_a_batch_that_does_not_fit(monkeypatch, capsys):
     assert (figures["batch_size"], figures["decode_batch_size"]) == (8, 2)
     assert figures["train_examples_per_s"] == pytest.approx(8 / 0.58)
     assert "a batch of 32 does not fit" in capsys.readouterr().err
+    print_bench(figures)
+    assert re.search(r" 1 +8 +13\.8 +580\.0 +1\.0", capsys.readouterr().out)
+
+
+QUICK_BENCH = """
+from focusjax.apps import bench
+from focusjax.apps.cli.app import main
+bench._ROUNDS, bench._ROUND_S, bench._MATMUL_SIZES = 2, 0.01, (128,)
+main()
+"""
 
 
 @pytest.mark.slow
 def test_bench_reports_each_number_of_devices_and_writes_traces(tmp_path):
     options = "--devices", "1,2", "--json", "--profile", tmp_path, "train.batch_size=4"
-    figures = json.loads(run_python("-m", "focusjax", "bench", "cvae_tiny", *options).stdout)
+    figures = json.loads(run_python("-c", QUICK_BENCH, "bench", "cvae_tiny", *options).stdout)
     assert [row["devices"] for row in figures["training"]] == [1, 2]
     last = figures["training"][-1]
     assert figures["train_examples_per_s"] == pytest.approx(4 * 1000 / last["ms"])

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from focusjax.apps.report import answers, failures, heat_maps
+from focusjax.apps.report.page import write_report
 from focusjax.core.candidates import Candidate
 from focusjax.corpus.examples import Example
 from focusjax.corpus.records import Turn
@@ -19,11 +20,17 @@ from focusjax.training.status import RunStatus
 from tests.helpers import CLINIC, assert_close, write_jsonl
 
 
-def test_a_report_is_one_file_in_which_text_stays_text(cli, clinic_run, tmp_path):
+@pytest.fixture(scope="module")
+def clinic_report(clinic_run, tmp_path_factory):
     before = sorted(clinic_run.iterdir())
-    cli("report", clinic_run, "--out", tmp_path / "new" / "report.html")
-    page = (tmp_path / "new" / "report.html").read_text(encoding="utf-8")
+    out = tmp_path_factory.mktemp("report") / "new" / "report.html"
+    write_report(clinic_run, out, None, "test", {})
     assert sorted(clinic_run.iterdir()) == before
+    return out
+
+
+def test_a_report_is_one_file_in_which_text_stays_text(clinic_report):
+    page = clinic_report.read_text(encoding="utf-8")
     assert "<i>" not in page and "&lt;i&gt;用药" in page and "先吃药&lt;i&gt;$x$" in page
     assert not re.search(r'<script|src=|href="[^#]|url\([^#]', page)
     assert page.count("<svg") > 5 and "Speaker attention" in page and "Block attention" in page
@@ -121,15 +128,14 @@ def test_a_triggered_row_counts_in_no_score_of_the_word_focus():
     assert tallies["focus_followed"].tolist() == [[100, 1], [0, 0], [0, 0]]
 
 
-def test_a_report_fits_a_phone(cli, clinic_run, tmp_path):
+def test_a_report_fits_a_phone(clinic_report):
     if not (path := shutil.which("chromium")):
         pytest.skip("this needs chromium on the PATH")
-    cli("report", clinic_run, "--out", tmp_path / "report.html")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=path).new_page(
             viewport={"width": 360, "height": 740}
         )
-        page.goto((tmp_path / "report.html").as_uri())
+        page.goto(clinic_report.as_uri())
         right = "all => Math.max(...all.map(own => own.getBoundingClientRect().right))"
         assert page.locator("html, .scores, svg").evaluate_all(right) <= 360
         assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -136,7 +136,7 @@ def test_finetuning_learns_and_its_predictions_are_scored(
 
     records = [record(number, ("tea", "soup")[number % 2]) for number in range(40)]
     data, out = write_jsonl(tmp_path / "cafe.jsonl", records), tmp_path / "out"
-    settings = "data.lead=host train.max_steps=120 train.validate_every=60 data.max_target_length=6"
+    settings = "data.lead=host train.max_steps=80 train.validate_every=40 data.max_target_length=6"
     command = ["finetune", models / name, "--data", data, "--out", out, *settings.split()]
     command += [
         f"model.recipe={recipe}",

@@ -10,6 +10,7 @@ from sklearn.metrics import cohen_kappa_score
 from focusjax.corpus.examples import Example
 from focusjax.corpus.records import Turn
 from focusjax.evaluation.intervals import Bootstrap, by_conversation
+from focusjax.evaluation.score_names import LABELS
 from tests.helpers import write_jsonl
 
 HOSTILE = "=1+1 | <b> 50% \\ [x](y)"
@@ -47,10 +48,9 @@ def test_compare_scores_as_score_does_and_by_groups(cli, files):
     alone = json.loads(cli("score", "--predictions", *files[1:], "--json"))
     assert alone["signature"] == report["signature"]
     assert half.pop("set_rougeL")["value"] == pytest.approx(50)
-    shared = half.keys() & alone.keys()
-    assert len(shared) == 20 and all(
-        half[key]["value"] == pytest.approx(alone[key]) for key in shared
-    )
+    values = {key: score["value"] for key, score in half.items() if "set_" not in key}
+    del alone["reference_copy_rate"]
+    assert values == pytest.approx({key: alone[key] for key in LABELS if key in alone})
     # Every conversation scores alike, though its examples do not.
     assert half["rougeL"]["difference"] == {"value": -50, "interval": [-50, -50], "p": 2 / 2001}
     assert {

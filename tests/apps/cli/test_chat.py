@@ -73,6 +73,7 @@ def test_a_run_of_posts_answers_the_last_post(cli, monkeypatch, tmp_path):
     assert tuple((own["post"], *own["responses"]) for own in read_jsonl(record)) == expected
 
 
+@pytest.mark.slow
 def test_a_suggestion_is_edited_in_a_terminal(clinic_run, tmp_path):
     record, (ours, theirs) = tmp_path / "chosen.jsonl", pty.openpty()
     command = [sys.executable, "-m", "focusjax", "chat", clinic_run, "--record", record]

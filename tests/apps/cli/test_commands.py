@@ -1,6 +1,8 @@
 import json
 import shutil
+from functools import partial
 
+import jax
 import numpy as np
 import pytest
 
@@ -120,6 +122,7 @@ def test_eval_writes_predictions_that_score_agrees_with(cli, frg_run, hearings, 
     assert "predicted twice" in score(lines + lines[:1], status=2)
 
 
+@pytest.mark.slow
 def test_three_devices_predict_and_score_as_one_does(cli, frg_run, hearings, tmp_path):
     run = shutil.copytree(frg_run, tmp_path / "run")
 
@@ -138,7 +141,8 @@ def test_perplexity_sums_the_focus_out(frg_run, hearings):
     examples = list(split_examples(load_corpus(hearings, 0, DataConfig()), "test", "judge"))[:1]
     pairs = responder.run.codec.pairs(examples)
     batch = pairs.batch(np.zeros(5, int), 5, (96, 24))._replace(focus=np.arange(5))
-    terms = responder.engine.model.apply(responder.engine.variables, batch, method="loss")
+    loss = jax.jit(partial(responder.engine.model.apply, method="loss"))
+    terms = loss(responder.engine.variables, batch)
     likelihood = np.exp(-np.asarray(terms.per_token["bound"], float)).sum()
     expected = likelihood ** (-1 / pairs.target.lengths[0])
     bits = -np.log2(likelihood) / len(examples[0].replies[0])

@@ -87,12 +87,15 @@ def test_a_filled_sheet_trains_and_is_carried_into_the_next(cli, hearings, tmp_p
         focusjax.train("frg_tiny", hearings, run, settings | {"data.labels": first})
 
 
-def test_shown_probabilities_have_the_temperature_of_the_best_checkpoint(frg_run):
+def test_shown_probabilities_have_the_temperature_of_the_best_checkpoint(frg_run, monkeypatch):
+    progress, params = Checkpoints(frg_run).best()
+    assert progress.best_figures["temperature"] > 0
+    progress.best_figures["temperature"] = temperature = 0.5  # So short a run may have fitted 1.
+    monkeypatch.setattr("focusjax.inference.responder.best_weights", lambda _: (progress, params))
     raw, scaled = (
         [c.probability for c in focusjax.load(frg_run, {"decode.calibrate": on}).suggest(POST, 5)]
         for on in (False, True)
     )
-    temperature = Checkpoints(frg_run).best()[0].best_figures["temperature"]
     powers = [probability ** (1 / temperature) for probability in raw]
     assert scaled == pytest.approx([power / sum(powers) for power in powers]) != raw
 

@@ -2,20 +2,25 @@
 
 import gzip
 import json
-import subprocess
 import sys
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers import run_python
 
 pytestmark = pytest.mark.slow
 
+# One process takes all the files, since starting it costs as much as a refusal does.
 CAPPED = """
-import resource
+import contextlib, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (2 * 1024**3,) * 2)
 from focusjax.apps.cli.app import main
-main()
+for path in sys.argv[1:]:
+    try:
+        with contextlib.redirect_stderr(sys.stdout):
+            main(["train", "frg_tiny", "--data", path, "--out", f"{path}.run", "data.lead=a"])
+    except SystemExit as ending:
+        print(f"exit {ending.code}", end="\\0")
 """
 
 
@@ -25,8 +30,10 @@ def endless(start, filler, megabytes=99):
 
 
 def talks(field):
+    """Each of 1,200 names is in several conversations, since a rare speaker gets no token."""
     turn = {"speaker": "a", "text": "hi", "focus": "f"}
-    lines = (json.dumps({"turns": [turn, turn | {field: str(n)}, turn]}) for n in range(5000))
+    names = (str(n % 1200) for n in range(8000))
+    lines = (json.dumps({"turns": [turn, turn | {field: name}, turn]}) for name in names)
     return gzip.compress("\n".join(lines).encode())
 
 
@@ -41,21 +48,10 @@ CASES = {
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the cap")
-@pytest.mark.parametrize("name", CASES)
-def test_input_past_a_limit_is_refused_within_two_gigabytes(name, tmp_path):
-    content, message = CASES[name]
-    (tmp_path / name).write_bytes(content())
-    command = (
-        "train",
-        "frg_tiny",
-        "--data",
-        tmp_path / name,
-        "--out",
-        tmp_path / "run",
-        "data.lead=a",
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", CAPPED, *command], cwd=ROOT, capture_output=True, text=True
-    )
-    assert done.returncode == 2 and message in done.stderr, done.stderr
-    assert not (tmp_path / "run").exists()
+def test_input_past_a_limit_is_refused_within_two_gigabytes(tmp_path):
+    for name, (content, _) in CASES.items():
+        (tmp_path / name).write_bytes(content())
+    printed = run_python("-c", CAPPED, *(tmp_path / name for name in CASES)).stdout
+    for (_, message), refusal in zip(CASES.values(), printed.split("\0")[:-1], strict=True):
+        assert message in refusal and refusal.endswith("exit 2")
+    assert not list(tmp_path.glob("*.run"))

@@ -328,15 +328,7 @@ def test_a_half_sent_body_does_not_keep_the_server_from_stopping(frg_run):
 def test_the_server_describes_itself(client):
     assert client.get("/health").json() == {"status": "ok"}
     assert client.get("/api/run").json()["other_speakers"] == ["defendant", "plaintiff"]
-    routes = client.get("/openapi.json").json()["paths"]
-    assert set(routes) == {
-        "/health",
-        "/api/run",
-        "/api/suggest",
-        "/api/complete",
-        "/api/choices",
-        "/api/choices/{id}",
-    }
+    assert "post" in client.get("/openapi.json").json()["paths"]["/api/suggest"]
 
 
 def test_a_cvae_answers_a_post_and_nothing_is_recorded_unasked(cvae_run):

@@ -311,13 +311,10 @@ def be_answered_with(page, values=(), **fields):
     say(page, "胃")
 
 
-def test_copied_words_are_those_that_the_api_names(page):
-    be_answered_with(page, words=[{"text": "胃", "copied": 0.9}, {"text": "镜", "copied": 0.1}])
+def test_a_reply_shows_its_copied_words_and_is_headed_by_its_focus_words(page):
+    words = [{"text": "胃", "copied": 0.9}, {"text": "镜", "copied": 0.1}]
+    be_answered_with(page, words=words, focus_words=["胃", "<i>疼"])
     expect(page.locator("#suggestions .copied")).to_have_text(["胃"])
-
-
-def test_a_reply_is_headed_by_the_words_that_it_takes_up(page):
-    be_answered_with(page, focus_words=["胃", "<i>疼"])
     expect(page.locator("#suggestions b")).to_have_text(["胃, <i>疼"])
 
 
