@@ -99,7 +99,8 @@ def make_app(
 
     warm_ups: list[Future[Any]] = [  # They run in parallel, since each compiles on one core.
         *(ask(Question(post="?", focus=focus)) for focus in (None, *responder.focuses[:1])),
-        serial_worker.submit(responder.complete, Question(post="?").example(), ""),
+        # The steps after a reply's first token have a program of their own.
+        serial_worker.submit(responder.complete, Question(post="?").example(), "? ? ?"),
     ]
     for warm_up in warm_ups:
         warm_up.result()

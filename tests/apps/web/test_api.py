@@ -50,23 +50,8 @@ def client(frg_run, record):
         yield client
 
 
-@pytest.mark.parametrize(
-    "asked", [{}, {"focus": "interest", "dwell_on": ["kamo"]}, {"prefix": "Did 鑫 re"}]
-)
-def test_the_api_gives_the_librarys_suggestions(client, frg_run, asked):
-    answer = client.post("/api/suggest", json={"turns": TURNS, **asked}).json()
-    expected = focusjax.load(frg_run).suggest(TURNS, **asked)
-    for own, other in zip(answer["candidates"], expected, strict=True):
-        assert {key: own[key] for key in dict(other)} == pytest.approx(dict(other), abs=1e-4)
-        assert "".join(word["text"] for word in own["words"]).split() == other.text.split()
-        assert len(own["attention"]) == len(answer["input"])
-        assert sum(own["attention"]) == pytest.approx(1, abs=0.01)
-    assert answer["values"] == ["4700", "Kamo"][::-1]
-    read = "".join(word["text"] for word in answer["input"] if not word["is_mark"])
-    assert read.strip() == " ".join(turn["text"] for turn in TURNS)
-
-
 def test_no_request_compiles(client):
+    """It comes first, since another test's requests would hide a missing warm-up."""
     compiled = []
 
     def listen(event, *_, **__):
@@ -84,6 +69,22 @@ def test_no_request_compiles(client):
         assert compiled
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.mark.parametrize(
+    "asked", [{}, {"focus": "interest", "dwell_on": ["kamo"]}, {"prefix": "Did 鑫 re"}]
+)
+def test_the_api_gives_the_librarys_suggestions(client, frg_run, asked):
+    answer = client.post("/api/suggest", json={"turns": TURNS, **asked}).json()
+    expected = focusjax.load(frg_run).suggest(TURNS, **asked)
+    for own, other in zip(answer["candidates"], expected, strict=True):
+        assert {key: own[key] for key in dict(other)} == pytest.approx(dict(other), abs=1e-4)
+        assert "".join(word["text"] for word in own["words"]).split() == other.text.split()
+        assert len(own["attention"]) == len(answer["input"])
+        assert sum(own["attention"]) == pytest.approx(1, abs=0.01)
+    assert answer["values"] == ["4700", "Kamo"][::-1]
+    read = "".join(word["text"] for word in answer["input"] if not word["is_mark"])
+    assert read.strip() == " ".join(turn["text"] for turn in TURNS)
 
 
 def test_sixteen_clients_get_the_answers_of_one(client):
