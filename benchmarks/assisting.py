@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.latency import report, seconds
 from focusjax.apps.cli.process import keep_freed_memory, use_compilation_cache
 from focusjax.corpus.mining import draft_bytes
-from focusjax.evaluation.assisting import some_conversations
+from focusjax.evaluation.assisting import sample_conversations
 from focusjax.evaluation.evaluate import Evaluation
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.mining import write_draft
@@ -23,7 +23,7 @@ ROWS = 10_000
 
 def scored(run: Path, name: str, overrides: dict[str, str]) -> Evaluation:
     evaluation = Evaluation(run, None, "test", overrides)
-    evaluation.examples = some_conversations(evaluation.examples, SCORED_TURNS)
+    evaluation.examples = sample_conversations(evaluation.examples, SCORED_TURNS)
     scores = evaluation.report(floors=False)
     print(f"{name}: ROUGE-L {scores['rougeL']:.1f}, best of three {scores['best3_rougeL']:.1f}")
     return evaluation

@@ -13,6 +13,7 @@ share_the_gpu()
 import argparse
 from typing import get_args
 
+from benchmarks.peer import flush_denormals
 from benchmarks.race import PEERS, race
 from focusjax.core.devices import describe_devices
 from focusjax.layers.kernels.products import Precision
@@ -27,6 +28,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
     options = parser.parse_args()
+    flush_denormals()
     peers = PEERS[:1] if options.eager else PEERS
 
     print(f"{describe_devices()}; {options.precision}; examples/s\n")

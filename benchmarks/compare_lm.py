@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarks.peer import flush_denormals
 from benchmarks.peer.layers import fuse
-from benchmarks.peer.lm import PeerLM, Talk
+from benchmarks.peer.lm import CachedConversation, PeerLM
 from benchmarks.race import PEERS, Row, in_turns
 from focusjax.apps.cli.options import overrides_of
 from focusjax.inference.engine import Job, Settings
@@ -50,7 +51,7 @@ def our_answer(workload: Workload, variables: Any) -> Answer:
 def peers_answer(workload: Workload, variables: Any, form: str) -> Answer:
     model: Any = workload.stages[-1].model
     room = workload.source_length + REPLIES * workload.target_length
-    talk = Talk(PeerLM(model, variables, fuse(form), merged=True), room)
+    talk = CachedConversation(PeerLM(model, variables, fuse(form), merged=True), room)
     return partial(talk.answer, count=REPLIES, length=workload.rules.max_length)
 
 
@@ -100,7 +101,7 @@ def rows(workload: Workload) -> Iterator[tuple[str, Row]]:
 
 
 def main(settings: list[str]) -> None:
-    torch.set_flush_denormal(True)  # XLA does so too.
+    flush_denormals()
     print(f"| Work | focusjax, seconds | PyTorch, {' / '.join(PEERS)} | Ratio |\n|---|--:|--:|--:|")
     for work, row in rows(Workload.of(load_config("frg_lm", overrides_of(settings)))):
         times = [f"{1 / rate:.2f}" for rate in row["peer_examples_per_s"].values()]

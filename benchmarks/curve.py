@@ -15,7 +15,7 @@ from focusjax.apps.cli.options import overrides_of
 from focusjax.apps.cli.process import keep_freed_memory, use_compilation_cache
 from focusjax.core.config import Reading
 from focusjax.corpus.splits import Corpus, Records, load_corpus
-from focusjax.evaluation.assisting import some_conversations
+from focusjax.evaluation.assisting import sample_conversations
 from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.likelihood import likelihood_scores
 
@@ -32,7 +32,7 @@ def main(preset: str, data: Path, folder: Path, count: int, settings: list[str])
     Corpus(data, splits).write(folder / "data")
     run = focusjax.train(preset, folder / "data", folder / "run", overrides_of(settings))
     evaluation = Evaluation(run, None, "test", {})
-    evaluation.examples = some_conversations(evaluation.examples, TEST_TURNS)
+    evaluation.examples = sample_conversations(evaluation.examples, TEST_TURNS)
     evaluation.keep_predictions()
     likelihood = likelihood_scores(evaluation.responder, evaluation.examples)
     print(json.dumps(evaluation.report() | likelihood))

@@ -13,14 +13,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from focusjax.apps.bench import calls_a_round, product_rate, seconds_a_call, trace
+from focusjax.apps.bench import calls_per_round, peak_matmul_flops, seconds_per_call, trace
 from focusjax.layers.kernels.products import Precision
 from focusjax.runs.presets import load_config, overridden
 from focusjax.training.workload import (
     DISTINCT_BATCHES,
     Task,
     Workload,
-    flops_an_example,
+    flops_per_example,
     sequential_steps,
 )
 
@@ -42,7 +42,7 @@ def _peer_tasks() -> Any:
 def _seconds(task: Task, calls: int) -> float:
     time.sleep(_SETTLE_S)
     start = time.perf_counter()
-    seconds_a_call(task, calls)
+    seconds_per_call(task, calls)
     if peer := sys.modules.get("benchmarks.peer.tasks"):
         peer.wait()
     return (time.perf_counter() - start) / calls
@@ -51,7 +51,7 @@ def _seconds(task: Task, calls: int) -> float:
 def _warmed_up(task: Task, calls: int) -> tuple[Task, int]:
     """Returns the task after its first calls, with the number of calls that make a round."""
     *_, seconds = (_seconds(task, 1) for _ in range(1 + calls))
-    return task, calls_a_round(seconds / 2)
+    return task, calls_per_round(seconds / 2)
 
 
 def in_turns(
@@ -94,7 +94,7 @@ def race(
     workload = Workload.of(overridden(config, {"train.batch_size": batch_size}))
     peer = _peer_tasks() if peers else None
     about = peer.set_up(precision) if peer else {}
-    matmul_rate = product_rate(precision)
+    matmul_rate = peak_matmul_flops(precision)
     to_trace: dict[Path, Task] = {}
 
     def row(work: str, ours: Task, examples: int, make: Any) -> Row:
@@ -110,7 +110,7 @@ def race(
         yield timed | {
             "sequential_steps": sequential_steps(workload, stage),
             "product_gflops": matmul_rate / 1e9,
-            "product_share": flops_an_example(workload) * timed["examples_per_s"] / matmul_rate,
+            "product_share": flops_per_example(workload) * timed["examples_per_s"] / matmul_rate,
         }
     make = partial(peer.decoding, workload) if peer else None
     yield row("decode", workload.decoding(), config.decode.batch_size, make)

@@ -1,5 +1,6 @@
 import os
 from importlib.metadata import version
+from unittest import mock
 
 # These models are so small that optimising their code takes far longer than running it.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
@@ -13,6 +14,7 @@ from hypothesis import settings
 
 from focusjax.apps.cli.app import main
 from focusjax.corpus.synthetic import write_hearings
+from focusjax.training.programs import Programs
 from tests.helpers import CLINIC, QUICK_CVAE, QUICK_FRG, train_whole, write_jsonl
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -37,6 +39,22 @@ def skip_fitting_confidence(request, monkeypatch):
     """It compiles a search for every run. `train_whole` has it, and tests that are so marked."""
     if not request.node.get_closest_marker("fits_confidence"):
         monkeypatch.setattr("focusjax.training.launch.fit_confidence", lambda *_: None)
+
+
+_PROGRAMS = {}
+
+
+def _shared_programs(config, stage, backbone):
+    if backbone or config.train.micro_batch_size:  # Sizing micro-batches changes the programs.
+        return Programs(config, stage, backbone=backbone)
+    return _PROGRAMS.setdefault((config.optimizer, stage), Programs(config, stage))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def trace_each_stage_once():
+    """Runs with equal settings share their jitted steps, whose tracing is most of a tiny run."""
+    with mock.patch("focusjax.training.loop.Programs", _shared_programs):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -69,12 +69,12 @@ def use_a_run(run, data, folder):
     from focusjax.apps.report.page import write_report
     from focusjax.runs.presets import load_config
     from focusjax.tokens.buckets import Batcher
-    from focusjax.tokens.cache import Tokenizing
+    from focusjax.tokens.cache import TokenCache
 
-    tokenizing = Tokenizing(
+    token_cache = TokenCache(
         data, load_config("frg_tiny", {"data.discover": 7, "data.max_labels": 20})
     )
-    next(Batcher(tokenizing.pairs(tokenizing.codec()).train, 4, 2).shuffled([0], 0))
+    next(Batcher(token_cache.pairs(token_cache.codec()).train, 4, 2).shuffled([0], 0))
     write_report(run, folder / "report.html", None, "test", {})
     focusjax.load(run).score("I lent it.", ["Did you?"])
 

@@ -23,10 +23,9 @@ from focusjax.layers.masking import LOG_ZERO
 from focusjax.models.base import Params, Variables
 from focusjax.models.lm import lora, trunks
 from focusjax.models.lm.backbone import TENSORS
-from focusjax.models.lm.codec import UNLABELLED
 from focusjax.models.lm.model import LanguageFRG
 from focusjax.models.protocols import BACKBONE
-from focusjax.tokens.batches import Batch
+from focusjax.tokens.batches import UNLABELLED, Batch
 from focusjax.tokens.vocabulary import END
 
 os.environ["TRANSFORMERS_SDPA_FORCE_GQA"] = "1"  # Otherwise a mask repeats the keys for each head.
@@ -152,7 +151,7 @@ class PeerLM(nn.Module):
         return generation + self.model.config.rank_weight * ranking
 
 
-class Talk:
+class CachedConversation:
     """One conversation's KV cache, which is kept from turn to turn."""
 
     def __init__(self, peer: PeerLM, room: int) -> None:

@@ -21,9 +21,9 @@ from focusjax.core.errors import InputError, TrainingError, is_out_of_memory
 from focusjax.training.workload import (
     Task,
     Workload,
-    flops_an_example,
+    flops_per_example,
     sequential_steps,
-    square_product,
+    square_matmul,
 )
 
 _ROUND_S = 0.5  # A round queues this much work before it waits, as the training loop does.
@@ -41,7 +41,7 @@ class Timing(NamedTuple):
     compile_s: float  # The first call took this much longer.
 
 
-def seconds_a_call(task: Task, calls: int = 1) -> float:
+def seconds_per_call(task: Task, calls: int = 1) -> float:
     start = time.perf_counter()
     for _ in range(calls):
         result = task()
@@ -49,32 +49,32 @@ def seconds_a_call(task: Task, calls: int = 1) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def calls_a_round(seconds: float) -> int:
+def calls_per_round(seconds: float) -> int:
     return math.ceil(_ROUND_S / seconds)
 
 
 def measure(task: Task) -> Timing:
-    first = seconds_a_call(task)
+    first = seconds_per_call(task)
     deadline = time.perf_counter() + _LIMIT_S
-    rounds = [seconds_a_call(task)]
+    rounds = [seconds_per_call(task)]
     while len(rounds) < _ROUNDS and time.perf_counter() < deadline:
-        rounds.append(seconds_a_call(task, calls_a_round(rounds[-1])))
+        rounds.append(seconds_per_call(task, calls_per_round(rounds[-1])))
     seconds = statistics.median(rounds)
     return Timing(seconds, max(first - seconds, 0.0))
 
 
 def trace(task: Task, folder: Path) -> None:
     with jax.profiler.trace(folder):
-        seconds_a_call(task, _TRACED_CALLS)
+        seconds_per_call(task, _TRACED_CALLS)
 
 
-def product_rate(precision: Any) -> float:
+def peak_matmul_flops(precision: Any) -> float:
     """Returns one device's peak FLOP/s on large square matmuls."""
     best = 0.0
     for side in _MATMUL_SIZES:
-        seconds_a_call(task := square_product(side, precision))
-        calls = calls_a_round(seconds_a_call(task))
-        seconds = min(seconds_a_call(task, calls) for _ in range(3))
+        seconds_per_call(task := square_matmul(side, precision))
+        calls = calls_per_round(seconds_per_call(task))
+        seconds = min(seconds_per_call(task, calls) for _ in range(3))
         best = max(best, 2 * side**3 / seconds)
         if seconds > _SLOW_MATMUL_S:
             break
@@ -99,8 +99,8 @@ def bench(
         )
     workload = Workload.of(config)
     sweep = {f"-batch-{n}": workload.with_batch_size(n) for n in batch_sizes} or {"": workload}
-    flops = flops_an_example(workload)
-    peak_flops = product_rate(config.model.precision)
+    flops = flops_per_example(workload)
+    peak_flops = peak_matmul_flops(config.model.precision)
     on_cpu = jax.default_backend() == "cpu"  # There all devices share the same cores.
     steps = {stage.name: sequential_steps(workload, stage) for stage in workload.stages}
 

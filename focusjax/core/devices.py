@@ -150,7 +150,7 @@ def take(batch: Batch, rows: Any) -> Batch:
     return jax.tree.map(lambda array: array[rows], batch)
 
 
-def by_rows(function: Callable[[Any, Batch], Batch]) -> Callable[[Any, Batch, int], Batch]:
+def batched_map(function: Callable[[Any, Batch], Batch]) -> Callable[[Any, Batch, int], Batch]:
     """Compiles `function(shared, rows)` to take any number of rows, `batch_size` at a time.
 
     Each batch is sharded over the local devices. The results come back on the host.

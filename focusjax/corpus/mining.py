@@ -20,7 +20,7 @@ _BETWEEN_SENTENCES = regex.compile(
 )
 
 
-class Said(NamedTuple):
+class MinedReply(NamedTuple):
     conversation: str
     text: str
     focus: str | None
@@ -46,14 +46,14 @@ class _Stats:
         return self.spellings.most_common(1)[0][0], focus, str(len(self.conversations))
 
 
-def _parts(replies: Iterable[Said]) -> Iterator[tuple[Said, str, tuple[str, ...]]]:
+def _parts(replies: Iterable[MinedReply]) -> Iterator[tuple[MinedReply, str, tuple[str, ...]]]:
     for reply in replies:
         for part in dict.fromkeys([reply.text, *_BETWEEN_SENTENCES.split(reply.text)]):
             if len(part) <= LONGEST_ROW and any(map(str.isalpha, part)):
                 yield reply, part, bare_words(part)
 
 
-def mine(replies: Iterable[Said]) -> list[tuple[str, str, str]]:
+def mine(replies: Iterable[MinedReply]) -> list[tuple[str, str, str]]:
     """Returns the text, focus and count of each reply or sentence that conversations share.
 
     The replies have blanks for their values already.

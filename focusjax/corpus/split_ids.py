@@ -30,7 +30,7 @@ def content_hashes(records: Iterable[Record]) -> UInt64[np.ndarray, " record"]:
     return np.fromiter(([0, *prefix_hashes(record)][-1] for record in records), np.uint64)
 
 
-def learnt_hashes(train: Iterable[Record]) -> UInt64[np.ndarray, " record"]:
+def training_hashes(train: Iterable[Record]) -> UInt64[np.ndarray, " record"]:
     """Hashes the training records, but for lone turns, with which many conversations open."""
     return content_hashes(record for record in train if record.post or record.spoken[1:])
 

@@ -40,6 +40,7 @@ _STUTTER = regex.compile(
     r"|((?: \p{LC}+){2,6})\3 "
     r"|((?: \p{Han}){2,12})\4{2} "
     r"|((?: [^_\s]+){1,12})\5{3} "
+    r"|( _ _ _ [^_\s]+)\6{4} "
 )
 _NEGATING_PREFIXES = "un", "in", "im", "ir", "il", "non", "dis", "ab"
 

@@ -21,7 +21,7 @@ _COVERAGES = 1 / 10, 1 / 3, 1 / 2, 2 / 3, 9 / 10, 1
 _MAX_FILLER_WORDS = 3  # Two Han characters count as one word.
 
 
-def some_conversations(examples: Iterable[Example], count: int) -> list[Example]:
+def sample_conversations(examples: Iterable[Example], count: int) -> list[Example]:
     """Returns a fixed sample of at most `count` examples.
 
     It takes whole conversations, whose examples share a language model's prefix cache.

@@ -15,7 +15,7 @@ from focusjax.core.streams import Stream, sample
 from focusjax.corpus.examples import Example, examples_of
 from focusjax.corpus.split_ids import overlapping
 from focusjax.corpus.splits import load_corpus
-from focusjax.evaluation.assisting import some_conversations, typing_scores
+from focusjax.evaluation.assisting import sample_conversations, typing_scores
 from focusjax.evaluation.floors import best_constant, mention_if_no_better
 from focusjax.evaluation.metrics import rouge_l
 from focusjax.inference.confidence import (
@@ -52,7 +52,7 @@ def fit_confidence(folder: Path, data: Path) -> None:
     unseen = Stream(lambda: (e for e in all_valid if e.conversation_id not in left_out))
     valid = unseen if any(unseen) else all_valid
     train_sample = sample(train, _TRAINING_EXAMPLES, seed=0)
-    examples = some_conversations(valid, responder.capacity.sample_size)
+    examples = sample_conversations(valid, responder.capacity.sample_size)
     console.print(f"fitting the confidence on {counted(len(examples), 'validation example')}")
     candidates = responder.respond(map(Request, examples))
     constant = best_constant([e.replies[0] for e in train_sample], np.random.default_rng(0))

@@ -11,7 +11,7 @@ from focusjax.core.settings import Overrides
 from focusjax.corpus.examples import Example, find_lead, split_examples
 from focusjax.corpus.folders import SPLITS
 from focusjax.corpus.splits import Data, load_corpus
-from focusjax.evaluation.assisting import quality_by_confidence, some_conversations, typing_scores
+from focusjax.evaluation.assisting import quality_by_confidence, sample_conversations, typing_scores
 from focusjax.evaluation.floors import Report, floor_examples, make_report, mention_if_no_better
 from focusjax.evaluation.likelihood import likelihood_scores, unknown_rate
 from focusjax.evaluation.overlaps import find_overlap
@@ -159,5 +159,5 @@ class Evaluation:
         if self.run.config.decode.replies:
             return {}
         count = min(_MAX_TYPED_REPLIES, _TYPED_PER_ANSWER * self.responder.capacity.sample_size)
-        typed = some_conversations(self.examples, count)
+        typed = sample_conversations(self.examples, count)
         return typing_scores(self.responder, typed, [self.responder.complete_above])[0]

@@ -9,7 +9,12 @@ from jaxtyping import UInt64
 from focusjax.core.console import console
 from focusjax.core.errors import InputError
 from focusjax.corpus.examples import Example
-from focusjax.corpus.split_ids import FEWEST_TO_SPLIT, describe_overlap, learnt_hashes, overlapping
+from focusjax.corpus.split_ids import (
+    FEWEST_TO_SPLIT,
+    describe_overlap,
+    overlapping,
+    training_hashes,
+)
 from focusjax.corpus.splits import Corpus
 
 
@@ -36,7 +41,7 @@ def find_overlap(
     """
     hash_sets = [hashes for hashes in trained_on if hashes is not None]
     if "train" in corpus.splits:
-        hash_sets.append(learnt_hashes(corpus.split("train")))
+        hash_sets.append(training_hashes(corpus.split("train")))
     if split == "train" or not hash_sets:
         return Overlap()
     train_hashes = np.unique(np.concatenate(hash_sets))

@@ -228,5 +228,5 @@ def checker_bytes(checker: FactChecker) -> bytes:
     return json.dumps(fields, default=sorted, ensure_ascii=False, indent=1).encode()
 
 
-def read_screen(path: Path) -> FactChecker:
+def read_checker(path: Path) -> FactChecker:
     return TypeAdapter(FactChecker).validate_json(path.read_bytes())

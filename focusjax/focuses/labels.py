@@ -65,7 +65,7 @@ def with_sheet(train: Iterable[Example], path: Path) -> Iterable[Example]:
     )
 
 
-def fitting_sheet(path: Path, config: Config) -> Config:
+def config_for_sheet(path: Path, config: Config) -> Config:
     """Returns the config with the `data.split` for which its sheet of labels was made."""
     if not config.data.labels or path.is_dir() or "split" in config.data.model_fields_set:
         return config

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Key
 
 from focusjax.core.console import track
-from focusjax.core.devices import by_rows, replicate, take
+from focusjax.core.devices import batched_map, replicate, take
 from focusjax.core.streams import chunks
 from focusjax.inference import decoding
 from focusjax.inference.decoding import Encoded, Level, Plan, apply
@@ -109,7 +109,7 @@ class EncoderDecoderEngine(Engine):
 
 @cache
 def _encoder(model: Model) -> Callable[..., Any]:
-    return by_rows(partial(decoding.encode, model))
+    return batched_map(partial(decoding.encode, model))
 
 
 @cache
@@ -120,7 +120,7 @@ def _searcher(model: Model, settings: Settings, plan: Plan) -> Callable[..., Any
         inputs = variables, encoded, focus, key
         return search_and_trace(model, settings, plan, *inputs, constraints, shared)
 
-    return by_rows(search)
+    return batched_map(search)
 
 
 @cache
@@ -130,7 +130,7 @@ def _scorer(model: Model, conditions: int) -> Callable[..., Any]:
         encoded, target = rows
         return decoding.score_replies(model, variables, encoded, focus, key, target, conditions)
 
-    return by_rows(score)
+    return batched_map(score)
 
 
 @partial(jax.jit, static_argnames="model")

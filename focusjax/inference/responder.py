@@ -146,7 +146,7 @@ class Responder:
         place: int,
         sheet: Sheet | None,
     ) -> Selection:
-        log_ranks = ranker.tempered(prefilled.log_ranks[place], self._temperature)
+        log_ranks = ranker.scale_by_temperature(prefilled.log_ranks[place], self._temperature)
         typed = None
         if request.prefix:
             completer = self.completer(request.example)
@@ -199,7 +199,9 @@ class Responder:
         example = self._in_ordinary_case(example)
         source = self.run.codec.source(example)
         stepper, log_ranks = self.engine.stepper(source.ids)
-        continuations = Continuations(stepper, ranker.tempered(log_ranks, self._temperature))
+        continuations = Continuations(
+            stepper, ranker.scale_by_temperature(log_ranks, self._temperature)
+        )
         if not self.engine.model.traits.copies:
             source = source._replace(unknown={})
         return Completer(continuations, self._spellings, source, self._screen(example))

@@ -41,7 +41,7 @@ def mixed(params: Params, shares: Float[np.ndarray, "new old"]) -> Params:
     return jax.tree.map(lambda weights: weights @ shares.T, params)
 
 
-def tempered(
+def scale_by_temperature(
     log_scores: Float[np.ndarray, " focus"], temperature: float
 ) -> Float[np.ndarray, " focus"]:
     """Returns the log-probabilities after temperature scaling."""

@@ -16,7 +16,7 @@ from focusjax.core.config import Config
 from focusjax.core.errors import InputError
 from focusjax.core.files import write_private
 from focusjax.core.settings import Overrides
-from focusjax.corpus.split_ids import learnt_hashes
+from focusjax.corpus.split_ids import training_hashes
 from focusjax.corpus.splits import load_corpus
 from focusjax.facts.statistics import checker_bytes, learn_checker
 from focusjax.focuses.labels import read_training_examples
@@ -95,7 +95,7 @@ def recover_trained_on(
     with suppress(InputError):
         corpus = load_corpus(data, config.seed, config.data)
         if corpus.fingerprint() == fingerprint:
-            return learnt_hashes(corpus.split("train"))
+            return training_hashes(corpus.split("train"))
     return None
 
 

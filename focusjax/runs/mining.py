@@ -8,7 +8,7 @@ from focusjax.core.errors import InputError
 from focusjax.core.files import write_new
 from focusjax.core.streams import Spool, chunks
 from focusjax.corpus.examples import Example
-from focusjax.corpus.mining import Said, draft_bytes, mine
+from focusjax.corpus.mining import MinedReply, draft_bytes, mine
 from focusjax.facts.checker import FactChecker, Known
 from focusjax.facts.statistics import learn_checker
 from focusjax.focuses.labeller import NO_FOCUS
@@ -16,19 +16,21 @@ from focusjax.runs.focus_names import examples_as_trained
 from focusjax.runs.run import Run
 
 
-def _blanked_replies(run: Run, checker: FactChecker, examples: list[Example]) -> Iterator[Said]:
+def _blanked_replies(
+    run: Run, checker: FactChecker, examples: list[Example]
+) -> Iterator[MinedReply]:
     focuses = iter(run.codec.focuses(examples))
     for example in examples:
         for reply, focus in zip(example.replies, focuses, strict=False):
             name = None if focus == NO_FOCUS else run.focuses[focus]
-            yield Said(example.conversation_id, checker.blanked(reply, Known()), name)
+            yield MinedReply(example.conversation_id, checker.blanked(reply, Known()), name)
 
 
 def write_draft(folder: Path, data: Path | None, out: Path) -> None:
     if out.suffix.lower() != ".csv":
         raise InputError(f"the sheet is written as CSV; name a .csv file, not {out}")
     run = Run.open(folder)
-    replies = Spool[Said]()
+    replies = Spool[MinedReply]()
     train = examples_as_trained(run, data).train
     checker = run.codec.facts or learn_checker(train)
     for examples in chunks(train, 4096):

@@ -29,7 +29,7 @@ from focusjax.core.files import PRIVATE_FILE, PRIVATE_FOLDER, make_private
 from focusjax.core.streams import Stream, chunks
 from focusjax.corpus.examples import Example
 from focusjax.corpus.folders import files_behind
-from focusjax.corpus.split_ids import describe_overlap, learnt_hashes, overlapping
+from focusjax.corpus.split_ids import describe_overlap, overlapping, training_hashes
 from focusjax.focuses.labels import TrainingExamples, fingerprint_of_sheet, read_training_examples
 from focusjax.tokens.batches import Pairs, map_pairs, write_pairs
 from focusjax.tokens.codec import Codec
@@ -118,7 +118,7 @@ class Tokenized(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tokenizing:
+class TokenCache:
     """Tokenizes a corpus through the cache. It parses the corpus only once, and only on a miss."""
 
     path: Path
@@ -180,7 +180,7 @@ class Tokenizing:
         self, codec: Codec, inherited: Sequence[int], keep_overlap: bool, entry: Path
     ) -> None:
         corpus, _, train, valid = self._examples
-        trained_on = learnt_hashes(corpus.split("train"))
+        trained_on = training_hashes(corpus.split("train"))
         np.save(entry / _CONVERSATIONS, trained_on)
         trained_on = np.union1d(trained_on, np.array(inherited, np.uint64))
         notices = []

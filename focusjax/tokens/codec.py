@@ -18,7 +18,7 @@ from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import count_names, fold
 from focusjax.facts.checker import FactChecker, Known
-from focusjax.facts.statistics import SEVERAL, checker_bytes, learn_checker, merged, read_screen
+from focusjax.facts.statistics import SEVERAL, checker_bytes, learn_checker, merged, read_checker
 from focusjax.focuses.labeller import DISCOVERED, Labeller, Labels, focus_ids
 from focusjax.tokens.batches import Pairs, Ragged
 from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, UNK, UNSEEN_SPEAKER, Vocabulary
@@ -223,7 +223,7 @@ class Codec(ABC):
         with naming_if_damaged(folder / LABELLER) as path:
             labeller = Labeller.read(path) if config.data.has_labeller else None
         with naming_if_damaged(folder / FACTS) as path:
-            facts = read_screen(path) if config.data.blanks or path.exists() else None
+            facts = read_checker(path) if config.data.blanks or path.exists() else None
         with naming_if_damaged(folder / TOKENIZER) as path:
             tokenizer = path.read_bytes() if path.exists() else None
             codec = cls(config, tokenizer, vocabulary, labeller, facts)

@@ -136,7 +136,7 @@ def _safety_settings(folder: Path) -> dict[str, Any]:
 
 
 def _changed(config: Config, changes: Overrides) -> Config:
-    """Applies changes. Keys that were never set stay unset, which `fitting_sheet` relies on."""
+    """Applies changes. Keys that were never set stay unset, which `config_for_sheet` relies on."""
     given = flatten(config.model_dump(exclude_unset=True)) | {"model.name": config.model.name}
     return build_config(given | dict(changes))
 

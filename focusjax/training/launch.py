@@ -23,7 +23,7 @@ from focusjax.corpus.examples import check_has_examples, find_lead
 from focusjax.corpus.readers.memory import IN_MEMORY
 from focusjax.corpus.splits import Data, load_corpus
 from focusjax.evaluation.calibration import fit_confidence
-from focusjax.focuses.labels import fitting_sheet
+from focusjax.focuses.labels import config_for_sheet
 from focusjax.inference.confidence import ConfidenceModel
 from focusjax.inference.sheet import Sheet
 from focusjax.models.base import LATENT_GAIN, Params, Variables
@@ -46,7 +46,7 @@ from focusjax.runs.folder import (
 from focusjax.runs.links import leave_shared_folders
 from focusjax.runs.migrations import add_missing_facts, date_predictions
 from focusjax.runs.run import PACING_KEYS, Manifest, Run
-from focusjax.tokens.cache import Tokenized, Tokenizing
+from focusjax.tokens.cache import TokenCache, Tokenized
 from focusjax.tokens.codec import Codec
 from focusjax.training.command import Command, with_lead_of
 from focusjax.training.loop import Context, deferred_signals, fit, is_finished
@@ -91,7 +91,7 @@ def train(
             else:
                 settings = command.for_new_run(folder)
             if isinstance(data, str | PathLike):
-                settings = fitting_sheet(path := Path(data), settings)
+                settings = config_for_sheet(path := Path(data), settings)
             else:  # Once written to files, it goes the way of any corpus, through the cache too.
                 path = Path(stack.enter_context(TemporaryDirectory()))
                 _write_checked(data, settings, path)
@@ -155,8 +155,8 @@ def _create(
     stored_path: str,
     origin: Origin | None,
 ) -> tuple[Run, Tokenized, Params, Backbone | None]:
-    tokenizing = Tokenizing(data, config)
-    codec = tokenizing.codec(origin.run.codec if origin else None)
+    token_cache = TokenCache(data, config)
+    codec = token_cache.codec(origin.run.codec if origin else None)
     if package_of(config.model.name):
         for stage in stages_of(config, codec.vocabulary):
             check_interface(stage.model)
@@ -166,7 +166,7 @@ def _create(
         origin.run.with_config(config).collections(backbone)
     weights = initial_weights(codec, origin)
     inherited = inherited_conversations(origin)
-    pairs = tokenizing.pairs(codec, inherited.tolist())
+    pairs = token_cache.pairs(codec, inherited.tolist())
     manifest = Manifest(
         stored_path, *pairs.summary, run_id=uuid4().hex, commanded=command.commanded
     )
@@ -202,7 +202,7 @@ def _reopen(
     keep_overlap = run.manifest.validates_on_overlap
     trained_on = run.trained_on() if config.train.start_from and not keep_overlap else None
     inherited = [] if trained_on is None else trained_on.tolist()
-    pairs = Tokenizing(data, config).pairs(run.codec, inherited, keep_overlap)
+    pairs = TokenCache(data, config).pairs(run.codec, inherited, keep_overlap)
     if run.manifest.labels_fingerprint != pairs.summary.labels_fingerprint:
         raise InputError(
             f"{folder} was trained with other data.labels; "

@@ -170,7 +170,7 @@ class Conversations(Workload):
         return 1, Plan(focuses, REPLIES // focuses)
 
 
-def product_flops(jaxpr: Jaxpr) -> int:
+def matmul_flops(jaxpr: Jaxpr) -> int:
     """Counts the FLOPs of all matmuls. XLA's cost analysis counts a loop's body only once."""
     total = 0
     for equation in jaxpr.eqns:
@@ -181,12 +181,12 @@ def product_flops(jaxpr: Jaxpr) -> int:
             terms = math.prod(left.shape[axis] for axis in summed)
             # With one term, it is only a broadcast.
             total += 2 * result.size * terms if terms > 1 else 0
-        inner = sum(map(product_flops, jaxprs_in_params(equation.params)))
+        inner = sum(map(matmul_flops, jaxprs_in_params(equation.params)))
         total += inner * equation.params.get("length", 1)
     return total
 
 
-def flops_an_example(workload: Workload) -> int:
+def flops_per_example(workload: Workload) -> int:
     """Returns the model FLOPs of one example: three times the first stage's forward pass.
 
     Wasted work thus earns no credit. Frozen weights need no gradient, so with a backbone it counts
@@ -201,9 +201,9 @@ def flops_an_example(workload: Workload) -> int:
         return loss({"params": params, **backbone}, workload.batches(1)[0]).per_token["bound"].sum()
 
     if not workload.backbone:
-        return 3 * product_flops(jax.make_jaxpr(bound)(params, {}).jaxpr)
+        return 3 * matmul_flops(jax.make_jaxpr(bound)(params, {}).jaxpr)
     traced = jax.make_jaxpr(jax.grad(bound))(params, workload.backbone).jaxpr
-    return product_flops(dce_jaxpr(traced, [True] * len(traced.outvars))[0])
+    return matmul_flops(dce_jaxpr(traced, [True] * len(traced.outvars))[0])
 
 
 def loop_steps(jaxpr: Jaxpr) -> int:
@@ -224,7 +224,7 @@ def sequential_steps(workload: Workload, stage: Stage) -> int:
     return loop_steps(jax.make_jaxpr(programs.update)(*arguments).jaxpr)
 
 
-def square_product(side: int, precision: products.Precision) -> Task:
+def square_matmul(side: int, precision: products.Precision) -> Task:
     """Returns a task that multiplies square matrices, to measure one device's peak FLOP/s."""
     with products.precision(precision):
         matrix = products.operand(jnp.ones((side, side)))

@@ -10,7 +10,7 @@ from focusjax.apps.cli.output import print_bench
 from focusjax.models.frg.encoder import blocks, utterances
 from focusjax.runs.presets import load_config
 from focusjax.tokens.vocabulary import END, PAD
-from focusjax.training.workload import Workload, product_flops
+from focusjax.training.workload import Workload, matmul_flops
 from tests.helpers import run_python
 
 
@@ -20,7 +20,7 @@ def test_products_are_counted_once_for_each_turn_of_a_loop():
         return looped @ w[:, :2]
 
     jaxpr = jax.make_jaxpr(function)(np.ones((3, 4)), np.ones((4, 4))).jaxpr
-    assert product_flops(jaxpr) == 5 * 2 * 3 * 4 * 4 + 2 * 3 * 4 * 2
+    assert matmul_flops(jaxpr) == 5 * 2 * 3 * 4 * 4 + 2 * 3 * 4 * 2
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_sweep_goes_on_past_a_batch_that_does_not_fit(monkeypatch, capsys):
     monkeypatch.setattr(Workload, "training", lambda own, *_: task(own.config.train.batch_size))
     monkeypatch.setattr(Workload, "decoding", lambda own: task(2 * own.config.decode.batch_size))
     monkeypatch.setattr(bench, "measure", lambda rows: (0.5 + rows / 100, 1.0))
-    monkeypatch.setattr(bench, "product_rate", lambda precision: 1e9)
+    monkeypatch.setattr(bench, "peak_matmul_flops", lambda precision: 1e9)
     figures = bench.bench(load_config("cvae_tiny"), batch_sizes=[2, 8, 32])
     assert [row["batch_size"] for row in figures["training"]] == [2, 8]
     assert (figures["batch_size"], figures["decode_batch_size"]) == (8, 2)

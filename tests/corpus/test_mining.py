@@ -1,12 +1,12 @@
 from focusjax.corpus.approved import read_approved
-from focusjax.corpus.mining import Said, draft_bytes, mine
+from focusjax.corpus.mining import MinedReply, draft_bytes, mine
 
 
 def mined(*conversations):
     """Each is a list of texts, or of pairs of a text and a focus."""
     return mine(
         [
-            Said(str(number), *(reply if isinstance(reply, tuple) else (reply, None)))
+            MinedReply(str(number), *(reply if isinstance(reply, tuple) else (reply, None)))
             for number, replies in enumerate(conversations)
             for reply in replies
         ]

@@ -9,7 +9,7 @@ import yaml
 
 from focusjax.runs import migrations
 from focusjax.runs.presets import load_config
-from focusjax.tokens.cache import Tokenizing
+from focusjax.tokens.cache import TokenCache
 from tests.helpers import read_jsonl, write_jsonl
 
 
@@ -39,8 +39,8 @@ def test_score_leaves_the_overlap_out_and_counts_it(leaky, hearings, tmp_path, c
 
 def test_validation_leaves_it_out_unless_the_run_began_with_it(leaky, hearings):
     def valid_size(data, **options):
-        tokenizing = Tokenizing(data, load_config("frg_tiny"))
-        return len(tokenizing.pairs(tokenizing.codec(), **options).valid)
+        token_cache = TokenCache(data, load_config("frg_tiny"))
+        return len(token_cache.pairs(token_cache.codec(), **options).valid)
 
     assert valid_size(hearings) == valid_size(leaky) < valid_size(leaky, keep_overlap=True)
 

@@ -194,6 +194,7 @@ def test_a_stutter_is_told_from_a_repetition_that_people_make():
         "哈哈哈，考虑考虑",
         "From ___ to ___, or ___, ___, ___, ___.",
     )
+    assert stutters("We have " + "___, " * 5) and not stutters("At ___, ___, ___ and ___.")
     assert all(map(stutters, stuck)) and not any(map(stutters, sound))
 
 

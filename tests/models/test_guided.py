@@ -36,7 +36,7 @@ def test_a_bonus_adds_to_one_tokens_log_odds(token):
     mixed = mixed._replace(words=jax.numpy.array([[3]]))
     expected = log_softmax(np.log([0.7 / 6, 1.4 / 6, 2.1 / 6, 0.3]) + 2 * (np.arange(4) == token))
 
-    found = mixed.favouring(jax.numpy.array([token]), jax.numpy.array([2.0]))
+    found = mixed.with_bonus(jax.numpy.array([token]), jax.numpy.array([2.0]))
     assert_close(found.dense()[0, :4], expected)
     assert_close(found.at(EVERY)[0], expected)
     assert_close(*(each.generated(EVERY) - each.at(EVERY) for each in (found, mixed)))  # as copied

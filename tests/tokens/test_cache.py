@@ -13,7 +13,7 @@ from focusjax.corpus.splits import load_corpus
 from focusjax.models.lm.codec import BackboneCodec
 from focusjax.runs.presets import load_config
 from focusjax.tokens import cache
-from focusjax.tokens.cache import Tokenizing
+from focusjax.tokens.cache import TokenCache
 from focusjax.tokens.pieces import PieceCodec
 from tests.helpers import ROOT
 
@@ -27,9 +27,9 @@ def entries(tmp_path, monkeypatch):
 
 
 def tokenize(path, **settings):
-    tokenizing = Tokenizing(path, load_config("frg_tiny", settings))
-    codec = tokenizing.codec()
-    return codec, tokenizing.pairs(codec).train
+    token_cache = TokenCache(path, load_config("frg_tiny", settings))
+    codec = token_cache.codec()
+    return codec, token_cache.pairs(codec).train
 
 
 def contents(pairs):

@@ -60,8 +60,8 @@ def kill_once_there(command, run, pattern):
 def test_kills_change_no_bit(frg_run, hearings, tmp_path):
     command = [sys.executable, "train.py", "frg_tiny", "--data", hearings, "--out", tmp_path]
     command += [f"{key}={value}" for key, value in QUICK_FRG.items()]
-    tokenizing, saving, changing_stage = "train.lock", "checkpoints/[0-9]*tmp*", "checkpoints/5"
-    for sign in (tokenizing, saving, changing_stage):
+    token_cache, saving, changing_stage = "train.lock", "checkpoints/[0-9]*tmp*", "checkpoints/5"
+    for sign in (token_cache, saving, changing_stage):
         kill_once_there(command, tmp_path, sign)
     focusjax.train("frg_tiny", hearings, tmp_path, QUICK_FRG)
     assert_close(state_of(tmp_path), state_of(frg_run), 0)

@@ -21,7 +21,7 @@ from focusjax.inference.responder import Responder
 from focusjax.runs.checkpoints import Checkpoints
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import Run
-from focusjax.tokens.cache import Tokenizing
+from focusjax.tokens.cache import TokenCache
 from focusjax.tokens.word_vectors import read_word_vectors
 from focusjax.training.origins import _same_focuses
 from tests.helpers import QUICK_CVAE, QUICK_FRG, assert_close, read_jsonl, write_jsonl
@@ -91,7 +91,7 @@ def test_only_a_model_that_copies_knows_the_inputs_own_words(frg_run, cvae_run):
 
 def test_discovered_focuses_match_only_those_of_the_same_labeller(hearings, tmp_path):
     first, other = (
-        Tokenizing(
+        TokenCache(
             hearings, load_config("frg_tiny", {"data.discover": n, "data.max_labels": 0})
         ).codec()
         for n in (3, 4)

@@ -28,11 +28,11 @@ def inspect(
     """Show what a corpus holds, and what a model would see of it."""
     from focusjax.apps.cli.output import print_findings, print_json
     from focusjax.corpus.splits import load_corpus
-    from focusjax.focuses.labels import fitting_sheet
+    from focusjax.focuses.labels import config_for_sheet
     from focusjax.runs.presets import load_config
     from focusjax.tokens import inspection
 
-    chosen = fitting_sheet(path, load_config(config or "frg_small", overrides_of(settings)))
+    chosen = config_for_sheet(path, load_config(config or "frg_small", overrides_of(settings)))
     corpus = load_corpus(path, chosen.seed, chosen.data)
     wants_focuses = chosen.data.has_labeller or chosen.data.labels
     if not (config or wants_focuses or any(record.turns for record in corpus.split("train"))):
@@ -93,10 +93,10 @@ def to_label(
 ) -> None:
     """List the examples most worth labelling next. `train` reads them with data.labels=FILE."""
     from focusjax.focuses.choosing import write_sheet
-    from focusjax.focuses.labels import fitting_sheet
+    from focusjax.focuses.labels import config_for_sheet
     from focusjax.runs.presets import load_config
 
-    config = fitting_sheet(path, load_config("frg_small", overrides_of(settings)))
+    config = config_for_sheet(path, load_config("frg_small", overrides_of(settings)))
     write_sheet(path, config, count, out)
 
 

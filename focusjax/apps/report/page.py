@@ -19,7 +19,7 @@ from focusjax.core.settings import Overrides, flatten
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import language_of
-from focusjax.evaluation.assisting import some_conversations
+from focusjax.evaluation.assisting import sample_conversations
 from focusjax.evaluation.evaluate import Evaluation
 from focusjax.evaluation.floors import Report, floor_candidates
 from focusjax.evaluation.focus_use import gains_from_true_focus, tally_focus_use
@@ -88,7 +88,7 @@ class Page:
         examples = evaluation.examples
         known = self._responder.focuses
         probed = min(_MAX_PROBED, self._responder.capacity.sample_size)
-        self._probed = some_conversations(examples, probed)
+        self._probed = sample_conversations(examples, probed)
         self._explained = self._responder.explain(map(Request, sample(examples, _SAMPLES, seed=0)))
         self.scores: Report = evaluation.report()
         self.scores |= evaluation.likelihood_scores() | self._word_focus_scores()

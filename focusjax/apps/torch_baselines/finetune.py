@@ -25,7 +25,7 @@ from focusjax.core.files import PRIVATE_FOLDER, make_private, write_private
 from focusjax.core.settings import flatten
 from focusjax.core.streams import chunks
 from focusjax.corpus.examples import Example, find_lead, split_examples
-from focusjax.corpus.split_ids import learnt_hashes, overlapping
+from focusjax.corpus.split_ids import overlapping, training_hashes
 from focusjax.corpus.splits import load_corpus
 from focusjax.runs.checkpoint_files import CHECKPOINTS
 from focusjax.runs.folder import PREDICTIONS, locked
@@ -61,7 +61,7 @@ def finetune(source: str, config: Tuning, data: Path, out: Path, split: str) -> 
         settings = flatten(config.model_dump(exclude={"decode"}))
         _claim(out, {"the model": source, "the data": corpus.fingerprint(), **settings})
         if not trained.exists():
-            leaked = set(overlapping(corpus.split("valid"), learnt_hashes(corpus.split("train"))))
+            leaked = set(overlapping(corpus.split("valid"), training_hashes(corpus.split("train"))))
             unseen = [example for example in valid if example.conversation_id not in leaked]
             if leaked and unseen:
                 console.print(

@@ -106,7 +106,7 @@ class NextToken(NamedTuple):
         listed = jnp.where(is_allowed, self.listed, LOG_ZERO)
         return self._replace(blocks=kept, maxima=kept.max(-1), listed=listed)
 
-    def favouring(self, token: Int[Array, "..."], bonus: Float[Array, "..."]) -> Self:
+    def with_bonus(self, token: Int[Array, "..."], bonus: Float[Array, "..."]) -> Self:
         """Adds a bonus, which is not negative, to one token's log-odds."""
         log_prob = self.at(token[..., None])
         scale = log_prob_with_bonus(0.0, log_prob[..., 0], False, bonus)

@@ -136,4 +136,4 @@ class GuidedFRG(FRG):
         emphasis = jnp.where(outside_span, emphasis, 0.0)
         (next_token, carry, attention), readout = self.decode_step(memory, carry, inputs, emphasis)
         bonus = self.bonus(readout.features, reminder, pending)
-        return Step(next_token.favouring(pending, bonus), (carry, matched), attention)
+        return Step(next_token.with_bonus(pending, bonus), (carry, matched), attention)

@@ -21,11 +21,10 @@ from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.models.lm.backbone import read_architecture
 from focusjax.models.lm.files import tokenizer_file
 from focusjax.models.lm.tokenizer import line_break, line_endings, open_tokenizer
-from focusjax.tokens.batches import Pairs, Ragged
+from focusjax.tokens.batches import UNLABELLED, Pairs, Ragged
 from focusjax.tokens.codec import Codec, Source, Token
 from focusjax.tokens.vocabulary import END, START
 
-UNLABELLED = 1  # This marks a reply without a focus. The first focus has the next mark.
 # Version 1 splits each name, text and line break apart, and a reply ends by that line break alone.
 LEGACY, _VERSION = 1, 2
 

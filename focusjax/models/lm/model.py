@@ -37,11 +37,11 @@ from focusjax.models.base import (
 )
 from focusjax.models.lm import endings, llama, lora, trunks
 from focusjax.models.lm.backbone import check_memory, read_architecture, read_backbone
-from focusjax.models.lm.codec import LEGACY, UNLABELLED
+from focusjax.models.lm.codec import LEGACY
 from focusjax.models.lm.config import LMConfig
 from focusjax.models.lm.llama import Architecture, Heads, KVCache, MaskedKV, States
 from focusjax.models.protocols import BACKBONE, Backbone
-from focusjax.tokens.batches import Batch
+from focusjax.tokens.batches import UNLABELLED, Batch
 from focusjax.tokens.vocabulary import END, PAD, START
 
 # In full fine-tuning a weight also has its delta and their sum. Training adds the gradient,
@@ -344,7 +344,7 @@ class LanguageFRG(Model):
             next_token = next_token.without(jnp.broadcast_to(markup, (*shape, len(markup))))
         if isinstance(emphasis, Array):  # Steering favours the first marked token still to come.
             source = jnp.broadcast_to(memory.source[:, None, None], emphasis.shape)
-            next_token = next_token.favouring(pick(source, emphasis.argmax(-1)), emphasis.max(-1))
+            next_token = next_token.with_bonus(pick(source, emphasis.argmax(-1)), emphasis.max(-1))
 
         # Heads rest on the start token when they have nothing to look for.
         is_sink = (memory.source == START)[:, None, None]

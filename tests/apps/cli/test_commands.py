@@ -12,6 +12,7 @@ from focusjax.corpus.examples import split_examples
 from focusjax.corpus.splits import load_corpus
 from focusjax.evaluation.likelihood import likelihood_scores
 from focusjax.training import step
+from focusjax.training.programs import Programs
 from tests.helpers import read_jsonl, run_python, write_jsonl
 
 TURNS = [{"speaker": "plaintiff", "text": "I lent Kamo 4700 yuan."}]
@@ -172,6 +173,7 @@ def test_each_bucket_compiles_once_and_the_devices_are_named(
         return update(*arguments)
 
     monkeypatch.setattr(step, "update", noting_shapes)
+    monkeypatch.setattr("focusjax.training.loop.Programs", Programs)  # Other runs share theirs.
     focusjax.train("cvae_tiny", hearings, tmp_path, {"train.max_steps": 50, "train.buckets": 2})
     assert len(traced) == len(set(traced)) == 2
     assert "devices: 1 x cpu" in capsys.readouterr().err
