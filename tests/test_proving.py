@@ -46,9 +46,7 @@ def test_a_device_that_computes_wrongly_is_caught(monkeypatch):
 
 def test_the_race_has_the_peer_and_a_trace(tmp_path, monkeypatch):
     pytest.importorskip("torch", reason="the peer needs the bench extra")
-    monkeypatch.setattr(
-        "benchmarks.race.peak_matmul_flops", lambda _: 1e9
-    )  # test_bench.py covers it.
+    monkeypatch.setattr("benchmarks.race.peak_matmul_flops", lambda _: 1e9)
     rows = list(race("cvae_tiny", "float32", ["eager", "no such form"], 1, tmp_path))
     assert [row["work"] for row in rows] == ["train cvae", "decode"]
     for row in rows:

@@ -16,7 +16,7 @@ from focusjax.core.config import Config
 from focusjax.core.console import console
 from focusjax.core.errors import InputError, naming_if_damaged
 from focusjax.corpus.examples import Example
-from focusjax.corpus.words import count_names, fold
+from focusjax.corpus.words import BLANK, count_names, fold
 from focusjax.facts.checker import FactChecker, Known
 from focusjax.facts.statistics import SEVERAL, checker_bytes, learn_checker, merged, read_checker
 from focusjax.focuses.labeller import DISCOVERED, Labeller, Labels, focus_ids
@@ -145,13 +145,13 @@ class Codec(ABC):
 
     @cached_property
     def repeatable(self) -> tuple[int, ...]:
-        """The tokens that n-gram blocking exempts: digits, blanks and parts of characters."""
+        """The tokens that n-gram blocking exempts: digits, and parts of characters or of blanks."""
         first = self.vocabulary.first_piece
         empty_source = Source([], {})
         return tuple(
             token_id
             for token_id, piece in enumerate(self.vocabulary.pieces, first)
-            if any(letter in "0123456789_" for letter in piece)
+            if any(letter in "0123456789_" for letter in piece.replace(BLANK, ""))
             or not (piece[-1:].isascii() or all(self.pieces([token_id], empty_source)))
         )
 

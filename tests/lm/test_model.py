@@ -229,6 +229,13 @@ def test_a_target_ends_by_a_stem_and_a_prefix_does_not_end(backbone):
     assert codec.pieces(codec.encode_prefix(text), None)[-1] == "?"
 
 
+def test_ngram_blocking_exempts_digits_and_parts_of_characters_and_blanks(backbone):
+    codec = codec_of(backbone)
+    for text in ("100000", "😀", "___"):
+        assert set(codec.encode_prefix(text)[1:]) <= set(codec.repeatable)
+    assert set(codec.encode_prefix("the loan")).isdisjoint(codec.repeatable)
+
+
 def test_bytes_that_make_no_character_are_never_shown(backbone):
     codec = codec_of(backbone)
     space, *character = codec.encode_prefix("😀")

@@ -75,6 +75,11 @@ def test_text_comes_back_unchanged_even_with_unseen_characters(text):
         assert codec.text(codec.target(text, source), source) == expected
 
 
+def test_a_whole_blank_is_not_exempt_from_ngram_blocking():
+    codec = learn([CHINESE])
+    assert codec.vocabulary.piece_ids["___"] not in codec.repeatable
+
+
 def test_a_word_is_the_same_piece_at_the_start_of_a_reply():
     codec = learn([CHINESE])
 
