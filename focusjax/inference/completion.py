@@ -20,6 +20,7 @@ _LEAST_PROBABILITY = 0.1  # No less likely a completion is looked for.
 _NEARLY_AS_SURE = 0.8  # A longer offer risks the whole, to save one more key.
 _HEALED_TOKENS = 3  # So many of the last tokens might be other ones, once the word is finished.
 _MOST_CUTS = 12
+_MOST_OFFERED_TOKENS = 32  # A model that is stuck in a loop stays sure of every token.
 _NEGLIGIBLE_SHARE = 0.02
 _IN_A_WORD = regex.compile(rf"[[\p{{L}}\p{{M}}\p{{N}}'’]--{UNSPACED}]", regex.VERSION1)
 _LAST = "\U0010ffff"
@@ -177,9 +178,8 @@ class Completer:
         prob *= cut.stem_prob / total
         best = Offer()
         every_token = self._longer("")
-        while (
-            prob >= max(least, _NEARLY_AS_SURE * best.probability) and len(tokens) < LONGEST_PREFIX
-        ):
+        longest = min(LONGEST_PREFIX, len(tokens) + _MOST_OFFERED_TOKENS)
+        while prob >= max(least, _NEARLY_AS_SURE * best.probability) and len(tokens) < longest:
             text = self.rest_of(tokens, cut) or ""
             if len(text) > 1 and not text[-1].isspace():  # One character would save no key.
                 whole = prob * self._word_ends(tokens, text)
