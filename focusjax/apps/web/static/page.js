@@ -27,7 +27,9 @@ function compose({ speaker, text, focus }) {
 }
 
 function emptyDraft() {
-  return { speaker: turns().findLast((turn) => turn.speaker !== lead)?.speaker ?? speakers[0], text: "" };
+  // Whoever answered the lead is likeliest to do so again, and a lookup never does.
+  const answersLead = (turn, place, all) => turn.speaker !== lead && (!place || all[place - 1].speaker === lead);
+  return { speaker: turns().findLast(answersLead)?.speaker ?? speakers[0], text: "" };
 }
 
 function showDraft() {
