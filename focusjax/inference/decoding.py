@@ -29,7 +29,7 @@ class Encoded(NamedTuple):
 class Found(NamedTuple):
     hypotheses: Hypotheses  # They are [batch, condition, n_best].
     log_prior: Float[Array, "*batch condition"]
-    focus: Float[Array, "*batch condition source"] | None  # This is the focus on the words.
+    word_focus: Float[Array, "*batch condition source"] | None
 
 
 class Plan(NamedTuple):
@@ -50,11 +50,11 @@ class Trace(NamedTuple):
 
     attention: Float[Array, "*batch condition n step source"]
     copied: Float[Array, "*batch condition n step"]
-    focus: Float[Array, "*batch condition source"] | None
+    word_focus: Float[Array, "*batch condition source"] | None
 
     def of_reply(self, condition: int, rank: int) -> "Trace":
         """Takes one reply's trace from that of one input."""
-        focus = None if self.focus is None else self.focus[condition]
+        focus = None if self.word_focus is None else self.word_focus[condition]
         return Trace(self.attention[condition, rank], self.copied[condition, rank], focus)
 
 

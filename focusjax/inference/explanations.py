@@ -168,7 +168,7 @@ class Explanation:
             wording,
             np.array(attention, float),
             np.array(copied, float),
-            None if trace.focus is None else np.array(trace.focus[:width], float),
+            None if trace.word_focus is None else np.array(trace.word_focus[:width], float),
         )
 
     @property

@@ -40,6 +40,7 @@ class Proposal(NamedTuple):
 
     next_token: NextToken
     attention: Float[Array, "batch condition beam source"] | None = None
+    # Only this forbids the end token. A reply that reaches its limit while it is False is dropped.
     may_end: Bool[Array, "..."] | bool = True
     forced_token: Int[Array, "..."] | None = None  # It is PAD where the choice is free.
     forced_log_prob: Float[Array, "..."] | float = 0.0  # The forced token adds this to the score.

@@ -66,9 +66,8 @@ class Rules:
         if self.end_above < 1:
             banned |= (may_end & (jnp.exp(end_log_prob) > self.end_above))[..., None]
         log_probs = jnp.where(banned | (log_probs < LOG_ZERO / 2), -jnp.inf, log_probs)
-        may_end |= jnp.isneginf(
-            log_probs.max(-1)
-        )  # A reply with nowhere to go ends, even if short.
+        # A reply with nowhere to go ends, even if it is short, unless a constraint forbids it.
+        may_end |= jnp.isneginf(log_probs.max(-1)) & proposal.may_end
 
         if proposal.forced_token is not None:
             # A forced token takes the first place, and the other places are emptied.

@@ -70,5 +70,10 @@ class MustHold(Constraint):
 def test_the_state_of_a_new_constraint_follows_its_beam():
     table, rules = random_table(3), Rules(0, 4, 1.0)
     found = beam(table, rules, 100, 3, stack([[(MustHold(np.array(C)),)]]))
-    # At the limit a reply must end, whatever it holds.
-    assert_best(found, table, [reply for reply in REPLIES if C in reply or reply[3:]], rules)
+    assert_best(found, table, [reply for reply in REPLIES if C in reply], rules)
+
+
+def test_a_sample_that_may_not_end_by_the_limit_is_dropped():
+    constraints = stack([[(MustHold(np.array(C)),)]])
+    found = draw(random_table(3), Rules(0, 2), sampler(1.0, None, 1.0), 50, constraints)
+    assert 0 < len(found) < 50 and all(C in reply for reply, _ in found)
