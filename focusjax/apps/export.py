@@ -60,8 +60,7 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
                 console.print(f"the export has no backbone, so its users must add {key}=FOLDER")
         else:
             console.print(f"the model needs {key}={value}, so that path stays in the export")
-    if run.config.decode.replies:
-        Responder(run)  # This refuses a bad sheet.
+    sheet = Responder(run).sheet if run.config.decode.replies else None  # A bad one is refused.
     progress, params = best_weights(run)
     try:
         scores = _scores(Evaluation(folder, data, split, overrides).full_report(), split)
@@ -88,6 +87,10 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
         "speaks as": run.config.data.lead or "",
         "other speakers": ", ".join(run.other_speakers),
         "focuses": ", ".join(run.focuses),
+        "suggests only": f"the {counted(len(sheet.rows), 'row')} of replies.csv; the scores are "
+        "of those rows, and a value that one holds counts as invented"
+        if sheet
+        else "",
         "validation loss": f"{progress.best_figures['bound']:.3f} nats per token"
         if progress.best_figures
         else "",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import regex
+from rapidfuzz.distance import LCSseq
 
 from focusjax.core.streams import chunks
 from focusjax.corpus.approved import LONGEST_ROW
@@ -53,6 +54,11 @@ def _parts(replies: Iterable[MinedReply]) -> Iterator[tuple[MinedReply, str, tup
                 yield reply, part, bare_words(part)
 
 
+def _only_adds_words(words: Sequence[str], others: Sequence[str]) -> bool:
+    """Rows that swap a word stay apart, since "the red one" must not stand for "the blue one"."""
+    return LCSseq.similarity(words, others) == min(len(words), len(others))
+
+
 def mine(replies: Iterable[MinedReply]) -> list[tuple[str, str, str]]:
     """Returns the text, focus and count of each reply or sentence that conversations share.
 
@@ -79,8 +85,9 @@ def mine(replies: Iterable[MinedReply]) -> list[tuple[str, str, str]]:
         near = near_copies(chunk, kept + chunk)
         columns = list(range(len(kept)))  # These are the columns of `near` that were kept.
         for column, (words, row) in enumerate(zip(chunk, near, strict=True), len(kept)):
-            if len(alike := row[columns].nonzero()[0]):
-                stats[kept[alike[0]]].absorb(stats[words])
+            alike = (kept[place] for place in row[columns].nonzero()[0])
+            if other := next((other for other in alike if _only_adds_words(words, other)), None):
+                stats[other].absorb(stats[words])
             else:
                 kept.append(words)
                 columns.append(column)

@@ -3,6 +3,7 @@
 Each verdict is a pure function of the text and of the whole conversation.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,8 @@ from focusjax.corpus.examples import Example
 from focusjax.corpus.words import bare_words, fold, near_copies, stutters
 from focusjax.facts.checker import FactChecker, Known
 from focusjax.inference.confidence import ConfidenceModel
+
+_OPENS_WITH_A_STOP = re.compile(r"[.,;:?!。，；：？！] ?\w")
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,12 @@ class Screen:
         return self.checker.known_in(self.example.history)
 
     def suggestion(self, text: str, prefix: str = "") -> str | None:
-        """Returns the text with a blank for each made-up value, or None if it stutters."""
+        """Returns the text with a blank for each made-up value, or None if it is garbled."""
         if self.config.decode.raw:
             return text
         text = self.checker.blanked(text, self.known, len(prefix))
-        return None if stutters(text[len(prefix) :]) else text
+        lacks_a_start = not prefix and bool(_OPENS_WITH_A_STOP.match(text))
+        return None if lacks_a_start or stutters(text[len(prefix) :]) else text
 
     def completion(self, typed: str, text: str) -> str:
         """Returns as much of a completion as comes before any blank, or nothing if it stutters."""

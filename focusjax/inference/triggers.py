@@ -20,6 +20,7 @@ _IGNORED = regex.compile(r"['\p{DI}\p{Diacritic}&&[^\p{L}]]", regex.VERSION1)
 _CONTRACTION = regex.compile(
     r"\b(ca|wo|do|does|did|is|are|was|were|has|have|had|could|would|should)nt\b"
 )
+_INNER_PLURAL = regex.compile(r"(?<=\p{Ll}{3})(?<!s)s(?= \p{L})")
 _IRREGULAR = {"ca": "can", "wo": "will"}
 _PART = regex.compile(
     rf"""(?<word> \d+(?:[.,:]\d+)* | {UNSPACED} | [[\p{{L}}\p{{M}}]--{UNSPACED}]+ )
@@ -33,7 +34,7 @@ class _Letters(NamedTuple):
 
     text: str
     word_starts: set[int]
-    stops: set[int]  # punctuation that ends a clause
+    stops: set[int]  # Punctuation ends a clause at these.
 
     def holds(self, phrase: "_Letters") -> bool:
         """The phrase must begin where a word does. It may end within a word, but not a number."""
@@ -59,16 +60,16 @@ def _letters(text: str) -> _Letters:
     return _Letters("".join(words), word_starts, stops)
 
 
-def _spellings(text: str) -> tuple[_Letters, _Letters]:
-    """The text without accents and apostrophes, and the same with "can't" as "can not"."""
+def _spellings(text: str) -> tuple[_Letters, ...]:
+    """Spells the text without accents, then with "can't" as "can not", and then in the singular."""
     plain = _IGNORED.sub("", unicodedata.normalize("NFD", loosely(text)))
     plain = _ACRONYM_DOT.sub("", _THOUSANDS.sub("", unicodedata.normalize("NFC", plain)))
     spelt_out = _CONTRACTION.sub(lambda verb: f"{_IRREGULAR.get(verb[1], verb[1])} not", plain)
-    return _letters(plain), _letters(spelt_out)
+    return _letters(plain), _letters(spelt_out), _letters(_INNER_PLURAL.sub("", spelt_out))
 
 
 def unanswered(history: Sequence[Turn], lead: str | None) -> list[str]:
-    """What was said since the lead last spoke. One speaker's turns in a row are one text."""
+    """Returns what was said since the lead last spoke. One speaker's turns in a row are one text."""
     turns = [*takewhile(lambda turn: fold(turn.speaker) != fold(lead), reversed(history))][::-1]
     runs = groupby(turns, lambda turn: fold(turn.speaker))
     return [" ".join(turn.text for turn in run) for _, run in runs]
@@ -86,18 +87,18 @@ class Triggers:
         return len(self._phrases)
 
     def rows_for(self, texts: Sequence[str]) -> list[int]:
-        """The rows that have a phrase in one of the texts, in the sheet's order."""
+        """Returns the rows that have a phrase in one of the texts, in the sheet's order."""
         if not self._phrases:
             return []
         heard, whole = [*map(_spellings, texts)], loosely(" ".join(texts))
 
-        def is_heard(phrase: str, spellings: tuple[_Letters, _Letters]) -> bool:
+        def is_heard(phrase: str, spellings: tuple[_Letters, ...]) -> bool:
             if not spellings[0].text:  # It is only marks, such as an emoji.
                 return phrase.replace("\ufe0f", "") in whole
             return any(
-                said.holds(wanted)
-                for both in heard
-                for said, wanted in zip(both, spellings, strict=True)
+                spelling.holds(wanted)
+                for text in heard
+                for spelling, wanted in zip(text, spellings, strict=True)
             )
 
         return sorted({row for row, phrase, spelt in self._phrases if is_heard(phrase, spelt)})

@@ -30,8 +30,10 @@ def test_near_copies_are_one_row_with_the_focus_of_most():
     assert rows == [(usual, "History", "5"), ("Fine.", "", "2")]
 
 
-def test_rows_that_differ_in_a_number_or_a_negation_stay_apart():
-    rows = [f"You may {how} of them at night." for how in ("take 2", "take 4", "not take 2")]
+def test_rows_that_differ_in_a_word_a_number_or_a_negation_stay_apart():
+    rows = [
+        f"You may {how} of them at night." for how in ("take 2", "take 4", "not take 2", "chew 2")
+    ]
     assert [text for text, *_ in mined(rows, rows)] == rows
 
 

@@ -22,6 +22,7 @@ def fires(phrase, *texts):
         ("back pain", 'my *back* "pain"'),
         ("back pain", "ｂａｃｋ\u200b ｐａｉｎ"),
         ("ohnmächtig", "Ich war ohnmachtig"),
+        ("brake failed", "My brakes failed."),
         ("sos", "S.O.S."),
         ("Dr. Wu", "ask Dr Wu"),
         ("Dr. Wu", "ask dr. wu"),

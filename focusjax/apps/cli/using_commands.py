@@ -17,6 +17,7 @@ from focusjax.apps.cli.options import (
     overrides_of,
 )
 from focusjax.apps.cli.process import use_compilation_cache
+from focusjax.core.console import console
 from focusjax.core.errors import require_extra
 
 if TYPE_CHECKING:
@@ -69,7 +70,10 @@ def generate(
     opened = Run.open(run).for_decoding(reading | overrides_of(settings))
     prompts = read_prompts(input_file, opened.config.data)
     use_compilation_cache()
-    results = Responder(opened).respond(
+    responder = Responder(opened)
+    if responder.sheet:
+        console.print(str(responder.sheet))
+    results = responder.respond(
         Request(example, top, focus, dwell_on or (), record.prefix) for record, example in prompts
     )
     for (record, _), candidates in zip(prompts, results, strict=True):
