@@ -69,7 +69,7 @@ def _spellings(text: str) -> tuple[_Letters, ...]:
 
 
 def unanswered(history: Sequence[Turn], lead: str | None) -> list[str]:
-    """Returns what was said since the lead last spoke. One speaker's turns in a row are one text."""
+    """Returns what was said since the lead last spoke. A speaker's turns in a row are joined."""
     turns = [*takewhile(lambda turn: fold(turn.speaker) != fold(lead), reversed(history))][::-1]
     runs = groupby(turns, lambda turn: fold(turn.speaker))
     return [" ".join(turn.text for turn in run) for _, run in runs]
