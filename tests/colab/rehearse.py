@@ -66,7 +66,7 @@ def main():
         "finished at step 40",
         "rougeL: ",
         "suggestion: ",
-        "ms a",
+        "ms per",
     ):
         assert expected in shown, expected
     assert {path: path.stat().st_ino for path in STORE.rglob("*") if path.is_file()} == files
