@@ -13,7 +13,7 @@ from focusjax.corpus.records import Turn
 from focusjax.inference.explanations import Wording
 from tests.helpers import CLINIC, QUICK_FRG, read_jsonl
 from tests.inference.assisting import ROWS, TURNS, AnyModel, sheet_of
-from tests.tokens.test_codec import HEARING, learn
+from tests.tokens.test_codec import example, learn
 
 
 class TestFRG(AnyModel):
@@ -105,7 +105,7 @@ def test_a_completion_is_offered_only_where_the_model_is_sure(clinic_run, frg_ru
     ],
 )
 def test_names_and_numbers_are_joined_and_other_words_are_not(text, wholes):
-    codec = learn([HEARING], blanks=False)
+    codec = learn([example(("judge", "0 1 2 3 4 5 6 7 8 9 a b u . :"))], blanks=False)
     source = codec.source(Example("", (Turn("plaintiff", text),), 1))
     wording, groups = Wording.of(codec, source.ids, source), []
     for token, is_joined in zip(wording.tokens, wording.continues_word(), strict=True):

@@ -130,9 +130,10 @@ class Chat:
         if speaker == self._lead and BLANK in text:
             text = self._fill_blanks(text)
         for turn in checked_record({"turns": [Turn(speaker, text)]}).spoken:
-            # Whoever answered the lead is likeliest to do so again, and a lookup never does.
-            if speaker != self._lead and (not self._turns or self._turns[-1].speaker == self._lead):
-                self._last_other = speaker
+            if speaker != self._lead:
+                # Whoever answered the lead is likeliest to do so again, and a lookup never does.
+                if not self._turns or self._turns[-1].speaker == self._lead:
+                    self._last_other = speaker
             elif self._choices and ((history := self._history()) or not self._reads_posts):
                 focus = focus or self._ask_focus()
                 self._choice_keys[len(self._turns)] = self._choices.add(history, turn.text, focus)
