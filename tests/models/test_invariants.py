@@ -95,8 +95,8 @@ def test_replies_do_not_depend_on_the_batch(name, method):
         plan=(model.conditions(3), 2),
     )
     alone, together = jax.device_get((find(pad(SOURCES[1:2])), find(BATCH.source)))
-    if together.focus is not None:
-        together = together._replace(focus=together.focus[..., : len(SOURCES[1])])
+    if together.word_focus is not None:
+        together = together._replace(word_focus=together.word_focus[..., : len(SOURCES[1])])
     assert_close(jax.tree.map(lambda x: x[0], alone), jax.tree.map(lambda x: x[1], together))
 
 
