@@ -11,7 +11,7 @@ from functools import cached_property
 from focusjax.core.candidates import Candidate
 from focusjax.core.config import Config
 from focusjax.corpus.examples import Example
-from focusjax.corpus.words import bare_words, fold, near_copies, stutters
+from focusjax.corpus.words import BLANK, bare_words, fold, near_copies, stutters
 from focusjax.facts.checker import FactChecker, Known
 from focusjax.inference.confidence import ConfidenceModel
 
@@ -48,12 +48,13 @@ class Screen:
         return "" if stutters(safe) else safe
 
     def is_empty_talk(self, text: str, dwell_on: Sequence[str] = ()) -> bool:
-        """Tells whether the text only echoes the lead's last turn, or the words to dwell on."""
+        """Tells whether the text is only a blank, the lead's last turn, or the words to dwell on."""
         if self.config.decode.raw:
             return False
         words = bare_words(text)
         marked = {word for phrase in dwell_on for word in bare_words(phrase)}
-        return words == self._last_said or (bool(marked) and marked.issuperset(words))
+        is_blank = BLANK in text and not any(map(str.isalnum, text))
+        return is_blank or words == self._last_said or (bool(marked) and marked.issuperset(words))
 
     def is_duplicate(self, text: str, others: Sequence[str], prefix: str = "") -> bool:
         """Tells whether the text is nearly one of the others, apart from their common prefix."""

@@ -27,6 +27,7 @@ def test_a_completion_stops_before_a_blank_and_never_stutters():
 
 def test_an_echo_and_a_near_copy_are_known():
     assert screen().is_empty_talk("how can I help") and screen().is_empty_talk("Room.", ["room"])
+    assert screen().is_empty_talk("___.") and not screen().is_empty_talk("Room ___.")
     assert not screen().is_empty_talk("Which room?", ["room"])
     others = ["The room is free for you tonight."]
     assert screen().is_duplicate("The room is free for you today.", others)

@@ -273,7 +273,7 @@ def test_the_suggestions_stay_beside_the_text_box(page, width, height):
     paste(page, "".join(f"{own['speaker']}: {own['text']}\n" for own in [*CLINIC * 9, CLINIC[0]]))
     expect(page.locator("#turns li").first).to_contain_text("not read in full")
     expect(page.locator("#turns li").last).not_to_contain_text("not read")
-    page.locator("#more").click()
+    page.locator("#more").dispatch_event("click")  # In Firefox, `click` scrolls it to the middle.
     expect(page.locator("#suggestions li").nth(1)).to_be_visible()
     for part in ("#suggestions li:last-child", "#turns li:last-child", "#text", "#add"):
         expect(page.locator(part)).to_be_in_viewport()
