@@ -48,7 +48,7 @@ class Screen:
         return "" if stutters(safe) else safe
 
     def is_empty_talk(self, text: str, dwell_on: Sequence[str] = ()) -> bool:
-        """Tells whether the text is only a blank, the lead's last turn, or the words to dwell on."""
+        """Tells whether the text is only a blank, the lead's last turn, or the steered words."""
         if self.config.decode.raw:
             return False
         words = bare_words(text)
