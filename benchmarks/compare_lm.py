@@ -51,8 +51,10 @@ def our_answer(workload: Workload, variables: Any) -> Answer:
 def peers_answer(workload: Workload, variables: Any, form: str) -> Answer:
     model: Any = workload.stages[-1].model
     room = workload.source_length + REPLIES * workload.target_length
-    talk = CachedConversation(PeerLM(model, variables, fuse(form), merged=True), room)
-    return partial(talk.answer, count=REPLIES, length=workload.rules.max_length)
+    peer = PeerLM(model, variables, fuse(form), merged=True)
+    conversation = CachedConversation(peer, room)
+    answer = partial(conversation.answer, count=REPLIES, length=workload.rules.max_length)
+    return peer.autocast()(answer)
 
 
 def _peers_training(workload: Workload, variables: Any, form: str) -> Task:
@@ -64,7 +66,9 @@ def _peers_training(workload: Workload, variables: Any, form: str) -> Task:
 
     def update() -> None:
         optimizer.zero_grad()
-        peer.loss(next(batches)).backward()
+        with peer.autocast():
+            loss = peer.loss(next(batches))
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(trainable, 1.0, foreach=True)
         optimizer.step()
 

@@ -2,6 +2,7 @@
 model:
   name: frg_lm
   backbone: HuggingFaceTB/SmolLM2-135M   # a name on the hub, NAME@REVISION, or a folder
+  precision: auto              # the fastest that the device has; see docs/training.md
   tune: adapters               # LoRA; all: full fine-tuning
   adapted_layers: 10           # the top layers, which get the shared and the per-focus LoRA
   adapter_rank: 16             # rank of the LoRA that all replies share

@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model
@@ -24,6 +25,7 @@ from focusjax.models.base import Params, Variables
 from focusjax.models.lm import lora, trunks
 from focusjax.models.lm.backbone import TENSORS
 from focusjax.models.lm.model import LanguageFRG
+from focusjax.models.lm.packing import Format
 from focusjax.models.protocols import BACKBONE
 from focusjax.tokens.batches import UNLABELLED, Batch
 from focusjax.tokens.vocabulary import END
@@ -66,7 +68,7 @@ class Focal(nn.Module):
     def forward(self, states: Tensor, focus: Tensor) -> Tensor:
         chosen, size = functional.one_hot(focus, len(self.bias)), _rms(states)
         low = (states / size @ self.down).unflatten(-1, (len(self.bias), -1)) * chosen[..., None]
-        return states + size * (low.flatten(-2) @ self.up + self.bias[focus])
+        return (states + size * (low.flatten(-2) @ self.up + self.bias[focus])).to(states.dtype)
 
 
 class PeerLM(nn.Module):
@@ -82,11 +84,19 @@ class PeerLM(nn.Module):
         self.ranker = linear(variables["params"]["ranker"])
         self.speakable = torch.tensor(np.where(self.tokens["speakable"], 0.0, LOG_ZERO)).float()
         self.allowed = self.speakable.index_fill(0, torch.tensor(int(self.tokens["end"])), 0.0)
+        # The peer rounds wherever focusjax does. Its frozen weights then need no cast in a call.
+        self.rounds = Format.of(model.config.precision, True, True).dtype == jnp.bfloat16
+        for weights in self.base.parameters():
+            if self.rounds and (merged or not weights.requires_grad):
+                weights.data = weights.data.bfloat16()
         self.nll = fuse(functional.cross_entropy)
         self.layers = self.base.model.layers
         for layer in self.layers:
             for part in (layer.input_layernorm, layer.post_attention_layernorm, layer.mlp):
                 part.forward = fuse(part.forward)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast("cpu", torch.bfloat16, enabled=self.rounds)
 
     def ids(self, tokens: Any) -> Tensor:
         first = self.model.sizes.first_piece
@@ -174,7 +184,7 @@ class CachedConversation:
         new = slots[known : fork + 1]
         self._truncate(known)
         visible = slots <= new[:, None] if known else None
-        self.states[new] = peer.run(self.layers, embed(ids[new]), new, self.cache, visible)
+        self.states[new] = peer.run(self.layers, embed(ids[new]), new, self.cache, visible).float()
         ranks = peer.rank(source, self.states[: fork + 1], torch.tensor([fork]))
         focus = ranks[0].topk(count).indices
 

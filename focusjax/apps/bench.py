@@ -16,7 +16,7 @@ import jax
 
 from focusjax.core.config import Config
 from focusjax.core.console import console, counted
-from focusjax.core.devices import device_memory
+from focusjax.core.devices import device_memory, matmul_precision
 from focusjax.core.errors import InputError, TrainingError, is_out_of_memory
 from focusjax.training.workload import (
     Task,
@@ -100,7 +100,7 @@ def bench(
     workload = Workload.of(config)
     sweep = {f"-batch-{n}": workload.with_batch_size(n) for n in batch_sizes} or {"": workload}
     flops = flops_per_example(workload)
-    peak_flops = peak_matmul_flops(config.model.precision)
+    peak_flops = peak_matmul_flops(matmul_precision(config.model.precision))
     on_cpu = jax.default_backend() == "cpu"  # There all devices share the same cores.
     steps = {stage.name: sequential_steps(workload, stage) for stage in workload.stages}
 
@@ -129,7 +129,7 @@ def bench(
         "compile_s": sum(row["compile_s"] for row in (*stages, search)),
         "batch_size": stages[-1]["batch_size"],
         "decode_batch_size": search["batch_size"],
-        "precision": config.model.precision,
+        "precision": matmul_precision(config.model.precision),
         "source_length": workload.source_length,
         "target_length": workload.target_length,
         "vocab_size": workload.sizes.vocabulary,

@@ -41,7 +41,7 @@ class ModelConfig(Section):
     """The `model.*` keys. A model's own section adds to these, and gives each a default."""
 
     name: str
-    precision: Literal["float32", "tf32", "bfloat16"] = "float32"
+    precision: Literal["auto", "float32", "tf32", "bfloat16"] = "float32"
 
     marks_turns: ClassVar[bool] = False  # The input holds speaker and block tokens.
     learns_focuses: ClassVar[bool] = False  # Batches hold the replies' focus labels.

@@ -6,7 +6,7 @@ import platform
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,29 @@ def release_free_memory() -> None:
     """
     if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@cache
+def _cpu_flags() -> set[str]:
+    path = Path("/proc/cpuinfo")
+    return set(path.read_text().split()) if path.exists() else set()
+
+
+def has_fast_bfloat16() -> bool:
+    """Tells whether the device has instructions for it. Such a CPU has those for int8 too."""
+    if jax.default_backend() == "cpu":
+        return not _cpu_flags().isdisjoint({"avx512_bf16", "amx_bf16"})
+    return not is_older_gpu()
+
+
+def matmul_precision(name: str) -> Any:
+    """Returns the precision in which `model.precision` has this device multiply trained weights.
+
+    On a CPU, only a frozen backbone gains from a lower one, and its weights carry their own type.
+    """
+    if name not in ("auto", "int8"):
+        return name
+    return "bfloat16" if jax.default_backend() != "cpu" and has_fast_bfloat16() else "float32"
 
 
 def is_older_gpu() -> bool:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
 from focusjax.core.config import DecodeConfig
+from focusjax.core.devices import matmul_precision
 from focusjax.layers.kernels.products import precision
 from focusjax.models.base import Given, Model, Start, Tree, Variables, example_keys
 from focusjax.models.protocols import Reranks
@@ -66,7 +67,7 @@ class Level(NamedTuple):
 
 
 def apply(model: Model, variables: Variables, method: str, *inputs: Any, **options: Any) -> Any:
-    with precision(model.config.precision):
+    with precision(matmul_precision(model.config.precision)):
         return model.apply(variables, *inputs, method=method, **options)
 
 

@@ -5,22 +5,24 @@ They stay on the device. None changes once it is handed out, so searches can sha
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
 from rapidfuzz.distance import Prefix
 
 from focusjax.inference import decoding
 from focusjax.inference.decoding import Encoded
 from focusjax.models.base import Model, Tree, Variables
 
-PREFILL_CHUNK = 32  # One call reads this many tokens.
+# A call reads a block of this many tokens. A large one multiplies faster, but a turn is short.
+SMALL_BLOCK = 64
+LARGE_BLOCK = 256
 _KEPT_INPUTS = 4
+_REWRITTEN_TOKENS = 32  # An input that differs from another only so near its end replaces it.
 
 
 class _Entry(NamedTuple):
@@ -32,13 +34,9 @@ class PrefixCache:
     def __init__(self, model: Model, variables: Variables, longest: int) -> None:
         self._model = model
         self._variables = variables
-        self._width = longest + -longest % PREFILL_CHUNK
+        self._width = longest + -longest % SMALL_BLOCK
         self._entries = deque[_Entry](maxlen=_KEPT_INPUTS)
         self._lock = threading.Lock()
-        source = np.zeros((1, self._width), np.int32)
-        self._shapes = jax.eval_shape(partial(decoding.encode, model), variables, source)[
-            0
-        ].encoding
 
     def prefill(self, tokens: Sequence[int]) -> Encoded:
         """Encodes one input as a batch of one, and reads only what no cached input begins with."""
@@ -49,30 +47,30 @@ class PrefixCache:
             if nearest and nearest.tokens == tokens:
                 return nearest.encoded
             known = min(max(shared, default=0), len(tokens) - 1)
-            known -= known % PREFILL_CHUNK
-            if nearest and known:
-                encoding = jax.tree.map(jnp.copy, nearest.encoded.encoding)
-                if shared[place] >= len(nearest.tokens) - PREFILL_CHUNK:
-                    del self._entries[place]  # That conversation has gone on.
-            else:
-                encoding = jax.tree.map(jnp.zeros_like, self._shapes)
+            encoding = nearest.encoded.encoding if nearest else self._empty_encoding()
+            if nearest and known >= max(_REWRITTEN_TOKENS, len(nearest.tokens) - _REWRITTEN_TOKENS):
+                del self._entries[place]  # That conversation has gone on.
 
-            source = jnp.asarray(
-                np.pad(np.array([tokens]), ((0, 0), (0, self._width - len(tokens))))
-            )
-            for start in range(known, len(tokens), PREFILL_CHUNK):
-                starts = np.array([start], np.int32)
-                encoding = _prefill_chunk(self._model, self._variables, encoding, source, starts)
+            padded = np.pad(np.array(tokens, np.int32), (0, self._width - len(tokens)))
+            source = jnp.asarray(padded[None])
+            for start, count, reach in self._blocks(known, len(tokens)):
+                inputs = encoding, source, np.array([start], np.int32), count, reach
+                encoding = decoding.apply(self._model, self._variables, "prefill", *inputs)
             self._entries.append(_Entry(tokens, Encoded(source, encoding)))
             return self._entries[-1].encoded
 
+    def _blocks(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+        """Yields each block's start, its size, and how far its attention must reach."""
+        while start < end:
+            is_large = end - start > LARGE_BLOCK // 2 and self._width >= LARGE_BLOCK
+            count = LARGE_BLOCK if is_large else SMALL_BLOCK
+            start = min(start, self._width - count)
+            # Each reach is another program, which only a large block repays.
+            reach = start + count + -(start + count) % LARGE_BLOCK if is_large else self._width
+            yield start, count, min(reach, self._width)
+            start += count
 
-@partial(jax.jit, static_argnames="model", donate_argnames="encoding")
-def _prefill_chunk(
-    model: Model,
-    variables: Variables,
-    encoding: Tree,
-    source: Int[Array, "batch source"],
-    starts: Int[Array, " batch"],
-) -> Tree:
-    return decoding.apply(model, variables, "prefill", encoding, source, starts, PREFILL_CHUNK)
+    def _empty_encoding(self) -> Tree:
+        source = jax.ShapeDtypeStruct((1, self._width), np.int32)
+        encoded, _ = jax.eval_shape(partial(decoding.encode, self._model), self._variables, source)
+        return jax.tree.map(jnp.zeros_like, encoded.encoding)

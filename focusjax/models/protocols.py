@@ -46,9 +46,17 @@ class LanguageModel(Protocol):
         """Reads the weights, or refuses if the device has no room to train or answer with them."""
 
     def prefill(
-        self, encoding: Tree, source: Int[Array, "batch source"], starts: Array, count: int
+        self,
+        encoding: Tree,
+        source: Int[Array, "batch source"],
+        starts: Array,
+        count: int,
+        reach: int,
     ) -> Tree:
-        """Reads `count` tokens from each row's start into an encoding of the tokens before."""
+        """Reads `count` tokens from each row's start into an encoding of the tokens before.
+
+        They all lie within the first `reach`. It compiles its own parts, so it needs no `jit`.
+        """
 
     def truncate(self, encoding: Tree, width: int) -> Tree:
         """Returns the encoding of the first `width` tokens."""

@@ -40,6 +40,7 @@ FORMER_DEFAULTS: dict[str, Any] = {}
 # Presets had the first value, and now have the second. Stored runs and grids keep the first.
 CHANGED_PRESETS: dict[str, tuple[Any, Any]] = {
     "data.max_source_length": (56, 128),
+    "model.precision": ("float32", "auto"),
 }
 
 # Reports had no checksum, and are known by all of these texts.

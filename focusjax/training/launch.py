@@ -258,7 +258,7 @@ def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Variables) -> Pr
     elif config.train.start_from:  # Its origin has done the work of the earlier stages.
         progress = Progress(stage=len(stages) - 1)
     console.print(f"devices: {describe_devices()}")
-    if config.model.precision != "float32" and is_older_gpu():
+    if config.model.precision in ("tf32", "bfloat16") and is_older_gpu():
         console.print(f"this GPU has no {config.model.precision}; use model.precision=float32")
     console.print(f"vocabulary: {vocabulary.size:,} tokens")
     notices = *pairs.overlaps, run.codec.advice(pairs.train), *(stage.notice for stage in stages)

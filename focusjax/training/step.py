@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, Key
 
+from focusjax.core.devices import matmul_precision
 from focusjax.layers.kernels.products import precision
 from focusjax.models.base import VALIDATION, Model, Params, Terms, Tree
 from focusjax.tokens.batches import Batch
@@ -108,7 +109,7 @@ def update(
         return jnp.array([weight * means[name] for name, weight in weights.items()]).sum(), terms
 
     loss_and_grads = partial(jax.value_and_grad(objective, has_aux=True), state.params)
-    with precision(model.config.precision):
+    with precision(matmul_precision(model.config.precision)):
         summed = _accumulate(loss_and_grads, len(micro_batches.target))
     (loss, terms), grads = _psum(summed, axis_name)
 
@@ -151,7 +152,7 @@ def validate(
     sum_terms = partial(
         _summed_terms, model, {"params": params, **(backbone or {})}, keys={"latent": key}
     )
-    with precision(model.config.precision):
+    with precision(matmul_precision(model.config.precision)):
         stacked_terms = jax.lax.map(sum_terms, micro_batches)
     terms = jax.tree.map(lambda stacked: stacked.sum(0), stacked_terms)
     return Totals(_psum(terms, axis_name), _counts(micro_batches, axis_name))

@@ -101,7 +101,9 @@ class Workload:
         return Programs(self.config, stage).begin(jax.random.key(0), {}).params
 
     def variables(self) -> Variables:
-        return {"params": self.params(self.stages[-1]), **self.backbone}
+        backbone = load_backbone(self.stages[-1].model, training=False)
+        collections = {BACKBONE: backbone.weights} if backbone else {}
+        return {"params": self.params(self.stages[-1]), **collections}
 
     def with_batch_size(self, rows: int) -> Self:
         sizes = {"train.batch_size": rows, "decode.batch_size": rows}

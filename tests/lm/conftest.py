@@ -16,6 +16,7 @@ def settings(backbone):
     return {
         "model.backbone": str(backbone),
         "model.adapted_layers": 2,
+        "model.precision": "float32",
         "data.max_source_length": 300,
         "optimizer.learning_rate": 0.02,
         "optimizer.averaging": 0.5,

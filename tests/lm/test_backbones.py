@@ -44,7 +44,7 @@ def copy_of(backbone, tmp_path, settings=None, tensors=None):
 
 
 def model_of(folder, codec_version=None, **settings):
-    config = LMConfig(backbone=str(folder), **settings)
+    config = LMConfig(backbone=str(folder), precision="float32", **settings)
     return LanguageFRG.stages(config, Sizes(306, 6, 0, 20, codec_version))[0].model
 
 

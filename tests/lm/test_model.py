@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers
 from focusjax.core.config import DecodeConfig
 from focusjax.corpus.examples import Example, examples_of
 from focusjax.corpus.records import Record, Turn
-from focusjax.inference import decoding, language_model, prefix_cache
+from focusjax.inference import decoding, language_model
 from focusjax.inference.explanations import Wording
 from focusjax.inference.prefix_cache import PrefixCache
 from focusjax.models.base import initial_params
@@ -46,6 +46,7 @@ PUNCTUATED = Example("", tuple(map(Turn, ["party", "judge"] * 3, _SAID)), 5, _SA
 
 def codec_of(backbone, **more):
     settings = {"model.backbone": backbone, "model.adapted_layers": 2, "data.lead": "judge"}
+    settings["model.precision"] = "float32"
     return BackboneCodec.learn(EXAMPLES, load_config("frg_lm", settings | more))
 
 
@@ -112,7 +113,7 @@ def test_the_search_scores_a_reply_as_it_is_scored_whole(trained):
 
 
 @pytest.mark.slow
-def test_one_more_turn_is_read_alone_and_gives_the_same_bits(trained, monkeypatch):
+def test_one_more_turn_is_read_alone_and_gives_the_same_answer(trained, monkeypatch):
     codec, model, variables = trained
     *_, before, after = (codec.source(example).ids for example in conversation(5, 16))
     fresh, warm = PrefixCache(model, variables, 320), PrefixCache(model, variables, 320)
@@ -121,12 +122,17 @@ def test_one_more_turn_is_read_alone_and_gives_the_same_bits(trained, monkeypatc
     earlier_ranks = decoding.rank(model, variables, earlier)
     for other in (before[:40] + before[41:], codec.source(EXAMPLES[0]).ids):
         warm.prefill(other)
-    starts, read = [], prefix_cache._prefill_chunk
-    monkeypatch.setattr(
-        prefix_cache, "_prefill_chunk", lambda *a: starts.append(*a[-1]) or read(*a)
-    )
-    np.testing.assert_array_equal(decoding.rank(model, variables, warm.prefill(after)), expected)
-    assert starts[0] > len(before) - 33 > 64
+    starts, apply = [], decoding.apply
+
+    def noting_starts(*arguments):
+        starts.append(arguments[5][0])
+        return apply(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(decoding, "apply", noting_starts)
+        encoded = warm.prefill(after)
+    assert_close(decoding.rank(model, variables, encoded), expected)
+    assert starts == [len(before)] and len(after) > 128
     assert_close(expected, decoding.encode(model, variables, pad([after], 320))[1])
     # What was handed out before is unharmed, and what is cached is not read again.
     np.testing.assert_array_equal(decoding.rank(model, variables, earlier), earlier_ranks)
@@ -142,7 +148,7 @@ def test_each_row_of_a_kv_cache_has_a_position_of_its_own(trained):
     is_read = np.arange(48) < starts[:, None]
     kv_cache = jax.tree.map(lambda kv: kv * is_read[:, None, None, :, None], whole.kv_cache)
     begun = whole._replace(states=whole.states * is_read[..., None], kv_cache=kv_cache)
-    prefill = jax.jit(partial(model.apply, method="prefill", count=32))
+    prefill = jax.jit(partial(model.apply, method="prefill", count=32, reach=48))
     states = prefill(variables, begun, source, starts).states
     assert_close((states[0, :40], states[1]), (whole.states[0, :40], whole.states[1]), 1e-4)
 

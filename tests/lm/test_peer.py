@@ -23,6 +23,7 @@ def work(tmp_path_factory):
     backbone = write_backbone(tmp_path_factory.mktemp("backbone"), TINY_LLAMA)
     settings = {"model.backbone": str(backbone), "model.adapted_layers": 2}
     settings |= {"data.max_source_length": 128, "decode.block_ngrams": 0}
+    settings["model.precision"] = "float32"
     workload, normal = Workload.of(load_config("frg_lm", settings)), np.random.default_rng(0).normal
     learnt = workload.params(workload.stages[0])
     return workload, jax.tree.map(lambda leaf: np.float32(normal(0, 0.1, leaf.shape)), learnt)

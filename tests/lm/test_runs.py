@@ -101,6 +101,14 @@ def test_an_export_finds_its_backbone_anywhere_and_refuses_another(
             attempt()
 
 
+@pytest.mark.parametrize("precision", ["auto", "int8"])
+def test_a_run_answers_in_another_precision_nearly_as_in_its_own(lm_run, precision):
+    exact = focusjax.load(lm_run).suggest(TURNS)[0]
+    rounded = focusjax.load(lm_run, {"model.precision": precision}).suggest(TURNS)[0]
+    assert rounded.focus == exact.focus and rounded.score == pytest.approx(exact.score, abs=0.05)
+    assert precision == "auto" or rounded.score != exact.score
+
+
 def test_it_resumes_exactly(lm_run, hearings, settings, tmp_path):
     focusjax.train("frg_lm", hearings, tmp_path, settings | {"train.stop_after": 33})
     focusjax.train("frg_lm", hearings, tmp_path, settings)
@@ -121,7 +129,7 @@ print(json.dumps([own.score for own in focusjax.load(run).suggest({TURNS!r})]))"
     ("change", "focuses"),
     [
         ({"model.tune": "all", "model.precision": "bfloat16", "model.ranker": False}, 0),
-        ({"data.max_labels": 0, "data.discover": 3}, 3),
+        ({"data.max_labels": 0, "data.discover": 3, "model.precision": "auto"}, 3),
     ],
 )
 def test_other_ways_to_train_learn_too(hearings, settings, tmp_path, change, focuses):

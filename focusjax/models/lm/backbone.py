@@ -22,6 +22,7 @@ from focusjax.models.base import Params, parameter_count
 from focusjax.models.lm import files
 from focusjax.models.lm.files import CONFIG, TOKENIZER, reading
 from focusjax.models.lm.llama import Architecture
+from focusjax.models.lm.packing import Format
 from focusjax.models.lm.tokenizer import open_tokenizer, token_tables
 from focusjax.models.protocols import Backbone
 from focusjax.tokens.cache import digest
@@ -203,25 +204,32 @@ def _tensor_names(place: tuple[str, ...]) -> list[str]:
     return [prefix + key + suffix for key in TENSORS[place[2 if prefix else 0]]]
 
 
-def _weights(name: str, architecture: Architecture, dtype: Any, legacy: bool) -> Params:
-    weights, scales, shapes = {}, {}, flatten_dict(architecture.shapes())
+def _weights(name: str, architecture: Architecture, form: Format, legacy: bool) -> Params:
+    weights: dict[tuple[str, ...], Any] = {}
+    scales = {}
+    shapes = flatten_dict(architecture.shapes())
     with ExitStack() as stack, reading(name, "the weights"):
         paths = files.weight_files(name, legacy)
         opened = {path: stack.enter_context(safe_open(path, "numpy")) for path in paths}
         checkpoint = _Checkpoint(name, opened, legacy)
         names = {place: _tensor_names(place) for place in shapes}
-        if (
-            architecture.tie_embeddings and _EMBEDDING not in checkpoint.unread
-        ):  # Either name may be saved.
+        # A tied table may be saved under either name.
+        if architecture.tie_embeddings and _EMBEDDING not in checkpoint.unread:
             names["embedding",] = [_HEAD]
         if architecture.tie_embeddings and not legacy and checkpoint.has_separate_head():
             names["output",], shapes["output",] = [_HEAD], shapes["embedding",]
+        output = ("output",) if ("output",) in names else ("embedding",)
         for place, keys in names.items():
             array = np.concatenate([*map(checkpoint.tensor, keys)]).astype(np.float32)
             if array.shape != shapes[place].shape:
                 raise ValueError(f"{keys[0]} is not of the size that {CONFIG} gives")
             scales[place] = np.float32(np.sqrt(np.square(array).mean()))
-            weights[place] = jnp.asarray(array, dtype if array.ndim == 2 else jnp.float32)
+            if place[-1] == "kernel":
+                weights[place] = form.pack(array)
+            else:
+                weights[place] = jnp.asarray(array, form.dtype if array.ndim == 2 else jnp.float32)
+            if place == output and form.is_packed:
+                weights["packed_output",] = form.pack(array)
     parts = (
         "lm_head.",
         "model.norm.",
@@ -234,11 +242,11 @@ def _weights(name: str, architecture: Architecture, dtype: Any, legacy: bool) ->
 
 
 def read_backbone(
-    name: str, architecture: Architecture, dtype: Any, legacy: bool = False
+    name: str, architecture: Architecture, form: Format, legacy: bool = False
 ) -> Backbone:
-    """Its matrices take the type `dtype`. Each array's scale is noted, for `lora.py`."""
+    """Its matrices are stored as `form` says. Each array's scale is noted, for `lora.py`."""
     tokens = _tokens(name, architecture.vocab_size, legacy)
-    tree = _weights(name, architecture, dtype, legacy) | {"tokens": tokens}
+    tree = _weights(name, architecture, form, legacy) | {"tokens": tokens}
     paths = [*files.weight_files(name, legacy), files.tokenizer_file(name)]
     identity = repr([*map(digest, paths), architecture.rope_frequencies])
     return Backbone(

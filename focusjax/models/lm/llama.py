@@ -6,23 +6,21 @@ that continue it side by side are several.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from focusjax.layers.kernels.forms import for_cpu
 from focusjax.layers.kernels.products import matmul
 from focusjax.layers.masking import LOG_ZERO
 from focusjax.models.base import Params
+from focusjax.models.lm.packing import multiply
 
 States = Float[Array, "batch _ _ hidden"]
 # The axes are [batch, branch, kv_head, the query heads that share it, token, head_dim].
 Heads = Float[Array, "batch _ kv_head _ _ head_dim"]
-
-_FEW_ROWS = 64
-_VECTOR_ROWS = 8  # A multiple of this takes less time than a few rows fewer.
 
 
 @dataclass(frozen=True)
@@ -100,17 +98,9 @@ def rms(states: Float[Array, "... n"], epsilon: float) -> Float[Array, "... 1"]:
 
 
 def linear(inputs: Float[Array, "... input"], weights: Params) -> Float[Array, "... output"]:
-    """Multiplies in the type of the [output, input] kernel, and adds any bias and LoRA term."""
-    kernel = weights["kernel"]
-    rows = inputs.reshape(-1, inputs.shape[-1])
-    if len(rows) > _FEW_ROWS or not for_cpu():
-        outputs = matmul(inputs, kernel.T)
-    else:
-        # On a CPU, XLA repacks a product's second operand. For few rows, that is half the work.
-        spare = -len(rows) % _VECTOR_ROWS if len(rows) > _VECTOR_ROWS // 2 else 0
-        columns = jax.lax.optimization_barrier(jnp.pad(rows.T, ((0, 0), (0, spare))))
-        columns = jax.lax.optimization_barrier(matmul(kernel, columns))
-        outputs = columns.T[: len(rows)].reshape(*inputs.shape[:-1], -1)
+    """Multiplies by the kernel, in the type that it has, and adds any bias and LoRA term."""
+    outputs = multiply(inputs.reshape(-1, inputs.shape[-1]), weights["kernel"])
+    outputs = outputs.reshape(*inputs.shape[:-1], -1)
     outputs += weights.get("bias", 0.0)
     if "down" in weights:
         outputs += matmul(matmul(inputs, weights["down"]), weights["up"])
@@ -179,13 +169,34 @@ def layer(
     return states + linear(jax.nn.silu(gate) * up, weights["down_proj"]), extra
 
 
+@partial(jax.jit, static_argnames=("architecture", "reach"))
+def prefill_layer(
+    architecture: Architecture,
+    weights: Params,
+    states: States,
+    cache: KVCache,
+    starts: Int[Array, " batch"],
+    reach: int,
+) -> tuple[States, KVCache]:
+    """Reads a block of tokens that end within `reach`. One compiled program serves all layers."""
+    positions = starts[:, None, None] + jnp.arange(states.shape[2])
+    visible = jnp.arange(reach) <= positions[..., None]
+
+    def attention(queries: Heads, new: KVCache) -> tuple[Heads, KVCache]:
+        updated = cache.update(new, starts[:, None])
+        return attend(queries, MaskedKV(updated.truncate(reach), visible))[0], updated
+
+    return layer(architecture, weights, states, positions, attention)
+
+
 def logits(
     architecture: Architecture,
     weights: Params,
     states: Float[Array, "... hidden"],
-    only: Int[Array, " _"] | slice = slice(None),
+    only: Int[Array, " _"] | None = None,
 ) -> Float[Array, "... _"]:
     """Returns the logits of the whole vocabulary, or `only` of some tokens."""
-    table = weights["output" if "output" in weights else "embedding"][only]
+    table = weights["output" if "output" in weights else "embedding"]
+    kernel = weights.get("packed_output", table) if only is None else table[only]
     normed = states / rms(states, architecture.rms_norm_eps) * weights["norm"]
-    return linear(normed, {"kernel": table})
+    return linear(normed, {"kernel": kernel})

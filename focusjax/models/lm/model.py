@@ -40,6 +40,7 @@ from focusjax.models.lm.backbone import check_memory, read_architecture, read_ba
 from focusjax.models.lm.codec import LEGACY
 from focusjax.models.lm.config import LMConfig
 from focusjax.models.lm.llama import Architecture, Heads, KVCache, MaskedKV, States
+from focusjax.models.lm.packing import Format
 from focusjax.models.protocols import BACKBONE, Backbone
 from focusjax.tokens.batches import UNLABELLED, Batch
 from focusjax.tokens.vocabulary import END, PAD, START
@@ -102,13 +103,13 @@ class LanguageFRG(Model):
     @nn.nowrap
     def load_backbone(self, training: bool) -> Backbone:
         config = self.config
-        dtype = jnp.dtype(jnp.bfloat16 if config.precision == "bfloat16" else jnp.float32)
-        bytes_per_weight = dtype.itemsize
+        form = Format.of(config.precision, training, frozen=config.tune != "all")
+        bytes_per_weight = form.bytes_per_weight
         if config.tune == "all":
             bytes_per_weight += _EXTRA_BYTES_TO_TRAIN if training else _EXTRA_BYTES_TO_ANSWER
         check_memory(config.backbone, self.architecture, bytes_per_weight)
         legacy = self.sizes.codec_version == LEGACY
-        return read_backbone(config.backbone, self.architecture, dtype, legacy)
+        return read_backbone(config.backbone, self.architecture, form, legacy)
 
     @nn.nowrap
     def mix_focuses(self, params: Params, shares: Float[np.ndarray, "new old"]) -> Params:
@@ -231,7 +232,7 @@ class LanguageFRG(Model):
         rows, width = source.shape
         states = jnp.zeros((rows, width, self.architecture.hidden_size))
         empty = Trunk(source, states, self.empty_kv_cache(rows, 1, length=width))
-        return self.prefill(empty, source, jnp.zeros(rows, int), width)
+        return self.prefill(empty, source, jnp.zeros(rows, int), width, width)
 
     def prefill(
         self,
@@ -239,19 +240,17 @@ class LanguageFRG(Model):
         source: Int[Array, "batch source"],
         starts: Int[Array, " batch"],
         count: int,
+        reach: int,
     ) -> Trunk:
         weights = self.weights()
         positions = starts[:, None, None] + jnp.arange(count)
-        visible = jnp.arange(source.shape[1]) <= positions[..., None]
-
-        def attention(earlier: KVCache, queries: Heads, new: KVCache) -> tuple[Heads, KVCache]:
-            kv = earlier.update(new, starts[:, None])
-            return llama.attend(queries, MaskedKV(kv, visible))[0], kv
-
         states = self.embed(weights, jnp.take_along_axis(source[:, None], positions, 2))
         kv_cache = []
         for number, earlier in enumerate(encoding.kv_cache):
-            states, kv = self.layer(weights, number, states, positions, partial(attention, earlier))
+            layer = weights["layers"][str(number)]
+            states, kv = llama.prefill_layer(
+                self.architecture, layer, states, earlier, starts, reach
+            )
             kv_cache.append(kv)
         write = jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=0))
         return Trunk(source, write(encoding.states, states[:, 0], starts), tuple(kv_cache))
