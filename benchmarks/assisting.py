@@ -35,7 +35,7 @@ def main(run: Path, sheet: Path) -> None:
     scored(run, "a mined sheet", {"decode.replies": str(sheet)})
 
     texts = list(dict.fromkeys(example.replies[0] for example in free.train_sample))[:ROWS]
-    sheet.write_bytes(draft_bytes([[text[:1000]] for text in texts]))
+    sheet.write_bytes(draft_bytes([(text[:1000], "", "") for text in texts]))
     responder = Responder(free.run.for_decoding({"decode.replies": str(sheet)}), static_shapes=True)
     requests = map(Request, free.examples[:TIMED_TURNS])
     times = [seconds(partial(responder.respond, [request])) for request in requests]
