@@ -50,6 +50,7 @@ def client(frg_run, record):
         yield client
 
 
+@pytest.mark.slow
 def test_no_request_compiles(client):
     """It comes first, since another test's requests would hide a missing warm-up."""
     compiled = []
