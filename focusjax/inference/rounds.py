@@ -28,8 +28,7 @@ def settings_of(run: Run, sheet: Sheet | None, capacity: Capacity, traced: bool)
         decode = decode.model_copy(
             update={"method": "beam", "beam_size": beam_size, "mbr_samples": 0}
         )
-        longest = max(map(len, sheet.ids))
-        longest += -longest % _SHEET_LENGTH_STEP
+        longest = sheet.longest_row + -sheet.longest_row % _SHEET_LENGTH_STEP
         return Settings(decode, Rules(0, longest, decode.length_penalty, ban_unknown=False), traced)
 
     longest = decode.max_length or max(run.manifest.longest_reply, decode.min_length or 0)

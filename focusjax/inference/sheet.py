@@ -62,6 +62,7 @@ class Sheet:
         self._checker = codec.checker
         self._with_blanks = [number for number, text in enumerate(texts) if BLANK in text]
         self.ids, wildcards = _tokens_of(texts, codec)
+        self.longest_row = max(map(len, self.ids))  # It is counted in tokens.
         trie, self._paths = Trie.of(self.ids, wildcards)
         self.trie: Trie = jax.device_put(trie)
         self._spelt_by: dict[tuple[int, ...], list[int]] = {}  # Unknown words are all alike.
