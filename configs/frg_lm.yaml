@@ -26,16 +26,16 @@ optimizer:
   averaging: 0.98
 
 train:
-  batch_size: 1                # packed rows, each with as many conversations as fit
+  batch_size: auto             # a packed row for each device, with as many conversations as fit
   micro_batch_size: auto
-  buckets: 1                   # on a CPU, each further padded shape holds another 2 GB
+  buckets: 4                   # padded shapes, since rows differ in how many tokens are replies
   max_steps: 400
   patience: 2
   checkpoint_every: 100
   log_every: 10
 
 decode:
-  batch_size: 5                # a batch waits for its longest reply
+  batch_size: 8                # a batch waits for its longest reply
   beam_size: 1
   end_after: 12                # tokens before end_above applies, or a first sentence is too often all
   end_above: 0.1               # a reply then ends once the end token is this likely

@@ -12,13 +12,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from focusjax.core.sharding import AXIS_NAME, along, devices_of_shards
 
 Batch = Any  # This is a pytree of arrays whose first axis is the batch.
 
 USABLE_MEMORY = 0.85  # The rest of a device's memory goes to the gaps between buffers.
 
-_AXIS_NAME = "devices"
 _CGROUP_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _AMPERE = 8  # NVIDIA GPUs have bfloat16 and TF32 from this compute capability on.
 
@@ -106,7 +106,7 @@ def replicate(state: Any, count: int | None = None) -> Any:
     devices = jax.local_devices()[:count]
     if len(devices) == 1:
         return jax.device_put(state, devices[0])
-    return jax.device_put(state, NamedSharding(Mesh(devices, _AXIS_NAME), PartitionSpec()))
+    return jax.device_put(state, along(None, devices))
 
 
 class DataParallel:
@@ -114,7 +114,7 @@ class DataParallel:
 
     It runs on the first `count` local devices, or on all devices of all hosts, each of which brings
     its shard of the batch. The state is replicated and keeps its ordinary shapes, so no other file
-    sees a device axis.
+    sees a device axis. With frozen weights in shards, it is one `jit` over all devices instead.
     """
 
     def __init__(
@@ -129,21 +129,29 @@ class DataParallel:
         self.micro_batch_size = micro_batch_size
         self._frozen = frozen
         self._shapes = set[str]()
-        self.devices = count or jax.local_device_count()
-        self._is_single_device = (count or jax.device_count()) == 1
+        self._holders = devices_of_shards(frozen)
+        self.devices = len(self._holders) or count or jax.local_device_count()
+        self._is_mapped = not self._holders and (count or jax.device_count()) > 1
 
         def on_device(axis_name: str | None, state: Any, micro_batches: Batch, args: Any) -> Any:
             return step(axis_name, state, micro_batches, *args)
 
         donated = (0,) if donate else ()
         self._compiled: Any
-        if self._is_single_device:
-            self._compiled = jax.jit(partial(on_device, None), donate_argnums=donated)
-        else:
-            mapped = partial(on_device, _AXIS_NAME)
+        if self._is_mapped:
+            mapped = partial(on_device, AXIS_NAME)
             axes: Any = (None, 0, None)
             self._compiled = jax.pmap(
-                mapped, _AXIS_NAME, in_axes=axes, out_axes=None, donate_argnums=donated
+                mapped, AXIS_NAME, in_axes=axes, out_axes=None, donate_argnums=donated
+            )
+        else:
+            whole = along(None, self._holders) if self._holders else None
+            by_row = along(1, self._holders) if self._holders else None
+            self._compiled = jax.jit(
+                partial(on_device, None),
+                in_shardings=(whole, by_row, None),
+                out_shardings=whole,
+                donate_argnums=donated,
             )
 
     def __call__(self, state: Any, batch: Batch, *args: Any) -> Any:
@@ -156,17 +164,20 @@ class DataParallel:
         blocks = self._frozen and jax.default_backend() == "cpu"
         return jax.block_until_ready(result) if blocks else result
 
-    def bytes_needed(self, rows: int, state: Any, batch: Batch, *args: Any) -> int:
-        """Returns XLA's estimate of one device's memory use, with micro-batches of `rows`."""
-        shards = self._shard(batch, rows)
-        stats = self._compiled.lower(state, shards, (*args, *self._frozen)).compile()
-        stats = stats.memory_analysis()
-        buffers = stats.argument_size_in_bytes + stats.output_size_in_bytes
-        return buffers - stats.alias_size_in_bytes + stats.temp_size_in_bytes
+    def lower(self, rows: int | None, state: Any, batch: Batch, *args: Any) -> jax.stages.Lowered:
+        """Lowers the step with micro-batches of `rows` on each device."""
+        return self._compiled.lower(state, self._shard(batch, rows), (*args, *self._frozen))
 
     def _shard(self, batch: Batch, rows: int | None) -> Batch:
         shards = split_batch(batch, self.devices, rows)
-        return jax.tree.map(lambda x: x[0], shards) if self._is_single_device else shards
+        return shards if self._is_mapped else jax.tree.map(np.hstack, shards)
+
+
+def bytes_needed(program: jax.stages.Compiled) -> int:
+    """Returns XLA's estimate of the memory that a program takes on one device."""
+    stats: Any = program.memory_analysis()
+    buffers = stats.argument_size_in_bytes + stats.output_size_in_bytes
+    return buffers - stats.alias_size_in_bytes + stats.temp_size_in_bytes
 
 
 def take(batch: Batch, rows: Any) -> Batch:

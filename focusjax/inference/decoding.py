@@ -14,6 +14,7 @@ from focusjax.models.base import Given, Model, Start, Tree, Variables, example_k
 from focusjax.models.protocols import Reranks
 from focusjax.search.beam import beam_search, best_of
 from focusjax.search.constraints import Constraint, Decoder, Replies, Steering
+from focusjax.search.loop import Loop
 from focusjax.search.rules import Hypotheses, Rules, add_beams
 from focusjax.search.sampling import likeliest, sample, sampler
 from focusjax.tokens.vocabulary import PAD
@@ -88,17 +89,36 @@ def rank(model: Model, variables: Variables, encoded: Encoded) -> Float[Array, "
     return apply(model, variables, "rank", encoded.encoding)
 
 
-def _keys(key: Key[Array, ""], encoded: Encoded, focus: Focus, conditions: int) -> Array:
+def _keys(key: Key[Array, ""], source: Array, focus: Focus, conditions: int) -> Array:
     """Focuses that are searched one at a time must not share their random numbers."""
     first = 0 if jnp.ndim(focus) else focus * conditions
-    return example_keys(key, encoded.source, conditions, first)
+    return example_keys(key, source, conditions, first)
 
 
 def given_of(
     encoded: Encoded, focus: Focus, key: Key[Array, ""], conditions: int, steps: int
 ) -> Given:
-    keys = _keys(jax.random.split(key)[0], encoded, focus, conditions)
+    keys = _keys(jax.random.split(key)[0], encoded.source, focus, conditions)
     return Given(*encoded, jnp.asarray(focus), keys, steps=steps)
+
+
+def search_loop(
+    decoder: Decoder,
+    source: Int[Array, "batch source"],
+    focus: Focus,
+    key: Key[Array, ""],
+    config: DecodeConfig,
+    rules: Rules,
+    count: int,
+) -> Loop:
+    """Returns the search that `config` names, for `count` replies under each condition."""
+    if config.method == "beam":
+        return beam_search(decoder, rules, max(config.beam_size, count), count)
+    keys = _keys(jax.random.split(key)[1], source, focus, decoder.shape[1])
+    if config.method == "greedy":
+        return sample(decoder, rules, keys, likeliest, count=1, among=1)
+    choose = sampler(config.temperature, config.top_k, config.top_p)
+    return sample(decoder, rules, keys, choose, count, among=config.top_k)
 
 
 def _steered(given: Given, constraints: Constraints) -> Given:
@@ -131,16 +151,8 @@ def search(
     steps = rules.max_length + sum(constraint.prefix_room for constraint in constraints) + 1
     given = _steered(given_of(encoded, focus, key, plan.conditions, steps), constraints)
     start, decoder = _start(model, variables, given, constraints)
-    keys = _keys(jax.random.split(key)[1], encoded, focus, plan.conditions)
-
     count = max(plan.n_best, model.traits.shortlist)
-    if config.method == "beam":
-        found = beam_search(decoder, rules, max(config.beam_size, count), count)
-    elif config.method == "greedy":
-        found = sample(decoder, rules, keys, likeliest, count=1, among=1)
-    else:
-        choose = sampler(config.temperature, config.top_k, config.top_p)
-        found = sample(decoder, rules, keys, choose, count, among=config.top_k)
+    found = search_loop(decoder, encoded.source, focus, key, config, rules, count).run()
 
     if not (isinstance(model, Reranks) and model.traits.shortlist):
         return Found(found, start.log_prior, start.focus)

@@ -26,11 +26,10 @@ from focusjax.inference.engine import (
     Settings,
     Stepper,
     power_of_two,
-    search_and_trace,
 )
 from focusjax.layers.masking import LOG_ZERO
 from focusjax.models.base import Model, Start, Tree, Variables
-from focusjax.search.constraints import stack
+from focusjax.search.constraints import stack, with_shared
 from focusjax.search.rules import add_beams
 from focusjax.tokens.batches import Pairs, Ragged
 
@@ -42,7 +41,14 @@ _LATENT_SAMPLES = 4  # Completion averages over this many.
 
 class EncoderDecoderEngine(Engine):
     # A small search keeps only one core busy, and a third thread runs the Python in between.
-    capacity = Capacity(sample_size=1000, requests_per_batch=32, threads=3, sheet_beam=16)
+    capacity = Capacity(
+        sample_size=1000,
+        requests_per_batch=32,
+        threads=3,
+        typists=1,
+        is_slow_to_read=False,
+        sheet_beam=16,
+    )
 
     def __init__(self, model: Model, variables: Variables, *settings: Any) -> None:
         super().__init__(model, replicate(variables), *settings)
@@ -116,9 +122,13 @@ def _encoder(model: Model) -> Callable[..., Any]:
 def _searcher(model: Model, settings: Settings, plan: Plan) -> Callable[..., Any]:
     def search(common: Any, rows: Any) -> Any:
         variables, focus, key, shared = common
-        encoded, constraints = rows
-        inputs = variables, encoded, focus, key
-        return search_and_trace(model, settings, plan, *inputs, constraints, shared)
+        encoded, stacked = rows
+        constraints = with_shared(stacked, shared)
+        inputs = model, variables, encoded, focus, key
+        found = decoding.search(*inputs, settings.decode, settings.rules, plan, constraints)
+        if not settings.traced:
+            return found, None
+        return found, decoding.trace(*inputs, found.hypotheses.tokens, constraints)
 
     return batched_map(search)
 

@@ -12,8 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Key
 
 from focusjax.core.config import Config, DecodeConfig
-from focusjax.inference import decoding
-from focusjax.inference.decoding import Constraints, Encoded, Focus, Found, Level, Plan, Trace
+from focusjax.inference.decoding import Constraints, Found, Level, Trace
 from focusjax.models.base import Model, Tree, Variables
 from focusjax.search.rules import Rules
 from focusjax.tokens.batches import Pairs, Ragged
@@ -31,6 +30,8 @@ class Capacity(NamedTuple):
     sample_size: int  # An estimate from this many answers takes minutes at most.
     requests_per_batch: int  # A server hands it this many waiting requests at once.
     threads: int  # A server calls it from this many threads.
+    typists: int  # So many clients' completions are worked on at once.
+    is_slow_to_read: bool  # Then a history is worth reading ahead, and a trace must be asked for.
     sheet_beam: int  # A sheet's best row seldom has the likeliest beginning, so its beam is wide.
 
 
@@ -131,23 +132,3 @@ class Engine(ABC):
 def power_of_two(size: int | np.integer, least: int = 1) -> int:
     """Rounds a size up, so that few shapes are compiled."""
     return max(least, 1 << int(size - 1).bit_length())
-
-
-def search_and_trace(
-    model: Model,
-    settings: Settings,
-    plan: Plan,
-    variables: Variables,
-    encoded: Encoded,
-    focus: Focus,
-    key: Key[Array, ""],
-    stacked: Constraints,
-    shared: Sequence[Tree],
-) -> Result:
-    """Both engines compile this. `shared` holds what stacking left out of each constraint."""
-    constraints = tuple(c.replace(shared=arrays) for c, arrays in zip(stacked, shared, strict=True))
-    inputs = model, variables, encoded, focus, key
-    found = decoding.search(*inputs, settings.decode, settings.rules, plan, constraints)
-    if not settings.traced:
-        return found, None
-    return found, decoding.trace(*inputs, found.hypotheses.tokens, constraints)

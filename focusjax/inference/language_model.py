@@ -1,24 +1,26 @@
-"""The engine of `frg_lm`. It prefills through a prefix cache, and searches all focuses at once."""
+"""The engine of `frg_lm`. It prefills through a prefix cache, and searches all focuses at once.
+
+A decoding step reads all the weights, so requests that share it cost little more than one.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Key
+from jaxtyping import Array, Float, Int
 
 from focusjax.core.candidates import TOP
 from focusjax.core.config import Config
 from focusjax.core.console import track
-from focusjax.core.devices import take
+from focusjax.core.devices import matmul_precision, take
+from focusjax.core.queueing import BatchingQueue
 from focusjax.core.streams import chunks
-from focusjax.inference import decoding
-from focusjax.inference.decoding import Constraints, Encoded, Plan, apply
+from focusjax.inference import decoding, stepping
+from focusjax.inference.decoding import Encoded, Found, Plan, apply
 from focusjax.inference.engine import (
-    LONGEST_PREFIX,
     ByFocus,
     Capacity,
     Engine,
@@ -28,41 +30,45 @@ from focusjax.inference.engine import (
     Settings,
     Stepper,
     power_of_two,
-    search_and_trace,
 )
-from focusjax.inference.prefix_cache import PrefixCache
-from focusjax.models.base import Model, Start, Tree, Variables
-from focusjax.models.protocols import LanguageModel
-from focusjax.search.constraints import stack
-from focusjax.search.rules import add_beams
+from focusjax.inference.prefix_cache import History, PrefixCache, Source, joined_kv_cache
+from focusjax.inference.typists import Keystroke, Typed, Typists
+from focusjax.layers.kernels.products import precision
+from focusjax.models.base import Model, Variables
+from focusjax.models.lm.model import Encoding
+from focusjax.models.lm.tuned import Forks, Trunk, TunedLlama
+from focusjax.search.constraints import stack, with_shared
 from focusjax.tokens.batches import Pairs, Ragged
-
-_NARROWEST_SOURCE = 256  # Shorter inputs share one compiled shape.
-_NARROWEST_REPLY = 16
+from focusjax.tokens.vocabulary import START
 
 
 class LanguageModelEngine(Engine):
-    capacity = Capacity(sample_size=100, requests_per_batch=1, threads=1, sheet_beam=6)
+    capacity = Capacity(
+        sample_size=100,
+        requests_per_batch=8,
+        threads=1,
+        typists=4,
+        is_slow_to_read=True,
+        sheet_beam=6,
+    )
 
     def __init__(self, model: Model, variables: Variables, config: Config, *settings: Any) -> None:
         super().__init__(model, jax.device_put(variables), config, *settings)
-        self._fixed_batch_size = None  # A row of padding would cost as much as a request.
-        self._cache = PrefixCache(model, self.variables, config.data.max_source_length)
+        self._tuned: TunedLlama = apply(model, self.variables, "tuned")
+        self._cache = PrefixCache(self._tuned, self._rank, config.data.max_source_length)
+        self._focuses = model.traits.focuses or 1
+        self._typists = Typists(self._tuned, self._focuses, self._cache.width)
+        self._keystrokes = BatchingQueue(self._type, self.capacity.typists, threads=1)
 
     def prefill(self, sources: Ragged, task: str = "") -> Iterator[Prefilled]:
         """The inputs keep their order, in which one often continues the one before it."""
-        batch_size = self._batch_size(len(sources.lengths))
+        batch_size = self._config.decode.batch_size
+        inputs = np.split(sources.tokens, sources.bounds[1:-1])
         for rows in track(list(chunks(range(len(sources.lengths)), batch_size)), task):
-            lengths = sources.lengths[rows]
-            width = self._width(lengths.max(), _NARROWEST_SOURCE)
-            source = sources.pad(np.array(rows), len(rows), width)
-            read = [self._read(ids[:n].tolist()) for ids, n in zip(source, lengths, strict=True)]
-            encodings, log_ranks = zip(*read, strict=True)
-            yield Prefilled(rows, source, encodings, np.array(log_ranks), batch_size)
-
-    def _read(self, tokens: Sequence[int]) -> tuple[Encoded, Float[np.ndarray, " focus"]]:
-        encoded = self._cache.prefill(tokens)
-        return encoded, np.asarray(decoding.rank(self.model, self.variables, encoded))[0]
+            histories = [self._read(inputs[row].tolist()) for row in rows]
+            source = np.concatenate([history.source for history in histories])
+            log_ranks = np.array([history.log_ranks for history in histories])
+            yield Prefilled(rows, source, histories, log_ranks, batch_size)
 
     def search(
         self, prefilled: Prefilled, jobs: Sequence[Job], settings: Settings, attempt: int = 0
@@ -78,121 +84,80 @@ class LanguageModelEngine(Engine):
             # Each beam holds a KV cache, so a wide search takes fewer inputs.
             beams = plan.conditions * max(plan.n_best, settings.decode.beam_size)
             batch_size = max(1, prefilled.batch_size * TOP // max(TOP, beams))
-            for batch in _without_padding(numbers, batch_size):
-                batch_jobs = [jobs[number] for number in batch]
+            for batch in chunks(numbers, batch_size):
+                # The last job is repeated, so that few sizes are compiled.
+                spare = min(batch_size, power_of_two(len(batch))) - len(batch)
+                batch_jobs = [jobs[number] for number in batch + batch[-1:] * spare]
                 found = self._search_batch(prefilled, batch_jobs, settings, plan, attempt)
-                for row, number in enumerate(batch):
+                for number, result in zip(batch, found, strict=False):
                     for condition, focus in enumerate(jobs[number].constraints):
-                        results[number][focus] = take(take(found, row), [condition])
+                        results[number][focus] = take(result, [condition])
         return results
 
     def _search_batch(
         self, prefilled: Prefilled, jobs: list[Job], settings: Settings, plan: Plan, attempt: int
-    ) -> Result:
+    ) -> Iterator[Result]:
+        histories = [prefilled.encoding[job.row] for job in jobs]
         focuses = np.array([np.resize(list(job.constraints), plan.conditions) for job in jobs])
-        constraints = [
-            [job.constraints[focus] for focus in row]
-            for job, row in zip(jobs, focuses, strict=True)
-        ]
-        found = _search(
-            self.model,
-            settings,
-            plan,
-            prefilled.source.shape[1],
-            self.variables,
-            [prefilled.encoding[job.row] for job in jobs],
-            focuses,
-            self._key_of(attempt),
-            stack(constraints),
-            [constraint.shared for constraint in constraints[0][0]],
-        )
-        return jax.device_get(found)
+        by_row = [[job.constraints[f] for f in row] for job, row in zip(jobs, focuses, strict=True)]
+        constraints = with_shared(stack(by_row), [each.shared for each in by_row[0][0]])
+        inputs = self._key_of(attempt), constraints, settings, plan
+        with self._precision():
+            hypotheses = stepping.search(self._tuned, self._forks(histories, focuses), *inputs)
+        for row, history in enumerate(histories):
+            found = Found._make((take(hypotheses, row), np.zeros(plan.conditions), None))
+            trace = None
+            if settings.traced:
+                forks = self._forks([history], focuses[[row]])
+                with self._precision():
+                    trace = take(stepping.trace(self._tuned, forks, hypotheses.tokens[[row],]), 0)
+            yield found, trace
 
     def stepper(self, source: Sequence[int]) -> tuple[Stepper, Float[np.ndarray, " focus"]]:
-        encoded, log_ranks = self._read(source)
-        inputs = self.model, self.variables, encoded, self._key
-        log_prior = jnp.zeros((len(log_ranks), 1))
-        return Stepper(_first_state(*inputs), log_prior, partial(_step, *inputs)), log_ranks
+        def step(typed: Typed, token: np.int32) -> Any:
+            # The history is looked up anew, so that a completer keeps none beyond the cache.
+            return self._keystrokes.put(Keystroke(self._read(source), typed, int(token))).result()
+
+        log_prior: Any = np.zeros((self._focuses, 1), np.float32)
+        return Stepper(self._typists.nothing_typed, log_prior, step), self._read(source).log_ranks
 
     def score(self, pairs: Pairs, samples: int) -> tuple[ByFocus, ByFocus]:
-        log_probs, log_ranks = np.zeros((2, len(pairs), self.model.traits.focuses or 1))
-        sources, targets = (
-            np.split(s.tokens, s.bounds[1:-1]) for s in (pairs.source, pairs.target)
-        )
+        log_probs, log_ranks = np.zeros((2, len(pairs), self._focuses))
+        sources = np.split(pairs.source.tokens, pairs.source.bounds[1:-1])
         for row in track(range(len(pairs)), "scoring"):
-            encoded, log_ranks[row] = self._read(sources[row].tolist())
-            length = len(targets[row])
-            target = np.pad(targets[row], (0, power_of_two(length, _NARROWEST_REPLY) - length))
-            log_probs[row] = score(self.model, self.variables, encoded, self._key, target[None])[0]
+            history = self._read(sources[row].tolist())
+            rows = np.array([row])
+            width = power_of_two(pairs.target.lengths_at(rows)[0], stepping.NARROWEST_REPLY // 2)
+            target = pairs.target.pad(rows, 1, width)
+            previous = np.tile(np.insert(target[0, :-1], 0, START), (1, self._focuses, 1))
+            forks = self._forks([history], np.arange(self._focuses)[None])
+            with self._precision():
+                states, _, _ = self._tuned.decode(forks, previous)
+                log_probs[row] = self._tuned.ends.log_likelihood(states, target)[0]
+            log_ranks[row] = history.log_ranks
         return log_probs, log_ranks
 
+    def _precision(self) -> AbstractContextManager[None]:
+        return precision(matmul_precision(self.model.config.precision))
 
-def _without_padding(numbers: list[int], batch_size: int) -> list[list[int]]:
-    """Makes full batches, and then takes the rest one by one."""
-    full = len(numbers) - len(numbers) % batch_size
-    return [*chunks(numbers[:full], batch_size), *([number] for number in numbers[full:])]
+    def _read(self, tokens: Sequence[int]) -> History:
+        with self._precision():
+            return self._cache.read(tokens)
 
+    def _rank(self, source: Source, trunk: Trunk) -> Float[Array, "1 focus"]:
+        encoding = Encoding._make((source, trunk._replace(kv_cache=())))
+        return decoding.rank(self.model, self.variables, Encoded._make((source, encoding)))
 
-@partial(jax.jit, static_argnames=("model", "settings", "plan", "width"))
-def _search(
-    model: Model,
-    settings: Settings,
-    plan: Plan,
-    width: int,
-    variables: Variables,
-    rows: list[Encoded],
-    focuses: Int[Array, "batch condition"],
-    key: Key[Array, ""],
-    constraints: Constraints,
-    shared: list[Tree],
-) -> Result:
-    """Joins the first `width` tokens of each row's KV cache into a batch, on the device."""
-    assert isinstance(model, LanguageModel)
-    cut = [Encoded(row.source[:, :width], model.truncate(row.encoding, width)) for row in rows]
-    encoded = jax.tree.map(lambda *parts: jnp.concatenate(parts), *cut)
-    inputs = variables, encoded, focuses, key
-    return search_and_trace(model, settings, plan, *inputs, constraints, shared)
+    def _type(self, keystrokes: Sequence[Keystroke]) -> Sequence[Any]:
+        with self._precision():
+            return self._typists.step(keystrokes)
 
-
-def _under_every_focus(model: Model, encoded: Encoded, key: Key[Array, ""], steps: int) -> Any:
-    count = model.traits.focuses or 1
-    return decoding.given_of(encoded, jnp.arange(count)[None], key, count, steps)
-
-
-@partial(jax.jit, static_argnames="model")
-def score(
-    model: Model,
-    variables: Variables,
-    encoded: Encoded,
-    key: Key[Array, ""],
-    target: Int[Array, "batch target"],
-) -> Float[Array, "batch focus"]:
-    """Returns each reply's log-probability under each focus."""
-    given = _under_every_focus(model, encoded, key, target.shape[1])
-    return apply(model, variables, "score", given, target)
-
-
-def _start(model: Model, variables: Variables, encoded: Encoded, key: Key[Array, ""]) -> Start:
-    given = _under_every_focus(model, encoded, key, LONGEST_PREFIX + 1)
-    return apply(model, variables, "start", given)
-
-
-@partial(jax.jit, static_argnames="model")
-def _first_state(model: Model, variables: Variables, encoded: Encoded, key: Key[Array, ""]) -> Tree:
-    return add_beams(_start(model, variables, encoded, key).state, 2, 1)
-
-
-@partial(jax.jit, static_argnames="model")
-def _step(
-    model: Model,
-    variables: Variables,
-    encoded: Encoded,
-    key: Key[Array, ""],
-    state: Tree,
-    token: Int[Array, ""],
-) -> tuple[Tree, Float[Array, "focus 1 extended"]]:
-    # The memory holds the weights, so a program that returned it would copy them.
-    start = _start(model, variables, encoded, key)
-    tokens = jnp.full((*start.log_prior.shape, 1), token)
-    result = apply(model, variables, "step", start.memory, state, tokens, 0.0)
-    return result.state, result.next_token.dense()[0]
+    def _forks(self, histories: list[History], focus: Int[np.ndarray, "batch branch"]) -> Forks:
+        longest = max(len(history.tokens) for history in histories)
+        width = self._cache.width if self._static_shapes else self._cache.width_for(longest)
+        return Forks(
+            np.concatenate([history.source for history in histories]),
+            joined_kv_cache(histories, width),
+            focus.astype(np.int32),
+            np.zeros(len(histories), np.int32),
+        )

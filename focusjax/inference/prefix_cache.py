@@ -4,73 +4,130 @@ They stay on the device. None changes once it is handed out, so searches can sha
 """
 
 import threading
-from collections import deque
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Int
 from rapidfuzz.distance import Prefix
 
-from focusjax.inference import decoding
-from focusjax.inference.decoding import Encoded
-from focusjax.models.base import Model, Tree, Variables
+from focusjax.models.base import Tree
+from focusjax.models.lm.tuned import KVCaches, Trunk, TunedLlama
 
 # A call reads a block of this many tokens. A large one multiplies faster, but a turn is short.
 SMALL_BLOCK = 64
 LARGE_BLOCK = 256
-_KEPT_INPUTS = 4
+MOST_BYTES = 400_000_000  # Past this, the input that was used longest ago goes.
 _REWRITTEN_TOKENS = 32  # An input that differs from another only so near its end replaces it.
 
+Source = Int[np.ndarray, "1 source"]
 
-class _Entry(NamedTuple):
+
+class History(NamedTuple):
+    """An input that has been read."""
+
     tokens: list[int]
-    encoded: Encoded
+    source: Source  # These are the tokens, padded to the longest input.
+    trunk: Trunk  # It is only as wide as the tokens need.
+    log_ranks: Float[np.ndarray, " focus"]
 
 
 class PrefixCache:
-    def __init__(self, model: Model, variables: Variables, longest: int) -> None:
-        self._model = model
-        self._variables = variables
-        self._width = longest + -longest % SMALL_BLOCK
-        self._entries = deque[_Entry](maxlen=_KEPT_INPUTS)
+    def __init__(
+        self, tuned: TunedLlama, rank: Callable[[Source, Trunk], Array], longest: int
+    ) -> None:
+        self._tuned = tuned
+        self._rank = rank
+        self.width = longest + -longest % SMALL_BLOCK
+        self._histories: list[History] = []
         self._lock = threading.Lock()
 
-    def prefill(self, tokens: Sequence[int]) -> Encoded:
-        """Encodes one input as a batch of one, and reads only what no cached input begins with."""
+    def read(self, tokens: Sequence[int]) -> History:
+        """Prefills only what no cached input begins with."""
         tokens = list(tokens)
         with self._lock:
-            shared = [Prefix.similarity(entry.tokens, tokens) for entry in self._entries]
-            nearest = self._entries[place := int(np.argmax(shared))] if shared else None
-            if nearest and nearest.tokens == tokens:
-                return nearest.encoded
-            known = min(max(shared, default=0), len(tokens) - 1)
-            encoding = nearest.encoded.encoding if nearest else self._empty_encoding()
-            if nearest and known >= max(_REWRITTEN_TOKENS, len(nearest.tokens) - _REWRITTEN_TOKENS):
-                del self._entries[place]  # That conversation has gone on.
+            nearest, known = self._take_nearest(tokens)
+            is_cached = nearest is not None and nearest.tokens == tokens
+            history = nearest if nearest and is_cached else self._prefill(tokens, nearest, known)
+            self._histories.append(history)
+            while self._histories[1:] and self.bytes_held > MOST_BYTES:
+                del self._histories[0]
+            return history
 
-            padded = np.pad(np.array(tokens, np.int32), (0, self._width - len(tokens)))
-            source = jnp.asarray(padded[None])
-            for start, count, reach in self._blocks(known, len(tokens)):
-                inputs = encoding, source, np.array([start], np.int32), count, reach
-                encoding = decoding.apply(self._model, self._variables, "prefill", *inputs)
-            self._entries.append(_Entry(tokens, Encoded(source, encoding)))
-            return self._entries[-1].encoded
+    @property
+    def bytes_held(self) -> int:
+        trunks = (history.trunk for history in self._histories)
+        return sum(
+            t.states.nbytes + 2 * len(t.kv_cache) * t.kv_cache[0].keys.nbytes for t in trunks
+        )
+
+    def width_for(self, length: int) -> int:
+        return min(self.width, length + -length % LARGE_BLOCK)
+
+    def _take_nearest(self, tokens: list[int]) -> tuple[History | None, int]:
+        """Returns the input with the longest common beginning, and that length.
+
+        If the tokens are the same conversation, it leaves the cache to make way for them.
+        """
+        shared = [Prefix.similarity(history.tokens, tokens) for history in self._histories]
+        if not shared:
+            return None, 0
+        place = max(range(len(shared)), key=lambda n: (shared[n], -len(self._histories[n].tokens)))
+        nearest, known = self._histories[place], shared[place]
+        goes_on = known >= max(_REWRITTEN_TOKENS, len(nearest.tokens) - _REWRITTEN_TOKENS)
+        if goes_on or nearest.tokens == tokens:
+            del self._histories[place]
+        return nearest, min(known, len(tokens) - 1)
+
+    def _prefill(self, tokens: list[int], nearest: History | None, known: int) -> History:
+        source = np.pad(np.array([tokens], np.int32), ((0, 0), (0, self.width - len(tokens))))
+        trunk = self._tuned.empty_trunk(1, self.width) if nearest is None else nearest.trunk
+        trunk = _resized_trunk(trunk, self.width)
+        for start, count, reach in self._blocks(known, len(tokens)):
+            trunk = self._tuned.prefill(trunk, source[:, start : start + count], start, reach)
+        log_ranks = np.asarray(self._rank(source, trunk))[0]
+        return History(
+            tokens, source, _resized_trunk(trunk, self.width_for(len(tokens))), log_ranks
+        )
 
     def _blocks(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
         """Yields each block's start, its size, and how far its attention must reach."""
         while start < end:
-            is_large = end - start > LARGE_BLOCK // 2 and self._width >= LARGE_BLOCK
+            is_large = end - start > LARGE_BLOCK // 2 and self.width >= LARGE_BLOCK
             count = LARGE_BLOCK if is_large else SMALL_BLOCK
-            start = min(start, self._width - count)
+            start = min(start, self.width - count)
             # Each reach is another program, which only a large block repays.
-            reach = start + count + -(start + count) % LARGE_BLOCK if is_large else self._width
-            yield start, count, min(reach, self._width)
+            yield start, count, self.width_for(start + count) if is_large else self.width
             start += count
 
-    def _empty_encoding(self) -> Tree:
-        source = jax.ShapeDtypeStruct((1, self._width), np.int32)
-        encoded, _ = jax.eval_shape(partial(decoding.encode, self._model), self._variables, source)
-        return jax.tree.map(jnp.zeros_like, encoded.encoding)
+
+def joined_kv_cache(histories: Sequence[History], width: int) -> KVCaches:
+    """Makes one batch of some histories, layer by layer, so that little is held twice."""
+    by_layer = zip(*(history.trunk.kv_cache for history in histories), strict=True)
+    resized = ([_resized(kv, width) for kv in layer] for layer in by_layer)
+    return tuple(_joined(rows) if rows[1:] else rows[0] for rows in resized)
+
+
+def _resized_trunk(trunk: Trunk, width: int) -> Trunk:
+    return Trunk(_resized(trunk.states, width), tuple(_resized(kv, width) for kv in trunk.kv_cache))
+
+
+def _resized(arrays: Tree, width: int) -> Tree:
+    """Cuts or pads the axis of the tokens, which is the last but one."""
+    return arrays if jax.tree.leaves(arrays)[0].shape[-2] == width else _cut_or_pad(arrays, width)
+
+
+@jax.jit(static_argnames="width")
+def _cut_or_pad(arrays: Tree, width: int) -> Tree:
+    def resize(array: Array) -> Array:
+        padding = [(0, 0, 0)] * (array.ndim - 2) + [(0, width - array.shape[-2], 0), (0, 0, 0)]
+        return jax.lax.pad(array, jnp.zeros((), array.dtype), padding)
+
+    return jax.tree.map(resize, arrays)
+
+
+@jax.jit
+def _joined(rows: list[Tree]) -> Tree:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *rows)

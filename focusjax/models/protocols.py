@@ -1,6 +1,6 @@
 """What only some models do. A model needs the methods, and does not inherit from a protocol."""
 
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -45,26 +45,14 @@ class LanguageModel(Protocol):
     def load_backbone(self, training: bool) -> Backbone:
         """Reads the weights, or refuses if the device has no room to train or answer with them."""
 
-    def prefill(
-        self,
-        encoding: Tree,
-        source: Int[Array, "batch source"],
-        starts: Array,
-        count: int,
-        reach: int,
-    ) -> Tree:
-        """Reads `count` tokens from each row's start into an encoding of the tokens before.
+    def tuned(self) -> Any:
+        """Returns the `TunedLlama` that its engine runs."""
 
-        They all lie within the first `reach`. It compiles its own parts, so it needs no `jit`.
+    def lower_states(self, source: Int[Array | np.ndarray, "batch source"]) -> Array:
+        """Returns the states below the adapted layers, which `loss` may be given in its batch.
+
+        It compiles its own parts, so it needs no `jit`.
         """
-
-    def truncate(self, encoding: Tree, width: int) -> Tree:
-        """Returns the encoding of the first `width` tokens."""
-
-    def score(
-        self, given: Given, target: Int[Array, "batch target"]
-    ) -> Float[Array, "batch condition"]:
-        """Returns the log-probability of each reply, which is read in one pass."""
 
 
 def load_backbone(model: Model, training: bool) -> Backbone | None:

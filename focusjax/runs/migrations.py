@@ -41,6 +41,7 @@ FORMER_DEFAULTS: dict[str, Any] = {}
 CHANGED_PRESETS: dict[str, tuple[Any, Any]] = {
     "data.max_source_length": (56, 128),
     "model.precision": ("float32", "auto"),
+    "train.buckets": (1, 4),
 }
 
 # Reports had no checksum, and are known by all of these texts.

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 from pydantic import create_model
 
 from focusjax.core.config import Config, ModelConfig
@@ -22,6 +23,7 @@ from focusjax.runs.folder import CONFIG, is_run
 from focusjax.runs.migrations import upgrade_settings
 
 PRESETS = shipped("configs")
+BATCH_SIZE_KEY = "train.batch_size"
 
 
 def is_preset(source: str | Path | Overrides) -> bool:
@@ -46,6 +48,8 @@ def load_config(source: str | Path | Overrides, overrides: Overrides | None = No
     like = settings.pop("like", None)
     settings |= flatten(overrides or {})
     refuse_empty(settings)
+    if settings.get(BATCH_SIZE_KEY) == "auto":  # A run stores the number, and resumes with it.
+        settings[BATCH_SIZE_KEY] = jax.device_count()
     return build_config(settings if like is None else _inherited(like, settings) | settings)
 
 

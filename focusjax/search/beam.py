@@ -8,6 +8,7 @@ from jaxtyping import Array, Int
 
 from focusjax.layers.kernels.next_token import top
 from focusjax.search.constraints import Decoder, Replies, Tree
+from focusjax.search.loop import Loop
 from focusjax.search.rules import Hypotheses, Rules, add_beams
 from focusjax.tokens.vocabulary import PAD
 
@@ -17,6 +18,10 @@ class _Search(NamedTuple):
     state: Tree
     live: Hypotheses  # They are scored by log-probability.
     finished: Hypotheses  # They are scored with the length penalty, and come best first.
+
+    @property
+    def replies(self) -> Replies:
+        return Replies(self.live.tokens, self.length)
 
 
 def _reorder(tree: Tree, beams: Int[Array, "... beam"]) -> Tree:
@@ -38,8 +43,8 @@ def _keep_best(finished: Hypotheses, new: Hypotheses) -> Hypotheses:
     return best_of(Hypotheses(tokens, scores), finished.scores.shape[-1])
 
 
-def beam_search(decoder: Decoder, rules: Rules, width: int, n_best: int) -> Hypotheses:
-    """Returns the `n_best` best replies for each of the decoder's first states, best first."""
+def beam_search(decoder: Decoder, rules: Rules, width: int, n_best: int) -> Loop:
+    """Finds the `n_best` best replies for each of the decoder's first states, best first."""
     shape = decoder.shape
     longest = rules.max_length + decoder.prefix_room
 
@@ -54,7 +59,7 @@ def beam_search(decoder: Decoder, rules: Rules, width: int, n_best: int) -> Hypo
 
     def extend(search: _Search) -> _Search:
         length, state, (tokens, scores), finished = search
-        replies = Replies(tokens, length)
+        replies = search.replies
         state, proposal = decoder.step(state, replies)
         choices = rules.choices(replies, proposal, width)
         ended_scores = scores + choices.end_log_prob
@@ -74,4 +79,4 @@ def beam_search(decoder: Decoder, rules: Rules, width: int, n_best: int) -> Hypo
     live = live._replace(scores=live.scores.at[..., 0].set(0.0))
     state = add_beams(decoder.state, len(shape), width)
     first = _Search(jnp.int32(0), state, live, empty(n_best))
-    return jax.lax.while_loop(can_improve, extend, first).finished
+    return Loop(first, can_improve, extend, lambda search: search.finished)

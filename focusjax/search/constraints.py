@@ -89,6 +89,11 @@ def stack(rows: Sequence[Sequence[tuple[Constraint, ...]]]) -> tuple[Constraint,
     return jax.tree.map(joined, *searches)
 
 
+def with_shared(stacked: Sequence[Constraint], shared: Sequence[Tree]) -> tuple[Constraint, ...]:
+    """Gives each constraint back what `stack` left out."""
+    return tuple(c.replace(shared=arrays) for c, arrays in zip(stacked, shared, strict=True))
+
+
 class Decoder(NamedTuple):
     """A model's step function under some constraints. It is all that a search sees of either."""
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from focusjax.layers.kernels.forms import for_cpu
 from focusjax.layers.masking import pick
 from focusjax.search.constraints import Decoder, Replies, Tree
+from focusjax.search.loop import Loop
 from focusjax.search.rules import Hypotheses, Rules, add_beams
 from focusjax.tokens.vocabulary import END, PAD
 
@@ -51,8 +52,8 @@ def sample(
     choose: Choose,
     count: int,
     among: int | None = None,
-) -> Hypotheses:
-    """Returns `count` independent replies for each first state and key, best first.
+) -> Loop:
+    """Draws `count` independent replies for each first state and key, best first.
 
     If `choose` takes one of the `among` likeliest tokens, the rest need not be looked at.
     """
@@ -79,13 +80,16 @@ def sample(
         tokens = replies.tokens.at[..., replies.length].set(token, mode="drop")
         return _Sampling(Replies(tokens, replies.length + 1), state, log_prob, has_ended)
 
+    def best_first(sampling: _Sampling) -> Hypotheses:
+        tokens = sampling.replies.tokens
+        scores = rules.score(sampling.log_prob, (tokens != PAD).sum(-1) + 1)
+        order = jnp.argsort(-scores, axis=-1)
+        return Hypotheses(
+            jnp.take_along_axis(tokens, order[..., None], axis=-2),
+            jnp.take_along_axis(scores, order, axis=-1),
+        )
+
     nothing = Replies(jnp.full((*shape, longest), PAD), jnp.int32(0))
     state = add_beams(decoder.state, len(decoder.shape), count)
     first = _Sampling(nothing, state, jnp.zeros(shape), jnp.zeros(shape, bool))
-    (tokens, _), _, log_prob, _ = jax.lax.while_loop(is_unfinished, extend, first)
-    scores = rules.score(log_prob, (tokens != PAD).sum(-1) + 1)
-    order = jnp.argsort(-scores, axis=-1)
-    return Hypotheses(
-        jnp.take_along_axis(tokens, order[..., None], axis=-2),
-        jnp.take_along_axis(scores, order, axis=-1),
-    )
+    return Loop(first, is_unfinished, extend, best_first)

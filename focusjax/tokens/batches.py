@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.tokens.vocabulary import PAD
@@ -27,6 +27,8 @@ class Batch(NamedTuple):
     focus: Int[Array, " batch"]
     # A packed row holds many replies. This marks the tokens that they follow, with their focus.
     marks: Int[Array, "batch source"] | None = None
+    # A backbone's frozen lower layers may have read the source already.
+    lower_states: Float[Array, "batch 1 source hidden"] | None = None
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Pairs:
         source = self.source.pad(rows, batch_size, shape[0])
         target = self.target.pad(rows, batch_size, shape[1])
         marks = self.marks and self.marks.pad(rows, batch_size, shape[0])
-        return Batch._make((source, target, focus, marks))
+        return Batch._make((source, target, focus, marks, None))
 
 
 _SIDES = ("source", "target")

@@ -20,7 +20,7 @@ from focusjax.runs.migrations import (
     refuse_former_split,
     with_current_names,
 )
-from focusjax.runs.presets import build_config, is_preset, load_config, read_source
+from focusjax.runs.presets import BATCH_SIZE_KEY, build_config, is_preset, load_config, read_source
 from focusjax.runs.run import PACING_KEYS, READING_KEYS, Run, with_absolute_paths
 
 # These withhold suggestions, so a new run takes them over from the one before it.
@@ -36,15 +36,19 @@ class Command:
     overrides: frozenset[str]
     # These are the keys of the user's YAML file or mapping, and no preset's.
     in_file: frozenset[str]
+    fits_devices: bool  # The batch has a row for each device, unless the run began with another.
 
     @classmethod
     def read(cls, source: str | Path | Overrides, overrides: Overrides | None) -> Self:
         config = with_absolute_paths(load_config(source, overrides))
         given = flatten(overrides or {})
         except_length = {key: value for key, value in given.items() if key != _LENGTH}
-        in_file = () if is_preset(source) else read_source(source)
+        in_source = read_source(source)
+        in_file = {} if is_preset(source) else in_source
+        inherited = read_source(in_source["like"]) if "like" in in_source else {}
+        fits_devices = (inherited | in_source | given).get(BATCH_SIZE_KEY) == "auto"
         usual_length = load_config(source, except_length).train.max_steps
-        return cls(config, usual_length, frozenset(given), frozenset(in_file))
+        return cls(config, usual_length, frozenset(given), frozenset(in_file), fits_devices)
 
     @property
     def named(self) -> frozenset[str]:
@@ -99,6 +103,8 @@ class Command:
         def is_kept(key: str) -> bool:
             if key == _DECAY:  # It may have been stretched.
                 return key not in self.overrides and stored[key] > asked[key]
+            if key == BATCH_SIZE_KEY and self.fits_devices:
+                return True
             if key in self.named:
                 return False
             if key in commanded:  # It is kept only if it was set by hand.

@@ -139,6 +139,8 @@ class StageTrainer:
         batches = self.train.shuffled((seed, progress.stage), progress.stage_step)
         for batch in prefetch(batches, _PREFETCHED_BATCHES):
             stage_step = np.int32(progress.stage_step)
+            epochs_end = progress.stage_step + -(progress.stage_step + 1) % len(self.train) + 1
+            batch = self.programs.prepare(batch, comes_again=epochs_end < settings.max_steps)
             state, outcome = self.programs.update(state, batch, train_key, stage_step)
             # Non-finite updates are counted one step late, so that the device never waits.
             if window:
@@ -222,7 +224,9 @@ class StageTrainer:
     def _validate(
         self, progress: Progress, params: Params, key: Key[Array, ""]
     ) -> dict[str, float]:
-        totals = [self.programs.validate(params, batch, key) for batch in self.valid]
+        comes_again = progress.stage_step < self.config.train.max_steps
+        batches = (self.programs.prepare(batch, comes_again) for batch in self.valid)
+        totals = [self.programs.validate(params, batch, key) for batch in batches]
         metrics = self._summarize(_sum_totals(totals))
         self.monitor.record(progress.step, "valid", metrics)
         return metrics

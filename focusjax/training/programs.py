@@ -12,12 +12,20 @@ from jaxtyping import Array, Key
 
 from focusjax.core import hosts
 from focusjax.core.config import Config
-from focusjax.core.devices import USABLE_MEMORY, DataParallel, device_memory, replicate
+from focusjax.core.devices import (
+    USABLE_MEMORY,
+    DataParallel,
+    bytes_needed,
+    device_memory,
+    replicate,
+)
 from focusjax.core.errors import TrainingError, is_out_of_memory
+from focusjax.core.sharding import devices_of_shards
 from focusjax.layers.kernels.forms import for_cpu
 from focusjax.models.base import Params, Stage, initial_params, parameter_count
 from focusjax.tokens.batches import Batch
 from focusjax.training import sparse, step
+from focusjax.training.lower_layers import LowerLayers
 from focusjax.training.optimizers import make_optimizer
 
 # Up to this size, optimizing the initializers takes longer than it saves.
@@ -37,11 +45,18 @@ class Programs:
         self._model = stage.model
         self._optimizer = make_optimizer(config.optimizer, stage.learning_rate_scale)
         rows = config.train.micro_batch_size
+        if backbone and not devices_of_shards(backbone):
+            backbone = replicate(backbone, devices)
+        self._lower_layers = None
+        # With several devices, each runs the lower layers for its own rows, within the update.
+        is_frozen = getattr(config.model, "tune", None) == "adapters"
+        if backbone and is_frozen and (devices or jax.device_count()) == 1:
+            self._lower_layers = LowerLayers(stage.model, backbone)
         parallelize = partial(
             DataParallel,
             micro_batch_size=None if rows == "auto" else rows,
             count=devices,
-            frozen=[replicate(backbone, devices)] if backbone else [],
+            frozen=[backbone] if backbone else [],
         )
         update = partial(step.update, stage.model, self._optimizer)
         if for_cpu() and sparse.is_exact(stage.model, config.optimizer):
@@ -52,13 +67,19 @@ class Programs:
         self.update = parallelize(update, donate=True)
         self.validate = parallelize(partial(step.validate, stage.model))
 
+    def prepare(self, batch: Batch, comes_again: bool = False) -> Batch:
+        """Does the part of a step that no trained weight affects."""
+        return self._lower_layers.add_states(batch, comes_again) if self._lower_layers else batch
+
     def fit_in_memory(self, state: step.State, longest: Batch) -> int:
         """Sets the micro-batch to the most rows of `longest` that fit, and returns that."""
         usable = _USABLE_ON_A_CPU if jax.default_backend() == "cpu" else USABLE_MEMORY
         budget = hosts.minimum(int(usable * device_memory()) // 2**10) * 2**10
 
+        inputs = state, self.prepare(longest), jax.random.key(0), np.int32(0)
+
         def bytes_for(rows: int) -> int:
-            return self.update.bytes_needed(rows, state, longest, jax.random.key(0), np.int32(0))
+            return bytes_needed(self.update.lower(rows, *inputs).compile())
 
         rows = rows_that_fit(bytes_for, -(-len(longest.target) // self.update.devices), budget)
         self.update.micro_batch_size = self.validate.micro_batch_size = rows

@@ -95,7 +95,7 @@ class Workload:
             source[:, ends] = FIRST_SPEAKER + np.arange(len(ends)) % _SPEAKERS
             source[:, ends[::_SPEAKERS] + 1] = BLOCK
         focus = rng.integers(_FOCUSES, size=rows, dtype=np.int32)
-        return Batch._make((source, target, focus, None))
+        return Batch._make((source, target, focus, None, None))
 
     def params(self, stage: Stage) -> Params:
         return Programs(self.config, stage).begin(jax.random.key(0), {}).params
@@ -122,7 +122,8 @@ class Workload:
         def update() -> Tree:
             nonlocal state
             step = next(steps)
-            state, _ = programs.update(state, batches[step % len(batches)], key, np.int32(step))
+            batch = programs.prepare(batches[step % len(batches)])
+            state, _ = programs.update(state, batch, key, np.int32(step))
             return state
 
         return update
@@ -165,7 +166,7 @@ class Conversations(Workload):
         focuses = rng.integers(_FOCUSES, size=(rows, len(turns)))[:, turns]
         marks = np.where(replies, UNLABELLED + 1 + focuses, 0)
         arrays = source, source[:, 1:][:, replies[:-1]], np.zeros(rows), marks
-        return Batch._make(array.astype(np.int32) for array in arrays)
+        return Batch._make((*(array.astype(np.int32) for array in arrays), None))
 
     def _searches(self, focuses: int) -> tuple[int, Plan]:
         """Plans one search for all focuses."""

@@ -48,7 +48,7 @@ def decoder_of(table, *constraints):
 
 @partial(jax.jit, static_argnums=(1, 2, 3))
 def _beam(table, rules, width, n_best, constraints):
-    return beam_search(decoder_of(table, *constraints), rules, width, n_best)
+    return beam_search(decoder_of(table, *constraints), rules, width, n_best).run()
 
 
 def as_lists(found):
@@ -66,7 +66,7 @@ def beam(table, rules, width=4, n_best=1, constraints=()):
 
 def draw(table, rules, choose, count, constraints=()):
     keys = jax.random.key(0)[None, None]
-    return as_lists(sample(decoder_of(table, *constraints), rules, keys, choose, count))
+    return as_lists(sample(decoder_of(table, *constraints), rules, keys, choose, count).run())
 
 
 def score_by_hand(table, reply, rules):

@@ -22,7 +22,6 @@ from fastapi.staticfiles import StaticFiles
 
 from focusjax import __version__
 from focusjax.apps.web.guard import guards, problem
-from focusjax.apps.web.queueing import BatchingQueue
 from focusjax.apps.web.schema import (
     CHOICE_ID,
     About,
@@ -36,6 +35,7 @@ from focusjax.apps.web.schema import (
 )
 from focusjax.core.console import console
 from focusjax.core.errors import InputError
+from focusjax.core.queueing import BatchingQueue
 from focusjax.corpus.choices import Choices
 from focusjax.corpus.records import describe
 from focusjax.inference.responder import Request, Responder

@@ -14,12 +14,50 @@ from focusjax.layers.kernels.products import matmul
 from focusjax.layers.masking import pick
 
 _SMALLEST_WINDOW = 16
+_ROWS_AT_ONCE = 192
 
 
 def log_softmax_at(
     logits: Float[Array, "... vocab"], words: Int[Array, "..."]
 ) -> Float[Array, "..."]:
     return pick(logits, words) - jax.nn.logsumexp(logits, axis=-1)
+
+
+def sum_over_real_rows(
+    loss: Callable[[Array, Array], Array],
+    features: Float[Array, "rows input"],
+    words: Int[Array, " rows"],
+    count: Int[Array, ""],
+) -> Float[Array, ""]:
+    """Sums a frozen layer's `loss(features, words)`, which must be 0 after the first `count` rows.
+
+    It goes block by block and stops there, so padding gets no logits. Each block's gradient is
+    taken at once, so no logits are kept for the backward pass either.
+    """
+    size = min(_ROWS_AT_ONCE, len(words))
+    spare = -len(words) % size
+    word_blocks = jnp.pad(words, (0, spare)).reshape(-1, size)
+    blocks_used = -(-count // size)
+
+    def block_loss(block: Array, number: Array) -> Array:
+        return loss(block, word_blocks[number]).sum()
+
+    @jax.custom_jvp
+    def total(blocks: Array) -> Array:
+        return lax.fori_loop(0, blocks_used, lambda n, sum: sum + block_loss(blocks[n], n), 0.0)
+
+    @total.defjvp
+    def total_and_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        (blocks,) = primals
+
+        def add_block(number: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+            value, grad = jax.value_and_grad(block_loss)(blocks[number], number)
+            return so_far[0] + value, so_far[1].at[number].set(grad)
+
+        value, grads = lax.fori_loop(0, blocks_used, add_block, (0.0, jnp.zeros_like(blocks)))
+        return value, (grads * tangents[0]).sum()
+
+    return total(jnp.pad(features, ((0, spare), (0, 0))).reshape(*word_blocks.shape, -1))
 
 
 def grouped_log_softmax_at(

@@ -6,19 +6,18 @@ files, so it keeps that reading.
 
 import hashlib
 import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import safe_open
 
-from focusjax.core.devices import USABLE_MEMORY, device_memory
 from focusjax.core.errors import InputError
-from focusjax.models.base import Params, parameter_count
+from focusjax.models.base import Params
 from focusjax.models.lm import files
 from focusjax.models.lm.files import CONFIG, TOKENIZER, reading
 from focusjax.models.lm.llama import Architecture
@@ -29,6 +28,8 @@ from focusjax.tokens.cache import digest
 
 _FAMILY = "llama", "qwen2", "qwen3"
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
+
+Place = Callable[[Any], Any]  # It puts arrays on the devices.
 
 # This is where each of our arrays is in a checkpoint. Several are joined along their outputs.
 TENSORS = {
@@ -158,16 +159,6 @@ def _tokens(name: str, size: int, legacy: bool) -> Params:
         return tables | {"start": np.int32(start)}
 
 
-def check_memory(name: str, architecture: Architecture, bytes_a_weight: int) -> None:
-    needed = parameter_count(architecture.shapes()) * bytes_a_weight
-    if needed > USABLE_MEMORY * (memory := device_memory()):
-        raise InputError(
-            f"the weights of {name} need {needed / 1e9:.1f} GB, and the device has "
-            f"{memory / 1e9:.1f} GB, of which they may take {USABLE_MEMORY:.0%}; choose a smaller "
-            "model.backbone, or use model.precision=bfloat16 and model.tune=adapters"
-        )
-
-
 class _Checkpoint:
     """The tensors of a model's open files, by their names."""
 
@@ -204,7 +195,9 @@ def _tensor_names(place: tuple[str, ...]) -> list[str]:
     return [prefix + key + suffix for key in TENSORS[place[2 if prefix else 0]]]
 
 
-def _weights(name: str, architecture: Architecture, form: Format, legacy: bool) -> Params:
+def _weights(
+    name: str, architecture: Architecture, form: Format, put: Place, legacy: bool
+) -> Params:
     weights: dict[tuple[str, ...], Any] = {}
     scales = {}
     shapes = flatten_dict(architecture.shapes())
@@ -220,16 +213,16 @@ def _weights(name: str, architecture: Architecture, form: Format, legacy: bool) 
             names["output",], shapes["output",] = [_HEAD], shapes["embedding",]
         output = ("output",) if ("output",) in names else ("embedding",)
         for place, keys in names.items():
-            array = np.concatenate([*map(checkpoint.tensor, keys)]).astype(np.float32)
+            array = np.concatenate([*map(checkpoint.tensor, keys)], dtype=np.float32)
             if array.shape != shapes[place].shape:
                 raise ValueError(f"{keys[0]} is not of the size that {CONFIG} gives")
             scales[place] = np.float32(np.sqrt(np.square(array).mean()))
             if place[-1] == "kernel":
-                weights[place] = form.pack(array)
+                weights[place] = put(form.pack(array))
             else:
-                weights[place] = jnp.asarray(array, form.dtype if array.ndim == 2 else jnp.float32)
+                weights[place] = put(array.astype(form.dtype if array.ndim == 2 else np.float32))
             if place == output and form.is_packed:
-                weights["packed_output",] = form.pack(array)
+                weights["packed_output",] = put(form.pack_output(array))
     parts = (
         "lm_head.",
         "model.norm.",
@@ -238,19 +231,22 @@ def _weights(name: str, architecture: Architecture, form: Format, legacy: bool) 
     left = sorted(k for k in checkpoint.unread if k.startswith(parts) and "rotary_emb" not in k)
     if left and not legacy:
         raise _unsupported(name, f"has the weights {left[0]} without a place in its {CONFIG}")
-    return {"weights": unflatten_dict(weights), "scales": unflatten_dict(scales)}
+    return {"weights": unflatten_dict(weights), "scales": put(unflatten_dict(scales))}
+
+
+def _checksum(name: str, architecture: Architecture, legacy: bool) -> str:
+    paths = [*files.weight_files(name, legacy), files.tokenizer_file(name)]
+    identity = repr([*map(digest, paths), architecture.rope_frequencies])
+    return hashlib.sha256(identity.encode()).hexdigest()
 
 
 def read_backbone(
-    name: str, architecture: Architecture, form: Format, legacy: bool = False
+    name: str, architecture: Architecture, form: Format, put: Place, legacy: bool = False
 ) -> Backbone:
     """Its matrices are stored as `form` says. Each array's scale is noted, for `lora.py`."""
     tokens = _tokens(name, architecture.vocab_size, legacy)
-    tree = _weights(name, architecture, form, legacy) | {"tokens": tokens}
-    paths = [*files.weight_files(name, legacy), files.tokenizer_file(name)]
-    identity = repr([*map(digest, paths), architecture.rope_frequencies])
-    return Backbone(
-        jax.device_put(tree),
-        hashlib.sha256(identity.encode()).hexdigest(),
-        None if Path(name).is_dir() else files.pinned(name),
-    )
+    files.weight_files(name, legacy)  # They are downloaded before two threads ask for them.
+    with ThreadPoolExecutor(1) as thread:
+        checksum = thread.submit(_checksum, name, architecture, legacy)
+        tree = _weights(name, architecture, form, put, legacy) | {"tokens": put(tokens)}
+    return Backbone(tree, checksum.result(), None if Path(name).is_dir() else files.pinned(name))

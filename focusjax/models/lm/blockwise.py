@@ -1,11 +1,16 @@
-"""Attention for training: `llama.attend` in blocks, which keeps no weights for the gradient."""
+"""Attention for training, in which all tokens of a row attend at once."""
+
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from focusjax.layers.masking import LOG_ZERO
+from focusjax.layers.kernels.forms import for_cpu
+from focusjax.models.lm.attention import exponentials
 from focusjax.models.lm.llama import Heads, KVCache
+from focusjax.models.lm.packing import product
 
 _BLOCK = 256  # This many tokens attend at once.
 
@@ -13,17 +18,29 @@ Rows = Float[Array, "batch group _ _"]
 Visible = Bool[Array, "batch token key"]
 
 
-def attend_causally(queries: Heads, keys: KVCache, visible: Visible) -> Heads:
-    """Attends for one branch, whose tokens are the last of the keys. None sees a later one."""
+def attend_causally(queries: Heads, keys: KVCache, visible: Visible, dtype: Any) -> Heads:
+    """Attends for one branch, whose tokens are the last of the keys. None sees a later one.
+
+    The operands of the products are rounded to `dtype`.
+    """
+    if not for_cpu():
+        return _at_once(queries, keys, visible, dtype)
     batch, _, kv_heads, members, length, head_dim = queries.shape
     blocks = []
     for first in range(0, length, _BLOCK):
         block, reach = slice(first, first + _BLOCK), visible.shape[-1] - length + first + _BLOCK
         rows = queries[..., block, :].reshape(batch, kv_heads, -1, head_dim) * head_dim**-0.5
         seen = (part[:, 0] for part in keys.truncate(reach))
-        mixed = _block(rows, *seen, visible[:, block, :reach])
+        mixed = _block(dtype, rows, *seen, visible[:, block, :reach])
         blocks.append(mixed.reshape(batch, 1, kv_heads, members, -1, head_dim))
     return jnp.concatenate(blocks, axis=-2)
+
+
+def _at_once(queries: Heads, keys: KVCache, visible: Visible, dtype: Any) -> Heads:
+    by_head = jax.lax.collapse(queries[:, 0], 1, 3), keys.keys[:, 0], keys.values[:, 0]
+    by_token = (part.swapaxes(1, 2).astype(dtype) for part in by_head)
+    mixed = jax.nn.dot_product_attention(*by_token, mask=visible[:, None])  # type: ignore[misc]
+    return mixed.swapaxes(1, 2).reshape(queries.shape).astype(float)
 
 
 def _transposed(small: Rows) -> Rows:
@@ -31,39 +48,36 @@ def _transposed(small: Rows) -> Rows:
     return jax.lax.optimization_barrier(small.mT)
 
 
-def _scores(queries: Rows, keys: Rows, visible: Visible) -> Rows:
-    scores = queries @ _transposed(keys)
-    by_member = scores.reshape(*scores.shape[:2], -1, *visible.shape[1:])
-    return jnp.where(visible[:, None, None], by_member, LOG_ZERO).reshape(scores.shape)
-
-
-@jax.custom_vjp
-def _block(queries: Rows, keys: Rows, values: Rows, visible: Visible) -> Rows:
-    return _forward(queries, keys, values, visible)[0]
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _block(dtype: Any, queries: Rows, keys: Rows, values: Rows, visible: Visible) -> Rows:
+    """A CPU skips the keys that no token of a block sees, and rounds the weights that it keeps."""
+    return _forward(dtype, queries, keys, values, visible)[0]
 
 
 def _forward(
-    queries: Rows, keys: Rows, values: Rows, visible: Visible
+    dtype: Any, queries: Rows, keys: Rows, values: Rows, visible: Visible
 ) -> tuple[Rows, tuple[Array, ...]]:
-    scores = _scores(queries, keys, visible)
-    peak = scores.max(-1, keepdims=True)
-    weights = jnp.exp(scores - peak)
-    total = weights.sum(-1, keepdims=True)
-    mixed = weights @ values / total
-    return mixed, (queries, keys, values, visible, peak + jnp.log(total), mixed)
+    queries, keys, values = (part.astype(dtype) for part in (queries, keys, values))
+    scores = product(queries, _transposed(keys))
+    by_member = scores.reshape(*scores.shape[:2], -1, *visible.shape[1:])
+    weights, _, total = exponentials(by_member, visible[:, None, None], dtype)
+    weights, total = jax.lax.collapse(weights, 2, 4), jax.lax.collapse(total, 2, 4)
+    mixed = product(weights, values) / total
+    return mixed, (queries, keys, values, weights, total, mixed)
 
 
-def _backward(saved: tuple[Array, ...], cotangent: Rows) -> tuple[Rows, Rows, Rows, None]:
-    """The weights are worked out again (Dao et al. 2022), and no sooner than they are needed."""
-    queries, keys, values, visible, log_total, mixed = saved
-    queries, cotangent = jax.lax.optimization_barrier((queries, cotangent))
-    weights = jnp.exp(_scores(queries, keys, visible) - log_total)
+def _backward(
+    dtype: Any, saved: tuple[Array, ...], cotangent: Rows
+) -> tuple[Rows, Rows, Rows, None]:
+    """JAX's own rule would multiply in float32, and transpose the large operands."""
+    queries, keys, values, weights, total, mixed = saved
+    cotangent = cotangent / total
     mean = (cotangent * mixed).sum(-1, keepdims=True)
-    scores_grad = weights * (cotangent @ _transposed(values) - mean)
+    scores_grad = (weights * (product(cotangent, _transposed(values)) - mean)).astype(dtype)
     keys_grad, values_grad = jax.lax.optimization_barrier(
-        (_transposed(queries) @ scores_grad, _transposed(cotangent) @ weights)
+        (product(_transposed(queries), scores_grad), product(_transposed(cotangent), weights))
     )
-    return scores_grad @ keys, keys_grad.mT, values_grad.mT, None
+    return product(scores_grad, keys), keys_grad.mT, values_grad.mT, None
 
 
 _block.defvjp(_forward, _backward)

@@ -1,4 +1,4 @@
-"""A decoder of the Llama family, as pure functions of its weights, and its KV cache.
+"""A decoder layer of the Llama family, as a pure function of its weights, and its KV cache.
 
 States have the axes [batch, branch, token, hidden]. A conversation is one branch, and the replies
 that continue it side by side are several.
@@ -6,21 +6,21 @@ that continue it side by side are several.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
+from focusjax.layers.kernels.forms import for_cpu
 from focusjax.layers.kernels.products import matmul
-from focusjax.layers.masking import LOG_ZERO
 from focusjax.models.base import Params
 from focusjax.models.lm.packing import multiply
 
 States = Float[Array, "batch _ _ hidden"]
 # The axes are [batch, branch, kv_head, the query heads that share it, token, head_dim].
 Heads = Float[Array, "batch _ kv_head _ _ head_dim"]
+Rotation = Float[Array, "2 _ _ 1 1 _ 1 half"]  # These are cosines and sines.
 
 
 @dataclass(frozen=True)
@@ -73,24 +73,16 @@ class KVCache(NamedTuple):
     keys: Float[Array, "*leading kv_head token head_dim"]
     values: Float[Array, "*leading kv_head token head_dim"]
 
-    def update(self, new: "KVCache", starts: Int[Array, "batch _"]) -> "KVCache":
-        """Writes new tokens into each branch of each row, from that branch's own position."""
+    def update(self, new: "KVCache", start: Int[Array, ""]) -> "KVCache":
+        """Writes new tokens from the slot `start` on, in the type that the cache has."""
 
-        def write(old: Array, part: Array, start: Array) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(old, part, start, axis=-2)
+        def write(old: Array, part: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(old, part.astype(old.dtype), start, axis=-2)
 
-        write_all = jax.vmap(jax.vmap(write))
-        return jax.tree.map(lambda old, part: write_all(old, part, starts), self, new)
+        return jax.tree.map(write, self, new)
 
     def truncate(self, length: int) -> "KVCache":
         return jax.tree.map(lambda whole: whole[..., :length, :], self)
-
-
-class MaskedKV(NamedTuple):
-    """A KV cache, and which of its tokens each query may see. A single branch serves them all."""
-
-    kv: KVCache
-    visible: Bool[Array, "_ _ _ _"]  # It broadcasts to [batch, branch, token, key].
 
 
 def rms(states: Float[Array, "... n"], epsilon: float) -> Float[Array, "... 1"]:
@@ -107,36 +99,21 @@ def linear(inputs: Float[Array, "... input"], weights: Params) -> Float[Array, "
     return outputs
 
 
-def attend(queries: Heads, *caches: MaskedKV) -> tuple[Heads, Float[Array, "batch _ _ _"]]:
-    """Attends with one softmax over all caches, and returns the mean weights on the first too."""
-
-    def scores_of(keys: Array) -> Array:
-        if keys.shape[1] == 1:  # One product serves all branches.
-            return jnp.einsum("bngmtd,bgsd->bngmts", queries, keys[:, 0])
-        return jnp.einsum("bngmtd,bngsd->bngmts", queries, keys)
-
-    def weighted_sum(weights: Array, values: Array) -> Array:
-        """As an einsum, XLA would transpose the values."""
-        by_head = weights.swapaxes(1, 2)
-        rows = by_head.reshape(*by_head.shape[:2], values.shape[1], -1, weights.shape[-1])
-        return (rows @ values.swapaxes(1, 2)).reshape(*by_head.shape[:-1], -1).swapaxes(1, 2)
-
-    queries *= queries.shape[-1] ** -0.5
-    scores = [
-        jnp.where(visible[:, :, None, None], scores_of(kv.keys), LOG_ZERO) for kv, visible in caches
-    ]
-    peak = jnp.stack([part.max(-1, keepdims=True) for part in scores]).max(0)
-    weights = [jnp.exp(part - jax.lax.stop_gradient(peak)) for part in scores]
-    total = jnp.stack([part.sum(-1, keepdims=True) for part in weights]).sum(0)
-    outputs = map(weighted_sum, weights, (cache.kv.values for cache in caches))
-    return jnp.stack(list(outputs)).sum(0) / total, (weights[0] / total).mean((2, 3))
+def _rotation(architecture: Architecture, positions: Int[Array, "_ _ _"]) -> Rotation:
+    angles = positions[..., None] * jnp.array(architecture.rope_frequencies)
+    both = jnp.stack([jnp.cos(angles), jnp.sin(angles)])
+    if for_cpu() and positions.shape[-1] > 1:
+        # Only a product keeps XLA from working these out again for every head.
+        both = jnp.matmul(both, jnp.eye(angles.shape[-1]), precision="highest")
+    return both[:, :, :, None, None, :, None]
 
 
-def _apply_rope(heads: Heads, angles: Float[Array, "_ _ _ half"]) -> Heads:
+def _apply_rope(heads: Heads, rotation: Rotation) -> Heads:
     """Applies rotary positions (Su et al. 2021). A head's halves are the pairs' coordinates."""
-    first, second = jnp.split(heads, 2, axis=-1)
-    cos, sin = jnp.cos(angles)[:, :, None, None], jnp.sin(angles)[:, :, None, None]
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+    cos, sin = rotation
+    pairs = heads.reshape(*heads.shape[:-1], 2, -1)
+    turned = jnp.flip(pairs, -2) * jnp.array([[-1.0], [1.0]])
+    return (pairs * cos + turned * sin).reshape(heads.shape)
 
 
 def layer(
@@ -160,43 +137,10 @@ def layer(
     )
     if architecture.qk_norm:
         queries, keys = rms_norm(queries, "query_norm"), rms_norm(keys, "key_norm")
-    angles = positions[..., None] * jnp.array(architecture.rope_frequencies)
-    new = KVCache(_apply_rope(keys, angles)[:, :, :, 0], values[:, :, :, 0])
-    heads, extra = attention(_apply_rope(queries, angles), new)
+    rotation = _rotation(architecture, positions)
+    new = KVCache(_apply_rope(keys, rotation)[:, :, :, 0], values[:, :, :, 0])
+    heads, extra = attention(_apply_rope(queries, rotation), new)
     states += linear(jnp.moveaxis(heads, 4, 2).reshape(*states.shape[:3], -1), weights["o_proj"])
 
     gate, up = jnp.split(linear(rms_norm(states, "mlp_norm"), weights["gate_up_proj"]), 2, axis=-1)
     return states + linear(jax.nn.silu(gate) * up, weights["down_proj"]), extra
-
-
-@partial(jax.jit, static_argnames=("architecture", "reach"))
-def prefill_layer(
-    architecture: Architecture,
-    weights: Params,
-    states: States,
-    cache: KVCache,
-    starts: Int[Array, " batch"],
-    reach: int,
-) -> tuple[States, KVCache]:
-    """Reads a block of tokens that end within `reach`. One compiled program serves all layers."""
-    positions = starts[:, None, None] + jnp.arange(states.shape[2])
-    visible = jnp.arange(reach) <= positions[..., None]
-
-    def attention(queries: Heads, new: KVCache) -> tuple[Heads, KVCache]:
-        updated = cache.update(new, starts[:, None])
-        return attend(queries, MaskedKV(updated.truncate(reach), visible))[0], updated
-
-    return layer(architecture, weights, states, positions, attention)
-
-
-def logits(
-    architecture: Architecture,
-    weights: Params,
-    states: Float[Array, "... hidden"],
-    only: Int[Array, " _"] | None = None,
-) -> Float[Array, "... _"]:
-    """Returns the logits of the whole vocabulary, or `only` of some tokens."""
-    table = weights["output" if "output" in weights else "embedding"]
-    kernel = weights.get("packed_output", table) if only is None else table[only]
-    normed = states / rms(states, architecture.rms_norm_eps) * weights["norm"]
-    return linear(normed, {"kernel": kernel})

@@ -85,8 +85,10 @@ def init_focal(
     }
 
 
-def apply_focal(weights: Params, states: States, focus: Int[Array, "_ _ _"]) -> States:
+def under_focus(layer: Params, states: States, focus: Int[Array, "_ _ _"]) -> States:
     """Changes each token's state by its focus's weights. A negative focus changes nothing."""
+    if not (weights := layer.get("focal")):
+        return states
     focuses, rank, hidden = weights["up"].shape
     chosen = jax.nn.one_hot(focus, focuses)
     scale = rms(states, 1e-6)

@@ -32,7 +32,7 @@ class Int8Kernel(NamedTuple):
     for_prefill: BFloat16Kernel | None
 
 
-Kernel = Float[Array, "output input"] | BFloat16Kernel | Int8Kernel
+Kernel = Float[Array | np.ndarray, "output input"] | BFloat16Kernel | Int8Kernel
 
 
 class Format(NamedTuple):
@@ -65,8 +65,12 @@ class Format(NamedTuple):
 
     def pack(self, kernel: Float[np.ndarray, "output input"]) -> Kernel:
         if not self.is_packed:
-            return jnp.asarray(kernel, self.dtype)
+            return kernel.astype(self.dtype)
         return _pack(kernel, self)
+
+    def pack_output(self, kernel: Float[np.ndarray, "vocab input"]) -> Kernel:
+        """A prefill makes no logits, so in int8 the output layer needs no second copy."""
+        return (self._replace(transposed=False) if self.int8 else self).pack(kernel)
 
 
 @jax.jit(static_argnames="form")
@@ -95,13 +99,21 @@ def multiply(rows: Float[Array, "rows input"], kernel: Kernel) -> Float[Array, "
     if len(rows) > _FEW_ROWS or not for_cpu():
         return matmul(rows, kernel.T)
     # XLA repacks a product's second operand. For few rows, that would be half the work.
-    return jax.lax.optimization_barrier(matmul(kernel, _as_columns(rows))).T[: len(rows)]
+    return jax.lax.optimization_barrier(matmul(kernel, as_columns(rows))).T[: len(rows)]
 
 
-def _as_columns(rows: Array) -> Array:
-    """Without the barrier, XLA would fold the transposition into the product."""
-    spare = -len(rows) % _VECTOR_ROWS if len(rows) > _VECTOR_ROWS // 2 else 0
-    return jax.lax.optimization_barrier(jnp.pad(rows.T, ((0, 0), (0, spare))))
+def as_columns(rows: Float[Array, "... rows n"] | Int[Array, "... rows n"]) -> Array:
+    """Transposes and pads. Without the barrier, XLA would fold that into the product."""
+    count = rows.shape[-2]
+    spare = -count % _VECTOR_ROWS if count > _VECTOR_ROWS // 2 else 0
+    return jax.lax.optimization_barrier(jnp.pad(rows.mT, [(0, 0)] * (rows.ndim - 1) + [(0, spare)]))
+
+
+def product(rows: Float[Array, "... rows n"], matrix: Float[Array, "... n m"]) -> Array:
+    """Multiplies in the type that the matrix has, and returns float32."""
+    if rows.dtype != matrix.dtype:
+        rows = jax.lax.optimization_barrier(rows.astype(matrix.dtype))
+    return jnp.matmul(rows, matrix, preferred_element_type=float)
 
 
 def _multiply_int8(
@@ -110,7 +122,7 @@ def _multiply_int8(
     """States have outliers, so what rounding takes from them is multiplied too, as more rows."""
     coarse, coarse_scales = _quantize(rows)
     fine, fine_scales = _quantize(rows - coarse * coarse_scales)
-    columns = _as_columns(jnp.concatenate([coarse, fine]))
+    columns = as_columns(jnp.concatenate([coarse, fine]))
     sums = jnp.matmul(kernel.values, columns, preferred_element_type=jnp.int32)
     sums = jax.lax.optimization_barrier(sums).T
     count = len(rows)
@@ -119,20 +131,15 @@ def _multiply_int8(
 
 @jax.custom_vjp
 def _multiply_bfloat16(rows: Array, kernel: BFloat16Kernel) -> Array:
-    return _product(rows, kernel.forward)
-
-
-def _product(rows: Array, matrix: Array) -> Array:
-    rounded = jax.lax.optimization_barrier(rows.astype(jnp.bfloat16))
-    return jnp.matmul(rounded, matrix, preferred_element_type=float)
+    return product(rows, kernel.forward)
 
 
 def _forward(rows: Array, kernel: BFloat16Kernel) -> tuple[Array, Array | None]:
-    return _product(rows, kernel.forward), kernel.backward
+    return product(rows, kernel.forward), kernel.backward
 
 
 def _backward(transposed: Array, cotangent: Array) -> tuple[Array, None]:
-    return _product(cotangent, transposed), None
+    return product(cotangent, transposed), None
 
 
 _multiply_bfloat16.defvjp(_forward, _backward)

@@ -1,13 +1,16 @@
 """Who sees whom in a row of conversations and their replies, and what the ranker sees at a fork."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from focusjax.models.base import Params
+from focusjax.models.lm import llama, lora
 from focusjax.models.lm.blockwise import attend_causally
-from focusjax.models.lm.llama import Heads, KVCache, rms
+from focusjax.models.lm.llama import Architecture, Heads, KVCache, States, rms
+from focusjax.tokens.batches import UNLABELLED
 from focusjax.tokens.vocabulary import START
 
 TURNS = 2, 3, 5, 8, 12, 17, 23, 30, 40  # The ranker is told which of these have been reached.
@@ -25,6 +28,7 @@ class Tree(NamedTuple):
     starts: Int[Array, "batch source"]
     places: Int[Array, "batch target"]  # These are the twins' positions.
     forks: Int[Array, "batch target"]  # These are the positions of each branch's first token.
+    focus: Int[Array, "batch target"]  # It is negative for a reply without a label.
 
     @classmethod
     def of(
@@ -32,28 +36,51 @@ class Tree(NamedTuple):
     ) -> Self:
         places = jax.vmap(lambda row: jnp.flatnonzero(row, size=length))(marks)
         goes_on = jnp.diff(places, prepend=-2) == 1
-        return cls(_starts(source), places, jax.lax.cummax(jnp.where(goes_on, 0, places), axis=1))
+        forks = jax.lax.cummax(jnp.where(goes_on, 0, places), axis=1)
+        focus = jnp.take_along_axis(marks, places, 1) - UNLABELLED - 1
+        return cls(_starts(source), places, forks, focus)
 
-    @property
-    def positions(self) -> Int[Array, "batch 1 source"]:
-        return (jnp.arange(self.starts.shape[1]) - self.starts)[:, None]
 
-    @property
-    def branch_positions(self) -> Int[Array, "batch 1 target"]:
-        return jnp.take_along_axis(self.positions, self.places[:, None], 2)
+@jax.jit(static_argnames=("architecture", "dtype"))
+def trunk_layer(
+    architecture: Architecture,
+    dtype: Any,
+    weights: Params,
+    states: States,
+    source: Int[Array, "batch source"],
+) -> tuple[States, KVCache]:
+    """Each token sees its own conversation so far."""
+    seen, starts = jnp.arange(source.shape[1]), _starts(source)
+    visible = (starts[..., None] <= seen) & (seen <= seen[:, None])
 
-    def along_trunk(self, queries: Heads, keys: KVCache) -> tuple[Heads, KVCache]:
-        seen = jnp.arange(self.starts.shape[1])
-        visible = (self.starts[..., None] <= seen) & (seen <= seen[:, None])
-        return attend_causally(queries, keys, visible), keys
+    def attention(queries: Heads, keys: KVCache) -> tuple[Heads, KVCache]:
+        return attend_causally(queries, keys, visible, dtype), keys
 
-    def along_branches(self, trunk: KVCache, queries: Heads, keys: KVCache) -> tuple[Heads, None]:
-        seen, forks = jnp.arange(self.starts.shape[1]), self.forks[..., None]
-        starts = jnp.take_along_axis(self.starts, self.forks, 1)[..., None]
-        history = (starts <= seen) & (seen < forks)
-        so_far = (forks == self.forks[:, None]) & jnp.tri(forks.shape[1], dtype=bool)
+    return llama.layer(architecture, weights, states, (seen - starts)[:, None], attention)
+
+
+@jax.jit(static_argnames=("architecture", "dtype"))
+def branch_layer(
+    architecture: Architecture,
+    dtype: Any,
+    weights: Params,
+    states: States,
+    trunk: KVCache,
+    tree: Tree,
+) -> States:
+    """Each token sees its conversation before the fork, and its own reply so far."""
+    seen, forks = jnp.arange(tree.starts.shape[1]), tree.forks[..., None]
+    starts = jnp.take_along_axis(tree.starts, tree.forks, 1)
+    history = (starts[..., None] <= seen) & (seen < forks)
+    so_far = (forks == tree.forks[:, None]) & jnp.tri(forks.shape[1], dtype=bool)
+    visible = jnp.concatenate([history, so_far], axis=-1)
+
+    def attention(queries: Heads, keys: KVCache) -> tuple[Heads, None]:
         both = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-2), trunk, keys)
-        return attend_causally(queries, both, jnp.concatenate([history, so_far], axis=-1)), None
+        return attend_causally(queries, both, visible, dtype), None
+
+    states = lora.under_focus(weights, states, tree.focus[:, None])
+    return llama.layer(architecture, weights, states, (tree.places - starts)[:, None], attention)[0]
 
 
 def ranker_features(

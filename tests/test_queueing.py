@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from focusjax.apps.web.queueing import BatchingQueue
+from focusjax.core.queueing import BatchingQueue
 
 
 def test_waiting_questions_share_a_batch_and_neither_failures_nor_hang_ups():
