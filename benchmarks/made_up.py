@@ -20,6 +20,22 @@ SMOLLM2 = {
     "bos_token_id": 0,
     "eos_token_id": 0,
 }
+SMOLLM2_1_7B = SMOLLM2 | {
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 24,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 32,
+}
+LLAMA_8B = SMOLLM2 | {
+    "vocab_size": 128_256,
+    "hidden_size": 4096,
+    "intermediate_size": 14_336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "tie_word_embeddings": False,
+}
 TINY_LLAMA = SMOLLM2 | {
     "vocab_size": 500,
     "hidden_size": 32,
@@ -59,6 +75,16 @@ def write_tokenizer(
     tokenizer.save(str(folder / "tokenizer.json"))
 
 
+def write_description(
+    folder: Path, settings: dict[str, Any], texts: Iterable[str] = (), like_qwen: bool = False
+) -> Path:
+    """Writes all of a backbone but its weights."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(settings))
+    write_tokenizer(folder, settings["vocab_size"], texts, like_qwen)
+    return folder
+
+
 def write_backbone(
     folder: Path,
     settings: dict[str, Any],
@@ -85,8 +111,6 @@ def write_backbone(
         f"model.{name}.weight": (len(shape) == 1) + normal(shape, np.float32) * shape[-1] ** -0.5
         for name, shape in shapes.items()
     }
-    folder.mkdir(parents=True, exist_ok=True)
+    write_description(folder, settings, texts, like_qwen)
     save_file(weights, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(settings))
-    write_tokenizer(folder, settings["vocab_size"], texts, like_qwen)
     return folder

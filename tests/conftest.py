@@ -1,5 +1,7 @@
+import gc
 import os
 from importlib.metadata import version
+from pathlib import Path
 from unittest import mock
 
 # These models are so small that optimising their code takes far longer than running it.
@@ -55,6 +57,20 @@ def trace_each_stage_once():
     """Runs with equal settings share their jitted steps, whose tracing is most of a tiny run."""
     with mock.patch("focusjax.training.loop.Programs", _shared_programs):
         yield
+
+
+_MAPPINGS = Path("/proc/self/maps")
+_MOST_MAPPINGS = 30_000
+
+
+@pytest.fixture(autouse=True)
+def unload_programs_in_time():
+    """Each loaded program takes memory mappings, and XLA crashes when Linux has no more: 65,530."""
+    yield
+    if _MAPPINGS.exists() and _MAPPINGS.read_bytes().count(b"\n") > _MOST_MAPPINGS:
+        _PROGRAMS.clear()
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

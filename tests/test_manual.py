@@ -157,7 +157,8 @@ def test_the_tutorial_runs(follow, folder):
     shown = follow(PAGES["tutorial"])
     assert re.search(r"1\. \[Price \d+%\] .*euros", shown) and '"attention":[' in shown
     assert "<svg" in (folder / "runs/repairs.html").read_text("utf-8")
-    assert read_jsonl(folder / "data/repairs/train.jsonl")[-1]["turns"][1]["text"] == "Since when?"
+    assert read_jsonl(folder / "runs/choices.jsonl")[-1]["turns"][1]["text"] == "Since when?"
+    assert "too few to" in shown
     assert (folder / "runs/repairs_shared/model.safetensors").exists()
 
 
@@ -207,6 +208,17 @@ def test_the_added_model_trains_evaluates_and_serves(follow, tmp_path, monkeypat
     assert ours > constant
     candidates = json.loads(shown.splitlines()[-1])["candidates"]
     assert len({candidate["text"] for candidate in candidates}) == 3
+
+
+@pytest.mark.slow
+def test_the_swapped_attention_trains_and_is_compared(follow, folder, repairs_run):
+    text = section("developing", "Changing a paper's model")
+    (folder / "averaged.py").write_text(blocks(text, "python")[0])
+    assert len(blocks(text, "python")[0].splitlines() + shell_lines(text)) < 40
+    shown = follow(text)
+    assert re.search(r"averaged.*\d\.\d", shown)
+    with pytest.raises(focusjax.InputError, match="name=averaged:AveragedFRG"):
+        focusjax.load(folder / "runs/averaged")
 
 
 @pytest.mark.slow

@@ -11,6 +11,8 @@ import pytest
 import focusjax
 from focusjax import InputError
 from focusjax.core.config import Reading
+from focusjax.corpus.examples import prompt
+from focusjax.corpus.records import checked_record
 from focusjax.corpus.splits import load_corpus
 from tests.helpers import QUICK_FRG, ROOT, read_jsonl, write_jsonl
 from tests.training.runs import state_of
@@ -139,7 +141,7 @@ def test_many_inputs_get_the_replies_that_each_gets_alone(run, request):
 def test_a_score_is_the_likelihood_that_training_reports_with_the_focus_summed_out(frg_run):
     model, replies = focusjax.load(frg_run), ["Did Kamo receive it?", "No."]
     responder = model._responder
-    example = focusjax.inference.suggester._prompt(TURNS)._replace(replies=replies)
+    example = prompt(checked_record({"turns": TURNS}))._replace(replies=replies)
     pairs = responder.run.codec.pairs([example])
     batch = pairs.batch(np.repeat([0, 1], 5), 10, (32, 16))._replace(focus=np.tile(range(5), 2))
     loss = jax.jit(lambda variables: responder.engine.model.apply(variables, batch, method="loss"))

@@ -2,6 +2,9 @@
 
 Run it from a clone. It needs no installation of focusjax and no network: what Python lacks comes
 from the folder that `make wheels` fills. Each result is added to OUT/results.json as it comes.
+
+The parts that start with `compile` run only if they are named. They need no GPU, but the cuda13
+extra, and count the launches and the memory of programs for an H100.
 """
 
 import argparse
@@ -23,6 +26,8 @@ PARTS = (
     *(f"speed-{m}-{p}" for m in ("frg", "cvae") for p in ("float32", "tf32", "bfloat16")),
     *(f"speed-lm-{precision}" for precision in ("float32", "bfloat16")),
     *(f"{kind}-{model}" for kind in ("graphs", "train") for model in ("frg", "cvae")),
+    *(f"kernel-frg-{kernel}" for kernel in ("cudnn", "pallas")),
+    *(f"compile-{what}" for what in ("frg", "cvae", "lm", "kernels", "large")),
 )
 # XLA leaves loops out of its CUDA graphs unless it is asked.
 _LOOPS_IN_GRAPHS = "--xla_gpu_enable_command_buffer=+WHILE,+CONDITIONAL"
@@ -43,7 +48,8 @@ def _options() -> argparse.Namespace:
     for start in options.parts:
         if not any(part.startswith(start) for part in PARTS):
             parser.error(f"no part starts with {start}; choose from {', '.join(PARTS)}")
-    options.parts = [part for part in PARTS if part.startswith(tuple(options.parts or [""]))]
+    named = [part for part in PARTS if part.startswith(tuple(options.parts))]
+    options.parts = named or [part for part in PARTS if not part.startswith("compile")]
     return options
 
 
@@ -54,6 +60,8 @@ def _environment(part: str, packages: Path) -> dict[str, str]:
         changes["JAX_PLATFORMS"] = f"{platforms},cpu"
     if part.startswith("graphs"):
         changes["XLA_FLAGS"] = f"{_LOOPS_IN_GRAPHS} {os.getenv('XLA_FLAGS', '')}"
+    if part.startswith("compile"):  # Autotuning would run kernels.
+        changes |= {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_gpu_autotune_level=0"}
     return os.environ | changes
 
 

@@ -52,6 +52,12 @@ def _rows(part: str, preset: str, data: Path, work: Path) -> Iterator[dict[str, 
     from benchmarks.race import race
 
     kind, model = part.split("-")[:2]
+    if kind == "compile":
+        from benchmarks.accelerator import compiling
+
+        return compiling.rows_of(model, work)
+    if kind == "kernel":
+        return values.try_kernel(preset, part.rpartition("-")[2])
     if model == "lm":
         return _language_model(part, preset.endswith("tiny"), work)
     if kind == "values":

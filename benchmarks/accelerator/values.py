@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from focusjax.apps.bench import measure
 from focusjax.core.settings import Overrides
 from focusjax.inference.decoding import Plan, encode, score_replies, search
 from focusjax.layers.kernels.forms import form
@@ -61,7 +62,7 @@ def _error(found: Any, expected: Any) -> float:
     return float(np.sqrt(gap / sum(np.square(wanted).sum(dtype=float) for _, wanted in pairs)))
 
 
-def against_the_cpu(preset: str | Overrides) -> Iterator[dict[str, Any]]:
+def against_the_cpu(preset: str | Overrides, kernels: Any = "batched") -> Iterator[dict[str, Any]]:
     workload = _workload(preset, "float32")
     params = jax.device_get(workload.params(workload.stages[-1]))
     batch = workload.batches(_ROWS)[0]
@@ -71,7 +72,7 @@ def against_the_cpu(preset: str | Overrides) -> Iterator[dict[str, Any]]:
         expected = _results(workload, params, batch, cpu)
     expected_replies = expected.pop("replies")
     for precision, tolerance in TOLERANCES.items():
-        with form("batched"):
+        with form(kernels):
             found = _results(_workload(preset, precision), params, batch, jax.local_devices()[0])
         errors = {name: _error(found[name], wanted) for name, wanted in expected.items()}
         yield {
@@ -83,3 +84,13 @@ def against_the_cpu(preset: str | Overrides) -> Iterator[dict[str, Any]]:
             # Untrained weights leave words nearly tied, so this is shown and not judged.
             "same_replies": float((found["replies"] == expected_replies).all(-1).mean()),
         }
+
+
+def try_kernel(preset: str, kernel: Any) -> Iterator[dict[str, Any]]:
+    """Checks the values of a recurrent kernel, and times an update with it and without it."""
+    yield from against_the_cpu(preset, kernel)
+    workload = _workload(preset, "bfloat16")
+    for kernels in ("batched", kernel):
+        with form(kernels):
+            seconds, _ = measure(workload.training(workload.stages[-1], 1))
+        yield {"preset": preset, "form": kernels, "update_ms": 1000 * seconds}

@@ -136,7 +136,7 @@ class PeerLM(nn.Module):
 
     def loss(self, batch: Batch) -> Tensor:
         """Returns the loss of a row that one conversation fills, whose replies all have labels."""
-        source, target, _, marks = jax.tree.map(lambda rows: rows[0], batch)
+        source, target, _, marks, _ = jax.tree.map(lambda rows: rows[0], batch)
         marks, positions = torch.tensor(marks).long(), torch.arange(len(source))
         reply_positions = marks.nonzero()[:, 0]
         begins = reply_positions.diff(prepend=torch.tensor([-2])) > 1

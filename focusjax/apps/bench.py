@@ -86,6 +86,8 @@ def bench(
     devices: Sequence[int] = (),
     batch_sizes: Sequence[int] = (),
     profile: Path | None = None,
+    source_length: int | None = None,
+    target_length: int | None = None,
 ) -> Figures:
     """Times training and decoding on each number of devices, at each batch size.
 
@@ -97,7 +99,7 @@ def bench(
         raise InputError(
             f"--devices asks for {counts[-1]}, but JAX finds {jax.local_device_count()}"
         )
-    workload = Workload.of(config)
+    workload = Workload.of(config, source_length, target_length)
     sweep = {f"-batch-{n}": workload.with_batch_size(n) for n in batch_sizes} or {"": workload}
     flops = flops_per_example(workload)
     peak_flops = peak_matmul_flops(matmul_precision(config.model.precision))

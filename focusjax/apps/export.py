@@ -48,7 +48,7 @@ vocabulary and any labeller come from the training text and can give parts of it
 def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Overrides) -> None:
     """Writes the export. The overrides become its settings."""
     check_empty(out)
-    trained = Run.open(folder)
+    trained = Run.open(folder, overrides)
     run = trained.for_decoding(overrides)
     if run.config.seed != trained.config.seed:
         raise InputError("an export keeps the run's seed, which split its data; drop seed")

@@ -112,6 +112,7 @@ class DataConfig(Reading):
     tokenizer: Literal["sentencepiece", "words"] = "sentencepiece"
     vocab_size: PositiveInt = 8000
     blanks: bool = True
+    choices_share: Rate = 0.0
 
     @property
     def has_labeller(self) -> bool:
@@ -196,6 +197,11 @@ class Config(Section):
             keys = "data.discover, data.labels and data.label_rest"
             raise ValueError(f"{self.model.name} has no focuses; drop {keys}")
         return self
+
+    @property
+    def model_name(self) -> dict[str, str]:
+        """The setting with which a run of this model is opened."""
+        return {"model.name": self.model.name}
 
     def with_data(self, **changes: Any) -> Self:
         return self.model_copy(update={"data": self.data.model_copy(update=changes)})

@@ -170,7 +170,11 @@ class DataParallel:
 
     def _shard(self, batch: Batch, rows: int | None) -> Batch:
         shards = split_batch(batch, self.devices, rows)
-        return shards if self._is_mapped else jax.tree.map(np.hstack, shards)
+        if self._is_mapped:
+            return shards
+        return jax.tree.map(
+            lambda x: x.swapaxes(0, 1).reshape(x.shape[1], -1, *x.shape[3:]), shards
+        )
 
 
 def bytes_needed(program: jax.stages.Compiled) -> int:

@@ -23,6 +23,10 @@ class BatchingQueue(Generic[Item, Result]):
         self._lock = threading.Lock()
         self._waiting = deque[tuple[Item, Future[Result]]]()
 
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
     def put(self, item: Item) -> Future[Result]:
         """Queues an item, which never waits for a batch to fill. A cancelled one is dropped."""
         self._waiting.append((item, future := Future[Result]()))

@@ -33,4 +33,4 @@ def devices_of_shards(weights: Any) -> list[Any]:
     """Returns the devices among which some weights are divided, or none if they are whole."""
     shardings = (getattr(leaf, "sharding", None) for leaf in jax.tree.leaves(weights))
     divided = (s for s in shardings if isinstance(s, NamedSharding) and not s.is_fully_replicated)
-    return next((list(sharding.mesh.devices.flat) for sharding in divided), [])  # type: ignore[union-attr]
+    return next((list(sharding.mesh.devices.flat) for sharding in divided), [])

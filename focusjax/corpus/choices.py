@@ -1,7 +1,11 @@
 """This module records the replies that a user chose, in a file that no failure leaves cut."""
 
+import json
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from uuid import uuid4
@@ -10,9 +14,13 @@ from filelock import FileLock
 
 from focusjax.core.errors import InputError
 from focusjax.core.files import PRIVATE_FILE, write_whole
-from focusjax.corpus.records import Record, Turn, json_line
+from focusjax.corpus.outcomes import Outcome, Shown, judge
+from focusjax.corpus.records import RECORD, Record, Turn
 from focusjax.corpus.words import BLANK, fold
 
+CHOSEN = "chosen-"  # The id of each choice begins so.
+
+_OUTCOME = "outcome"
 _open_private = partial(os.open, mode=PRIVATE_FILE)
 
 
@@ -23,6 +31,7 @@ class Choices:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._path = path
         self._lead = lead
+        self._counted: tuple[tuple[int, int], list[Outcome]] = (0, 0), []
         # Other servers may record here too. The lock is a file of its own, as ours is replaced.
         target = path.resolve()
         self._lock = FileLock(target.with_name(f".{target.name}.lock"))
@@ -30,13 +39,34 @@ class Choices:
             self._append(b"")  # An unwritable file fails now, not at the first choice.
 
     def add(
-        self, history: tuple[Turn, ...], text: str, focus: str | None, key: str | None = None
+        self,
+        history: tuple[Turn, ...],
+        text: str,
+        focus: str | None,
+        key: str | None = None,
+        shown: Sequence[Shown] | None = None,
+        completed: int = 0,
     ) -> str:
-        """Records a choice in place of any earlier one with that key, and returns the key."""
+        """Records a choice in place of any earlier one with that key, and returns the key.
+
+        It has an outcome only if the caller says what was `shown`, even if that was nothing.
+        """
+        if not text:
+            raise InputError("the reply has no text")
         if BLANK in text:
             raise InputError(f"the reply has an open blank, {BLANK}; fill it in first")
         key = key or uuid4().hex  # A line number could be another record's id.
-        line = json_line(self._record(f"chosen-{key}", history, text, focus))
+        record = self._record(f"{CHOSEN}{key}", history, text, focus)
+        fields = RECORD.dump_python(record, mode="json", exclude_defaults=True)
+        if shown is not None:
+            outcome = Outcome(
+                time=datetime.now().astimezone().replace(microsecond=0),
+                shown=list(shown),
+                characters=len(text),
+                **judge(text, list(shown), completed)._asdict(),
+            )
+            fields[_OUTCOME] = outcome.model_dump(mode="json")
+        line = f"{json.dumps(fields, ensure_ascii=False, separators=(',', ':'))}\n".encode()
         with self._lock:
             if not self._replace(key, line):
                 self._append(line)
@@ -46,9 +76,19 @@ class Choices:
         with self._lock:
             self._replace(key, b"")
 
+    def outcomes(self) -> list[Outcome]:
+        """The file is read again only if it has changed, as when another server adds to it."""
+        with self._lock:
+            if not self._path.exists():
+                return []
+            stat = self._path.stat()
+            if (version := (stat.st_mtime_ns, stat.st_size)) != self._counted[0]:
+                self._counted = version, list(read_outcomes(self._path))
+            return self._counted[1]
+
     def _replace(self, key: str, new: bytes) -> bool:
         lines = self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
-        start = f'{{"id":"chosen-{key}"'.encode()
+        start = f'{{"id":"{CHOSEN}{key}"'.encode()
         if found := any(line.startswith(start) for line in lines):
             write_whole(
                 self._path, b"".join(new if old.startswith(start) else old for old in lines)
@@ -80,3 +120,12 @@ class Choices:
         # The lead's earlier turns have records of their own, and must not be learned twice.
         earlier = (replace(t, history_only=fold(t.speaker) == fold(self._lead)) for t in history)
         return Record(name, turns=(*earlier, Turn(self._lead, text, focus)))
+
+
+def read_outcomes(path: Path) -> Iterator[Outcome]:
+    """Yields the outcomes in a file, which may hold other records and damaged lines too."""
+    with path.open("rb") as lines:
+        for line in lines:
+            if f'"{_OUTCOME}"'.encode() in line:
+                with suppress(ValueError, KeyError, TypeError):
+                    yield Outcome.model_validate(json.loads(line)[_OUTCOME])

@@ -37,13 +37,12 @@ _THRESHOLDS = np.arange(0.2, 0.9, 0.025).round(3).tolist()
 _MIN_PERCENT_TAKEN = 54  # This is half of the offers, plus the error of so small a sample.
 
 
-def fit_confidence(folder: Path, data: Path) -> None:
+def fit_confidence(run: Run, data: Path) -> Responder:
     """Writes the run's `ConfidenceModel`. All hosts must call this, since Orbax waits for all."""
-    run = Run.open(folder).for_decoding({"decode.replies": None, "decode.min_confidence": None})
-    responder = Responder(run)
+    responder = Responder(run.unrestricted())
     config = run.config
     if not hosts.is_first():
-        return
+        return responder
     corpus = load_corpus(data, config.seed, config.data)
     train = examples_of(corpus.split("train"), config.data.lead)
     all_valid = examples_of(corpus.split("valid"), config.data.lead)
@@ -75,7 +74,8 @@ def fit_confidence(folder: Path, data: Path) -> None:
     if len(examples) > _MIN_TYPED_REPLIES:
         threshold = _completion_threshold(responder, examples[:_MAX_TYPED_REPLIES])
         confidence_model = replace(confidence_model, complete_above=threshold)
-    write_private(folder / CONFIDENCE, confidence_model.to_bytes())
+    write_private(run.folder / CONFIDENCE, confidence_model.to_bytes())
+    return responder
 
 
 def _fit_regression(

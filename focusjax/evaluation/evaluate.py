@@ -54,7 +54,7 @@ class Evaluation:
     def __init__(self, folder: Path, data: Data | None, split: str, overrides: Overrides) -> None:
         if split not in SPLITS:
             raise InputError(f"split must be test or valid, not {split!r}")
-        trained = Run.open(folder)
+        trained = Run.open(folder, overrides)
         self.run = trained.for_decoding({**trained.reading(data), **overrides})
         self._split = split
         # The split uses the seed of training, whatever the overrides.
@@ -98,10 +98,7 @@ class Evaluation:
         decode = self.run.config.decode
         if not (self.responder.focuses and (decode.replies or decode.min_confidence)):
             return self.candidates
-        unrestricted = self.run.for_decoding(
-            {"decode.replies": None, "decode.min_confidence": None}
-        )
-        return Responder(unrestricted).respond(map(Request, self.examples))
+        return Responder(self.run.unrestricted()).respond(map(Request, self.examples))
 
     def keep_predictions(self) -> None:
         if self.run.manifest.exported:

@@ -11,6 +11,7 @@ from focusjax.corpus.examples import Example
 from focusjax.evaluation.scores import score_of
 
 RESAMPLES = 2000
+FEWEST_CONVERSATIONS = 5  # Resampling fewer gives an interval that is far too narrow.
 _PERCENTILES = 2.5, 97.5
 
 

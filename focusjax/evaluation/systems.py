@@ -44,7 +44,7 @@ def read_systems(
     """
     files = {path: path / PREDICTIONS if path.is_dir() else path for path in paths}
     runs = {
-        path: Run.open(path)
+        path: Run.open(path, overrides)
         for path in paths
         if (path / MANIFEST).exists() or (path.is_dir() and not files[path].exists())
     }
@@ -56,6 +56,8 @@ def read_systems(
             raise InputError(
                 f"{path} has trained on since its predictions; run `focusjax eval {path}`"
             )
+    # A class that is named is only that of some runs, and must not replace another's model.
+    overrides = {key: value for key, value in overrides.items() if key != "model.name"}
     if first_run := next(iter(runs.values()), None):
         config = overridden(first_run.config, {**first_run.reading(data), **overrides})
         data = first_run.data(data)
@@ -65,7 +67,7 @@ def read_systems(
         raise InputError("predictions files do not say what they answer; add --data PATH")
 
     predictions = {
-        path: Evaluation(path, data, split, overrides).predictions
+        path: Evaluation(path, data, split, overrides | runs[path].config.model_name).predictions
         if path in exports
         else _read(file)
         for path, file in files.items()

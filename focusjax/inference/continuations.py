@@ -4,6 +4,7 @@ The model takes one step a call, and its states are kept. So a key that is typed
 whatever decides among the tokens can be plain Python.
 """
 
+import threading
 from collections import OrderedDict
 from typing import NamedTuple
 
@@ -37,12 +38,17 @@ class Prediction(NamedTuple):
 class Continuations:
     def __init__(self, stepper: Stepper, log_ranks: Float[np.ndarray, " focus"]) -> None:
         self._step = stepper.step
+        self._lock = threading.Lock()  # A typist's next key may come before the last is answered.
         self._states = OrderedDict[Tokens, _State]()
         self._predictions = dict[Tokens, Prediction]()
         log_prior = stepper.log_prior + log_ranks[:, None].astype(np.float32)
         self._first = self._advance((), _State(stepper.state, log_prior, None), START)
 
     def after(self, tokens: Tokens) -> Prediction:
+        with self._lock:
+            return self._after(tokens)
+
+    def _after(self, tokens: Tokens) -> Prediction:
         if tokens not in self._predictions:
             if len(self._predictions) > _PREDICTIONS_KEPT:
                 self._predictions = {(): self._predictions[()]}

@@ -60,6 +60,7 @@ class Job(NamedTuple):
     constraints: dict[int, Constraints]  # Each focus has its own, all of the same kinds.
     replies: int  # So many are wanted of each focus.
     most_focuses: int  # A later search of this input has no more, and so can reuse the program.
+    traced: bool = True  # If false, it may do without a trace that the settings ask for.
 
 
 class Stepper(NamedTuple):

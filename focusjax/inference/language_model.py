@@ -107,10 +107,11 @@ class LanguageModelEngine(Engine):
         for row, history in enumerate(histories):
             found = Found._make((take(hypotheses, row), np.zeros(plan.conditions), None))
             trace = None
-            if settings.traced:
+            if settings.traced and jobs[row].traced:
                 forks = self._forks([history], focuses[[row]])
+                replies = np.asarray(hypotheses.tokens)[[row]]
                 with self._precision():
-                    trace = take(stepping.trace(self._tuned, forks, hypotheses.tokens[[row],]), 0)
+                    trace = take(stepping.trace(self._tuned, forks, replies), 0)
             yield found, trace
 
     def stepper(self, source: Sequence[int]) -> tuple[Stepper, Float[np.ndarray, " focus"]]:

@@ -1,11 +1,14 @@
 """The one door from the apps to a model. `Responder._answer` follows a request to its replies."""
 
 import threading
+import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from numbers import Integral
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -32,35 +35,55 @@ from focusjax.inference.screen import Screen
 from focusjax.inference.selection import FreeSelection, Prepared, Request, Selection, SheetSelection
 from focusjax.inference.sheet import Sheet
 from focusjax.models import ranker
+from focusjax.models.base import Variables
 from focusjax.models.protocols import LanguageModel, load_backbone
 from focusjax.models.registry import stages_of
+from focusjax.runs.checkpoints import Progress
 from focusjax.runs.export import best_weights
 from focusjax.runs.folder import CONFIDENCE
 from focusjax.runs.run import Run
 from focusjax.tokens.batches import Ragged
 from focusjax.tokens.codec import Source
 
-__all__ = ["MAX_TOP", "Request", "Responder"]
+__all__ = ["MAX_TOP", "Request", "Responder", "Weights"]
 
 MAX_TOP = 100
+_COMPLETERS_PER_TYPIST = 4
+_SECONDS_TO_SAVE = 0.1, 0.2, 0.4  # A sheet that is being saved is unreadable for a moment.
+
+
+class Weights(NamedTuple):
+    progress: Progress
+    variables: Variables
+
+    @classmethod
+    def best_of(cls, run: Run) -> Self:
+        progress, params = best_weights(run)
+        model = stages_of(run.config, run.codec.vocabulary)[progress.stage].model
+        backbone = load_backbone(model, training=False)
+        return cls(progress, {"params": params, **run.collections(backbone)})
 
 
 class Responder:
     def __init__(
-        self, run: Run, static_shapes: bool = False, batch_size: int | None = None
+        self,
+        run: Run,
+        static_shapes: bool = False,
+        batch_size: int | None = None,
+        weights: Weights | None = None,
     ) -> None:
         """With `static_shapes`, neither an input's length nor steering compiles another program.
 
         With `batch_size` too, neither does the number of requests that come together.
+        `weights` replace those that the run has stored.
         """
         self.run = run
         self._static_shapes = static_shapes
         self._decode = run.config.decode
-        progress, params = best_weights(run)
+        progress, variables = weights or Weights.best_of(run)
         self.step = progress.step
 
         model = stages_of(run.config, run.codec.vocabulary)[progress.stage].model
-        variables = {"params": params, **run.collections(load_backbone(model, training=False))}
         kind = LanguageModelEngine if isinstance(model, LanguageModel) else EncoderDecoderEngine
         self.engine: Engine = kind(model, variables, run.config, static_shapes, batch_size)
         self.capacity = self.engine.capacity
@@ -79,7 +102,8 @@ class Responder:
             )
         self._sheet = self._read_sheet()
         self._sheet_lock = threading.Lock()
-        self._latest_completer: tuple[tuple[Turn, ...], Completer] | None = None
+        kept = _COMPLETERS_PER_TYPIST * self.capacity.typists
+        self._completer_after = lru_cache(kept)(self._new_completer)
 
     def respond(self, requests: Iterable[Request]) -> list[list[Candidate]]:
         """Returns each request's replies, best first. They do not depend on the other requests."""
@@ -88,7 +112,8 @@ class Responder:
 
     def explain(self, requests: Iterable[Request]) -> list[list[Explanation]]:
         """Returns the replies of `respond`, with what each attended to."""
-        answers = self._answer(list(requests), traced=True)
+        requests = list(requests)
+        answers = self._answer(requests, traced=any(request.traced for request in requests))
         return [Explanation.of_each(replies, self.run.codec) for replies in answers]
 
     @naming_keys_if_out_of_memory("decode.batch_size, decode.beam_size or --top")
@@ -112,11 +137,12 @@ class Responder:
             for attempt in count():
                 if not any(selection.missing for selection in selections):
                     break
+                for selection in selections if attempt else ():
+                    if (on_partial := selection.request.on_partial) and selection.replies:
+                        on_partial(Explanation.of_each(self._finished(selection), self.run.codec))
                 search_round(self.run, self.engine, prefilled, selections, settings, attempt)
             # 5. The replies get their confidence, and approved rows get their blanks filled.
-            for row, selection in zip(prefilled.rows, selections, strict=True):
-                replies = _with_confidence(selection.replies, selection.screen)
-                answers[row] = self._with_blanks_filled(replies, selection) if sheet else replies
+            answers |= zip(prefilled.rows, map(self._finished, selections), strict=True)
         return [answers[row] for row in range(len(requests))]
 
     def _check(self, requests: Sequence[Request], sources: Sequence[Source]) -> None:
@@ -169,12 +195,17 @@ class Responder:
             return SheetSelection(prepared, sheet, self.focuses)
         return FreeSelection(prepared, self.engine.model.traits.copies, typed)
 
+    def _finished(self, selection: Selection) -> list[Reply]:
+        replies = _with_confidence(selection.replies, selection.screen)
+        is_approved = isinstance(selection, SheetSelection)
+        return self._with_blanks_filled(replies, selection) if is_approved else replies
+
     def _with_blanks_filled(self, replies: list[Reply], selection: Selection) -> list[Reply]:
         """The blanks of approved rows take the conversation's values where the model is sure."""
         values = selection.screen.known.latest()
         if not (values and any(BLANK in reply.candidate.text for reply in replies)):
             return replies
-        completer = self._new_completer(selection.request.example)
+        completer = self._new_completer(selection.request.example.history)
         filled: dict[str, Reply] = {}
         for reply in replies:
             text = filled_by_model(reply.candidate.text, values, completer)
@@ -190,13 +221,17 @@ class Responder:
         return self.completer(example).offer(prefix, self.complete_above).text
 
     def completer(self, example: Example) -> Completer:
-        """The latest one is kept, since the next key is typed in the same conversation."""
-        if self._latest_completer is None or self._latest_completer[0] != example.history:
-            self._latest_completer = example.history, self._new_completer(example)
-        return self._latest_completer[1]
+        """The latest ones are kept, since a typist's next key is in the same conversation."""
+        return self._completer_after(example.history)
 
-    def _new_completer(self, example: Example) -> Completer:
-        example = self._in_ordinary_case(example)
+    def read_ahead(self, example: Example) -> None:
+        """Prefills an input that is still being written, if the engine will keep the work."""
+        if self.capacity.is_slow_to_read:
+            source = self.run.codec.source(self._in_ordinary_case(example))
+            next(self.engine.prefill(Ragged.of([source.ids])))
+
+    def _new_completer(self, history: tuple[Turn, ...]) -> Completer:
+        example = self._in_ordinary_case(Example("", history, len(history)))
         source = self.run.codec.source(example)
         stepper, log_ranks = self.engine.stepper(source.ids)
         continuations = Continuations(
@@ -236,7 +271,7 @@ class Responder:
         """The approved replies as their file now stands. While it is unreadable, this raises."""
         with self._sheet_lock:
             if self._sheet and self._sheet.has_changed():
-                self._sheet = self._read_sheet()
+                self._sheet = self._read_saved_sheet()
                 console.print(str(self._sheet))
             return self._sheet
 
@@ -253,6 +288,13 @@ class Responder:
     @property
     def complete_above(self) -> float:
         return self._decode.complete_above or self.confidence_model.complete_above
+
+    def _read_saved_sheet(self) -> Sheet | None:
+        for seconds in _SECONDS_TO_SAVE:
+            with suppress(InputError):
+                return self._read_sheet()
+            time.sleep(seconds)
+        return self._read_sheet()
 
     def _read_sheet(self) -> Sheet | None:
         path = self._decode.replies

@@ -62,7 +62,9 @@ def search_round(
         focuses = list(selection.focuses) if samples else selection.missing
         constraints = {focus: selection.constraints(focus) for focus in focuses}
         most_focuses = max(len(focuses), selection.most_focuses)
-        return Job(row, constraints, selection.replies_per_focus, most_focuses)
+        return Job(
+            row, constraints, selection.replies_per_focus, most_focuses, selection.request.traced
+        )
 
     def search(jobs: list[Job], settings: Settings) -> list[FocusedReplies]:
         results = engine.search(prefilled, jobs, settings, attempt)

@@ -5,7 +5,7 @@ first word. Beams would not do, since they differ too little.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from focusjax.corpus.words import bare_words
 from focusjax.inference.completion import Completer, Cut
 from focusjax.inference.decoding import Constraints
 from focusjax.inference.engine import LONGEST_PREFIX
-from focusjax.inference.explanations import Reply, Wording
+from focusjax.inference.explanations import Explanation, Reply, Wording
 from focusjax.inference.screen import Screen
 from focusjax.inference.sheet import Rows, Sheet
 from focusjax.inference.triggers import unanswered
@@ -47,6 +47,9 @@ class Request(NamedTuple):
     dwell_on: Sequence[str] = ()
     prefix: str = ""
     shown: Sequence[str] = ()  # The user has these replies, and wants others.
+    traced: bool = True  # If false, `explain` need not find what the replies attended to.
+    # It gets the replies that are ready whenever the search has to go on for more.
+    on_partial: Callable[[list[Explanation]], None] | None = None
 
 
 class Prepared(NamedTuple):

@@ -9,10 +9,11 @@ from focusjax.core.errors import InputError
 from focusjax.core.settings import Overrides
 from focusjax.corpus.examples import Example, prompt
 from focusjax.corpus.records import checked_prefix, checked_record
+from focusjax.corpus.roles import has_roles, input_of
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.run import Run
 
-History = str | Sequence[Mapping[str, Any]]  # It is a post, or turns.
+History = str | Sequence[Mapping[str, Any]]  # It is a post, or turns, or messages with roles.
 
 _LATENT_SAMPLES = 32
 
@@ -20,12 +21,8 @@ _LATENT_SAMPLES = 32
 def load(run: str | Path, overrides: Overrides | None = None) -> "Suggester":
     """Open a run or an export. `overrides` may set `seed`, `model.precision` and `decode.*`."""
     return Suggester(
-        Responder(Run.open(Path(run)).for_decoding(overrides or {}), static_shapes=True)
+        Responder(Run.open_for_decoding(Path(run), overrides or {}), static_shapes=True)
     )
-
-
-def _prompt(history: History) -> Example:
-    return prompt(checked_record({"post" if isinstance(history, str) else "turns": history}))
 
 
 class Suggester:
@@ -50,11 +47,12 @@ class Suggester:
     ) -> list[Candidate]:
         """Suggests replies to a post, or to turns with a "speaker" and a "text", best first.
 
+        In place of turns, it takes a chat's messages with a "role" and a "content".
         FRG gives its best reply for each of the `top` likeliest focuses; with `focus`, or with no
         focuses, its `top` best replies. The CVAE gives `top` samples. `dwell_on` names words of the
         input that the replies should attend to. Every reply starts with `prefix`.
         """
-        return self._respond([_prompt(turns_or_post)], top, focus, dwell_on, prefix)[0]
+        return self._respond([self._prompt(turns_or_post)], top, focus, dwell_on, prefix)[0]
 
     def suggest_many(
         self,
@@ -71,14 +69,14 @@ class Suggester:
         examples = []
         for number, history in enumerate(inputs, start=1):
             try:
-                examples.append(_prompt(history))
+                examples.append(self._prompt(history))
             except InputError as error:
                 raise InputError(f"input {number}: {error}") from None
         return self._respond(examples, top, focus, dwell_on, prefix)
 
     def complete(self, turns_or_post: History, prefix: str) -> str:
         """Returns what follows the typed `prefix`, as far as the model is sure. It may be empty."""
-        return self._responder.complete(_prompt(turns_or_post), checked_prefix(prefix))
+        return self._responder.complete(self._prompt(turns_or_post), checked_prefix(prefix))
 
     def score(self, turns_or_post: History, replies: Iterable[str]) -> list[float]:
         """Returns log p(reply | history) in nats, for each reply with its end.
@@ -88,8 +86,18 @@ class Suggester:
         if isinstance(replies, str):
             raise InputError("score takes a list of replies; put the one reply in a list")
         texts = checked_record({"post": "", "responses": list(replies)}).responses or ()
-        example = _prompt(turns_or_post)._replace(replies=texts)
+        example = self._prompt(turns_or_post)._replace(replies=texts)
         return self._responder.score([example], _LATENT_SAMPLES).tolist()
+
+    def _prompt(self, history: History) -> Example:
+        if isinstance(history, str):
+            return prompt(checked_record({"post": history}))
+        run = self._responder.run
+        if has_roles(history):
+            return prompt(
+                checked_record(input_of(history, run.config.data.lead, run.other_speakers))
+            )
+        return prompt(checked_record({"turns": history}))
 
     def _respond(
         self,

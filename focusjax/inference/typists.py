@@ -46,7 +46,7 @@ class Typists:
 
     def step(self, keystrokes: Sequence[Keystroke]) -> list[tuple[Typed, LogProbs]]:
         """Reads one more token of each reply. Only one thread may call this."""
-        rows = [*keystrokes, *keystrokes[-1:] * (power_of_two(len(keystrokes)) - len(keystrokes))]
+        rows = [*keystrokes, *[keystrokes[-1]] * (power_of_two(len(keystrokes)) - len(keystrokes))]
         slots = power_of_two(1 + max(len(row.typed.kv) for row in rows), NARROWEST_REPLY)
         tokens = np.array([[[row.token]] * self._focuses for row in rows], np.int32)
         forks = Forks(

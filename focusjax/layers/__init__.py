@@ -7,6 +7,7 @@ CVAE: "Focus-Constrained Attention Mechanism for CVAE-based Response Generation"
 EMNLP 2020.
 """
 
+from focusjax.layers import reference
 from focusjax.layers.attention import (
     AdditiveAttention,
     CoverageAttention,
@@ -34,5 +35,6 @@ __all__ = [
     "focus_constraint",
     "kl_divergence",
     "pointer_mixture",
+    "reference",
     "same_speaker",
 ]

@@ -8,6 +8,8 @@ from jax.nn.initializers import Initializer
 from jaxtyping import Array, Bool, Float, Int
 
 from focusjax.layers.checks import SizedLayer, check_setting, checked
+from focusjax.layers.kernels.batched_scan import turns_at_once
+from focusjax.layers.kernels.forms import for_cpu
 from focusjax.layers.kernels.products import Dense
 from focusjax.layers.masking import masked_softmax
 
@@ -167,11 +169,18 @@ class CoverageAttention(SizedLayer):
         return self._attend(source, self.scores.queries(queries), covered, emphasis)
 
     def _attend(
-        self, source: FocusedSource, queries: Array, covered: Array, emphasis: Array | float = 0.0
+        self,
+        source: FocusedSource,
+        queries: Array,
+        covered: Array,
+        emphasis: Array | float = 0.0,
+        projected_states: Array | None = None,
     ) -> Array:
         """Computes Eq. 4 to 6 from queries that are already projected."""
         history: Array | float = 0.0
-        if self.coverage == "pooled":
+        if projected_states is not None:
+            history = (covered @ projected_states)[..., None, :]
+        elif self.coverage == "pooled":
             history = self.history(covered @ source.states)[..., None, :]  # Eq. 6
         elif self.coverage == "positional":
             history = self.history(covered[..., None])
@@ -183,9 +192,12 @@ class CoverageAttention(SizedLayer):
         self, source: FocusedSource, queries: Float[Array, "... time hidden"]
     ) -> Float[Array, "... time source"]:
         """Returns the weights of every step under teacher forcing."""
+        # V is linear, so it is applied to the states once, and not to their sum at each step.
+        projected = self.history(source.states) if self.coverage == "pooled" else None
 
         def step(layer: CoverageAttention, covered: Array, query: Array) -> tuple[Array, Array]:
-            weights = layer._attend(source, query[..., None, :], covered[..., None, :])[..., 0, :]
+            one_query = query[..., None, :], covered[..., None, :]
+            weights = layer._attend(source, *one_query, projected_states=projected)[..., 0, :]
             return covered + weights, weights
 
         # Storing each step's [batch, source, size] would cost more than recomputing it.
@@ -195,6 +207,7 @@ class CoverageAttention(SizedLayer):
             split_rngs={"params": False},
             in_axes=queries.ndim - 2,
             out_axes=queries.ndim - 2,
+            unroll=1 if for_cpu() else turns_at_once(queries.shape[-2]),
         )
         shape = jnp.broadcast_shapes(source.keys.shape[:-1], (*queries.shape[:-2], 1))
         return scan(self, jnp.zeros(shape), self.scores.queries(queries))[1]

@@ -14,9 +14,10 @@ from jax.nn.initializers import Initializer
 from jaxtyping import Array, Bool, Float
 
 from focusjax.layers.checks import SizedLayer, check_setting, checked
-from focusjax.layers.kernels import scan
+from focusjax.layers.kernels.cells import Carry, Cell, Gates, Inputs, Outputs, split_gates
+from focusjax.layers.kernels.forms import chosen_form
 from focusjax.layers.kernels.products import Dense, matmul
-from focusjax.layers.kernels.scan import Carry, Cell, Gates, masked_scan, split_gates
+from focusjax.layers.kernels.scan import masked_scan
 
 
 def lstm_cell(from_input: Gates, from_state: Gates, carry: Carry) -> Carry:
@@ -61,16 +62,20 @@ class Recurrent(SizedLayer):
         """Returns the outputs, with zeros at padding, and the carry after the last real step."""
         return self._finish(masked_scan(type(self).cell, self._prepare(inputs, mask, first)), mask)
 
-    def _prepare(self, inputs: Array, mask: Array, first: Carry | None = None) -> scan.Inputs:
+    def _prepare(self, inputs: Array, mask: Array, first: Carry | None = None) -> Inputs:
         if first is None:
             first = (jnp.zeros((*mask.shape[:-1], self.size)),) * self.carry_length
         self._check_carry(first)
         inputs, mask = jnp.moveaxis(inputs, -2, 0), jnp.moveaxis(mask, -1, 0)
         if self.reverse:
             inputs, mask = inputs[::-1], mask[::-1]
-        return scan.Inputs(self.kernel, self.bias, self.input(inputs), mask, first)
+        return Inputs(self.kernel, self.bias, self.input(inputs), mask, first)
 
-    def _finish(self, result: scan.Outputs, mask: Array) -> tuple[Array, Carry]:
+    def _weights(self) -> tuple[Array, Array, Array, Array]:
+        projection = self.input.variables["params"]
+        return projection["kernel"], self.kernel, projection["bias"], self.bias
+
+    def _finish(self, result: Outputs, mask: Array) -> tuple[Array, Carry]:
         last, outputs = result
         outputs = jnp.moveaxis(outputs[::-1] if self.reverse else outputs, 0, -2)
         return jnp.where(mask[..., None], outputs, 0.0), last
@@ -153,7 +158,11 @@ class Bidirectional(SizedLayer):
         forward = self.layer(self.size, self.kernel_init, name="forward")
         backward = self.layer(self.size, self.kernel_init, reverse=True, name="backward")
         both = forward._prepare(inputs, mask), backward._prepare(inputs, mask)
-        axes = scan.Inputs._make((0, 0, 1, 1, 0))  # The direction comes after time.
+        if chosen_form() == "cudnn" and self.layer is LSTM and mask.ndim == 2:
+            from focusjax.layers.kernels.cudnn import bidirectional_lstm
+
+            return bidirectional_lstm([forward._weights(), backward._weights()], inputs, mask)
+        axes = Inputs._make((0, 0, 1, 1, 0))  # The direction comes after time.
         stacked = jax.tree.map(
             lambda axis, *directions: jax.tree.map(lambda *x: jnp.stack(x, axis), *directions),
             axes,

@@ -1,6 +1,12 @@
-"""The models by `model.name`: our own, and those that other packages register."""
+"""The models by `model.name`: our own, registered ones, and any `package.module:Class`."""
 
+import pkgutil
+import sys
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
 
 from focusjax.core.config import Config
 from focusjax.core.errors import InputError
@@ -40,26 +46,47 @@ def model_class(name: str) -> type[Model]:
     """Returns a model's class. Another package is imported only now, and cannot replace ours."""
     if name in MODELS:
         return MODELS[name]
+    if is_class_path(name):
+        return _imported(name, name, partial(_resolve, name))
     registered = entry_points(group=ENTRY_POINTS)
     if name not in registered.names:
         raise InputError(
             f"model.name must be one of {', '.join([*MODELS, *sorted(registered.names)])}, "
-            f"not {name}; if another package has that model, install it"
+            f"not {name}; name a class of your own as package.module:Class, and if another "
+            "package has that model, install it"
         )
-    point = registered[name]
+    return _imported(name, registered[name].value, registered[name].load)
+
+
+def is_class_path(name: object) -> bool:
+    return isinstance(name, str) and ":" in name
+
+
+def _resolve(class_path: str) -> Any:
+    """Looks in the working directory too, but last, so that no file there hides a package."""
+    sys.path.append(folder := str(Path.cwd()))
     try:
-        found = point.load()
+        return pkgutil.resolve_name(class_path)
+    finally:
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
+
+
+def _imported(name: str, class_path: str, load: Callable[[], Any]) -> type[Model]:
+    try:
+        found = load()
     except Exception as error:
-        raise InputError(f"cannot import the model {name} from {point.value}: {error!r}") from error
+        raise InputError(f"cannot import the model {name} from {class_path}: {error!r}") from error
     if not (
         isinstance(found, type) and issubclass(found, Model) and hasattr(found, "config_class")
     ):
-        raise InputError(f"{point.value} must extend focusjax.models.Model, with a config_class")
+        raise InputError(f"{class_path} must extend focusjax.models.Model, with a config_class")
     return found
 
 
 def package_of(name: str) -> str | None:
-    """Returns the package that registered a model, unless it is one of ours."""
+    """Returns the package or the module that has a model, unless it is one of ours."""
+    if is_class_path(name):
+        return name.partition(":")[0]
     found = None if name in MODELS else entry_points(group=ENTRY_POINTS)[name].dist
     return f"{found.name} {found.version}" if found else None
 

@@ -7,6 +7,7 @@ from typing import Any
 from focusjax.core.console import console
 from focusjax.core.errors import InputError
 from focusjax.core.files import write_private
+from focusjax.core.settings import Overrides
 from focusjax.corpus.examples import examples_of
 from focusjax.corpus.records import label_in
 from focusjax.corpus.splits import load_corpus
@@ -17,8 +18,8 @@ from focusjax.runs.folder import NAMES
 from focusjax.runs.run import Run
 
 
-def _open(folder: Path) -> Run:
-    run = Run.open(folder)
+def _open(folder: Path, named: Overrides | None) -> Run:
+    run = Run.open(folder, named)
     if not run.focuses:
         raise InputError(f"{folder} has no focuses; train FRG with labels, or with data.discover=6")
     return run
@@ -34,8 +35,10 @@ def examples_as_trained(run: Run, data: Path | None) -> TrainingExamples:
     return training_examples(corpus, run.config.with_data(labels=sheet))
 
 
-def describe_focuses(folder: Path, data: Path | None) -> dict[str, Any]:
-    run = _open(folder)
+def describe_focuses(
+    folder: Path, data: Path | None, named: Overrides | None = None
+) -> dict[str, Any]:
+    run = _open(folder, named)
     examples = examples_as_trained(run, data)
     valid = examples_of(examples.corpus.split("valid"), examples.lead)
     return {
@@ -44,9 +47,9 @@ def describe_focuses(folder: Path, data: Path | None) -> dict[str, Any]:
     }
 
 
-def rename_focus(folder: Path, old: str, new: str) -> None:
+def rename_focus(folder: Path, old: str, new: str, named: Overrides | None = None) -> None:
     """Records a new name. The vocabulary keeps the original, by which training knows the focus."""
-    run = _open(folder)
+    run = _open(folder, named)
     new = " ".join(new.split())
     if run.manifest.exported:
         raise InputError(

@@ -6,6 +6,7 @@ from pathlib import Path
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.files import write_new
+from focusjax.core.settings import Overrides
 from focusjax.core.streams import Spool, chunks
 from focusjax.corpus.examples import Example
 from focusjax.corpus.mining import MinedReply, draft_bytes, mine
@@ -26,10 +27,10 @@ def _blanked_replies(
             yield MinedReply(example.conversation_id, checker.blanked(reply, Known()), name)
 
 
-def write_draft(folder: Path, data: Path | None, out: Path) -> None:
+def write_draft(folder: Path, data: Path | None, out: Path, named: Overrides | None = None) -> None:
     if out.suffix.lower() != ".csv":
         raise InputError(f"the sheet is written as CSV; name a .csv file, not {out}")
-    run = Run.open(folder)
+    run = Run.open(folder, named)
     replies = Spool[MinedReply]()
     train = examples_as_trained(run, data).train
     checker = run.codec.facts or learn_checker(train)

@@ -18,7 +18,7 @@ from focusjax.core.settings import (
     refuse_empty,
     shipped,
 )
-from focusjax.models.registry import model_class
+from focusjax.models.registry import is_class_path, model_class
 from focusjax.runs.folder import CONFIG, is_run
 from focusjax.runs.migrations import upgrade_settings
 
@@ -43,8 +43,20 @@ def read_source(source: str | Path | Overrides) -> dict[str, Any]:
     return settings
 
 
+def refuse_unnamed_class(folder: Path, stored: Overrides, overrides: Overrides) -> None:
+    """Importing runs code, so a run's own files are never enough to make that happen."""
+    name = stored.get("model.name")
+    if is_class_path(name) and flatten(overrides).get("model.name") != name:
+        raise InputError(
+            f"{folder} is a run of the class {name}, which is imported only if you name it; "
+            f"if you trust that code, add model.name={name}"
+        )
+
+
 def load_config(source: str | Path | Overrides, overrides: Overrides | None = None) -> Config:
     settings = read_source(source)
+    if not isinstance(source, Mapping) and is_run(Path(source).parent):
+        refuse_unnamed_class(Path(source).parent, settings, overrides or {})
     like = settings.pop("like", None)
     settings |= flatten(overrides or {})
     refuse_empty(settings)

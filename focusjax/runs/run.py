@@ -33,7 +33,7 @@ from focusjax.runs.folder import (
     is_run,
 )
 from focusjax.runs.migrations import FORMAT_VERSION, recover_trained_on, upgrade_manifest
-from focusjax.runs.presets import overridden
+from focusjax.runs.presets import overridden, refuse_unnamed_class
 from focusjax.tokens.codec import Codec
 from focusjax.tokens.pieces import codec_class
 
@@ -119,8 +119,8 @@ class Run:
         return [name for name in self.codec.vocabulary.speakers if fold(name) not in (lead, "")]
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
-        """Reads a run that has weights, or an export."""
+    def open(cls, folder: Path, named: Overrides | None = None) -> Self:
+        """Reads a run that has weights, or an export. `named` must have any class of its own."""
         refuse_buckets(folder)
         if not (folder / MANIFEST).is_file():
             raise InputError(
@@ -129,10 +129,14 @@ class Run:
             )
         if is_run(folder) and not (is_export(folder) or has_checkpoint(folder)):
             raise InputError(f"{folder} has no checkpoint yet; run its `focusjax train` again")
-        return cls.read(folder)
+        return cls.read(folder, named)
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def open_for_decoding(cls, folder: Path, overrides: Overrides) -> Self:
+        return cls.open(folder, overrides).for_decoding(overrides)
+
+    @classmethod
+    def read(cls, folder: Path, named: Overrides | None = None) -> Self:
         """Reads a run, even before its first checkpoint."""
         with naming_if_damaged(folder / MANIFEST) as path:
             fields = json.loads(path.read_bytes())
@@ -140,6 +144,7 @@ class Run:
         if is_newer:
             raise InputError(f"{folder} was written by a newer focusjax; upgrade to open it")
         stored = config_file.read_stored(folder / CONFIG)
+        refuse_unnamed_class(folder, stored, named or {})
         with naming_if_damaged(folder / MANIFEST):
             manifest = TypeAdapter(Manifest).validate_python(upgrade_manifest(fields, stored))
         config = config_file.config_of(folder / CONFIG, stored, manifest.last_key)
@@ -233,6 +238,10 @@ class Run:
                 f"{changed}: only seed, model.precision and decode.* can change after training"
             )
         return self.with_config(pinned(config, self.manifest.backbone_revision))
+
+    def unrestricted(self) -> Self:
+        """Returns the run as it answers without a sheet or a threshold of confidence."""
+        return self.for_decoding({"decode.replies": None, "decode.min_confidence": None})
 
     def changed_keys(self, config: Config, allowed: tuple[str, ...]) -> str:
         """Describes how `config` differs, apart from reading, decoding and the `allowed` keys."""

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from focusjax.core.console import console, track
 from focusjax.core.errors import InputError
 from focusjax.core.files import PRIVATE_FILE, PRIVATE_FOLDER, make_private
 from focusjax.core.streams import Stream, chunks
+from focusjax.corpus.choices import CHOSEN
 from focusjax.corpus.examples import Example
 from focusjax.corpus.folders import files_behind
 from focusjax.corpus.split_ids import describe_overlap, overlapping, training_hashes
@@ -222,7 +224,20 @@ def _without_conversations(
     return valid, "so it cannot show overfitting; give it conversations of its own"
 
 
+def _with_choices_repeated(examples: Iterable[Example], share: float) -> Iterable[Example]:
+    """Repeats recorded choices until they make up `share`.
+
+    This happens only now, or a value of one choice would pass for a fact of many conversations.
+    """
+    if not (share and (choices := [e for e in examples if e.id.startswith(CHOSEN)])):
+        return examples
+    others = sum(1 for _ in examples) - len(choices)
+    copies = round(share / (1 - share) * others / len(choices))
+    return Stream(lambda: chain(examples, choices * (copies - 1)))
+
+
 def _write_split(folder: Path, codec: Codec, examples: Iterable[Example]) -> None:
+    examples = _with_choices_repeated(examples, codec.config.data.choices_share)
     total = sum(1 for _ in examples) if console.is_terminal else None
     parts = chunks(track(examples, f"tokenizing {folder.name}", total), _EXAMPLES_PER_CHUNK)
     write_pairs(folder, (codec.rows(codec.with_blanks(part)) for part in parts))

@@ -78,7 +78,7 @@ class Command:
         refuse_former_split(self.config)
         config = self.scheduled()
         start_from = config.train.start_from
-        origin = Run.open(Path(start_from)) if start_from else None
+        origin = Run.open(Path(start_from), config.model_name) if start_from else None
         for earlier in (folder, origin.folder) if origin else (folder,):
             settings = flatten(config.model_dump())
             kept = {

@@ -52,6 +52,7 @@ from focusjax.training.command import Command, with_lead_of
 from focusjax.training.loop import Context, deferred_signals, fit, is_finished
 from focusjax.training.monitor import open_monitor
 from focusjax.training.origins import Origin, inherited_conversations, initial_weights, open_origin
+from focusjax.training.previews import Previews
 
 _LEAST_LATENT_GAIN = 0.5  # Below this many nats, the posterior has collapsed.
 _MEMORY_KEYS = "train.micro_batch_size or set it to auto, and the run resumes"
@@ -87,7 +88,7 @@ def train(
             if hosts.is_first():
                 stack.enter_context(locked(folder))
             if resuming := not overwrite and has_checkpoint(folder):
-                settings = command.for_resuming(Run.read(folder))
+                settings = command.for_resuming(Run.read(folder, command.config.model_name))
             else:
                 settings = command.for_new_run(folder)
             if isinstance(data, str | PathLike):
@@ -117,10 +118,11 @@ def train(
                 make_run_private(folder)
             if in_memory and hosts.is_first():
                 keep_records(folder, path)
-        progress = _fit(run, pairs, weights, run.collections(backbone))
+        previews = Previews(run, path)
+        progress = _fit(run, pairs, weights, run.collections(backbone), previews)
         del weights, backbone, origin
         if progress:
-            _finish(run, progress, path)
+            _finish(run, progress, previews)
     return folder
 
 
@@ -189,7 +191,7 @@ def _reopen(
     folder: Path, command: Command, config: Config, data: Path, stored_path: str
 ) -> tuple[Run, Tokenized]:
     """Returns the run in `folder` with its tokens, provided that this command continues it."""
-    run = Run.read(folder)
+    run = Run.read(folder, config.model_name)
     config = with_lead_of(run, config)
     build_on_it = f"or build on its weights with train.start_from={folder} and another --out"
     if changed := run.changed_keys(config, allowed=PACING_KEYS):
@@ -220,7 +222,7 @@ def _reopen(
 
 def _apply_to_finished(run: Run, step: int) -> None:
     """Saves new settings, such as a sheet of approved replies, into a run that has finished."""
-    before = flatten(Run.read(run.folder).config.model_dump())
+    before = flatten(Run.read(run.folder, run.config.model_name).config.model_dump())
     changed = [
         key for key, value in flatten(run.config.model_dump()).items() if value != before[key]
     ]
@@ -230,7 +232,9 @@ def _apply_to_finished(run: Run, step: int) -> None:
     console.print(f"{run.folder} finished at step {step}; {outcome}")
 
 
-def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Variables) -> Progress | None:
+def _fit(
+    run: Run, pairs: Tokenized, weights: Params, backbone: Variables, previews: Previews
+) -> Progress | None:
     """Trains the run, and returns its final progress, or None if it was paused."""
     config = run.config
     vocabulary = run.codec.vocabulary
@@ -266,10 +270,10 @@ def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Variables) -> Pr
         console.print(notice)
     with deferred_signals() as signals:
         with (
-            open_monitor(run.folder, progress.step) as monitor,
+            open_monitor(run.folder, progress.step, config) as monitor,
             naming_keys_if_out_of_memory(_MEMORY_KEYS),
         ):
-            context = Context(run.codec, checkpoints, monitor, signals, backbone)
+            context = Context(run.codec, checkpoints, monitor, signals, backbone, previews)
             progress = fit(context, progress, stages, pairs.train, pairs.valid, weights)
         if (gain := progress.best_figures.get(LATENT_GAIN, math.inf)) < _LEAST_LATENT_GAIN:
             console.print(
@@ -291,12 +295,16 @@ def _fit(run: Run, pairs: Tokenized, weights: Params, backbone: Variables) -> Pr
     return progress if finished else None
 
 
-def _finish(run: Run, progress: Progress, data: Path) -> None:
+def _finish(run: Run, progress: Progress, previews: Previews) -> None:
     """Fits the confidence model. The weights are safe by now, so a failure is only a notice."""
+    data = previews.data
     try:
         if hosts.is_first():
             add_missing_facts(run.folder, run.codec, data)
         if hosts.any_host(ConfidenceModel.read(run.folder / CONFIDENCE).step != progress.used_step):
-            fit_confidence(run.folder, data)
+            responder = fit_confidence(Run.open(run.folder, run.config.model_name), data)
+            if responder and hosts.is_first():
+                with open_monitor(run.folder, progress.step, run.config) as monitor:
+                    previews.show(monitor, progress.step, responder)
     except (InputError, TrainingError, OSError) as error:
         console.print(f"the confidence was not fitted: {error}")

@@ -20,6 +20,7 @@ from focusjax.core.console import console, counted
 from focusjax.core.devices import release_free_memory, replicate
 from focusjax.core.errors import TrainingError
 from focusjax.core.streams import prefetch
+from focusjax.inference.responder import Weights
 from focusjax.models.base import COUNTED, Params, Stage, parameter_count
 from focusjax.runs.checkpoints import Checkpoints, Progress
 from focusjax.tokens.batches import Pairs
@@ -28,6 +29,7 @@ from focusjax.tokens.codec import Codec
 from focusjax.training import step as steps
 from focusjax.training.monitor import Monitor
 from focusjax.training.optimizers import learning_rate
+from focusjax.training.previews import Previews
 from focusjax.training.programs import Programs
 
 _MIN_VALIDATION_INTERVAL = 50  # A tiny corpus would otherwise be validated after every update.
@@ -54,6 +56,7 @@ class Context:
     monitor: Monitor
     signals: Sequence[int]  # These are the signals received so far.
     backbone: Params  # These are the frozen pretrained weights, if the model has any.
+    previews: Previews
 
     def is_paused(self, progress: Progress) -> bool:
         """Whether to stop here. Hosts share signals only at log steps, where they sync anyway."""
@@ -166,6 +169,9 @@ class StageTrainer:
             is_over = stage_is_over(progress, settings)
             if saving or is_over or progress.best_step == progress.step:
                 self.checkpoints.save(progress, state._asdict())
+            if hosts.is_first() and not (is_over or paused):
+                variables = {"params": state.used, **self.context.backbone}
+                self.context.previews.show_if_due(self.monitor, Weights(progress, variables))
             if self.context.backbone:
                 release_free_memory()
             if is_over or paused:

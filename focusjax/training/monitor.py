@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import TextIO
 
 from rich import progress as bars
-from tensorboardX import SummaryWriter
+from tensorboardX import SummaryWriter, summary
 
 from focusjax.core import hosts
+from focusjax.core.config import Config
 from focusjax.core.console import console
 from focusjax.core.files import PRIVATE_FOLDER, make_private, write_private
+from focusjax.core.settings import flatten
 from focusjax.runs.folder import EVENTS, METRICS, logged
 
 _OFF_SCREEN = ("gradient_norm", "learning_rate", "kl_penalty", "bound", "temperature")
@@ -22,7 +24,7 @@ _OFF_SCREEN = ("gradient_norm", "learning_rate", "kl_penalty", "bound", "tempera
 class Monitor:
     def __init__(self, lines: TextIO, events: SummaryWriter, bar: bars.Progress) -> None:
         self._lines = lines
-        self._events = events
+        self.events = events
         self._bar = bar
         self._task = bar.add_task("", figures="")
         self._stage = ""
@@ -40,7 +42,7 @@ class Monitor:
         line = {"step": step, "stage": self._stage, "split": split, **finite}
         print(json.dumps(line), file=self._lines, flush=True)
         for name, value in figures.items():
-            self._events.add_scalar(f"{split}/{name}", value, step)
+            self.events.add_scalar(f"{split}/{name}", value, step)
 
         hidden = _OFF_SCREEN if split == "train" else ("kl_penalty",)
         text = "  ".join(f"{k} {value:.4g}" for k, value in figures.items() if k not in hidden)
@@ -58,8 +60,16 @@ class _TwoLineBar(bars.Progress):
         yield from (task.fields["figures"] for task in self.tasks)
 
 
+def _show_hyperparameters(events: SummaryWriter, config: Config) -> None:
+    """The writer's own method would put them in a folder of their own, as another run."""
+    settings = {k: v for k, v in flatten(config.model_dump()).items() if v is not None}
+    metrics = dict.fromkeys(["valid/bound", "valid/rougeL", "train/examples_per_s"], 0)
+    for part in summary.hparams(settings, metrics):
+        events._get_file_writer().add_summary(part)
+
+
 @contextmanager
-def open_monitor(folder: Path, step: int) -> Iterator[Monitor]:
+def open_monitor(folder: Path, step: int, config: Config) -> Iterator[Monitor]:
     """Continues the logs from `step`. What a killed run wrote past it is dropped."""
     path = folder / METRICS if hosts.is_first() else Path(os.devnull)
     events_folder = folder / EVENTS
@@ -84,4 +94,5 @@ def open_monitor(folder: Path, step: int) -> Iterator[Monitor]:
         ) as bar,
     ):
         make_private(*set(events_folder.glob("events.*")) - earlier_events)
+        _show_hyperparameters(events, config)
         yield Monitor(lines, events, bar)

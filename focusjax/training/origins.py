@@ -33,7 +33,7 @@ def open_origin(config: Config, out: Path) -> Origin | None:
     """Opens the run of `train.start_from`. All hosts must call this, as Orbax waits for all."""
     if config.train.start_from is None:
         return None
-    origin = Run.open(Path(config.train.start_from))
+    origin = Run.open(Path(config.train.start_from), config.model_name)
     if origin.folder.resolve() == out.resolve():
         raise InputError(f"train.start_from is {out} itself; choose another --out")
     old = origin.config

@@ -10,6 +10,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from focusjax.core.devices import matmul_precision
+from focusjax.layers.kernels.forms import reverse_mode_only
 from focusjax.layers.kernels.products import precision
 from focusjax.models.base import VALIDATION, Model, Params, Terms, Tree
 from focusjax.tokens.batches import Batch
@@ -109,7 +110,7 @@ def update(
         return jnp.array([weight * means[name] for name, weight in weights.items()]).sum(), terms
 
     loss_and_grads = partial(jax.value_and_grad(objective, has_aux=True), state.params)
-    with precision(matmul_precision(model.config.precision)):
+    with precision(matmul_precision(model.config.precision)), reverse_mode_only():
         summed = _accumulate(loss_and_grads, len(micro_batches.target))
     (loss, terms), grads = _psum(summed, axis_name)
 

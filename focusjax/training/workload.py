@@ -17,6 +17,8 @@ from focusjax.core.config import Config
 from focusjax.core.devices import replicate
 from focusjax.core.errors import InputError
 from focusjax.inference.decoding import Plan, encode, search
+from focusjax.inference.engine import Job, Settings
+from focusjax.inference.language_model import LanguageModelEngine
 from focusjax.layers.kernels import products
 from focusjax.models.base import Params, Sizes, Stage, Tree, Variables, initial_params
 from focusjax.models.protocols import BACKBONE, LanguageModel, load_backbone
@@ -24,7 +26,7 @@ from focusjax.models.registry import model_class
 from focusjax.runs.presets import overridden
 from focusjax.search.constraints import Constraint, NGramBlocking
 from focusjax.search.rules import Rules
-from focusjax.tokens.batches import UNLABELLED, Batch
+from focusjax.tokens.batches import UNLABELLED, Batch, Ragged
 from focusjax.tokens.pieces import codec_class
 from focusjax.tokens.vocabulary import BLOCK, END, FIRST_SPEAKER, START
 from focusjax.training.programs import Programs
@@ -47,11 +49,17 @@ class Workload:
     target_length: int  # It includes the end token.
 
     @classmethod
-    def of(cls, config: Config) -> "Workload":
-        """Uses the mean lengths of the FRG paper's hearings, or those of short posts."""
+    def of(cls, config: Config, source: int | None = None, target: int | None = None) -> "Workload":
+        """By default it has the mean lengths of the FRG paper's hearings, or of short posts."""
         if issubclass(model_class(config.model.name), LanguageModel):
-            return Conversations(config, config.data.max_source_length, _LONG_TURN)
-        return cls(config, 107, 14) if config.model.marks_turns else cls(config, 16, 16)
+            source, target = source or config.data.max_source_length, target or _LONG_TURN
+            if source <= 2 * target:
+                raise InputError(
+                    f"a row holds its replies; raise --source-length above {2 * target}"
+                )
+            return Conversations(config.with_data(max_source_length=source), source, target)
+        usual_source, usual_target = (107, 14) if config.model.marks_turns else (16, 16)
+        return cls(config, source or usual_source, target or usual_target)
 
     @cached_property
     def sizes(self) -> Sizes:
@@ -130,18 +138,16 @@ class Workload:
 
     def decoding(self) -> Task:
         """Returns a task that writes three replies to each row of a batch, as an engine does."""
+        source = self.batches(self.config.decode.batch_size)[0].source
+        return partial(self.find_replies, self.variables(), source)
+
+    def find_replies(self, variables: Variables, source: Any) -> Tree:
+        """Encodes the inputs and searches them. It can be compiled as one program."""
         model = self.stages[-1].model
-        decode = self.config.decode
-        variables = self.variables()
-        source = self.batches(decode.batch_size)[0].source
         searches, plan = self._searches(min(model.traits.focuses, REPLIES) or 1)
-        settings = jax.random.key(0), decode, self.rules, plan, self.constraints
-
-        def decode_batch() -> Tree:
-            encoded, _ = encode(model, variables, source)
-            return [search(model, variables, encoded, n, *settings) for n in range(searches)]
-
-        return decode_batch
+        settings = jax.random.key(0), self.config.decode, self.rules, plan, self.constraints
+        encoded, _ = encode(model, variables, source)
+        return [search(model, variables, encoded, n, *settings) for n in range(searches)]
 
     def _searches(self, focuses: int) -> tuple[int, Plan]:
         return focuses, Plan.of(self.stages[-1].model, REPLIES // focuses)
@@ -167,6 +173,24 @@ class Conversations(Workload):
         marks = np.where(replies, UNLABELLED + 1 + focuses, 0)
         arrays = source, source[:, 1:][:, replies[:-1]], np.zeros(rows), marks
         return Batch._make((*(array.astype(np.int32) for array in arrays), None))
+
+    def decoding(self) -> Task:
+        """Every call has new inputs, of which the engine's prefix cache holds nothing."""
+        model = self.stages[-1].model
+        engine = LanguageModelEngine(model, self.variables(), self.config)
+        settings = Settings(self.config.decode, self.rules, traced=False)
+        _, plan = self._searches(min(model.traits.focuses, REPLIES) or 1)
+        constraints = dict.fromkeys(range(plan.conditions), self.constraints)
+        rng = np.random.default_rng(0)
+        source = np.array(self.batches(self.config.decode.batch_size)[0].source)
+
+        def answer() -> Tree:
+            source[:, 1:] = rng.permuted(source[:, 1:], axis=1)
+            (prefilled,) = engine.prefill(Ragged.of(source.tolist()))
+            jobs = [Job(row, constraints, plan.n_best, plan.conditions) for row in prefilled.rows]
+            return engine.search(prefilled, jobs, settings)
+
+        return answer
 
     def _searches(self, focuses: int) -> tuple[int, Plan]:
         """Plans one search for all focuses."""

@@ -29,7 +29,7 @@ def test_products_are_counted_once_for_each_turn_of_a_loop():
 )
 def test_the_batches_are_full_and_span_the_vocabulary(preset, lengths, words):
     workload = Workload.of(load_config(preset))
-    source, target, focus, _ = workload.batches(64)[0]
+    source, target, focus, *_ = workload.batches(64)[0]
     assert (source.shape[1], target.shape[1]) == lengths
     assert workload.sizes.vocabulary == words > source.max() > 0.99 * words
     assert (source != PAD).all() and (target != PAD).all() and (target[:, -1] == END).all()
@@ -86,3 +86,19 @@ def test_bench_reports_each_number_of_devices_and_writes_traces(tmp_path):
         "cvae-2",
         "search",
     }
+
+
+@pytest.mark.parametrize("preset", ["frg_tiny", "cvae_tiny"])
+def test_the_lengths_that_are_given_are_those_that_are_timed(preset, monkeypatch):
+    timed = []
+
+    def note(workload, *_):
+        source, target, *_ = workload.batches(2)[0]
+        timed.append((source.shape[1], target.shape[1], workload.rules.max_length))
+
+    monkeypatch.setattr(Workload, "training", note)
+    monkeypatch.setattr(Workload, "decoding", note)
+    monkeypatch.setattr(bench, "measure", lambda _: (0.5, 1.0))
+    monkeypatch.setattr(bench, "peak_matmul_flops", lambda precision: 1e9)
+    bench.bench(load_config(preset), source_length=301, target_length=7)
+    assert set(timed) == {(301, 7, 6)}

@@ -55,6 +55,9 @@ def main():
     os.truncate(newer, newer.stat().st_size // 2)  # as an upload that was cut off
 
     assert start(backup_minutes=15).wait() == 0
+    for process in psutil.process_iter(["cmdline"]):  # The notebook leaves its server running.
+        if any(word.startswith(str(RUNTIME)) for word in process.info["cmdline"] or ()):
+            process.kill()
     cells = json.loads(Path("executed.ipynb").read_bytes())["cells"]
     outputs = (output for cell in cells for output in cell.get("outputs", ()))
     shown = "".join("".join(output.get("text", "")) for output in outputs)
@@ -69,6 +72,7 @@ def main():
         "ms per",
     ):
         assert expected in shown, expected
+    assert "background: rgba(255, 170, 0, 1.00)" in json.dumps(cells[-1]["outputs"])
     assert {path: path.stat().st_ino for path in STORE.rglob("*") if path.is_file()} == files
     assert (WORK / "flushed").exists()
     print("the notebook survived a disconnect")

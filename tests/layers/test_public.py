@@ -16,7 +16,7 @@ STATES, REAL = np.ones((2, 5, 3), "float32"), np.ones((2, 5), bool)
 ZERO = np.zeros((2, 4), "float32")
 
 
-@pytest.mark.parametrize("name", sorted({*layers.__all__} - {"FocusedSource"}))
+@pytest.mark.parametrize("name", sorted({*layers.__all__} - {"FocusedSource", "reference"}))
 def test_its_example_gives_what_it_shows(name):
     names = {"jax": jax, "jnp": jnp, "nn": nn, **vars(layers)}
     test = doctest.DocTestParser().get_doctest(getattr(layers, name).__doc__, names, name, "", 0)

@@ -5,7 +5,9 @@ import pytest
 from flax import linen as nn
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.experimental import rnn
 
+from focusjax.layers.kernels.forms import form, reverse_mode_only
 from focusjax.layers.rnn import GRU, LSTM, Bidirectional
 from tests.helpers import assert_close
 
@@ -37,9 +39,9 @@ def as_flax_cell(kind, ours):
     return {"params": {"cell": theirs}}
 
 
-@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(("reverse", "chosen"), [(False, "cpu"), (True, "cpu"), (True, "batched")])
 @pytest.mark.parametrize("kind", [LSTM, GRU])
-def test_values_and_gradients_equal_flax_cells(kind, reverse):
+def test_values_and_gradients_equal_flax_cells(kind, reverse, chosen):
     layer = kind(SIZE, reverse=reverse)
     cell = nn.LSTMCell(SIZE) if kind is LSTM else nn.GRUCell(SIZE)
     flax_layer = nn.RNN(cell, return_carry=True, reverse=reverse, keep_order=True)
@@ -66,7 +68,42 @@ def test_values_and_gradients_equal_flax_cells(kind, reverse):
         )
         return jax.jit(jax.grad(objective, (0, 1, 2), has_aux=True))(weights(layer), INPUTS, first)
 
-    assert_close(with_gradients(ours), with_gradients(theirs))
+    expected = with_gradients(theirs)
+    with form(chosen):
+        assert_close(with_gradients(ours), expected)
+        with reverse_mode_only():
+            assert_close(with_gradients(ours), expected)
+
+
+def with_gradients_in(chosen, layer):
+    def both(params):
+        result, pull_back = jax.vjp(lambda *given: layer.apply(*given, MASK), params, INPUTS)
+        return result, pull_back(jax.tree.map(jnp.cos, result))
+
+    params = weights(layer)
+    with form(chosen), reverse_mode_only():
+        return jax.jit(both)(params), str(jax.make_jaxpr(both)(params))
+
+
+@pytest.mark.parametrize("kind", [LSTM, GRU])
+def test_the_pallas_kernels_have_the_scans_values_and_gradients(kind):
+    found, program = with_gradients_in("pallas", Bidirectional(kind, 16))
+    assert "pallas_call" in program
+    assert_close(found, with_gradients_in("cpu", Bidirectional(kind, 16))[0], 1e-4)
+
+
+def test_cudnn_is_given_our_weights_in_its_own_layout(monkeypatch):
+    """JAX's reference for cuDNN stands in for the GPU."""
+
+    def reference(x, h, c, flat, lengths, inputs, size, layers, dropout, bidirectional, _):
+        unpacked = rnn.unpack_lstm_weights(flat, inputs, size, layers, bidirectional)
+        calls.append(flat.shape)
+        return rnn.lstm_ref(x, h, c, *unpacked, lengths, inputs, size, layers, dropout, True)
+
+    calls, layer = [], Bidirectional(LSTM, SIZE)
+    monkeypatch.setattr(rnn, "lstm", reference)
+    assert_close(with_gradients_in("cudnn", layer)[0], with_gradients_in("cpu", layer)[0])
+    assert calls
 
 
 BIDIRECTIONAL = {kind: Bidirectional(kind, SIZE) for kind in (LSTM, GRU)}

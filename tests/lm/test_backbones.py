@@ -14,7 +14,7 @@ from focusjax import InputError
 from focusjax.core import errors
 from focusjax.models.base import Sizes, initial_params, parameter_count
 from focusjax.models.lm import backbone as reading
-from focusjax.models.lm import llama
+from focusjax.models.lm import placement
 from focusjax.models.lm.codec import LEGACY
 from focusjax.models.lm.config import LMConfig
 from focusjax.models.lm.model import LanguageFRG
@@ -78,7 +78,7 @@ def test_logits_equal_those_of_transformers(name, tmp_path):
     ids = np.random.default_rng(0).integers(300, size=(2, 40))
 
     def logits(model):
-        return llama.logits(model.architecture, model.weights(), model.encode(ids + 6).states)
+        return model.tuned().ends.logits(model.encode(ids + 6).trunk.states)
 
     model = model_of(tmp_path)
     variables = {
@@ -138,7 +138,9 @@ def test_a_separate_head_is_read_though_the_config_ties_it(backbone, tmp_path):
         "params": initial_params(model, jax.random.key(0)),
         "backbone": model.load_backbone(False).weights,
     }
-    np.testing.assert_array_equal(model.apply(variables, method="weights")["output"], head)
+    np.testing.assert_array_equal(
+        model.apply(variables, method="tuned").ends.weights["output"], head
+    )
     assert "output" not in model_of(folder, LEGACY).load_backbone(False).weights["weights"]
 
 
@@ -169,7 +171,7 @@ def test_rope_scaling_goes_before_rope_parameters(backbone, tmp_path):
 def test_weights_may_not_fill_the_memory(backbone, monkeypatch):
     model = model_of(backbone)
     needed = 4 * parameter_count(model.architecture.shapes())
-    monkeypatch.setattr(reading, "device_memory", lambda: needed / 0.9)
+    monkeypatch.setattr(placement, "device_memory", lambda: needed / 0.9)
     with pytest.raises(InputError, match="of which they may take 85%"):
         model.load_backbone(False)
 

@@ -13,9 +13,9 @@ from focusjax.corpus.records import Turn
 from focusjax.inference import decoding, language_model
 from focusjax.inference.continuations import Continuations
 from focusjax.models.base import initial_params
-from focusjax.models.lm import llama
 from focusjax.models.lm.codec import LEGACY
 from focusjax.models.registry import stages_of
+from focusjax.tokens.batches import Pairs, Ragged
 from focusjax.tokens.vocabulary import END
 from tests.helpers import pad
 from tests.lm.test_model import KEY, codec_of, terms_of
@@ -35,9 +35,8 @@ class Reader:
         backbone = self.model.load_backbone(False).weights
         self.variables = {"params": initial_params(self.model, KEY), "backbone": backbone}
         self.history = codec.source(Example("", (QUESTION,), 1)).ids
-        self.encoded, _ = decoding.encode(self.model, self.variables, pad([self.history], WIDTH))
-        engine = language_model.LanguageModelEngine(self.model, self.variables, codec.config)
-        self.steps = Continuations(*engine.stepper(self.history))
+        self.engine = language_model.LanguageModelEngine(self.model, self.variables, codec.config)
+        self.steps = Continuations(*self.engine.stepper(self.history))
 
     def ids(self, *pieces):
         return [self.codec.vocabulary.piece_ids[piece] for piece in pieces]
@@ -45,10 +44,8 @@ class Reader:
     def plain_probability(self, *pieces):
         ids, first = self.ids(*pieces), self.codec.vocabulary.first_piece
         encoded, _ = decoding.encode(self.model, self.variables, pad([self.history + ids], WIDTH))
-        states = encoded.encoding.states[0, len(self.history) - 1 :]
-        logits = llama.logits(
-            self.model.architecture, self.variables["backbone"]["weights"], states
-        )
+        states = encoded.encoding.trunk.states[0, len(self.history) - 1 :]
+        logits = self.model.apply(self.variables, method="tuned").ends.logits(states)
         allowed = [piece[:2] not in ("", "<|", "<t") for piece in self.codec.vocabulary.pieces]
         probs = softmax(np.where(allowed, logits, -np.inf), axis=-1)
         return probs[np.arange(len(ids)), np.array(ids) - first].prod()
@@ -79,8 +76,9 @@ def test_training_scoring_and_search_count_every_ending(reader, reply, split, ot
     assert -terms.per_token["generation"][0] == pytest.approx(np.log(usual), abs=1e-4)
 
     target = codec.target(reply, None)
-    inputs = reader.encoded, KEY, pad([target], 4)
-    scored = language_model.score(reader.model, reader.variables, *inputs)
+    scored, _ = reader.engine.score(
+        Pairs.of(Ragged.of([reader.history]), Ragged.of([target]), [0]), 1
+    )
     assert scored[0, 0] == pytest.approx(np.log(every), abs=1e-4)
 
     steps = [reader.steps.after(tuple(target[:n])).next_token for n in range(len(target))]
@@ -97,7 +95,7 @@ def test_going_on_after_a_stem_keeps_the_backbones_probability(reader):
 
 def test_the_ranker_counts_turns_that_end_within_a_token(reader):
     source = pad([reader.codec.source(Example("", (QUESTION, Turn("judge", "Yes")) * 2, 4)).ids])
-    ends = reader.model.apply(reader.variables, source, method="line_ends")
+    ends = reader.model.apply(reader.variables, method="tuned").ends.line_ends(source)
     assert ends.sum() == 4 and (source == END).sum() == 2
 
 

@@ -1,18 +1,21 @@
 """The fast forms, against the plain formulas."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from focusjax.layers.kernels.forms import form
+from focusjax.layers.kernels.output import log_softmax_at, sum_over_real_rows
 from focusjax.models.lm.blockwise import attend_causally
 from focusjax.models.lm.llama import KVCache, linear
 from tests.helpers import assert_close
 
 
-@pytest.mark.parametrize("earlier", [0, 70])
-def test_attention_in_blocks_has_the_plain_values_and_gradients(earlier):
+@pytest.mark.parametrize(("earlier", "chosen"), [(0, "cpu"), (70, "cpu"), (70, "batched")])
+def test_attention_in_blocks_has_the_plain_values_and_gradients(earlier, chosen):
     chance, length = np.random.default_rng(0), 300
     queries, cotangent = chance.normal(size=(2, 2, 1, 2, 3, length, 4)).astype("float32")
     keys = KVCache(*chance.normal(size=(2, 2, 1, 2, earlier + length, 4)).astype("float32"))
@@ -29,8 +32,25 @@ def test_attention_in_blocks_has_the_plain_values_and_gradients(earlier):
         mixed, pull = jax.vjp(lambda *inputs: attend(*inputs, visible), queries, keys)
         return mixed, pull(cotangent)
 
-    both = (jax.jit(with_gradients, static_argnums=0)(own) for own in (attend_causally, plain))
-    assert_close(*both)
+    ours = partial(attend_causally, dtype=jnp.float32)
+    with form(chosen):
+        assert_close(*(jax.jit(with_gradients, static_argnums=0)(own) for own in (ours, plain)))
+
+
+@pytest.mark.parametrize("count", [0, 5, 192, 193, 400])
+def test_a_loss_in_blocks_has_the_plain_value_and_gradient(count):
+    chance = np.random.default_rng(0)
+    features, kernel = (chance.normal(size=s).astype("float32") for s in [(400, 3), (3, 7)])
+    words = np.where(np.arange(400) < count, chance.integers(1, 7, 400), 0)
+
+    def loss(features, words):
+        return jnp.where(words > 0, log_softmax_at(features @ kernel, words), 0.0)
+
+    def in_blocks(features):
+        return sum_over_real_rows(loss, features, words, count)
+
+    expected = jax.value_and_grad(lambda features: loss(features, words).sum())(features)
+    assert_close((in_blocks(features), jax.grad(in_blocks)(features)), expected, 1e-4)
 
 
 @pytest.mark.parametrize("chosen", ["cpu", "batched"])

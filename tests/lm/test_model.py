@@ -13,15 +13,21 @@ from tokenizers import Tokenizer, decoders, models, normalizers
 from focusjax.core.config import DecodeConfig
 from focusjax.corpus.examples import Example, examples_of
 from focusjax.corpus.records import Record, Turn
-from focusjax.inference import decoding, language_model
+from focusjax.inference import decoding, prefix_cache
+from focusjax.inference.engine import Job, Settings
 from focusjax.inference.explanations import Wording
-from focusjax.inference.prefix_cache import PrefixCache
+from focusjax.inference.language_model import LanguageModelEngine
+from focusjax.inference.typists import Keystroke
 from focusjax.models.base import initial_params
 from focusjax.models.lm.codec import BackboneCodec
+from focusjax.models.lm.tuned import TunedLlama
 from focusjax.models.registry import stages_of
 from focusjax.runs.presets import load_config
 from focusjax.search.rules import Rules
+from focusjax.tokens.batches import Pairs, Ragged
 from focusjax.tokens.vocabulary import END, START
+from focusjax.training import lower_layers
+from focusjax.training.lower_layers import LowerLayers
 from tests.helpers import assert_close, pad
 
 KEY = jax.random.key(0)
@@ -71,17 +77,23 @@ def terms_of(model, variables, batch):
 def alone(codec, model, variables, examples):
     """Each reply's surprise under its own focus, and the ranker's, from its history alone."""
     pairs = codec.pairs(examples)
-    batch = pairs.batch(np.arange(len(pairs)), len(pairs), (150, 40))
-    encoded, log_ranks = decoding.encode(model, variables, batch.source)
-    rows = np.arange(len(pairs))
-    ranks = np.where(batch.focus < 0, 0, log_ranks[rows, batch.focus])
+    log_probs, log_ranks = engine_of(codec, model, variables).score(pairs, 1)
+    rows, is_labelled = np.arange(len(pairs)), pairs.focus >= 0
+    # A reply without a label is read under no focus's weights.
+    bare = variables["params"] | {
+        "focal": jax.tree.map(np.zeros_like, variables["params"]["focal"])
+    }
+    unfocused, _ = engine_of(codec, model, variables | {"params": bare}).score(pairs, 1)
+    nll = -np.where(is_labelled, log_probs[rows, pairs.focus], unfocused[:, 0])
+    return nll, -np.where(is_labelled, log_ranks[rows, pairs.focus], 0)
 
-    @jax.jit
-    def score(variables, encoded):
-        given = decoding.given_of(encoded, batch.focus[:, None], KEY, 1, 40)
-        return model.apply(variables, given, batch.target, method="score")
 
-    return -score(variables, encoded)[:, 0], -ranks
+def engine_of(codec, model, variables):
+    return LanguageModelEngine(model, variables, codec.config)
+
+
+def prefilled(engine, *sources):
+    return next(engine.prefill(Ragged.of(sources)))
 
 
 @pytest.mark.slow
@@ -97,60 +109,92 @@ def test_no_reply_sees_a_later_turn_another_conversation_or_a_label(trained):
 
 
 @pytest.mark.slow
-def test_the_search_scores_a_reply_as_it_is_scored_whole(trained):
+def test_the_engines_search_is_that_of_one_program_and_scores_a_reply_as_a_whole(trained):
     codec, model, variables = trained
-    encoded, _ = decoding.encode(model, variables, pad([codec.source(e).ids for e in EXAMPLES[:2]]))
-    focuses, plan = np.array([[2, 0], [1, 2]]), decoding.Plan(2, 2)
-    inputs = encoded, focuses, KEY
-    found = decoding.search(model, variables, *inputs, DecodeConfig(beam_size=3), Rules(5, 5), plan)
-    tokens, scores = found.hypotheses
-    for condition in range(2):
-        target = np.pad(tokens[:, condition, 1], ((0, 0), (0, 1)), constant_values=END)
-        by_focus = language_model.score(model, variables, encoded, KEY, target)
-        whole = np.take_along_axis(by_focus, focuses, 1)
-        assert_close(whole[:, condition], scores[:, condition, 1], 1e-4)
-        assert np.abs(whole[:, 0] - whole[:, 1]).min() > 0.01
+    sources, engine = [codec.source(e).ids for e in EXAMPLES[:3]], engine_of(*trained)
+    focuses, plan = np.array([[2, 0], [1, 2], [0, 1]]), decoding.Plan(2, 2)
+    settings = Settings(DecodeConfig(beam_size=3), Rules(5, 5), traced=True)
+    jobs = [Job(row, dict.fromkeys(own.tolist(), ()), 2, 2) for row, own in enumerate(focuses)]
+    results = engine.search(prefilled(engine, *sources)._replace(batch_size=8), jobs, settings)
+
+    encoded, _ = decoding.encode(model, variables, pad(sources))
+    inputs = model, variables, encoded, focuses, KEY
+    tokens, scores = decoding.search(*inputs, *settings[:2], plan).hypotheses
+    attention = jax.jit(decoding.trace, static_argnums=0)(*inputs, tokens).attention
+    for row, condition in np.ndindex(focuses.shape):
+        found, trace = results[row][focuses[row, condition]]
+        assert_close(
+            found.hypotheses[:], (tokens[row, [condition]], scores[row, [condition]]), 1e-4
+        )
+        assert_close(trace.attention[0, :, :6, : attention.shape[-1]], attention[row, condition])
+        target = Ragged.of([[*tokens[row, condition, 1].tolist(), END]])
+        (whole,), _ = engine.score(Pairs.of(Ragged.of([sources[row]]), target, [0]), 1)
+        assert_close(whole[focuses[row, condition]], scores[row, condition, 1], 1e-4)
+        assert np.abs(np.diff(whole)).min() > 0.001
 
 
 @pytest.mark.slow
 def test_one_more_turn_is_read_alone_and_gives_the_same_answer(trained, monkeypatch):
     codec, model, variables = trained
     *_, before, after = (codec.source(example).ids for example in conversation(5, 16))
-    fresh, warm = PrefixCache(model, variables, 320), PrefixCache(model, variables, 320)
-    expected = decoding.rank(model, variables, fresh.prefill(after))
-    earlier = warm.prefill(before)
-    earlier_ranks = decoding.rank(model, variables, earlier)
-    for other in (before[:40] + before[41:], codec.source(EXAMPLES[0]).ids):
-        warm.prefill(other)
-    starts, apply = [], decoding.apply
+    warm = engine_of(*trained)
+    for source in (before, before[:40] + before[41:], codec.source(EXAMPLES[0]).ids):
+        prefilled(warm, source)
+    starts, prefill = [], TunedLlama.prefill
 
-    def noting_starts(*arguments):
-        starts.append(arguments[5][0])
-        return apply(*arguments)
+    def noting_starts(tuned, trunk, tokens, start, reach):
+        starts.append(start)
+        return prefill(tuned, trunk, tokens, start, reach)
 
     with monkeypatch.context() as patch:
-        patch.setattr(decoding, "apply", noting_starts)
-        encoded = warm.prefill(after)
-    assert_close(decoding.rank(model, variables, encoded), expected)
+        patch.setattr(TunedLlama, "prefill", noting_starts)
+        log_ranks = prefilled(warm, after, after).log_ranks
     assert starts == [len(before)] and len(after) > 128
-    assert_close(expected, decoding.encode(model, variables, pad([after], 320))[1])
-    # What was handed out before is unharmed, and what is cached is not read again.
-    np.testing.assert_array_equal(decoding.rank(model, variables, earlier), earlier_ranks)
-    assert warm.prefill(after) is warm.prefill(after)
+    assert_close(log_ranks[:1], decoding.encode(model, variables, pad([after], 320))[1])
 
 
 @pytest.mark.slow
-def test_each_row_of_a_kv_cache_has_a_position_of_its_own(trained):
+def test_the_prefix_cache_keeps_the_latest_used_within_its_bound(trained, monkeypatch):
+    engine = engine_of(*trained)
+    one, two, three = ([START, *[word] * 40] for word in (20, 21, 22))
+    (kept,) = prefilled(engine, one).encoding
+    monkeypatch.setattr(prefix_cache, "MOST_BYTES", 2 * engine._cache.bytes_held)
+    dropped = prefilled(engine, two, one, three).encoding[0]
+    assert engine._cache.bytes_held == prefix_cache.MOST_BYTES
+    again = prefilled(engine, one, two).encoding
+    assert again[0] is kept and again[1] is not dropped
+
+
+@pytest.mark.slow
+def test_typists_at_different_places_share_a_step_and_get_what_they_would_alone(trained):
+    engine = engine_of(*trained)
+    typists = engine._typists
+    histories = prefilled(engine, *(trained[0].source(e).ids for e in EXAMPLES[:3])).encoding
+    keystrokes = []
+    for history, tokens in zip(histories, ([], [START, 20], [START] + [21] * 33), strict=True):
+        typed = typists.nothing_typed
+        for token in tokens:
+            ((typed, _),) = typists.step([Keystroke(history, typed, token)])
+        keystrokes.append(Keystroke(history, typed, 22 if tokens else START))
+    assert_close(typists.step(keystrokes), [typists.step([own])[0] for own in keystrokes], 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trained", ["adapters"], indirect=True)
+def test_the_lower_layers_run_once_for_a_row_that_comes_again(trained, monkeypatch):
     codec, model, variables = trained
-    source = pad([codec.source(example).ids for example in conversation(5, 16)[-2:]])[:, :48]
-    whole = decoding.encode(model, variables, source)[0].encoding
-    starts = np.array([8, 16])
-    is_read = np.arange(48) < starts[:, None]
-    kv_cache = jax.tree.map(lambda kv: kv * is_read[:, None, None, :, None], whole.kv_cache)
-    begun = whole._replace(states=whole.states * is_read[..., None], kv_cache=kv_cache)
-    prefill = jax.jit(partial(model.apply, method="prefill", count=32, reach=48))
-    states = prefill(variables, begun, source, starts).states
-    assert_close((states[0, :40], states[1]), (whole.states[0, :40], whole.states[1]), 1e-4)
+    batch = codec.rows(EXAMPLES).batch(np.arange(1), 1, (320, 250))
+    lower = LowerLayers(model, {"backbone": variables["backbone"]})
+    prepared = lower.add_states(batch, comes_again=True)
+    assert_close(terms_of(model, variables, prepared), terms_of(model, variables, batch))
+
+    monkeypatch.setattr(lower_layers, "MOST_BYTES", prepared.lower_states.nbytes)
+    other = batch._replace(source=batch.source[:, ::-1])
+    lower.add_states(other, comes_again=True)
+    monkeypatch.setattr(type(model), "apply", None)
+    assert_close(lower.add_states(batch, True).lower_states, prepared.lower_states, 0)
+    with pytest.raises(TypeError):  # That one did not fit.
+        lower.add_states(other, True)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -67,8 +67,13 @@ def test_a_word_is_taken_up_when_it_is_dwelt_on(lm_run):
 
 def test_it_is_served_with_its_attention(lm_run):
     with serving(lm_run, None) as address:
-        asked = {"json": {"turns": TURNS}, "timeout": 120, "trust_env": False}
-        answer = httpx.post(f"{address}/api/suggest", **asked).json()
+        post = partial(httpx.post, timeout=120, trust_env=False)
+        assert post(f"{address}/api/prefill", json={"turns": TURNS[:2]}).status_code == 204
+        plain, answer = (
+            post(f"{address}/api/suggest", json={"turns": TURNS} | more).json()
+            for more in ({}, {"explain": True})
+        )
+    assert plain["candidates"][0]["attention"] == []
     expected = focusjax.load(lm_run).suggest(TURNS)
     assert [own["text"] for own in answer["candidates"]] == [own.text for own in expected]
     assert sum(answer["candidates"][0]["attention"]) == pytest.approx(1, abs=0.02)
@@ -115,14 +120,35 @@ def test_it_resumes_exactly(lm_run, hearings, settings, tmp_path):
     jax.tree.map(np.testing.assert_array_equal, state_of(tmp_path), state_of(lm_run))
 
 
-def test_two_devices_train_and_answer_as_one_does(hearings, settings, tmp_path):
-    short = settings | {"train.max_steps": 3, "optimizer.name": "adagrad"}
-    one = focusjax.train("frg_lm", hearings, tmp_path / "one", short)
-    script = f"""import focusjax, json
-run = focusjax.train("frg_lm", {str(hearings)!r}, {str(tmp_path / "two")!r}, {short!r})
-print(json.dumps([own.score for own in focusjax.load(run).suggest({TURNS!r})]))"""
-    scores = json.loads(run_python("-c", script, JAX_NUM_CPU_DEVICES="2").stdout)
-    assert_close(scores, [own.score for own in focusjax.load(one).suggest(TURNS)], 1e-4)
+ON_EIGHT_DEVICES = """
+import focusjax, json, sys
+from focusjax.core.sharding import devices_of_shards
+from focusjax.models.lm import placement
+data, out, settings, turns = map(json.loads, sys.argv[1:])
+focusjax.train("frg_lm", data, f"{out}/whole", settings)
+placement._MOST_WITHOUT_SHARDS = 0
+model = focusjax.load(focusjax.train("frg_lm", data, f"{out}/sharded", settings))
+assert len(devices_of_shards(model._responder.engine.variables)) == 8
+print(json.dumps([own.score for own in model.suggest(turns)]))
+"""
+
+
+def test_eight_devices_train_and_answer_as_one_does_with_the_backbone_whole_or_in_shards(
+    hearings, settings, tmp_path
+):
+    short = settings | {"train.max_steps": 2, "optimizer.name": "adagrad"}
+    one = focusjax.train("frg_lm", hearings, tmp_path / "one", short | {"train.batch_size": 8})
+    auto = short | {"train.batch_size": "auto"}
+    arguments = map(json.dumps, (str(hearings), str(tmp_path), auto, TURNS))
+    done = run_python("-c", ON_EIGHT_DEVICES, *arguments, JAX_NUM_CPU_DEVICES="8")
+    for name in ("whole", "sharded"):
+        assert_close(state_of(tmp_path / name)[0], state_of(one)[0])
+    assert_close(
+        json.loads(done.stdout), [own.score for own in focusjax.load(one).suggest(TURNS)], 1e-4
+    )
+    # It keeps its batch when it goes on with fewer devices.
+    focusjax.train("frg_lm", hearings, tmp_path / "sharded", auto | {"train.max_steps": 3})
+    assert "batch_size: 8" in (tmp_path / "sharded/config.yaml").read_text().partition("train:")[2]
 
 
 @pytest.mark.parametrize(
@@ -154,8 +180,7 @@ def test_its_work_is_timed_and_lowers_for_gpus_and_tpus(settings):
         programs = Programs(workload.config, workload.stages[0], backbone=workload.backbone)
         batch = workload.batches(2)[0]
         update = lowered(lambda s: programs.update(s, batch, KEY, 0), programs.state_shapes())
-        decode = workload.decoding()
-        search = lowered(lambda _: decode(), ())
+        search = lowered(lambda own: workload.find_replies(own, batch.source), workload.variables())
     np.testing.assert_array_equal(
         batch.source[:, 1:][batch.marks[:, :-1] > 0], batch.target.ravel()
     )

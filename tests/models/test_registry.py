@@ -2,6 +2,7 @@
 
 import importlib
 import shutil
+import sys
 
 import jax
 import pytest
@@ -98,3 +99,23 @@ def test_a_models_config_picks_its_codec(package, tmp_path, cli):
     importlib.invalidate_caches()
     with pytest.raises(InputError, match=r"config\.yaml: model\.name must be .* install it$"):
         focusjax.load(run)
+
+
+def test_a_stored_run_imports_no_class_that_its_user_has_not_named(frg_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "open('imported', 'w').close()\nfrom focusjax.models import FRG as Mine"
+    (tmp_path / "stranger.py").write_text(code)
+    run, name = shutil.copytree(frg_run, tmp_path / "run"), "stranger:Mine"
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("name: frg\n", f"name: {name}\n"))
+    for attempt in (
+        lambda: focusjax.load(run),
+        lambda: focusjax.evaluate(run, overrides={"model.name": "frg"}),
+        lambda: focusjax.train(config, tmp_path, tmp_path / "copy"),
+        lambda: focusjax.train("frg_tiny", tmp_path, tmp_path / "next", {"train.start_from": run}),
+    ):
+        with pytest.raises(InputError, match=f"add model.name={name}"):
+            attempt()
+    assert not (tmp_path / "imported").exists()
+    assert focusjax.load(run, {"model.name": name}).focuses == focusjax.load(frg_run).focuses
+    assert (tmp_path / "imported").exists() and str(tmp_path) not in sys.path

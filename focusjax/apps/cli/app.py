@@ -11,7 +11,7 @@ from focusjax import __version__
 from focusjax.apps.cli.comparing_commands import compare, grid, ratings_app, retrieve, score
 from focusjax.apps.cli.data_commands import data_app, focuses_app, replies_app
 from focusjax.apps.cli.process import collect_garbage_seldom, keep_freed_memory, print_any_text
-from focusjax.apps.cli.training_commands import bench, demo, finetune, train
+from focusjax.apps.cli.training_commands import bench, demo, finetune, learn, train
 from focusjax.apps.cli.using_commands import chat, evaluate, export, generate, report, serve
 from focusjax.core.errors import InputError, TrainingError
 from focusjax.core.files import check_writable, refuse_buckets
@@ -46,7 +46,7 @@ def _options(
     pass
 
 
-_FOR_A_RUN = demo, train, evaluate, generate, chat, serve, report, export
+_FOR_A_RUN = demo, train, evaluate, generate, chat, serve, learn, report, export
 _FOR_COMPARING = score, compare, retrieve, finetune, grid, bench
 for command in (*_FOR_A_RUN, *_FOR_COMPARING):
     app.command("eval" if command is evaluate else None)(command)

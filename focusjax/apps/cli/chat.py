@@ -12,6 +12,7 @@ from focusjax.core.candidates import Candidate
 from focusjax.core.errors import InputError
 from focusjax.corpus.choices import Choices
 from focusjax.corpus.examples import Example, prompt
+from focusjax.corpus.outcomes import Shown
 from focusjax.corpus.records import Record, Turn, checked_record
 from focusjax.corpus.words import BLANK, find_name, fold
 from focusjax.inference.responder import Request, Responder
@@ -41,6 +42,7 @@ class Chat:
         self._weak_below = self._responder.weak_below
         self._request: Request | None = None  # It is set while it is the lead's turn.
         self._suggestions: list[Candidate] = []
+        self._completed = 0  # So many characters of this turn came from completions.
         self._choice_keys: dict[int, str] = {}  # The keys are the turns' positions.
 
     def run(self) -> None:
@@ -62,6 +64,7 @@ class Chat:
         if number or self._request is None or typed.startswith("/"):
             return None
         rest = self._responder.complete(self._request.example, typed)
+        self._completed += len(rest)
         return typed + rest if rest else None
 
     def _handle_next_line(self) -> bool:
@@ -136,7 +139,9 @@ class Chat:
                     self._last_other = speaker
             elif self._choices and ((history := self._history()) or not self._reads_posts):
                 focus = focus or self._ask_focus()
-                self._choice_keys[len(self._turns)] = self._choices.add(history, turn.text, focus)
+                shown = [Shown(text=each.text, focus=each.focus) for each in self._suggestions]
+                key = self._choices.add(history, turn.text, focus, None, shown, self._completed)
+                self._choice_keys[len(self._turns)] = key
             self._set_turns((*self._turns, turn))
 
     def _fill_blanks(self, text: str) -> str:
@@ -189,6 +194,7 @@ class Chat:
 
     def _set_turns(self, turns: tuple[Turn, ...]) -> None:
         self._turns = turns
+        self._completed = 0
         self._request = None
         self._suggestions = []
         self._choice_keys = {

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from focusjax.apps.cli.options import DataArgument, Json, RunData, RunFolder, Settings, overrides_of
+from focusjax.apps.cli.options import (
+    DataArgument,
+    Json,
+    ModelName,
+    RunData,
+    RunFolder,
+    Settings,
+    model_name_of,
+    overrides_of,
+)
 from focusjax.core.errors import InputError
 
 data_app = typer.Typer(help="Prepare, inspect, split or label a corpus.", no_args_is_help=True)
@@ -101,29 +110,32 @@ def to_label(
 
 
 @focuses_app.command()
-def show(run: RunFolder, data: RunData = None, json: Json = False) -> None:
+def show(
+    run: RunFolder, settings: ModelName = None, data: RunData = None, json: Json = False
+) -> None:
     """Show each focus's share, characteristic words and typical replies."""
     from focusjax.apps.cli.output import print_focuses, print_json
     from focusjax.runs.focus_names import describe_focuses
 
-    (print_json if json else print_focuses)(describe_focuses(run, data))
+    (print_json if json else print_focuses)(describe_focuses(run, data, model_name_of(settings)))
 
 
 @focuses_app.command()
-def rename(run: RunFolder, old: str, new: str) -> None:
+def rename(run: RunFolder, old: str, new: str, settings: ModelName = None) -> None:
     """Give a discovered focus a name of your own."""
     from focusjax.runs.focus_names import rename_focus
 
-    rename_focus(run, old, new)
+    rename_focus(run, old, new, model_name_of(settings))
 
 
 @replies_app.command()
 def mine(
     run: RunFolder,
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The sheet to write.")],
+    settings: ModelName = None,
     data: RunData = None,
 ) -> None:
     """List the replies that recur in training. Edit the list, and give it as decode.replies."""
     from focusjax.runs.mining import write_draft
 
-    write_draft(run, data, out)
+    write_draft(run, data, out, model_name_of(settings))

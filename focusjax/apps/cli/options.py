@@ -20,6 +20,10 @@ Settings = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings by dotted key.", show_default=False),
 ]
+ModelName = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[model.name=MODULE:CLASS]", help="A run's own class, if it has one."),
+]
 RunData = Annotated[
     Path | None, typer.Option(help="The data to use. The default is the run's data.")
 ]
@@ -42,4 +46,10 @@ def overrides_of(settings: list[str] | None) -> dict[str, str | None]:
             raise InputError(f"{setting} is not a setting; write KEY=VALUE, as in seed=1")
         overrides[key] = None if value == "null" else value
     refuse_empty(overrides)
+    return overrides
+
+
+def model_name_of(settings: list[str] | None) -> dict[str, str | None]:
+    if others := (overrides := overrides_of(settings)).keys() - {"model.name"}:
+        raise InputError(f"{min(others)} does not apply to this command; drop it")
     return overrides

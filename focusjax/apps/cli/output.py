@@ -12,6 +12,7 @@ from rich.table import Table as RichTable
 from focusjax.apps.tables import Table, latex, markdown, score_rows
 from focusjax.core.candidates import Candidate
 from focusjax.core.console import counted
+from focusjax.evaluation.changes import Change
 from focusjax.evaluation.floors import Report
 from focusjax.evaluation.score_names import LABELS
 from focusjax.tokens.inspection import PERCENTILES, Findings
@@ -69,6 +70,22 @@ def _confidence_row(point: dict[str, float]) -> list[str]:
 
 def print_scores(systems: dict[str, Report], keys: Iterable[str], examples: int) -> None:
     _print_rows([counted(examples, "example"), *systems], score_rows(systems, keys))
+
+
+def print_changes(changes: Iterable[Change]) -> None:
+    header = "", "replies", "ROUGE-L", "95% interval of the change", "came first", "verdict"
+    rows = (
+        [
+            change.name,
+            f"{change.examples:,}",
+            "{:.1f} to {:.1f}".format(*change.rouge),
+            str([round(end, 1) + 0.0 for end in change.interval]) if change.interval else "",
+            "{:,} to {:,}".format(*change.matched),
+            change.verdict,
+        ]
+        for change in changes
+    )
+    _print_rows(header, rows)
 
 
 def print_bench(figures: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The commands that train: `demo`, `train`, `finetune` and `bench`."""
+"""The commands that train: `demo`, `train`, `learn`, `finetune` and `bench`."""
 
 import os
 import signal
@@ -8,7 +8,17 @@ from typing import Annotated
 
 import typer
 
-from focusjax.apps.cli.options import Data, Json, Preset, Settings, Split, SplitOption, overrides_of
+from focusjax.apps.cli.options import (
+    Data,
+    Json,
+    Preset,
+    RunData,
+    RunFolder,
+    Settings,
+    Split,
+    SplitOption,
+    overrides_of,
+)
 from focusjax.apps.cli.process import has_only_a_cpu, use_compilation_cache
 from focusjax.core.errors import InputError
 
@@ -63,6 +73,21 @@ def train(
     train(config, data, out, overrides_of(settings), overwrite=overwrite)
 
 
+def learn(
+    run: RunFolder,
+    choices: Annotated[Path, typer.Option(metavar="FILE.jsonl", help="What --record wrote.")],
+    out: Annotated[Path, typer.Option(help="The folder of the next run.")],
+    settings: Settings = None,
+    data: RunData = None,
+) -> None:
+    """Train the next run on recorded choices, and say what got better and what worse."""
+    from focusjax.apps.cli.output import print_changes
+    from focusjax.training.learning import learn
+
+    use_compilation_cache()
+    print_changes(learn(run, choices, data, out, overrides_of(settings)))
+
+
 def finetune(
     model: Annotated[str, typer.Argument(help="A model's name on Hugging Face, or its folder.")],
     data: Data,
@@ -86,6 +111,12 @@ def bench(
     batch_sizes: Annotated[
         str, typer.Option(metavar="16,64,256", help="Train and decode at each of these sizes.")
     ] = "",
+    source_length: Annotated[
+        int | None, typer.Option(min=3, max=32_768, help="The tokens of each input.")
+    ] = None,
+    target_length: Annotated[
+        int | None, typer.Option(min=2, max=4096, help="The tokens of each reply, with its end.")
+    ] = None,
     profile: Annotated[Path | None, typer.Option(help="Write JAX traces to this folder.")] = None,
     json: Json = False,
 ) -> None:
@@ -102,7 +133,8 @@ def bench(
     if counts:  # A machine without an accelerator simulates the devices.
         jax.config.update("jax_num_cpu_devices", max(counts))
     chosen = load_config(config, overrides_of(settings))
-    (print_json if json else print_bench)(bench(chosen, counts, sizes, profile))
+    figures = bench(chosen, counts, sizes, profile, source_length, target_length)
+    (print_json if json else print_bench)(figures)
 
 
 def _numbers(option: str, listed: str, maximum: int) -> list[int]:

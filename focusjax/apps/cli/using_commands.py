@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -19,10 +19,6 @@ from focusjax.apps.cli.options import (
 from focusjax.apps.cli.process import use_compilation_cache
 from focusjax.core.console import console
 from focusjax.core.errors import require_extra
-
-if TYPE_CHECKING:
-    from focusjax.corpus.choices import Choices
-    from focusjax.runs.run import Run
 
 Top = Annotated[int, typer.Option(min=1, max=100, help="The number of suggestions.")]
 RecordTo = Annotated[
@@ -67,7 +63,7 @@ def generate(
 
     # The corpus's encoding says nothing of this file's, and a wrong one can misread in silence.
     reading = {"data.encoding": "utf-8", "data.leave_out": None}
-    opened = Run.open(run).for_decoding(reading | overrides_of(settings))
+    opened = Run.open_for_decoding(run, reading | overrides_of(settings))
     prompts = read_prompts(input_file, opened.config.data)
     use_compilation_cache()
     responder = Responder(opened)
@@ -80,23 +76,15 @@ def generate(
         typer.echo(Prediction(id=record.id, candidates=candidates).model_dump_json().encode())
 
 
-def _open(
-    folder: Path, settings: list[str] | None, record: Path | None
-) -> tuple["Run", "Choices | None"]:
+def chat(run: RunFolder, settings: Settings = None, top: Top = 3, record: RecordTo = None) -> None:
+    """Type the other speakers' turns, and take, edit or replace the suggested replies."""
+    from focusjax.apps.cli.chat import Chat
     from focusjax.corpus.choices import Choices
     from focusjax.runs.run import Run
 
     use_compilation_cache()
-    run = Run.open(folder).for_decoding(overrides_of(settings))
-    return run, Choices(record, run.config.data.lead) if record else None
-
-
-def chat(run: RunFolder, settings: Settings = None, top: Top = 3, record: RecordTo = None) -> None:
-    """Type the other speakers' turns, and take, edit or replace the suggested replies."""
-    from focusjax.apps.cli.chat import Chat
-
-    opened, choices = _open(run, settings, record)
-    Chat(opened, top, choices).run()
+    opened = Run.open_for_decoding(run, overrides_of(settings))
+    Chat(opened, top, Choices(record, opened.config.data.lead) if record else None).run()
 
 
 def serve(
@@ -107,17 +95,24 @@ def serve(
     token: Annotated[
         str | None, typer.Option(envvar="FOCUSJAX_TOKEN", help="A secret that clients must send.")
     ] = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ORIGIN", help="A site whose pages may call it. May be repeated."),
+    ] = None,
     top: Top = 3,
     record: RecordTo = None,
 ) -> None:
-    """Serve a page and a JSON API with the suggestions and what they attend to."""
-    require_extra("serve", "fastapi", "uvicorn")
-    from focusjax.apps.web import api
+    """Serve the suggestions as a page, a JSON API, and in OpenAI's chat protocol.
 
-    opened, choices = _open(run, settings, record)
+    If RUN is a link, the server follows it to another run without a restart.
+    """
+    require_extra("serve", "fastapi", "uvicorn", "prometheus_client")
+    from focusjax.apps.web.server import serve
+
+    use_compilation_cache()
     if token is None:  # Typer takes an empty variable for none, but whoever set it wanted a token.
         token = os.getenv("FOCUSJAX_TOKEN")
-    api.serve(opened, top, choices, host, port, token)
+    serve(run, overrides_of(settings), top, record, (host, port), token, allow_origin or ())
 
 
 def report(
@@ -126,12 +121,16 @@ def report(
     settings: Settings = None,
     data: RunData = None,
     split: SplitOption = Split.test,
+    choices: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.jsonl", help="Also say how often suggestions were taken."),
+    ] = None,
 ) -> None:
     """Write one HTML file with a run's curves, scores, attention and sample replies."""
     from focusjax.apps.report.page import write_report
 
     use_compilation_cache()
-    write_report(run, out, data, split.value, overrides_of(settings))
+    write_report(run, out, data, split.value, overrides_of(settings), choices)
 
 
 def export(

@@ -175,7 +175,9 @@ class Cell:
         return {key: np.array(counts) for key, counts in lists.items()}
 
     def responder(self) -> Responder:
-        return Responder(Run.open(self.folder).for_decoding({_RAW: self.settings[_RAW]}))
+        return Responder(
+            Run.open(self.folder, self.settings).for_decoding({_RAW: self.settings[_RAW]})
+        )
 
     def _predict(self) -> str:
         """Writes the predictions, and returns a description of the device."""

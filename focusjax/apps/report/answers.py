@@ -10,7 +10,7 @@ from focusjax.apps.report.failures import Case, FocusSummary
 from focusjax.core.config import Config
 from focusjax.core.console import counted
 from focusjax.evaluation.floors import Report
-from focusjax.evaluation.intervals import Estimate
+from focusjax.evaluation.intervals import FEWEST_CONVERSATIONS, Estimate
 from focusjax.training.status import RunStatus
 
 Lines = Sequence[Mapping[str, Any]]  # These are the lines of metrics.jsonl.
@@ -20,7 +20,6 @@ _MIN_GAIN = 0.5  # This is in nats per reply, or in points of ROUGE-L.
 # A focus that steers is far above these percentages, and the paper's at a small size far below.
 _MIN_SPREAD, _MIN_HELD = 20, 50
 _MIN_CASES = 10
-_MIN_CONVERSATIONS = 5  # Resampling fewer gives an interval that is far too narrow.
 _LOW_ROUGE = 10
 
 
@@ -102,10 +101,10 @@ def _stage(names: Sequence[str], number: int) -> str:
 def floors(scores: Report, margin: tuple[str, Estimate] | None, conversations: int) -> list[str]:
     """Compares the run with the floors. `margin` is its lead in ROUGE-L over the strongest."""
     opening = f"Its ROUGE-L is {scores['rougeL']:.1f}"
-    if conversations < _MIN_CONVERSATIONS:
+    if conversations < FEWEST_CONVERSATIONS:
         return [
             f"There are too few to tell: {counted(conversations, 'conversation')}, where it takes "
-            f"at least {_MIN_CONVERSATIONS}. {opening}."
+            f"at least {FEWEST_CONVERSATIONS}. {opening}."
         ]
     if margin is None:
         sentences = [f"{opening}. There are no floors, as this data has no training split."]

@@ -17,7 +17,9 @@ from focusjax.core.files import write_whole
 from focusjax.core.seals import is_replaceable, sealed
 from focusjax.core.settings import Overrides, flatten
 from focusjax.core.streams import sample
+from focusjax.corpus.choices import read_outcomes
 from focusjax.corpus.examples import Example
+from focusjax.corpus.outcomes import Usage
 from focusjax.corpus.words import language_of
 from focusjax.evaluation.assisting import sample_conversations
 from focusjax.evaluation.evaluate import Evaluation
@@ -47,11 +49,18 @@ class ScoreRow(NamedTuple):
 
 
 def write_report(
-    folder: Path, out: Path, data: Path | None, split: str, overrides: Overrides
+    folder: Path,
+    out: Path,
+    data: Path | None,
+    split: str,
+    overrides: Overrides,
+    choices: Path | None = None,
 ) -> None:
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise InputError(f"--out {out}: name a file that ends in .html")
     _check_replaceable(out)
+    if choices and not choices.is_file():
+        raise InputError(f"--choices {choices}: name the file that --record wrote")
     evaluation = Evaluation(folder, data, split, overrides)
     console.print(f"predicting {counted(len(evaluation.examples), f'{split} example')}")
     templates = jinja2.Environment(
@@ -63,7 +72,8 @@ def write_report(
         name=folder.resolve().name,
         split=split,
         overrides=flatten(overrides),
-        page=Page(evaluation, Run.open(folder)),
+        page=Page(evaluation, Run.open(folder, overrides)),
+        usage=choices and Usage.of(read_outcomes(choices)),
     )
     _check_replaceable(out)
     write_whole(out, sealed(out, f"{page}\n".encode()))

@@ -1,19 +1,25 @@
 """Middleware that refuses a request for its host, origin, token, type, size or slowness."""
 
 import asyncio
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from hmac import compare_digest
 from http import HTTPStatus
+from typing import NamedTuple
 
 from fastapi import HTTPException, Request, Response
 from fastapi.middleware import Middleware
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from focusjax.core.errors import InputError
 
 MAX_BODY_BYTES = 256 * 1024
 BODY_TIMEOUT_S = 10.0
@@ -27,20 +33,56 @@ _REWORDED = {
     413: (413, f"the limit is {MAX_BODY_BYTES:,} bytes; send the last turns alone"),
 }
 _BEARER = HTTPBearer(auto_error=False)
+_ORIGIN = re.compile(r"[a-z][a-z\d+.-]*://([a-z\d.-]+|\[[\da-f:]+\])(:\d{1,5})?")
+_DEFAULT_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
 
 
-def guards(allowed_hosts: Sequence[str] | None, token: str | None) -> list[Middleware]:
+class Access(NamedTuple):
+    """Who may use a server."""
+
+    hosts: Sequence[str] | None = None  # These are the names of its Host header. None allows any.
+    token: str | None = None
+    origins: Sequence[str] = ()  # Pages of these other sites may call it.
+
+
+def checked_origin(given: str) -> str:
+    """Returns an origin as a browser sends it."""
+    if not _ORIGIN.fullmatch(origin := given.lower().removesuffix("/")):
+        raise InputError(
+            f"--allow-origin {given}: name one site without a path, as in https://desk.example"
+        )
+    return _DEFAULT_PORT.sub(r"\1\2", origin)
+
+
+def guards(access: Access) -> list[Middleware]:
     """Returns the middleware, outermost first. Checking the host stops DNS rebinding."""
     return [
+        Middleware(
+            CORSMiddleware,
+            allow_origins=access.origins,
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            allow_private_network=True,
+        ),
         Middleware(_ResponseFormat),
-        Middleware(TrustedHostMiddleware, allowed_hosts),
-        Middleware(_RequestChecks, token),
+        Middleware(TrustedHostMiddleware, access.hosts),
+        Middleware(_RequestChecks, access),
         Middleware(RequestBodyLimitMiddleware, MAX_BODY_BYTES),
     ]
 
 
-def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:
-    return JSONResponse({"detail": detail}, status, headers)
+def problem(
+    scope: Scope, status: int, detail: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    """Under /v1 it has OpenAI's form, in which a bad body has the status 400."""
+    if not scope["path"].startswith("/v1/"):
+        return JSONResponse({"detail": detail}, status, headers)
+    code = "invalid_api_key" if status == HTTPStatus.UNAUTHORIZED else None
+    error = {"message": detail, "type": "invalid_request_error", "param": None, "code": code}
+    is_bad_body = status == HTTPStatus.UNPROCESSABLE_ENTITY
+    return JSONResponse(
+        {"error": error}, HTTPStatus.BAD_REQUEST if is_bad_body else status, headers
+    )
 
 
 @dataclass(frozen=True)
@@ -65,7 +107,7 @@ class _ResponseFormat:
 
         await self.app(scope, receive, send_formatted)
         if reworded:
-            await problem(*reworded, _SECURITY_HEADERS)(scope, receive, send)
+            await problem(scope, *reworded, _SECURITY_HEADERS)(scope, receive, send)
 
 
 @dataclass(frozen=True)
@@ -76,7 +118,7 @@ class _RequestChecks:
     """
 
     app: ASGIApp
-    token: str | None
+    access: Access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = await self._refusal(Request(scope)) if scope["type"] == "http" else None
@@ -86,19 +128,22 @@ class _RequestChecks:
     async def _refusal(self, request: Request) -> Response | None:
         headers = request.headers
         path = request.scope["path"]
+        token, refusal = self.access.token, partial(problem, request.scope)
         # The page needs no token, since it is what asks for one.
-        if self.token and path not in ("/", "/health") and not path.startswith("/static/"):
+        if token and path not in ("/", "/health") and not path.startswith("/static/"):
             bearer = await _BEARER(request)
-            if not (bearer and compare_digest(bearer.credentials.encode(), self.token.encode())):
+            if not (bearer and compare_digest(bearer.credentials.encode(), token.encode())):
                 detail = "send the token as Authorization: Bearer TOKEN"
-                return problem(HTTPStatus.UNAUTHORIZED, detail, {"WWW-Authenticate": "Bearer"})
+                return refusal(HTTPStatus.UNAUTHORIZED, detail, {"WWW-Authenticate": "Bearer"})
         if request.method != "POST":
             return None
-        host = headers.get("host", "").lower()
-        if "origin" in headers and headers["origin"].lower().partition("://")[2] != host:
-            return problem(HTTPStatus.FORBIDDEN, "another site's page may not post here")
+        origin = headers.get("origin", "").lower()
+        is_ours = origin.partition("://")[2] == headers.get("host", "").lower()
+        if "origin" in headers and not (is_ours or origin in self.access.origins):
+            detail = "another site's page may post here only if --allow-origin names it"
+            return refusal(HTTPStatus.FORBIDDEN, detail)
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            return problem(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "send Content-Type: application/json")
+            return refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "send Content-Type: application/json")
         return None
 
 

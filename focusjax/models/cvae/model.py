@@ -4,7 +4,7 @@ Findings of EMNLP 2020. A latent sample becomes a focus over the post's words, a
 steers the decoder's attention.
 """
 
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -84,9 +84,14 @@ def _context(
 
 
 class FocusCVAE(GRUModel):
+    """The paper's model. A subclass replaces a part by naming another class for it."""
+
     config: FocusCVAEConfig
 
     config_class = FocusCVAEConfig
+    gaussian_class: ClassVar[type[latent.GaussianNetwork]] = latent.GaussianNetwork  # Eq. 1
+    focus_scores_class: ClassVar[type[AdditiveAttention]] = AdditiveAttention  # Eq. 3
+    attention_class: ClassVar[type[CoverageAttention]] = CoverageAttention  # Eq. 4 to 6
 
     @classmethod
     def stages(cls, config: FocusCVAEConfig, sizes: Sizes) -> list[Stage]:
@@ -99,14 +104,14 @@ class FocusCVAE(GRUModel):
     def setup(self) -> None:
         super().setup()
         config = self.config
-        self.prior = latent.GaussianNetwork(config.latent_size)
-        self.recognition = latent.GaussianNetwork(config.latent_size)
-        self.focus_scores = AdditiveAttention(config.attention_size, use_bias=False)
+        self.prior = self.gaussian_class(config.latent_size)
+        self.recognition = self.gaussian_class(config.latent_size)
+        self.focus_scores = self.focus_scores_class(config.attention_size, use_bias=False)
         self.focus_keys = Dense(config.latent_size, use_bias=False)
         self.focus_input = Dense(config.hidden_size)
         self.latent_state = Dense(config.hidden_size)
         coverage = "none" if config.variant in ("plain", "foc") else config.coverage
-        self.attention = CoverageAttention(config.attention_size, coverage)
+        self.attention = self.attention_class(config.attention_size, coverage)
         self.bag_of_words = BagOfWords(config, self.sizes.vocabulary)
 
     def focus(

@@ -1,7 +1,7 @@
 """One of FRG's focal decoders (section 4.2, Eq. 5-7). Its methods take any batch axes, or none."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from flax import linen as nn
@@ -29,12 +29,14 @@ class Readout(NamedTuple):
 class FocalDecoder(nn.Module):
     config: PointerConfig
 
+    attention_class: ClassVar[type[AdditiveAttention]] = AdditiveAttention
+
     def setup(self) -> None:
         config = self.config
         dense = partial(Dense, kernel_init=config.kernel_init)
         self.reduce = [dense(config.decoder_size) for _ in range(LSTM.carry_length)]
         self.lstm = LSTM(config.decoder_size, config.lstm_init)
-        self.attention = AdditiveAttention(config.attention_size, config.kernel_init)
+        self.attention = self.attention_class(config.attention_size, config.kernel_init)
         self.features = dense(config.feature_size)
         self.gate = dense(1)
 

@@ -62,13 +62,15 @@ def blocks(source: Int[Array, "batch source"], sizes: Sizes) -> Segments:
 class MultiLevelEncoder(nn.Module):
     config: FRGConfig
     sizes: Sizes
+    speaker_attention_class: type[SelfAttention] = SelfAttention
+    block_attention_class: type[SelfAttention] = SelfAttention
 
     def setup(self) -> None:
         config = self.config
         self.dropout = Dropout(config.dropout)
         self.utterance_lstm = Bidirectional(LSTM, config.encoder_size, config.lstm_init)
-        self.speaker_attention = SelfAttention(config.level_size, config.kernel_init)
-        self.block_attention = SelfAttention(config.level_size, config.kernel_init)
+        self.speaker_attention = self.speaker_attention_class(config.level_size, config.kernel_init)
+        self.block_attention = self.block_attention_class(config.level_size, config.kernel_init)
         self.conversation_lstm = Bidirectional(LSTM, config.encoder_size, config.lstm_init)
 
     def __call__(

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
+from focusjax.layers.attention import SelfAttention
 from focusjax.layers.kernels.output import grouped_log_softmax_at, log_softmax_at
 from focusjax.layers.kernels.packed import PackedLayer
 from focusjax.layers.kernels.products import Dense, add_bias, matmul
@@ -36,10 +37,15 @@ from focusjax.tokens.vocabulary import PAD
 
 
 class FRG(PointerGenerator):
+    """The paper's model. A subclass replaces a part by naming another class for it."""
+
     config: FRGConfig
 
     config_class = FRGConfig
-    decoder_class: ClassVar[type[FocalDecoder]] = FocalDecoder
+    speaker_attention_class: ClassVar[type[SelfAttention]] = SelfAttention  # Eq. 2
+    block_attention_class: ClassVar[type[SelfAttention]] = SelfAttention  # Eq. 3
+    encoder_class: ClassVar[type[MultiLevelEncoder]] = MultiLevelEncoder  # Eq. 1 to 4
+    decoder_class: ClassVar[type[FocalDecoder]] = FocalDecoder  # Eq. 5 to 7
     stacked: ClassVar[tuple[str, ...]] = ("decoders", "outputs")
 
     @classmethod
@@ -60,7 +66,8 @@ class FRG(PointerGenerator):
     def setup(self) -> None:
         super().setup()
         config = self.config
-        self.encoder = MultiLevelEncoder(config, self.sizes)
+        attentions = self.speaker_attention_class, self.block_attention_class
+        self.encoder = self.encoder_class(config, self.sizes, *attentions)
         decoder = self.decoder_class(config, parent=None)
         self.decoders = self._stack("decoders", self.decoder_count, decoder, *self.decoder_inputs())
         self.outputs: Params

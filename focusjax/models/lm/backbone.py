@@ -138,7 +138,7 @@ def read_architecture(name: str, legacy: bool = False) -> Architecture:
         )
 
 
-def _tokens(name: str, size: int, legacy: bool) -> Params:
+def read_tokens(name: str, size: int, legacy: bool = False) -> Params:
     """Returns the token tables. The start token is the tokenizer's choice, or else the config's."""
     with reading(name, TOKENIZER):
         tokenizer = open_tokenizer(files.tokenizer_file(name).read_bytes(), legacy)
@@ -244,7 +244,7 @@ def read_backbone(
     name: str, architecture: Architecture, form: Format, put: Place, legacy: bool = False
 ) -> Backbone:
     """Its matrices are stored as `form` says. Each array's scale is noted, for `lora.py`."""
-    tokens = _tokens(name, architecture.vocab_size, legacy)
+    tokens = read_tokens(name, architecture.vocab_size, legacy)
     files.weight_files(name, legacy)  # They are downloaded before two threads ask for them.
     with ThreadPoolExecutor(1) as thread:
         checksum = thread.submit(_checksum, name, architecture, legacy)

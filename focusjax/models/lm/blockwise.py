@@ -38,8 +38,8 @@ def attend_causally(queries: Heads, keys: KVCache, visible: Visible, dtype: Any)
 
 def _at_once(queries: Heads, keys: KVCache, visible: Visible, dtype: Any) -> Heads:
     by_head = jax.lax.collapse(queries[:, 0], 1, 3), keys.keys[:, 0], keys.values[:, 0]
-    by_token = (part.swapaxes(1, 2).astype(dtype) for part in by_head)
-    mixed = jax.nn.dot_product_attention(*by_token, mask=visible[:, None])  # type: ignore[misc]
+    query, key, value = (part.swapaxes(1, 2).astype(dtype) for part in by_head)
+    mixed = jax.nn.dot_product_attention(query, key, value, mask=visible[:, None])
     return mixed.swapaxes(1, 2).reshape(queries.shape).astype(float)
 
 

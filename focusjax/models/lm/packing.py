@@ -96,6 +96,7 @@ def multiply(rows: Float[Array, "rows input"], kernel: Kernel) -> Float[Array, "
         kernel = kernel.for_prefill
     if isinstance(kernel, BFloat16Kernel):
         return _multiply_bfloat16(rows, kernel)
+    kernel = jnp.asarray(kernel)
     if len(rows) > _FEW_ROWS or not for_cpu():
         return matmul(rows, kernel.T)
     # XLA repacks a product's second operand. For few rows, that would be half the work.

@@ -5,15 +5,17 @@ from contextlib import contextmanager
 import uvicorn
 
 from focusjax.apps.web.api import make_app
+from focusjax.apps.web.current import CurrentDesk
+from focusjax.apps.web.guard import Access
 from focusjax.corpus.choices import Choices
-from focusjax.runs.run import Run
 
 
 @contextmanager
-def serving(folder, record=None, token=None, overrides=None):
+def serving(folder, record=None, token=None, overrides=None, origins=()):
     """A real server on a free loopback port. Gives its address."""
-    run = Run.open(folder).for_decoding(overrides or {})
-    app = make_app(run, 3, record and Choices(record, run.config.data.lead), ["127.0.0.1"], token)
+    desks = CurrentDesk(folder, overrides or {}, 3)
+    choices = record and Choices(record, desks.get().run.config.data.lead)
+    app = make_app(desks, choices, Access(["127.0.0.1"], token, origins))
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]])

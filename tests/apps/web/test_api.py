@@ -24,6 +24,7 @@ from focusjax.corpus.records import Turn
 from focusjax.corpus.splits import load_corpus
 from focusjax.inference.encoder_decoder import EncoderDecoderEngine
 from focusjax.inference.responder import Responder
+from focusjax.inference.selection import Selection
 from tests.apps.web.serving import serving
 from tests.helpers import read_jsonl
 
@@ -88,6 +89,32 @@ def test_the_api_gives_the_librarys_suggestions(client, frg_run, asked):
     assert read.strip() == " ".join(turn["text"] for turn in TURNS)
 
 
+def test_attention_is_traced_only_for_a_client_that_wants_it(client):
+    traced, plain = (
+        client.post("/api/suggest", json={"turns": TURNS, "explain": explain}).json()["candidates"]
+        for explain in (True, False)
+    )
+    assert [own["text"] for own in plain] == [own["text"] for own in traced]
+    assert all(own["attention"] for own in traced) and not any(own["attention"] for own in plain)
+
+
+def test_suggestions_are_streamed_as_they_are_ready(client, monkeypatch):
+    def lines(**more):
+        asked = {"json": {"turns": TURNS} | more, "headers": {"Accept": "application/x-ndjson"}}
+        return client.post("/api/suggest", **asked)
+
+    take, rounds = Selection.take, []
+
+    def one_at_first(selection, found):
+        take(selection, found if rounds else found[:1])
+        rounds.append(selection)
+
+    monkeypatch.setattr(Selection, "take", one_at_first)
+    first, *_, last = (json.loads(line)["candidates"] for line in lines().text.splitlines())
+    assert 0 < len(first) < len(last) == 3 and all(reply in last for reply in first)
+    assert lines(focus="Weather").status_code == 422
+
+
 def test_sixteen_clients_get_the_answers_of_one(client):
     def ask(number):
         turns = [*TURNS, {"speaker": "plaintiff", "text": f"It was {number} percent." * number}]
@@ -102,7 +129,7 @@ def test_sixteen_clients_get_the_answers_of_one(client):
 @pytest.mark.parametrize(
     ("body", "headers", "status", "cause"),
     [
-        ("{", JSON, 422, "JSON"),
+        ("{", JSON, 422, "not valid JSON"),
         ("[" * 100_000, JSON, 400, "parsing"),
         (b'{"post": "\xff"}', JSON, 400, "parsing"),
         ("{}", JSON, 422, '"turns" or "post"'),
@@ -268,13 +295,14 @@ def test_a_token_is_made_where_one_is_needed(frg_run, host, variable, is_made, m
         monkeypatch.setenv("FOCUSJAX_TOKEN", variable)
     with (
         mock.patch("socket.create_server") as listen,
-        mock.patch("focusjax.apps.web.api.make_app") as make_app,
-        mock.patch("focusjax.apps.web.api.uvicorn"),
+        mock.patch("focusjax.apps.web.server.make_app") as make_app,
+        mock.patch("focusjax.apps.web.server.CurrentDesk"),
+        mock.patch("focusjax.apps.web.server.uvicorn"),
         pytest.raises(SystemExit),
     ):
         listen.return_value.getsockname.return_value = host, 8000
         main(["serve", str(frg_run), "--host", host])
-    token = make_app.call_args.args[-1]
+    token = make_app.call_args.args[-1].token
     assert bool(token) == is_made == (f"the token is {token}" in capsys.readouterr().err)
 
 

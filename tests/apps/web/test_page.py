@@ -3,12 +3,15 @@ import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from queue import SimpleQueue
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from focusjax.apps.web.desk import Desk
+from focusjax.inference.responder import Responder
 from tests.apps.web.serving import serving
-from tests.helpers import CLINIC, read_jsonl
+from tests.helpers import CLINIC, ROOT, read_jsonl
 from tests.inference.assisting import sheet_of
 
 pytestmark = pytest.mark.slow
@@ -73,8 +76,8 @@ def press(page, name):
 def paste(page, text):
     """Firefox drops the data of a made-up ClipboardEvent."""
     page.evaluate(
-        """text => document.getElementById("text").dispatchEvent(
-            Object.assign(new Event("paste"), {clipboardData: {getData: () => text}}))""",
+        """text => document.getElementById("text").dispatchEvent(Object.assign(
+            new Event("paste", {cancelable: true}), {clipboardData: {getData: () => text}}))""",
         text,
     )
 
@@ -127,6 +130,7 @@ def test_weak_suggestions_come_only_on_request_and_then_more(page):
 
 def test_a_conversation_is_pasted_changed_and_kept(page, record):
     paste(page, "<i>病人：甲\r\n医生: 乙\n在 9:30\n\n<I>病人: 丙\n")
+    expect(page.locator("#turns li")).to_have_count(3)
     page.keyboard.insert_text("草稿")
     press(page, "Change turn 1")
     page.locator("#text").fill("丁")
@@ -146,16 +150,17 @@ def test_the_file_holds_what_the_user_stood_by(page, record):
     for text in ("医生: 你好", HEARD):
         say(page, text)
     press(page, "Use")
-    assert saved(page, record, 2)[1] == ["你好", HEARD, ASKED]
+    assert saved(page, record, 1)[1] == ["你好", HEARD, ASKED]
     press(page, "Undo")
     page.get_by_label("Suggest for one focus").select_option("<i>用药")
     press(page, "Write my own")
     say(page, "多喝水。")
-    assert saved(page, record, 2) == [["你好"], ["你好", HEARD, "多喝水。"]]
+    assert saved(page, record, 1) == [["你好"], ["你好", HEARD, "多喝水。"]]
     assert read_jsonl(record)[1]["turns"][-1]["focus"] == "<i>用药"
     press(page, "New")
     say(page, "医生: 再见")
-    assert len(saved(page, record, 1)) == 3
+    expect(page.locator("#turns i")).to_have_text("an opening turn is not learnt")
+    assert len(read_jsonl(record)) == 3
 
 
 def test_a_pause_outlasts_a_reload_and_keeps_its_turns_out(page, record):
@@ -208,9 +213,106 @@ def test_the_page_says_that_a_sheet_is_in_force(browser, clinic_run, tmp_path):
 
 
 def test_a_pasted_speaker_need_not_be_known(page):
+    texts = "^多久了$", "^3天 ?还没好$", "^9:30 再来$"
     paste(page, "护士:多久了\n医生:3天\n还没好\n护士: 9:30 再来")
     expect(page.locator("#turns b")).to_have_text(["护士", "医生", "护士"])
-    expect(page.locator("#turns span")).to_have_text(["多久了", "3天 还没好", "9:30 再来"])
+    expect(page.locator("#turns span")).to_have_text([re.compile(text) for text in texts])
+    expect(page.locator("#turns i").first).to_have_text("a speaker that the model does not know")
+
+
+def test_a_transcript_is_read_as_train_reads_it(page):
+    paste(page, f"Visit notes\nDate: 3 May\n\n<i>病人: {HEARD}\n医生: {ASKED}\n")
+    expect(page.locator("#turns span")).to_have_text([HEARD, ASKED])
+    paste(page, "医生: 好\n")
+    expect(page.locator("#turns b")).to_have_text(["<i>病人", "医生", "医生"])
+    paste(page, "还疼。\n很疼。")
+    expect(page.locator("#text")).to_have_value("还疼。\n很疼。")
+
+
+def test_only_escape_ends_an_edit_and_a_change_outlasts_a_reload(page):
+    say(page, HEARD)
+    press(page, "Edit")
+    page.locator("#text").fill("")
+    say(page, "多久了？")
+    expect(page.locator("#turns b").last).to_contain_text("医生")
+    press(page, "Change turn 2")
+    page.locator("#text").fill("几天了？")
+    page.reload()
+    expect(page.locator("#text")).to_have_value("几天了？")
+    press(page, "Save")
+    expect(page.locator("#turns span")).to_have_text([HEARD, "几天了？"])
+
+
+def test_a_completion_is_undone_and_what_was_deleted_is_not_offered_back(page):
+    say(page, HEARD)
+    page.keyboard.insert_text("医生：做过")
+    press(page, "Complete (Tab)")
+    expect(page.locator("#text")).to_have_value(ASKED)
+    expect(page.locator("#text")).to_be_focused()
+    page.keyboard.press("Control+z")
+    expect(page.locator("#text")).to_have_value("做过")
+    expect(page.locator("#ghost")).to_have_text("胃镜吗？")
+    break_off(page, "complete")
+    page.keyboard.press("Backspace")
+    expect(page.locator("#ghost")).to_be_empty()
+
+
+def test_a_composition_sends_nothing_and_can_name_a_speaker(page):
+    page.evaluate(
+        """() => {
+            const box = Object.assign(document.getElementById("text"), {value: "医生：好"});
+            box.dispatchEvent(new InputEvent("input", {isComposing: true}));
+            box.dispatchEvent(new CompositionEvent("compositionend"));
+            box.dispatchEvent(Object.assign(new Event("keydown"), {key: "Enter", keyCode: 229}));
+        }"""
+    )
+    expect(page.locator("#speaker")).to_have_value("医生")
+    expect(page.locator("#text")).to_have_value("好")
+
+
+def test_the_page_counts_what_was_taken(page, record):
+    say(page, HEARD)
+    press(page, "Use")
+    for text in (CLINIC[2]["text"], "医生: 明天再来。"):
+        say(page, text)
+        expect(page.locator("#suggestions p, #more").first).to_be_visible()
+        expect(page.locator("#suggestions")).to_have_attribute("aria-busy", "false")
+    saved(page, record, 2)
+    page.locator("#usage summary").click()
+    cells = page.locator("#usage tr").nth(1).locator("td")
+    expect(cells).to_have_text(["2", "50%", "0%", "50%", "0%", "55%"])
+
+
+def test_a_turn_is_sent_ahead_while_it_is_typed(browser, address, monkeypatch):
+    read = SimpleQueue()
+    about = Desk.about
+    monkeypatch.setattr(
+        Desk, "about", lambda *a, **k: about(*a, **k).model_copy(update={"reads_ahead": True})
+    )
+    monkeypatch.setattr(Responder, "read_ahead", lambda _, example: read.put(example))
+    with new_page(browser) as page:
+        page.goto(address)
+        page.locator("#text").fill("我胃")
+        assert [turn.text for turn in read.get(timeout=15).history] == ["我胃"]
+
+
+def test_the_example_shows_suggestions_in_another_sites_page(browser, clinic_run, tmp_path):
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as other, new_page(browser) as page:
+        threading.Thread(target=other.serve_forever, daemon=True).start()
+        site, record = f"http://127.0.0.1:{other.server_port}", tmp_path / "chosen.jsonl"
+        with serving(clinic_run, record, origins=[site]) as address:
+            example = (ROOT / "examples/side_panel.html").read_text()
+            (tmp_path / "index.html").write_text(example.replace("http://127.0.0.1:8000", address))
+            page.goto(site)
+            page.locator("#heard").fill(HEARD)
+            for button in ("Suggest", ASKED):
+                press(page, button)
+            expect(page.locator("#reply")).to_have_value(ASKED)
+            with page.expect_response(lambda got: got.status == 204 and "choices" in got.url):
+                press(page, "Send")
+        other.shutdown()
+    assert read_jsonl(record)[0]["outcome"]["verdict"] == "taken"
 
 
 def test_a_rewritten_suggestion_becomes_the_draft(page):
@@ -277,6 +379,8 @@ def test_the_suggestions_stay_beside_the_text_box(page, width, height):
     expect(page.locator("#suggestions li").nth(1)).to_be_visible()
     for part in ("#suggestions li:last-child", "#turns li:last-child", "#text", "#add"):
         expect(page.locator(part)).to_be_in_viewport()
+    page.locator(".edit").first.dispatch_event("click")
+    expect(page.locator("#turns li:last-child")).to_be_in_viewport(ratio=0.9)
 
 
 def test_the_page_asks_for_the_token(browser, clinic_run):
@@ -285,8 +389,18 @@ def test_the_page_asks_for_the_token(browser, clinic_run):
         page.get_by_label("Token").fill("a-long-secret")
         press(page, "Enter")
         expect(page.locator("#text")).to_be_focused()
+        page.evaluate("sessionStorage.setItem('token', JSON.stringify('an-older-one'))")
         say(page, HEARD)
+        expect(page.locator("#login")).to_contain_text("not the server's token")
+        page.get_by_label("Token").fill("a-long-secret")
+        press(page, "Enter")
         expect(page.locator("#suggestions p").first).to_have_text(ASKED)
+
+
+def test_steering_that_changes_nothing_says_so(page):
+    be_answered_with(page, confidence=1)
+    page.locator("#input button").click()
+    expect(page.locator("#waiting")).to_have_text("Steering by that word changed nothing.")
 
 
 def test_a_word_steers_and_keeps_the_keyboard(page):
@@ -330,8 +444,7 @@ def test_text_stays_text_and_fits_a_phone(page):
 def test_a_refusal_is_shown(page):
     paste(page, f"医生: 好\n<i>病人: {'长' * 100_000}")
     expect(page.get_by_role("alert")).to_contain_text("the limit is")
-    page.get_by_role("button", name="Undo").click()
-    expect(page.locator("#problem")).to_be_empty()
+    expect(page.locator("#text")).to_have_value(re.compile("^医生: 好|^好"))
 
 
 def test_another_sites_page_cannot_post(browser, address, record, tmp_path):

@@ -27,38 +27,64 @@ export function keep(key, value) {
   }
 }
 
-export async function call(route, body, options) {
-  const headers = { "Content-Type": "application/json" };
+// With `onLine`, the answer comes as lines of JSON, and it gets each of them.
+export async function call(route, body, { onLine, ...options } = {}) {
+  const headers = { "Content-Type": "application/json", Accept: onLine ? "application/x-ndjson" : "*/*" };
   if (recall("token")) headers.Authorization = `Bearer ${recall("token")}`;
   const request = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), ...options };
   const response = await fetch(route, request).catch(() => {
     throw new Error("The server does not answer.");
   });
+  if (response.status === 401) {
+    await (login ??= askForToken());
+    return call(route, body, { onLine, ...options });
+  }
+  if (response.ok && onLine) return readLines(response, onLine);
   const answer = await response.json().catch(() => null);
   if (response.ok) return answer;
   const message = answer?.detail ?? "The server failed; its terminal says why.";
   throw Object.assign(new Error(message), { status: response.status });
 }
 
+async function readLines(response, onLine) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let [unfinished, latest] = ["", null];
+  for (let isDone = false; !isDone; ) {
+    const { value = "\n", done } = await reader.read();
+    const lines = (unfinished + value).split("\n");
+    [unfinished, isDone] = [lines.pop(), done];
+    for (const line of lines.filter(Boolean)) {
+      latest = JSON.parse(line);
+      if (latest.detail) throw new Error(latest.detail);
+      onLine(latest);
+    }
+  }
+  return latest;
+}
+
 // Returns a `call` that aborts the one before it, whose promise then never settles.
 export function latestOnly() {
   let controller;
-  return (route, body) => {
+  return (route, body, onLine) => {
     controller?.abort();
     const { signal } = (controller = new AbortController());
     return new Promise((resolve, reject) => {
       const unlessAborted = (settle) => (value) => signal.aborted || settle(value);
-      if (route) call(route, body, { signal }).then(unlessAborted(resolve), unlessAborted(reject));
+      if (route) call(route, body, { signal, onLine: onLine && unlessAborted(onLine) }).then(unlessAborted(resolve), unlessAborted(reject));
     });
   };
 }
 
+let login = null; // All requests that lack the token wait for this one promise.
+
 async function askForToken() {
+  $("refused").textContent = recall("token") ? "That is not the server's token." : "";
   $("login").hidden = false;
-  $("token").focus();
+  $("token").select();
   await new Promise((resolve) => ($("login").onsubmit = (event) => resolve(event.preventDefault())));
   keep("token", $("token").value.replace(/[^!-~]/g, ""));
   $("login").hidden = true;
+  login = null;
 }
 
 async function openRun() {
@@ -69,9 +95,8 @@ async function openRun() {
       $("composer").inert = false;
       return found;
     } catch (error) {
-      const isLocked = error.status === 401;
-      $("problem").textContent = isLocked ? (recall("token") ? "That is not the token." : "") : error.message;
-      await (isLocked ? askForToken() : new Promise((resolve) => setTimeout(resolve, 2000)));
+      $("problem").textContent = error.message;
+      await new Promise((resolve) => setTimeout(resolve, 2000));
     }
   }
 }

@@ -1,11 +1,12 @@
 // Holds the turns and their undo history, and keeps the record file in step with them.
 // A turn is { speaker, text, focus }. One that is to be saved has an `id`. One that was added or
-// changed while recording was paused is `private`, and stays so.
+// changed while recording was paused is `private`, and stays so. `offered` has what was on view
+// when a reply was written: the suggestions that were `shown`, and the characters `completed`.
 import { $, call, fromTemplate, inputOf, keep, latestPosts, lead, recall, run } from "./basics.js";
 
 const MAX_UNDO = 30;
 const SECONDS_TO_RETRY = 3;
-const KEY = `conversation ${run.name}`;
+const KEY = `conversation ${lead}`; // It outlasts a change of the run.
 
 // `outbox` holds the unsent changes by id. Each is a choice, or null to remove one.
 const state = recall(KEY, { turns: [], earlier: [], outbox: {} });
@@ -13,16 +14,16 @@ let cut = [];
 let failure = "";
 let isSending = false;
 
-export const events = { changed() {}, picked() {} };
+export const events = { changed() {}, picked() {}, saved() {} };
 export const turns = () => state.turns;
 
-export function newTurn(speaker, text, focus, isChosen) {
+export function newTurn(speaker, text, focus, offered) {
   const turn = { speaker, text, focus };
   if (!run.records_choices) return turn;
   if (!$("record").checked) return { ...turn, private: true };
-  if (!isChosen) return turn;
+  if (!offered) return turn;
   const bytes = crypto.getRandomValues(new Uint8Array(16));
-  return { ...turn, id: [...bytes].map((byte) => byte.toString(16).padStart(2, "0")).join("") };
+  return { ...turn, offered, id: [...bytes].map((byte) => byte.toString(16).padStart(2, "0")).join("") };
 }
 
 // With `isNewConversation` a new conversation begins, and the old one's choices stay in the file.
@@ -50,12 +51,14 @@ function setTurns(next, isNewConversation) {
 }
 
 function choicesOf(all) {
-  const choices = all.flatMap(({ id, speaker, text, focus }, place) => {
+  const choices = all.flatMap(({ id, speaker, text, focus, offered }, place) => {
     if (!id || speaker !== lead) return [];
     const before = all.slice(0, place);
-    if (run.lead) return [{ id, text, focus, ...inputOf(before.filter((turn) => !turn.private)) }];
+    // A suggestion can quote a private turn.
+    const choice = { id, text, focus, ...(before.some((turn) => turn.private) ? {} : offered) };
+    if (run.lead) return [{ ...choice, ...inputOf(before.filter((turn) => !turn.private)) }];
     const posts = latestPosts(before);
-    return posts.length && !posts.some((turn) => turn.private) ? [{ id, text, focus, ...inputOf(before) }] : [];
+    return posts.length && !posts.some((turn) => turn.private) ? [{ ...choice, ...inputOf(before) }] : [];
   });
   return Object.fromEntries(choices.map((choice) => [choice.id, choice]));
 }
@@ -64,7 +67,7 @@ function choicesOf(all) {
 export function change(place, turn) {
   const old = state.turns[place];
   const isPrivate = old.private || turn.private;
-  goTo(state.turns.with(place, { ...turn, id: isPrivate ? undefined : old.id, private: isPrivate }));
+  goTo(state.turns.with(place, { ...turn, id: isPrivate ? undefined : old.id, offered: old.offered, private: isPrivate }));
 }
 
 export async function send() {
@@ -83,6 +86,7 @@ export async function send() {
   failure = problem;
   keep(KEY, state);
   showNotes();
+  events.saved();
   if (Object.keys(state.outbox).length) setTimeout(send, failure ? 1000 * SECONDS_TO_RETRY : 0);
 }
 
@@ -114,8 +118,10 @@ function showNotes() {
   state.turns.forEach((turn, place) => {
     const item = $("turns").children[place];
     const isWaiting = turn.id in state.outbox;
-    const saving = isWaiting ? (failure ? "not saved yet" : "saving") : "saved";
-    const notes = [turn.private && "kept out of the file", choices[turn.id] && saving];
+    const saved = choices[turn.id]?.turns?.length === 0 ? "an opening turn is not learnt" : "saved";
+    const saving = isWaiting ? (failure ? "not saved yet" : "saving") : saved;
+    const isUnknown = run.other_speakers.length && ![lead, ...run.other_speakers].includes(turn.speaker);
+    const notes = [turn.private && "kept out of the file", choices[turn.id] && saving, isUnknown && "a speaker that the model does not know"];
     if (cut.includes(place)) notes.push("not read in full");
     item.classList.toggle("cut", cut.includes(place));
     item.querySelector("i").classList.toggle("failed", isWaiting && Boolean(failure));

@@ -1,16 +1,22 @@
 // Handles typing, completing, pasting and editing in the text box, and joins the other modules.
-import { $, inputOf, keep, latestOnly, lead, offer, recall, run } from "./basics.js";
+import { $, call, inputOf, keep, latestOnly, lead, offer, recall, run } from "./basics.js";
 import * as blanks from "./blanks.js";
 import * as conversation from "./conversation.js";
 import * as suggestions from "./suggestions.js";
+import { showUsage } from "./usage.js";
 
 const { goTo, newTurn, turns } = conversation;
 const NAMED = /^\s*([^:：\n]{1,30}?)\s*(?:：|(?<!\d):(?!\/)|:(?![\d/]))\s*(.*)$/;
 const DEBOUNCE_MS = 80;
-const DRAFT = `draft ${run.name}`;
+const READ_AHEAD_MS = 400;
+const DRAFT = `draft ${lead}`;
+const EDIT = `edit ${lead}`;
+const IN_COMPOSITION = 229; // Safari gives this code to the Enter that ends a composition.
 const speakers = [...(run.other_speakers.length ? run.other_speakers : [run.lead ? "other" : "post"]), lead];
 const askToComplete = latestOnly();
+const readAhead = latestOnly();
 let editing = null; // During an edit it is { draft, text, place }, where `draft` was in the box before.
+let completed = 0; // So many characters of the draft came from completions.
 let timer;
 
 // The draft
@@ -34,7 +40,7 @@ function emptyDraft() {
 
 function showDraft() {
   const { speaker, text } = draft();
-  const known = $("typed").textContent + $("ghost").textContent;
+  const [typed, ghost] = [$("typed").textContent, $("ghost").textContent];
   const isLead = speaker === lead;
   $("label").hidden = !isLead || !run.lead || !run.focuses.length;
   $("write").hidden = isLead || !turns().length;
@@ -44,12 +50,21 @@ function showDraft() {
   $("add").textContent = $("remove").hidden ? "Add" : "Save";
   $("typed").textContent = text;
   blanks.show(isLead);
-  showGhost(isLead && text && $("ghost").textContent && known.startsWith(text) ? known.slice(text.length) : "");
+  const followsGhost = isLead && text.startsWith(typed) && (typed + ghost).startsWith(text);
+  showGhost(text && followsGhost ? (typed + ghost).slice(text.length) : "");
   keep(DRAFT, draftToKeep());
+  keep(EDIT, editing && { editing, draft: draft() });
+  if (!text) completed = 0;
 
   askToComplete(null);
   clearTimeout(timer);
   if (isLead && text && !$("ghost").textContent && $("blanks").hidden) timer = setTimeout(complete, DEBOUNCE_MS);
+  else if (!isLead && text.trim() && !editing && run.reads_ahead) timer = setTimeout(sendAhead, READ_AHEAD_MS);
+}
+
+// The model reads a turn while it is typed, so that only its last words are left when it is added.
+function sendAhead() {
+  readAhead("api/prefill", inputOf([...turns(), draft()])).catch(() => {});
 }
 
 // Completing
@@ -66,8 +81,17 @@ function showGhost(text) {
   $("take").hidden = !text;
 }
 
+// Unlike a new value, an inserted text can be undone with Ctrl+Z.
+function insert(text) {
+  $("text").focus();
+  document.execCommand("insertText", false, text);
+}
+
 function takeGhost() {
-  compose({ ...draft(), text: $("text").value + $("ghost").textContent });
+  const { length } = $("text").value;
+  completed += $("ghost").textContent.length;
+  $("text").setSelectionRange(length, length);
+  insert($("ghost").textContent);
 }
 
 // Editing
@@ -81,6 +105,8 @@ function edit(turn, place) {
   editing = { draft: draftToKeep(), text: turn.text, place };
   compose(turn);
   if (turn.speaker === lead) blanks.selectNext();
+  // The rows of an edit take room from the turns, and the one that is answered must stay in view.
+  $("turns").children[place ?? turns().length - 1]?.scrollIntoView({ block: "nearest" });
 }
 
 function stopEditing() {
@@ -95,33 +121,37 @@ function knownSpeaker(name) {
   return [...$("speaker").options].find(({ value }) => value.toLowerCase() === name.toLowerCase())?.value;
 }
 
-// Parses lines of "name: text" as turns, or returns null. Any other line continues a turn.
-function transcript(text) {
-  const lines = text.split(/\r\n|\r|\n/).filter((line) => line.trim());
-  const names = lines.map((line) => line.match(NAMED)?.[1]);
-  const isName = (name) => name && (knownSpeaker(name) || names.indexOf(name) !== names.lastIndexOf(name) || names.every(Boolean));
-  if (!isName(names[0]) || names.filter(isName).length < 2) return null;
-  const found = [];
-  lines.forEach((line, place) => {
-    if (isName(names[place])) found.push([knownSpeaker(names[place]) ?? names[place], line.match(NAMED)[2]]);
-    else found.at(-1)[1] += ` ${line}`;
+// Returns the turns of a transcript, which the server reads as `train` does, or else null.
+async function transcript(text) {
+  const found = await call("api/transcript", { text }).catch((error) => {
+    if (error.status !== 422) $("problem").textContent = error.message;
+    return [];
   });
-  return found.filter(([, words]) => words.trim()).map(([speaker, words]) => newTurn(speaker, words.trim()));
+  if (found.length < 2 && !(found.length && knownSpeaker(found[0].speaker) && NAMED.test(text.trim().split("\n")[0]))) return null;
+  return found.map(({ speaker, text }) => newTurn(knownSpeaker(speaker) ?? speaker, text));
 }
 
-function add(event) {
+const offered = () => ({ shown: suggestions.onView(), completed });
+
+async function add(event) {
   event.preventDefault();
-  const { speaker, focus } = draft();
-  const text = $("text").value.trim().replace(/\s+/g, " ");
+  const { speaker, focus, text: typed } = draft();
+  const text = typed.trim().replace(/\s+/g, " ");
   const place = editing?.place;
-  const pastedTurns = transcript($("text").value);
   if (!text) return;
-  if (speaker === lead && !pastedTurns && blanks.selectOpen()) return;
-  const turn = newTurn(speaker, text, (speaker === lead && focus) || null, true);
+  const pastedTurns = !editing && typed.trim().includes("\n") && (await transcript(typed));
+  if ($("text").value !== typed || (speaker === lead && !pastedTurns && blanks.selectOpen())) return;
+  const turn = newTurn(speaker, text, (speaker === lead && focus) || null, offered());
   $("text").value = "";
   stopEditing();
-  if (place === undefined) goTo([...turns(), ...(pastedTurns ?? [turn])]);
+  if (place === undefined) goTo([...turns(), ...(pastedTurns || [turn])]);
   else conversation.change(place, turn);
+}
+
+function pickNamedSpeaker() {
+  const [, name = "", text] = $("text").value.match(NAMED) ?? [];
+  if (knownSpeaker(name)) compose({ ...draft(), speaker: knownSpeaker(name), text });
+  else showDraft();
 }
 
 function afterChange() {
@@ -130,11 +160,11 @@ function afterChange() {
   suggestions.startAgain();
 }
 
-Object.assign(conversation.events, { changed: afterChange, picked: (place) => edit(turns()[place], place) });
+Object.assign(conversation.events, { changed: afterChange, picked: (place) => edit(turns()[place], place), saved: showUsage });
 Object.assign(suggestions.events, {
   used({ text, focus }) {
     if (text.includes(blanks.BLANK)) edit({ speaker: lead, text, focus });
-    else goTo([...turns(), newTurn(lead, text, focus, true)]);
+    else goTo([...turns(), newTurn(lead, text, focus, offered())]);
   },
   edited: ({ text, focus }) => edit({ speaker: lead, text, focus }),
 });
@@ -153,18 +183,18 @@ $("remove").onclick = () => {
 $("undo").onclick = conversation.undo;
 $("new").onclick = () => goTo([], true);
 $("download").onclick = conversation.download;
-$("text").oninput = (event) => {
-  const [, name = "", text] = $("text").value.match(NAMED) ?? [];
-  if (editing && editing.place === undefined && !$("text").value) stopEditing();
-  else if (knownSpeaker(name) && !event.isComposing) compose({ ...draft(), speaker: knownSpeaker(name), text });
-  else showDraft();
-};
-$("text").onpaste = (event) => {
-  const pastedTurns = !editing && transcript(event.clipboardData.getData("text/plain"));
-  if (pastedTurns) event.preventDefault(), goTo([...turns(), ...pastedTurns]);
+$("text").oninput = (event) => (event.isComposing ? showDraft() : pickNamedSpeaker());
+$("text").addEventListener("compositionend", pickNamedSpeaker);
+$("text").onpaste = async (event) => {
+  const text = event.clipboardData.getData("text/plain");
+  if (editing || !/[\r\n]/.test(text)) return;
+  event.preventDefault();
+  const pastedTurns = await transcript(text);
+  if (pastedTurns) goTo([...turns(), ...pastedTurns]);
+  else insert(text);
 };
 $("text").onkeydown = (event) => {
-  if (event.isComposing || event.shiftKey) return;
+  if (event.isComposing || event.keyCode === IN_COMPOSITION || event.shiftKey) return;
   if (event.key === "Enter") add(event);
   else if (event.key === "Tab" && !$("blanks").hidden && blanks.hasAnother()) event.preventDefault(), blanks.selectNext();
   else if (event.key === "Tab" && $("ghost").textContent) event.preventDefault(), takeGhost();
@@ -175,6 +205,7 @@ document.onkeydown = (event) => void (event.key === "Escape" && editing && !even
 $("run").textContent = `${run.name} (${run.model}), for ${lead}`;
 offer($("label"), run.focuses, "No focus");
 conversation.show();
-compose(recall(DRAFT, emptyDraft()));
+editing = recall(EDIT)?.editing ?? null;
+compose(recall(EDIT)?.draft ?? recall(DRAFT, emptyDraft()));
 suggestions.startAgain();
 conversation.send();

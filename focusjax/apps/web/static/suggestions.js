@@ -4,12 +4,15 @@ import { remember } from "./blanks.js";
 import { markCut, turns } from "./conversation.js";
 
 const COPIED = 0.5; // A word is marked if copying gave more than this of its probability.
-const MAX_SHOWN = 100;
+const MAX_SHOWN = 9; // Further replies of a model's own are mostly garbled.
 const ask = latestOnly();
 const steering = new Set();
 let [shown, weak] = [[], []];
+let unsteered = ""; // These are the texts of the suggestions without steering.
 
 export const events = { used() {}, edited() {} };
+
+export const onView = () => shown.map(({ text, focus }) => ({ text, focus }));
 
 export function startAgain() {
   steering.clear();
@@ -37,22 +40,33 @@ async function fetchSuggestions(isMore) {
   $("retry").hidden = true;
   $("problem").textContent = "";
   $("waiting").textContent = shown.length ? "" : "Thinking…";
-  try {
-    const { input, cut, candidates, values } = await ask("api/suggest", { ...inputOf(turns()), ...question });
+  const earlier = shown;
+  const take = ({ input, cut, candidates, values }) => {
     remember(values ?? []);
     weak = isMore ? [] : candidates.filter(isWeak);
-    shown = [...shown, ...candidates.filter((candidate) => !weak.includes(candidate))];
+    shown = [...earlier, ...candidates.filter((candidate) => !weak.includes(candidate))];
     if (candidates.length) showInput(input), markCut(cut ?? []);
     show(isMore);
+  };
+  try {
+    const { candidates } = await ask("api/suggest", { ...inputOf(turns()), ...question, explain: true }, take);
     if (run.approved) call("api/run").then(showSheet, () => {}); // It may have been edited.
-    if (!shown.length) $("waiting").textContent = "No suggestion is good enough.";
-    else if (!candidates.length) $("waiting").textContent = "There are no more.";
+    $("waiting").textContent = remarkOn(candidates, isMore);
   } catch (error) {
     $("waiting").textContent = "";
     $("problem").textContent = error.message;
     Object.assign($("retry"), { hidden: false, onclick: () => fetchSuggestions(isMore) });
   }
   $("suggestions").ariaBusy = false;
+}
+
+function remarkOn(candidates, isMore) {
+  const texts = candidates.map((candidate) => candidate.text).join("\n");
+  if (!isMore && !steering.size) unsteered = texts;
+  if (!shown.length && weak.length) return "No suggestion is good enough.";
+  if (!shown.length) return run.approved ? "No approved reply fits." : "The model found no reply that it may suggest.";
+  if (!candidates.length) return "There are no more.";
+  return !isMore && steering.size && texts === unsteered ? "Steering by that word changed nothing." : "";
 }
 
 function showSheet({ approved }) {
@@ -75,7 +89,7 @@ function show(toTheEnd = false) {
   $("waiting").textContent = "";
   $("suggestions").replaceChildren(...shown.map(suggestionItem));
   $("suggestions").scrollTop = toTheEnd ? $("suggestions").scrollHeight : 0;
-  $("more").hidden = !turns().length || shown.length >= MAX_SHOWN;
+  $("more").hidden = !turns().length || shown.length >= (run.approved ? 100 : MAX_SHOWN);
   $("more").textContent = weak.length ? `Show ${weak.length} weak` : shown.length ? "More" : "Suggest";
   $("about-copies").hidden = !shown.some((candidate) => candidate.words.some((word) => word.copied > COPIED));
   $("turns").scrollTop = $("turns").scrollHeight;

@@ -1,0 +1,179 @@
+"""`focusjax learn` goes from a run and its recorded choices to the next run."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from focusjax.core.config import Reading
+from focusjax.core.console import console, counted
+from focusjax.core.errors import InputError
+from focusjax.core.settings import Overrides, flatten
+from focusjax.corpus.choices import CHOSEN
+from focusjax.corpus.examples import Example, examples_of
+from focusjax.corpus.outdated import find_outdated
+from focusjax.corpus.readers import read_records
+from focusjax.corpus.records import RECORD, Record
+from focusjax.corpus.split_ids import content_hashes
+from focusjax.evaluation.assisting import sample_conversations
+from focusjax.evaluation.changes import Change, changes, first_texts
+from focusjax.focuses.labeller import NO_FOCUS
+from focusjax.inference.responder import Request, Responder
+from focusjax.runs.focus_names import examples_as_trained
+from focusjax.runs.run import Run
+from focusjax.training.launch import train
+
+_HELD_OUT = 0.2  # The latest conversations, with this share of the choices, judge the new run.
+_LEAST_CONVERSATIONS = 2
+_SETTINGS = {
+    "data.choices_share": 0.1,
+    "train.validate_every": 50,
+    "optimizer.schedule": "cosine",
+    "optimizer.warmup_steps": 10,
+}
+_LEARNING_RATE_SCALE = 0.3
+_UPDATES, _UPDATES_WITH_A_BACKBONE = 300, 100  # A backbone can already spell a new reply.
+# A run can change these, but they are about the files that it read, and the next reads a copy.
+_OF_THE_OLD_FILES = "data.columns.", "data.encoding", "data.leave_out", "data.split"
+_OF_THE_OLD_TRAINING = "train.stop_after", "train.word_vectors", "optimizer.decay_steps"
+_OF_THE_OLD_LABELS = "data.labels", "data.max_labels", "data.discover", "data.label_rest"
+
+# For each example's id, this has its focus, and whether its reply is still to be learnt.
+Edits = Mapping[str, tuple[str | None, bool]]
+
+
+def learn(
+    folder: Path, choices: Path, data: Path | None, out: Path, overrides: Overrides
+) -> list[Change]:
+    """Trains on the choices beside the run's own data, and compares the two runs."""
+    run = Run.open(folder, overrides)
+    corpus, lead, old_train, old_valid = examples_as_trained(run, data)
+    new = _new_choices(run, choices)
+    learnt, held_out = _split_by_time(new)
+    new_ids = {record.id for record in new}
+    old = {
+        split: [e for e in examples if e.conversation_id not in new_ids]
+        for split, examples in (("train", old_train), ("valid", old_valid))
+    }
+
+    responder = Responder(run.unrestricted())
+    chosen, recent = (list(examples_of(records, lead)) for records in (learnt, held_out))
+    firsts = [replies[:1] for replies in responder.respond(map(Request, [*chosen, *recent]))]
+    suggested = ["".join(reply.text for reply in first) for first in firsts]
+    # A choice without a focus goes under the one that the ranker puts first, and so is shown first.
+    edits = {
+        e.id: (e.focus or next((reply.focus for reply in first), None), True)
+        for e, first in zip([*chosen, *recent], firsts, strict=True)
+    }
+    every_old = [*old["train"], *old["valid"]]
+    outdated = find_outdated(every_old, chosen, suggested[: len(chosen)])
+    labels = _labels(run, every_old)
+    edits |= {e.id: (f, not o) for e, f, o in zip(every_old, labels, outdated, strict=True)}
+    _announce(len(chosen), len(recent), [e for e in every_old if not edits[e.id][1]])
+    current = (e for e in old["valid"] if edits[e.id][1])
+    rest = sample_conversations(current, responder.capacity.sample_size)
+    before = suggested[len(chosen) :], first_texts(responder, rest)
+    del responder  # A backbone must not be held twice.
+
+    splits = {
+        name: [_as_old(_edited(r, edits)) for r in records if r.id not in new_ids]
+        for name, records in corpus.splits.items()
+    }
+    splits["train"] += [_edited(record, edits) for record in learnt]
+    splits["valid"] += [_edited(record, edits) for record in held_out]
+    as_fields = {name: list(map(_fields, records)) for name, records in splits.items()}
+    train(_settings(run), as_fields, out, overrides)
+
+    responder = Responder(Run.open(out, overrides).unrestricted())
+    return [
+        *changes("held-out choices", recent, before[0], first_texts(responder, recent)),
+        *changes("the old validation split", rest, before[1], first_texts(responder, rest)),
+    ]
+
+
+def _new_choices(run: Run, path: Path) -> list[Record]:
+    """Returns those that the run has not been trained on, in the order in which they were made."""
+    records = [r for _, r in read_records(path, Reading()) if str(r.id).startswith(CHOSEN)]
+    known = set(() if (hashes := run.trained_on()) is None else hashes.tolist())
+    is_new = (content not in known for content in content_hashes(records).tolist())
+    lead = run.config.data.lead
+    return [
+        r for r, new in zip(records, is_new, strict=True) if new and any(examples_of([r], lead))
+    ]
+
+
+def _split_by_time(choices: Sequence[Record]) -> tuple[list[Record], list[Record]]:
+    """Holds out the latest conversations. A later choice in one repeats its earlier choices."""
+    conversations: dict[tuple[str, ...], list[Record]] = {}
+    for record in choices:
+        opening = tuple(turn.text for turn in record.spoken[:2])
+        conversations.setdefault(opening, []).append(record)
+    if len(conversations) < _LEAST_CONVERSATIONS:
+        raise InputError(
+            f"there are new choices from {counted(len(conversations), 'conversation')}, and it "
+            f"takes {_LEAST_CONVERSATIONS}; --choices must name the file that --record wrote"
+        )
+    earlier, held_out = list(conversations.values()), list[Record]()
+    while earlier[1:] and len(held_out) < _HELD_OUT * len(choices):
+        held_out = earlier.pop() + held_out
+    return [record for records in earlier for record in records], held_out
+
+
+def _labels(run: Run, examples: Sequence[Example]) -> Iterator[str | None]:
+    """Yields the focuses as the run knows them, so that discovered ones keep their meaning."""
+    ids = run.codec.focuses([e._replace(replies=e.replies[:1]) for e in examples])
+    for example, focus in zip(examples, ids, strict=True):
+        yield example.focus if focus == NO_FOCUS else run.focuses[focus]
+
+
+def _announce(learnt: int, held_out: int, outdated: Sequence[Example]) -> None:
+    console.print(f"learning {counted(learnt, 'choice')}, and holding out the latest {held_out}")
+    if outdated:
+        console.print(
+            f"the choices overrule {len(outdated):,} of the old replies, which are left out, "
+            f"such as: {outdated[0].replies[0]}"
+        )
+
+
+def _edited(record: Record, edits: Edits) -> Record:
+    if record.turns is None:
+        _, is_current = edits.get(str(record.id), (None, True))
+        return record if is_current else replace(record, responses=())
+    turns = list(record.turns)
+    for number, turn in enumerate(turns):
+        if edit := edits.get(f"{record.id}#{number}"):
+            turns[number] = replace(turn, focus=edit[0], history_only=not edit[1])
+    return replace(record, turns=tuple(turns))
+
+
+def _as_old(record: Record) -> Record:
+    """A choice of an earlier week counts no more than any other conversation."""
+    is_choice = str(record.id).startswith(CHOSEN)
+    return replace(record, id=f"earlier-{record.id}") if is_choice else record
+
+
+def _fields(record: Record) -> dict[str, Any]:
+    return RECORD.dump_python(record, mode="json", exclude_defaults=True)
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    config = run.config
+    # A post cannot carry a label, so a run of posts finds its own again.
+    labelling = _OF_THE_OLD_LABELS if config.data.lead else ()
+    dropped: Iterable[str] = (*_OF_THE_OLD_FILES, *_OF_THE_OLD_TRAINING, *labelling)
+    kept = {k: v for k, v in flatten(config.model_dump()).items() if not k.startswith((*dropped,))}
+    # A run that has learnt from choices has the lower rate already.
+    scale = 1.0 if config.data.choices_share else _LEARNING_RATE_SCALE
+    sheet = config.decode.replies and str((run.folder / config.decode.replies).resolve())
+    updates = _UPDATES_WITH_A_BACKBONE if "model.backbone" in kept else _UPDATES
+    return (
+        kept
+        | _SETTINGS
+        | {
+            "optimizer.learning_rate": scale * config.optimizer.learning_rate,
+            "train.max_steps": updates,
+            "optimizer.decay_steps": updates,
+            "train.start_from": str(run.folder.resolve()),
+            "decode.replies": sheet,
+        }
+    )
