@@ -1,5 +1,6 @@
 """`focusjax export` writes a run's weights for other people, with a model card."""
 
+import json
 from pathlib import Path, PurePath
 
 import jax
@@ -7,6 +8,7 @@ import yaml
 
 from focusjax import __version__
 from focusjax.apps.tables import Table, markdown, score_rows
+from focusjax.core.config import is_class_path
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.files import check_empty
@@ -100,11 +102,13 @@ def export(folder: Path, out: Path, data: Path | None, split: str, overrides: Ov
     turns = [{"speaker": name, "text": "..."} for name in run.other_speakers[:1]]
     facts_table = markdown(Table("All of its settings are in config.yaml.", rows))
     needs_folder = backbone and not run.manifest.backbone_revision
+    overrides = {BACKBONE_KEY: "the/backbone"} if needs_folder else {}
+    overrides |= run.config.model_name if is_class_path(run.config.model.name) else {}
     metadata = {"library_name": "focusjax", "pipeline_tag": "text-generation", **hub_fields}
     card = _CARD.format(
         metadata=yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True),
         facts=facts_table,
-        overrides=f', {{"{BACKBONE_KEY}": "the/backbone"}}' if needs_folder else "",
+        overrides=f", {json.dumps(overrides)}" if overrides else "",
         example=turns or "...",
         scores=scores,
     )

@@ -37,6 +37,11 @@ class Section(BaseModel):
     )
 
 
+def is_class_path(name: object) -> bool:
+    """Tells whether a `model.name` is of the form `package.module:Class`."""
+    return isinstance(name, str) and ":" in name
+
+
 class ModelConfig(Section):
     """The `model.*` keys. A model's own section adds to these, and gives each a default."""
 

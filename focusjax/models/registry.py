@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from focusjax.core.config import Config
+from focusjax.core.config import Config, is_class_path
 from focusjax.core.errors import InputError
 from focusjax.models.base import Model, Sizes, Stage
 from focusjax.models.cvae.baselines import CMHAM, MARM, MMI
@@ -56,10 +56,6 @@ def model_class(name: str) -> type[Model]:
             "package has that model, install it"
         )
     return _imported(name, registered[name].value, registered[name].load)
-
-
-def is_class_path(name: object) -> bool:
-    return isinstance(name, str) and ":" in name
 
 
 def _resolve(class_path: str) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from pydantic import create_model
 
-from focusjax.core.config import Config, ModelConfig
+from focusjax.core.config import Config, ModelConfig, is_class_path
 from focusjax.core.errors import InputError
 from focusjax.core.settings import (
     Overrides,
@@ -18,7 +18,7 @@ from focusjax.core.settings import (
     refuse_empty,
     shipped,
 )
-from focusjax.models.registry import is_class_path, model_class
+from focusjax.models.registry import model_class
 from focusjax.runs.folder import CONFIG, is_run
 from focusjax.runs.migrations import upgrade_settings
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,14 @@ from focusjax.evaluation.changes import Change, changes, first_texts
 from focusjax.focuses.labeller import NO_FOCUS
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.focus_names import examples_as_trained
+from focusjax.runs.presets import overridden
 from focusjax.runs.run import Run
 from focusjax.training.launch import train
 
 _HELD_OUT = 0.2  # The latest conversations, with this share of the choices, judge the new run.
 _LEAST_CONVERSATIONS = 2
+_EARLIER = "earlier-"
+_OF_BOTH_RUNS = "model.backbone", "model.precision"
 _SETTINGS = {
     "data.choices_share": 0.1,
     "train.validate_every": 50,
@@ -47,8 +51,11 @@ def learn(
 ) -> list[Change]:
     """Trains on the choices beside the run's own data, and compares the two runs."""
     run = Run.open(folder, overrides)
+    overridden(run.config, overrides)  # A mistyped key is refused before any work is done.
+    reading = {key: value for key, value in overrides.items() if key in _OF_BOTH_RUNS}
+    run = run.for_decoding(reading)
     corpus, lead, old_train, old_valid = examples_as_trained(run, data)
-    new = _new_choices(run, choices)
+    new = _new_choices(run, choices, corpus.split("train"))
     learnt, held_out = _split_by_time(new)
     new_ids = {record.id for record in new}
     old = {
@@ -61,26 +68,28 @@ def learn(
     firsts = [replies[:1] for replies in responder.respond(map(Request, [*chosen, *recent]))]
     suggested = ["".join(reply.text for reply in first) for first in firsts]
     # A choice without a focus goes under the one that the ranker puts first, and so is shown first.
-    edits = {
-        e.id: (e.focus or next((reply.focus for reply in first), None), True)
+    labelled = {
+        e.id: (run.renamed.get(e.focus, e.focus) if e.focus else first[0].focus, True)
         for e, first in zip([*chosen, *recent], firsts, strict=True)
+        if e.focus or first
     }
     every_old = [*old["train"], *old["valid"]]
     outdated = find_outdated(every_old, chosen, suggested[: len(chosen)])
-    labels = _labels(run, every_old)
-    edits |= {e.id: (f, not o) for e, f, o in zip(every_old, labels, outdated, strict=True)}
-    _announce(len(chosen), len(recent), [e for e in every_old if not edits[e.id][1]])
-    current = (e for e in old["valid"] if edits[e.id][1])
+    _announce(len(chosen), len(recent), list(compress(every_old, outdated)))
+    # Each split has its own edits, since ids may repeat from one to the next.
+    verdicts = zip(_labels(run, every_old), (~outdated).tolist(), strict=True)
+    edits = {split: {e.id: next(verdicts) for e in examples} for split, examples in old.items()}
+    current = (e for e in old["valid"] if edits["valid"][e.id][1])
     rest = sample_conversations(current, responder.capacity.sample_size)
     before = suggested[len(chosen) :], first_texts(responder, rest)
     del responder  # A backbone must not be held twice.
 
     splits = {
-        name: [_as_old(_edited(r, edits)) for r in records if r.id not in new_ids]
+        name: [_as_old(_edited(r, edits.get(name, {}))) for r in records if r.id not in new_ids]
         for name, records in corpus.splits.items()
     }
-    splits["train"] += [_edited(record, edits) for record in learnt]
-    splits["valid"] += [_edited(record, edits) for record in held_out]
+    splits["train"] += [_edited(record, labelled) for record in learnt]
+    splits["valid"] += [_edited(record, labelled) for record in held_out]
     as_fields = {name: list(map(_fields, records)) for name, records in splits.items()}
     train(_settings(run), as_fields, out, overrides)
 
@@ -91,29 +100,39 @@ def learn(
     ]
 
 
-def _new_choices(run: Run, path: Path) -> list[Record]:
+def _new_choices(run: Run, path: Path, train: Iterable[Record]) -> list[Record]:
     """Returns those that the run has not been trained on, in the order in which they were made."""
     records = [r for _, r in read_records(path, Reading()) if str(r.id).startswith(CHOSEN)]
     known = set(() if (hashes := run.trained_on()) is None else hashes.tolist())
-    is_new = (content not in known for content in content_hashes(records).tolist())
-    lead = run.config.data.lead
+    # A post's hash leaves out its response, so a new one to a known post is told by its id.
+    train_ids = {str(record.id).removeprefix(_EARLIER) for record in train}
     return [
-        r for r, new in zip(records, is_new, strict=True) if new and any(examples_of([r], lead))
+        record
+        for record, content in zip(records, content_hashes(records).tolist(), strict=True)
+        if content not in known or (record.post and record.id not in train_ids)
+        if any(examples_of([record], run.config.data.lead))
     ]
 
 
 def _split_by_time(choices: Sequence[Record]) -> tuple[list[Record], list[Record]]:
     """Holds out the latest conversations. A later choice in one repeats its earlier choices."""
-    conversations: dict[tuple[str, ...], list[Record]] = {}
+    conversations: list[list[Record]] = []
+    so_far: dict[tuple[str, ...], list[Record]] = {}
     for record in choices:
-        opening = tuple(turn.text for turn in record.spoken[:2])
-        conversations.setdefault(opening, []).append(record)
+        texts = tuple(turn.text for turn in record.spoken)
+        beginnings = (texts[:length] for length in reversed(range(1, len(texts))))
+        # Many conversations open alike, so each choice can be continued only once.
+        conversation = so_far.pop(next(filter(so_far.get, beginnings), ()), [])
+        if not conversation:
+            conversations.append(conversation)
+        conversation.append(record)
+        so_far[texts] = conversation
     if len(conversations) < _LEAST_CONVERSATIONS:
         raise InputError(
             f"there are new choices from {counted(len(conversations), 'conversation')}, and it "
             f"takes {_LEAST_CONVERSATIONS}; --choices must name the file that --record wrote"
         )
-    earlier, held_out = list(conversations.values()), list[Record]()
+    earlier, held_out = conversations, list[Record]()
     while earlier[1:] and len(held_out) < _HELD_OUT * len(choices):
         held_out = earlier.pop() + held_out
     return [record for records in earlier for record in records], held_out
@@ -149,7 +168,7 @@ def _edited(record: Record, edits: Edits) -> Record:
 def _as_old(record: Record) -> Record:
     """A choice of an earlier week counts no more than any other conversation."""
     is_choice = str(record.id).startswith(CHOSEN)
-    return replace(record, id=f"earlier-{record.id}") if is_choice else record
+    return replace(record, id=f"{_EARLIER}{record.id}") if is_choice else record
 
 
 def _fields(record: Record) -> dict[str, Any]:

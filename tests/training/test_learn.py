@@ -3,14 +3,16 @@
 import json
 import re
 from itertools import product
+from unittest.mock import Mock
 
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 import focusjax
 from focusjax.corpus.choices import Choices
-from focusjax.corpus.records import Turn
-from focusjax.training import previews
+from focusjax.corpus.records import Record, Turn
+from focusjax.training import learning, previews
+from focusjax.training.learning import _split_by_time
 from tests.helpers import write_jsonl
 
 GOODS = ["bell", "chain", "saddle", "lamp", "pump", "basket", "helmet", "lock", "tyre", "pedal"]
@@ -71,6 +73,35 @@ def test_thirty_corrections_change_a_policy_and_nothing_else(shop, tmp_path, cli
     kept = (tmp_path / "third/focusjax-records/train.jsonl").read_text().splitlines()
     ids = [json.loads(line)["id"] for line in kept]
     assert [sum(own.startswith(start) for own in ids) for start in ("earlier", "chosen")] == [24, 8]
+
+
+def test_conversations_that_open_alike_are_held_out_one_by_one():
+    opening = Turn("customer", "Hello."), Turn("clerk", "How can I help?")
+    choices = [
+        Record(f"{goods}{len(turns)}", turns=turns)
+        for goods in GOODS
+        for turns in (opening, (*opening, Turn("customer", goods), Turn("clerk", NEW)))
+    ]
+    assert _split_by_time(choices) == (choices[:16], choices[16:])
+
+
+@pytest.mark.slow
+def test_labels_stay_with_their_split_when_ids_repeat(shop, tmp_path, monkeypatch):
+    data = tmp_path / "data"
+    data.mkdir()
+    rows = {"train": (OLD, "Delivery"), "valid": ("Yes.", "Stock"), "test": ("No.", "Repair")}
+    for split, (said, focus) in rows.items():
+        write_jsonl(data / f"{split}.jsonl", [exchange(f"A {split}?", said, focus)])
+    choices = Choices(tmp_path / "chosen.jsonl", "clerk")
+    for goods in GOODS[:2]:
+        choices.add((Turn("customer", goods),), NEW, None)
+    monkeypatch.setattr(learning, "train", Mock(side_effect=InterruptedError))
+    with pytest.raises(InterruptedError):
+        learning.learn(shop, tmp_path / "chosen.jsonl", data, tmp_path / "next", {})
+    splits = learning.train.call_args.args[1]
+    assert {name: splits[name][0]["turns"][1]["focus"] for name in rows} == {
+        name: focus for name, (_, focus) in rows.items()
+    }
 
 
 def test_it_takes_choices_from_two_conversations(frg_run, hearings, tmp_path, cli):

@@ -175,9 +175,9 @@ class Cell:
         return {key: np.array(counts) for key, counts in lists.items()}
 
     def responder(self) -> Responder:
-        return Responder(
-            Run.open(self.folder, self.settings).for_decoding({_RAW: self.settings[_RAW]})
-        )
+        assert isinstance(self.config, Config)
+        run = Run.open(self.folder, self.config.model_name)
+        return Responder(run.for_decoding({_RAW: self.settings[_RAW]}))
 
     def _predict(self) -> str:
         """Writes the predictions, and returns a description of the device."""

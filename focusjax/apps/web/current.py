@@ -1,5 +1,6 @@
 """Follows a link to a run, so that a server takes another run without a restart."""
 
+import os
 import threading
 from pathlib import Path
 
@@ -25,7 +26,11 @@ class CurrentDesk:
         """Returns the desk in use, and starts to open another if the link has been changed."""
         target = self._link.resolve()
         # While a link is being replaced, it may be missing for a moment.
-        if target != self._tried and target.exists() and self._opening.acquire(blocking=False):
+        if (
+            target != self._tried
+            and os.path.lexists(self._link)
+            and self._opening.acquire(blocking=False)
+        ):
             self._tried = target
             threading.Thread(target=self._open, args=[target]).start()
         return self._desk

@@ -174,6 +174,7 @@ def test_a_pause_outlasts_a_reload_and_keeps_its_turns_out(page, record):
     for text in (HEARD, f"医生: {ASKED}"):
         say(page, text)
     assert saved(page, record, 1) == [[HEARD, ASKED]]
+    assert "shown" not in record.read_text()  # What was suggested may quote the secret.
 
     page.locator("#record").uncheck()
     press(page, "Change turn 3")

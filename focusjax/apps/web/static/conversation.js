@@ -23,6 +23,7 @@ export function newTurn(speaker, text, focus, offered) {
   if (!$("record").checked) return { ...turn, private: true };
   if (!offered) return turn;
   const bytes = crypto.getRandomValues(new Uint8Array(16));
+  if (state.turns.some((earlier) => earlier.private)) offered = {}; // A suggestion can quote a private turn.
   return { ...turn, offered, id: [...bytes].map((byte) => byte.toString(16).padStart(2, "0")).join("") };
 }
 
@@ -54,8 +55,7 @@ function choicesOf(all) {
   const choices = all.flatMap(({ id, speaker, text, focus, offered }, place) => {
     if (!id || speaker !== lead) return [];
     const before = all.slice(0, place);
-    // A suggestion can quote a private turn.
-    const choice = { id, text, focus, ...(before.some((turn) => turn.private) ? {} : offered) };
+    const choice = { id, text, focus, ...offered };
     if (run.lead) return [{ ...choice, ...inputOf(before.filter((turn) => !turn.private)) }];
     const posts = latestPosts(before);
     return posts.length && !posts.some((turn) => turn.private) ? [{ ...choice, ...inputOf(before) }] : [];
@@ -63,11 +63,16 @@ function choicesOf(all) {
   return Object.fromEntries(choices.map((choice) => [choice.id, choice]));
 }
 
+// The suggestions that were on view after a turn can quote what is taken out of it.
+const withoutOffersAfter = (place) => state.turns.map((turn, at) => (at > place ? { ...turn, offered: {} } : turn));
+
+export const remove = (place) => goTo(withoutOffersAfter(place).toSpliced(place, 1));
+
 // A change in a pause takes the old wording out of the file, and puts nothing in its place.
 export function change(place, turn) {
   const old = state.turns[place];
   const isPrivate = old.private || turn.private;
-  goTo(state.turns.with(place, { ...turn, id: isPrivate ? undefined : old.id, offered: old.offered, private: isPrivate }));
+  goTo(withoutOffersAfter(place).with(place, { ...turn, id: isPrivate ? undefined : old.id, offered: old.offered, private: isPrivate }));
 }
 
 export async function send() {

@@ -178,7 +178,7 @@ $("cancel").onclick = stopEditing;
 $("remove").onclick = () => {
   const { place } = editing;
   stopEditing();
-  goTo(turns().toSpliced(place, 1));
+  conversation.remove(place);
 };
 $("undo").onclick = conversation.undo;
 $("new").onclick = () => goTo([], true);
