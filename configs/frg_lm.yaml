@@ -1,4 +1,4 @@
-# FRG on a pretrained language model, within an hour on two CPU cores. It needs the extra `lm`.
+# FRG on a pretrained language model, in half an hour on two CPU cores. It needs the extra `lm`.
 model:
   name: frg_lm
   backbone: HuggingFaceTB/SmolLM2-135M   # a name on the hub, NAME@REVISION, or a folder

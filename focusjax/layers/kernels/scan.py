@@ -39,7 +39,8 @@ def masked_scan(cell: Cell, inputs: Inputs) -> Outputs:
 
 
 def _scan_forward(cell: Cell, inputs: Inputs) -> tuple[Outputs, Any]:
-    kernel = operand(inputs.kernel)
+    # JAX's own backward pass needs the kernel in the type of its gradient.
+    kernel = operand(inputs.kernel) if has_own_backward_pass() else inputs.kernel
     # A CPU does not vectorize a kernel that slices a scan's input, so the gates are split first.
     gates = split_gates(inputs.from_inputs, inputs.first)
 
