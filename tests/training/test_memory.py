@@ -4,7 +4,6 @@ from hypothesis import strategies as st
 
 import focusjax
 from focusjax import InputError, TrainingError
-from focusjax.core.devices import DataParallel
 from focusjax.runs.presets import load_config
 from focusjax.training import programs
 from focusjax.training.programs import rows_that_fit
@@ -43,12 +42,12 @@ def test_a_model_that_cannot_fit_is_explained():
 def test_a_small_device_gets_smaller_micro_batches_and_the_same_run(
     hearings, tmp_path, monkeypatch, capsys
 ):
-    needs, count = {}, DataParallel.bytes_needed
+    needs = {}
 
-    def note(self, rows, *arguments):
-        return needs.setdefault(rows, count(self, rows, *arguments))
+    def noting(bytes_for, *arguments):
+        return rows_that_fit(lambda rows: needs.setdefault(rows, bytes_for(rows)), *arguments)
 
-    monkeypatch.setattr(DataParallel, "bytes_needed", note)
+    monkeypatch.setattr(programs, "rows_that_fit", noting)
     settings = QUICK_CVAE | {"model.dropout": 0, "optimizer.name": "adagrad", "train.max_steps": 2}
     settings["train.micro_batch_size"] = "auto"
     whole = focusjax.train("cvae_tiny", hearings, tmp_path / "whole", settings)
