@@ -15,7 +15,7 @@ from filelock import FileLock
 from focusjax.core.errors import InputError
 from focusjax.core.files import PRIVATE_FILE, write_whole
 from focusjax.corpus.outcomes import Outcome, Shown, judge
-from focusjax.corpus.records import RECORD, Record, Turn
+from focusjax.corpus.records import Record, Turn, fields_of
 from focusjax.corpus.words import BLANK, fold
 
 CHOSEN = "chosen-"  # The id of each choice begins so.
@@ -57,7 +57,7 @@ class Choices:
             raise InputError(f"the reply has an open blank, {BLANK}; fill it in first")
         key = key or uuid4().hex  # A line number could be another record's id.
         record = self._record(f"{CHOSEN}{key}", history, text, focus)
-        fields = RECORD.dump_python(record, mode="json", exclude_defaults=True)
+        fields = fields_of(record)
         if shown is not None:
             outcome = Outcome(
                 time=datetime.now().astimezone().replace(microsecond=0),

@@ -116,6 +116,10 @@ def checked_prefix(prefix: Any) -> str:
         raise InputError(f"prefix: {describe(error)}") from None
 
 
+def fields_of(record: Record) -> dict[str, Any]:
+    return RECORD.dump_python(record, mode="json", exclude_defaults=True)
+
+
 def json_line(record: Record) -> bytes:
     return RECORD.dump_json(record, exclude_defaults=True) + b"\n"
 

@@ -14,7 +14,7 @@ from focusjax.corpus.choices import CHOSEN
 from focusjax.corpus.examples import Example, examples_of
 from focusjax.corpus.outdated import find_outdated
 from focusjax.corpus.readers import read_records
-from focusjax.corpus.records import RECORD, Record
+from focusjax.corpus.records import Record, fields_of
 from focusjax.corpus.split_ids import content_hashes
 from focusjax.evaluation.assisting import sample_conversations
 from focusjax.evaluation.changes import Change, changes, first_texts
@@ -90,7 +90,7 @@ def learn(
     }
     splits["train"] += [_edited(record, labelled) for record in learnt]
     splits["valid"] += [_edited(record, labelled) for record in held_out]
-    as_fields = {name: list(map(_fields, records)) for name, records in splits.items()}
+    as_fields = {name: list(map(fields_of, records)) for name, records in splits.items()}
     train(_settings(run), as_fields, out, overrides)
 
     responder = Responder(Run.open(out, overrides).unrestricted())
@@ -171,16 +171,12 @@ def _as_old(record: Record) -> Record:
     return replace(record, id=f"{_EARLIER}{record.id}") if is_choice else record
 
 
-def _fields(record: Record) -> dict[str, Any]:
-    return RECORD.dump_python(record, mode="json", exclude_defaults=True)
-
-
 def _settings(run: Run) -> dict[str, Any]:
     config = run.config
     # A post cannot carry a label, so a run of posts finds its own again.
     labelling = _OF_THE_OLD_LABELS if config.data.lead else ()
-    dropped: Iterable[str] = (*_OF_THE_OLD_FILES, *_OF_THE_OLD_TRAINING, *labelling)
-    kept = {k: v for k, v in flatten(config.model_dump()).items() if not k.startswith((*dropped,))}
+    dropped = (*_OF_THE_OLD_FILES, *_OF_THE_OLD_TRAINING, *labelling)
+    kept = {k: v for k, v in flatten(config.model_dump()).items() if not k.startswith(dropped)}
     # A run that has learnt from choices has the lower rate already.
     scale = 1.0 if config.data.choices_share else _LEARNING_RATE_SCALE
     sheet = config.decode.replies and str((run.folder / config.decode.replies).resolve())

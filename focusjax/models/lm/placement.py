@@ -1,14 +1,12 @@
 """Where a backbone's weights go: on one device if it has room, or else in shards on all of them."""
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 
 from focusjax.core.devices import USABLE_MEMORY, device_memory
 from focusjax.core.errors import InputError
 from focusjax.core.sharding import put_in_shards
 from focusjax.models.base import parameter_count
+from focusjax.models.lm.backbone import Place
 from focusjax.models.lm.config import LMConfig
 from focusjax.models.lm.llama import Architecture
 from focusjax.models.lm.packing import Format
@@ -21,9 +19,7 @@ _EXTRA_BYTES_TO_TRAIN = 24
 _MOST_WITHOUT_SHARDS = 0.5
 
 
-def placement(
-    config: LMConfig, architecture: Architecture, form: Format, training: bool
-) -> Callable[[Any], Any]:
+def placement(config: LMConfig, architecture: Architecture, form: Format, training: bool) -> Place:
     """Returns what puts the weights on the devices, or refuses a backbone that cannot fit."""
     count, memory = parameter_count(architecture.shapes()), device_memory()
     weights = count * form.bytes_per_weight
