@@ -27,7 +27,8 @@ settings.load_profile("seeded")
 def compile_each_program_once(tmp_path_factory):
     """And tokenize each corpus once, in a folder that the workers share and is not the user's."""
     base = tmp_path_factory.getbasetemp()
-    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "xla")
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = str(Path(os.environ.get("FOCUSJAX_TEST_CACHE", base), "xla"))
     os.environ["XDG_CACHE_HOME"] = f"{folder}-tokens"
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**31)

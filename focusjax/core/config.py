@@ -143,6 +143,7 @@ class TrainConfig(Section):
     batch_size: PositiveInt = 32
     micro_batch_size: PositiveInt | Literal["auto"] | None = None
     buckets: PositiveInt = 8
+    validation_size: PositiveInt | None = None
     start_from: PathText | None = None
     word_vectors: PathText | None = None
     max_steps: PositiveInt = 100_000
@@ -160,7 +161,7 @@ class TrainConfig(Section):
 
 
 class DecodeConfig(Section):
-    method: Literal["beam", "greedy", "sample"] = "beam"
+    method: Literal["beam", "greedy", "sample", "drafts"] = "beam"
     batch_size: PositiveInt = 32
     beam_size: Annotated[int, Field(ge=1, le=1000)] = 4
     min_length: Annotated[int, Field(ge=0, le=10_000)] | None = None

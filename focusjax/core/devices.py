@@ -109,6 +109,13 @@ def replicate(state: Any, count: int | None = None) -> Any:
     return jax.device_put(state, along(None, devices))
 
 
+def _sparing_memory() -> dict[str, str] | None:
+    """A CPU's usual schedule rematerializes all layers at once, which saves nothing."""
+    if jax.default_backend() != "cpu" or jax.version.__version_info__ < (0, 10):
+        return None
+    return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
+
 class DataParallel:
     """Compiles `step(axis_name, state, micro_batches, *args)` to take `(state, batch, *args)`.
 
@@ -152,6 +159,7 @@ class DataParallel:
                 in_shardings=(whole, by_row, None),
                 out_shardings=whole,
                 donate_argnums=donated,
+                compiler_options=_sparing_memory() if frozen else None,
             )
 
     def __call__(self, state: Any, batch: Batch, *args: Any) -> Any:

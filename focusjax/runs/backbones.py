@@ -1,20 +1,43 @@
-"""What a run knows of its pretrained backbone: the commit that it was trained on, and its terms."""
+"""A run's pretrained backbone: which one suits it, the commit that it has, and its terms."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import yaml
 
 from focusjax.core.config import Config
+from focusjax.core.devices import device_memory
+from focusjax.corpus.examples import Example
+from focusjax.corpus.words import bare_words
+from focusjax.facts.english import is_english
+from focusjax.layers.kernels.forms import for_cpu
 
 # A backbone is identified by its checksum, so its location may change at any time.
 BACKBONE_KEY = "model.backbone"
+
+# Each pair has a backbone for a CPU or a small GPU, and one for an accelerator with room.
+_FOR_ENGLISH = "HuggingFaceTB/SmolLM2-360M", "HuggingFaceTB/SmolLM2-1.7B"
+_FOR_OTHER_LANGUAGES = "Qwen/Qwen3-0.6B-Base", "Qwen/Qwen3-1.7B-Base"
+_ROOM_FOR_THE_LARGER = 11e9  # JAX takes about 12 GB of a card of 16.
+_REPLIES_FOR_THE_LANGUAGE = 5000
+_LEAST_ENGLISH = 0.6  # Other languages in Latin letters share many short words with English.
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _CARD = "README.md"
 _FRONT_MATTER = re.compile(r"\s*---\s*?\n(.*?)\n---", re.DOTALL)
 _LICENSE_FIELDS = "license", "license_name", "license_link"
+
+
+def suitable_backbone(examples: Iterable[Example] = ()) -> str:
+    """Returns what `model.backbone=auto` means on this device, for the replies' language."""
+    replies = (example.replies[0] for example in islice(examples, _REPLIES_FOR_THE_LANGUAGE))
+    words = [word for reply in replies for word in bare_words(reply) if word.isalpha()]
+    in_english = sum(map(is_english, words)) >= _LEAST_ENGLISH * len(words)
+    smaller, larger = _FOR_ENGLISH if in_english else _FOR_OTHER_LANGUAGES
+    return smaller if for_cpu() or device_memory() < _ROOM_FOR_THE_LARGER else larger
 
 
 def backbone_of(config: Config) -> str:

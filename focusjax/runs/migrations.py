@@ -34,6 +34,7 @@ DROPPED_KEYS: set[str] = set()
 ADDED_KEYS: dict[str, Any] = {
     "data.split": "shuffled",
     "data.blanks": False,
+    "train.validation_size": None,
 }
 # These defaults have changed since the grid results of formats 1 and 2, which had these values.
 FORMER_DEFAULTS: dict[str, Any] = {}

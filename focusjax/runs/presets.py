@@ -19,6 +19,7 @@ from focusjax.core.settings import (
     shipped,
 )
 from focusjax.models.registry import model_class
+from focusjax.runs.backbones import BACKBONE_KEY, suitable_backbone
 from focusjax.runs.folder import CONFIG, is_run
 from focusjax.runs.migrations import upgrade_settings
 
@@ -62,6 +63,8 @@ def load_config(source: str | Path | Overrides, overrides: Overrides | None = No
     refuse_empty(settings)
     if settings.get(BATCH_SIZE_KEY) == "auto":  # A run stores the number, and resumes with it.
         settings[BATCH_SIZE_KEY] = jax.device_count()
+    if settings.get(BACKBONE_KEY) == "auto":  # `train` chooses again when it knows the language.
+        settings[BACKBONE_KEY] = suitable_backbone()
     return build_config(settings if like is None else _inherited(like, settings) | settings)
 
 

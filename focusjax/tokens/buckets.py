@@ -53,7 +53,10 @@ class Batcher:
         labelled_only: bool = False,
         host: int = 0,
         hosts: int = 1,
+        most_pairs: int | None = None,
     ) -> None:
+        """With `most_pairs`, it takes every nth pair, so that there are about that many at most."""
+        self._stride = -(-len(pairs) // most_pairs) if most_pairs and len(pairs) else 1
         self._host = host
         self._host_batch_size = -(-batch_size // hosts)
         self._pairs = pairs
@@ -98,7 +101,8 @@ class Batcher:
 
     def _rows(self, shard: int) -> Rows:
         rows = np.arange(shard, len(self._pairs), self._shards)
-        return rows[self._pairs.focus[rows] != NO_FOCUS] if self._labelled_only else rows
+        rows = rows[self._pairs.focus[rows] != NO_FOCUS] if self._labelled_only else rows
+        return rows[:: self._stride]
 
     def _lengths(self, rows: Rows) -> Lengths:
         sides = self._pairs.source, self._pairs.target

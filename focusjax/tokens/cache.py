@@ -166,11 +166,11 @@ class TokenCache:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
 
     @cached_property
-    def _examples(self) -> TrainingExamples:
+    def examples(self) -> TrainingExamples:
         return read_training_examples(self.path, self.config)
 
     def _learn(self, base: Codec | None, entry: Path) -> None:
-        _, lead, train, _ = self._examples
+        _, lead, train, _ = self.examples
         config = self.config.with_data(lead=lead)
         with console.status("learning the tokens"):
             learn = base.adapted if base else codec_class(config).learn
@@ -181,7 +181,7 @@ class TokenCache:
     def _encode(
         self, codec: Codec, inherited: Sequence[int], keep_overlap: bool, entry: Path
     ) -> None:
-        corpus, _, train, valid = self._examples
+        corpus, _, train, valid = self.examples
         trained_on = training_hashes(corpus.split("train"))
         np.save(entry / _CONVERSATIONS, trained_on)
         trained_on = np.union1d(trained_on, np.array(inherited, np.uint64))

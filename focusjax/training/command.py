@@ -11,7 +11,7 @@ from focusjax.core.console import console
 from focusjax.core.errors import InputError
 from focusjax.core.settings import Overrides, flatten
 from focusjax.corpus.words import fold
-from focusjax.runs.backbones import BACKBONE_KEY, pinned
+from focusjax.runs.backbones import BACKBONE_KEY, backbone_of, pinned, with_backbone
 from focusjax.runs.config_file import read_stored
 from focusjax.runs.folder import CONFIG
 from focusjax.runs.migrations import (
@@ -37,6 +37,7 @@ class Command:
     # These are the keys of the user's YAML file or mapping, and no preset's.
     in_file: frozenset[str]
     fits_devices: bool  # The batch has a row for each device, unless the run began with another.
+    chooses_backbone: bool  # The corpus's language decides, unless an earlier run has decided.
 
     @classmethod
     def read(cls, source: str | Path | Overrides, overrides: Overrides | None) -> Self:
@@ -46,9 +47,15 @@ class Command:
         in_source = read_source(source)
         in_file = {} if is_preset(source) else in_source
         inherited = read_source(in_source["like"]) if "like" in in_source else {}
-        fits_devices = (inherited | in_source | given).get(BATCH_SIZE_KEY) == "auto"
-        usual_length = load_config(source, except_length).train.max_steps
-        return cls(config, usual_length, frozenset(given), frozenset(in_file), fits_devices)
+        unresolved = inherited | in_source | given
+        return cls(
+            config,
+            usual_length=load_config(source, except_length).train.max_steps,
+            overrides=frozenset(given),
+            in_file=frozenset(in_file),
+            fits_devices=unresolved.get(BATCH_SIZE_KEY) == "auto",
+            chooses_backbone=bool(backbone_of(config)) and unresolved.get(BACKBONE_KEY) == "auto",
+        )
 
     @property
     def named(self) -> frozenset[str]:
@@ -91,6 +98,8 @@ class Command:
                 console.print(
                     f"keeping {_listed(kept)} from {earlier}; to drop one, give it as null"
                 )
+        if origin and self.chooses_backbone and backbone_of(origin.config):
+            config = with_backbone(config, backbone_of(origin.config))
         return pinned(config, origin.manifest.backbone_revision if origin else None)
 
     def for_resuming(self, run: Run) -> Config:
@@ -104,6 +113,8 @@ class Command:
             if key == _DECAY:  # It may have been stretched.
                 return key not in self.overrides and stored[key] > asked[key]
             if key == BATCH_SIZE_KEY and self.fits_devices:
+                return True
+            if key == BACKBONE_KEY and self.chooses_backbone:
                 return True
             if key in self.named:
                 return False

@@ -30,6 +30,7 @@ from focusjax.models.base import LATENT_GAIN, Params, Variables
 from focusjax.models.conformance import check_interface
 from focusjax.models.protocols import Backbone, load_backbone
 from focusjax.models.registry import package_of, stages_of
+from focusjax.runs.backbones import backbone_of, suitable_backbone, with_backbone
 from focusjax.runs.checkpoints import Checkpoints, Progress
 from focusjax.runs.folder import (
     CONFIDENCE,
@@ -158,6 +159,12 @@ def _create(
     origin: Origin | None,
 ) -> tuple[Run, Tokenized, Params, Backbone | None]:
     token_cache = TokenCache(data, config)
+    if command.chooses_backbone and not origin:
+        name = suitable_backbone(token_cache.examples.train)
+        console.print(f"backbone: {name}")
+        if name != backbone_of(config):
+            config = with_backbone(config, name)
+            token_cache = TokenCache(data, config)
     codec = token_cache.codec(origin.run.codec if origin else None)
     if package_of(config.model.name):
         for stage in stages_of(config, codec.vocabulary):
@@ -193,6 +200,8 @@ def _reopen(
     """Returns the run in `folder` with its tokens, provided that this command continues it."""
     run = Run.read(folder, config.model_name)
     config = with_lead_of(run, config)
+    if command.chooses_backbone:  # Another host may just have chosen it.
+        config = with_backbone(config, backbone_of(run.config))
     build_on_it = f"or build on its weights with train.start_from={folder} and another --out"
     if changed := run.changed_keys(config, allowed=PACING_KEYS):
         raise InputError(

@@ -114,7 +114,8 @@ class StageTrainer:
         )
         self.train = batcher(train, buckets=config.train.buckets)
         valid_buckets = 1 + len(valid) // (config.train.batch_size * _VALID_BATCHES_PER_BUCKET)
-        self.valid = batcher(valid, buckets=min(config.train.buckets, valid_buckets))
+        valid_buckets = min(config.train.buckets, valid_buckets)
+        self.valid = batcher(valid, buckets=valid_buckets, most_pairs=config.train.validation_size)
         epoch = max(len(self.train), _MIN_VALIDATION_INTERVAL)
         self.validate_every = config.train.validate_every or epoch
         self.programs = Programs(config, stage, backbone=context.backbone)

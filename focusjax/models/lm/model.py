@@ -126,13 +126,17 @@ class LanguageFRG(Model):
         return TunedLlama(ends, with_focal, self.architecture, self.adapted.start)
 
     def _for_training(self, layer: Callable[..., Any], tuned: TunedLlama) -> Callable[..., Any]:
-        """On an accelerator, or with every layer learning, activations are rematerialized."""
+        """Activations are rematerialized. With few layers to learn, a CPU keeps the products."""
+        keeps_products = tuned.ends.is_frozen and for_cpu()
+        policy = jax.checkpoint_policies.dots_with_no_batch_dims_saveable
         run = partial(layer, self.architecture, tuned.dtype)
-        return run if tuned.ends.is_frozen and for_cpu() else jax.checkpoint(run)
+        return jax.checkpoint(run, policy=policy if keeps_products else None)
 
     def lower_states(self, source: Int[Array | np.ndarray, "batch source"]) -> States:
         tuned = self.tuned()
-        trunk_layer = self._for_training(trunks.trunk_layer, tuned)
+        trunk_layer = partial(trunks.trunk_layer, self.architecture, tuned.dtype)
+        if not tuned.ends.is_frozen:
+            trunk_layer = jax.checkpoint(trunk_layer)
         states = tuned.ends.embed(source[:, None])
         for weights in tuned.layers[: self.adapted.start]:
             states, _ = trunk_layer(weights, states, source)

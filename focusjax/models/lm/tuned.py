@@ -41,6 +41,14 @@ class Forks(NamedTuple):
     first_slots: Int[Array | np.ndarray, " batch"]
 
 
+class Packed(NamedTuple):
+    """Replies that lie end to end. Each follows its own part of a history."""
+
+    tokens: Int[np.ndarray, " token"]
+    seen: Int[np.ndarray, " token"]  # A token's reply follows so many tokens of the history.
+    offsets: Int[np.ndarray, " token"]  # These are the tokens' places in their replies.
+
+
 class TunedLlama(struct.PyTreeNode):
     ends: TokenLayers
     layers: tuple[Params, ...]  # An adapted layer has its focuses' weights under "focal".
@@ -95,6 +103,13 @@ class TunedLlama(struct.PyTreeNode):
             updated.append(kv)
             on_history += [attention] if is_traced else []
         return states, tuple(updated), _mean_attention(on_history) if traced else None
+
+    def read(self, history: KVCaches, packed: Packed, layers: int) -> Float[Array, "token hidden"]:
+        """Reads whole replies to one history, under no focus, through the lowest `layers`."""
+        states = self.ends.embed(packed.tokens[None, None])
+        for weights, kv in zip(self.layers[:layers], history, strict=False):
+            states = _read_layer(self.architecture, weights, kv, states, packed)
+        return states[0, 0]
 
 
 class _Places(NamedTuple):
@@ -172,6 +187,23 @@ def _decode_layer(
     positions = fork + slots - first_slots
     states, (kv, on_history) = llama.layer(architecture, weights, states, positions, attention)
     return states, kv, on_history
+
+
+@jax.jit(static_argnames="architecture")
+def _read_layer(
+    architecture: Architecture, weights: Params, history: KVCache, states: States, packed: Packed
+) -> States:
+    _, seen, offsets = packed
+    in_history = jnp.arange(history.keys.shape[-2]) < seen[None, None, :, None]
+    back = jnp.arange(len(seen))[:, None] - jnp.arange(len(seen))
+    in_reply = (back >= 0) & (back <= offsets[None, None, :, None])
+
+    def attention(queries: Heads, new: KVCache) -> tuple[Heads, None]:
+        new = jax.tree.map(lambda part: part.astype(history.keys.dtype), new)
+        return attend_after_history(queries, history, in_history, new, in_reply)[0], None
+
+    positions = jnp.asarray(seen + offsets)[None, None]
+    return llama.layer(architecture, weights, states, positions, attention)[0]
 
 
 @jax.jit
