@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 
 import focusjax
-from focusjax.evaluation.calibration import fit_confidence
 from focusjax.inference.decoding import Plan, encode, score_replies, search
 from focusjax.models.base import COUNTED, Given, Sizes, initial_params
 from focusjax.models.cvae.model import FocusCVAE, FocusCVAEConfig
@@ -26,6 +25,7 @@ from focusjax.search.constraints import Steering
 from focusjax.search.rules import add_beams
 from focusjax.tokens.batches import Batch, Pairs, Ragged
 from focusjax.tokens.vocabulary import BLOCK, END, UNK
+from focusjax.training.finishing.calibration import fit_confidence
 
 ROOT = Path(__file__).parent.parent
 FROM_NOTHING = [name for name in MODELS if name != "frg_lm"]

@@ -21,8 +21,9 @@ class Candidate(BaseModel):
             a model that reranks its replies chose it.
         focus_words: the input's words or phrases that it focused on, heaviest first. It is None
             if the model has no word-level focus, and empty if that lay on no word in particular.
-        confidence: how much of what will really be said this reply is expected to share, from 0
-            to 1. It is 1 for an approved reply that a trigger phrase put first.
+        confidence: from 0 to 1. In `frg_lm` it is the judge's estimate that the reply fits. In
+            other models it is how much of what will really be said the reply is expected to
+            share. It is 1 for an approved reply that a trigger phrase put first.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -33,6 +34,11 @@ class Candidate(BaseModel):
     score: float | None = None
     focus_words: tuple[str, ...] | None = None
     confidence: float | None = None
+
+
+def in_rankers_order(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """A judge may have put a less likely focus first."""
+    return sorted(candidates, key=lambda candidate: -(candidate.probability or 0))
 
 
 class Prediction(BaseModel):

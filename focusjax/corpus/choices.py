@@ -123,9 +123,15 @@ class Choices:
 
 
 def read_outcomes(path: Path) -> Iterator[Outcome]:
+    return (outcome for _, outcome in outcomes_by_id(path))
+
+
+def outcomes_by_id(path: Path) -> Iterator[tuple[str, Outcome]]:
     """Yields the outcomes in a file, which may hold other records and damaged lines too."""
     with path.open("rb") as lines:
         for line in lines:
             if f'"{_OUTCOME}"'.encode() in line:
                 with suppress(ValueError, KeyError, TypeError):
-                    yield Outcome.model_validate(json.loads(line)[_OUTCOME])
+                    fields = json.loads(line)
+                    outcome = Outcome.model_validate(fields[_OUTCOME])
+                    yield str(fields.get("id")), outcome

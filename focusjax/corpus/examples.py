@@ -1,6 +1,7 @@
 """This module turns records into examples: a history, and the replies that followed it."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,11 @@ class Example(NamedTuple):
 
     def recent(self, turns: int) -> tuple[Turn, ...]:
         return self.conversation[max(0, self.position - turns) : self.position]
+
+    def said_by(self, speaker: str | None, turns: int) -> list[str]:
+        """Returns the texts of the speaker's last turns, the latest first."""
+        earlier = map(self.conversation.__getitem__, reversed(range(self.position)))
+        return list(islice((t.text for t in earlier if fold(t.speaker) == fold(speaker)), turns))
 
     @property
     def conversation_id(self) -> str:

@@ -58,6 +58,10 @@ def judge(reply: str, shown: list[Shown], completed: int) -> Judgement:
     return Judgement("edited", nearest.focus, min(len(reply), kept + completed))
 
 
+def was_used(suggestion: Shown, reply: str) -> bool:
+    return judge(reply, [suggestion], 0).verdict != "passed_over"
+
+
 def _characters_kept(reply: str, suggestion: str) -> int:
     """Counts those of the whole words that both have, with their share of the spaces."""
     words, offered = (WORD.findall(text) for text in (reply, suggestion))

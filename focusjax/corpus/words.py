@@ -19,6 +19,9 @@ Result = TypeVar("Result")
 BLANK = "___"  # It stands for a value that a person must fill in.
 
 _MIN_SIMILARITY = 0.799  # Four words of five must match.
+_MAX_FILLER_WORDS = 3  # Two Han characters count as one word.
+# Chinese questions often lack their mark.
+_ASKS_OR_TELLS = regex.compile(rf"[?？¿؟吗嗎呢么麼啥哪几幾\d]|多[久大少长長]|有没有|{BLANK}")
 _MAX_CACHED_LENGTH = 160
 _CACHE_SIZE = 4096
 _PLAIN_MARKS = str.maketrans(
@@ -137,6 +140,18 @@ def near_copies(
     for row, column in zip(*near.nonzero(), strict=True):
         near[row, column] = not _contradict(texts[row], others[column])
     return near
+
+
+def is_filler(text: str) -> bool:
+    """Tells whether the text is a stock phrase like "Okay, thank you.", which asks nothing."""
+    words = sum(0.5 if "\u4e00" <= word <= "\u9fff" else 1 for word in bare_words(text))
+    return words <= _MAX_FILLER_WORDS and not _ASKS_OR_TELLS.search(text)
+
+
+def is_echo(text: str, earlier: Iterable[str]) -> bool:
+    """Tells whether the text has a ROUGE-L over 50 with one of the earlier ones. No filler does."""
+    likeness = (Indel.normalized_similarity(bare_words(text), bare_words(e)) for e in earlier)
+    return not is_filler(text) and max(likeness, default=0) > 0.5
 
 
 def stutters(text: str) -> bool:

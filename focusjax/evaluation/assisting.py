@@ -11,14 +11,13 @@ import numpy as np
 from focusjax.core.console import track
 from focusjax.core.streams import sample
 from focusjax.corpus.examples import Example
-from focusjax.corpus.words import WORD, bare_words
+from focusjax.corpus.words import WORD, is_filler
 from focusjax.evaluation.metrics import rouge_l
 from focusjax.evaluation.scores import Candidates, Scores
 from focusjax.inference.completion import Offer
 from focusjax.inference.responder import Responder
 
 _COVERAGES = 1 / 10, 1 / 3, 1 / 2, 2 / 3, 9 / 10, 1
-_MAX_FILLER_WORDS = 3  # Two Han characters count as one word.
 
 
 def sample_conversations(examples: Iterable[Example], count: int) -> list[Example]:
@@ -70,14 +69,6 @@ def typing_scores(
         {"typing_saved": 100 * saved / characters, "offers_taken": 100 * taken / max(1, made)}
         for saved, characters, taken, made in sums.tolist()
     ]
-
-
-def is_filler(text: str) -> bool:
-    """Tells whether the text is a stock phrase like "Okay, thank you.", which is easy to guess."""
-    return (
-        sum(0.5 if "\u4e00" <= word <= "\u9fff" else 1 for word in bare_words(text))
-        <= _MAX_FILLER_WORDS
-    )
 
 
 def quality_by_confidence(examples: Sequence[Example], candidates: Candidates) -> list[Scores]:

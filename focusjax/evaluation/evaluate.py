@@ -3,7 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
-from focusjax.core.candidates import Candidate, write_predictions
+from focusjax.core.candidates import Candidate, in_rankers_order, write_predictions
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.files import make_private, write_private
@@ -95,10 +95,10 @@ class Evaluation:
     @cached_property
     def ranked(self) -> Candidates:
         """The candidates in the ranker's order, which a sheet or `min_confidence` would hide."""
-        decode = self.run.config.decode
-        if not (self.responder.focuses and (decode.replies or decode.min_confidence)):
-            return self.candidates
-        return Responder(self.run.unrestricted()).respond(map(Request, self.examples))
+        decode, candidates = self.run.config.decode, self.candidates
+        if self.responder.focuses and (decode.replies or decode.min_confidence):
+            candidates = Responder(self.run.unrestricted()).respond(map(Request, self.examples))
+        return list(map(in_rankers_order, candidates))
 
     def keep_predictions(self) -> None:
         if self.run.manifest.exported:

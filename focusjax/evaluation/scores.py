@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from jaxtyping import Real
 
-from focusjax.core.candidates import TOP, Candidate
+from focusjax.core.candidates import TOP, Candidate, in_rankers_order
 from focusjax.corpus.examples import Example
 from focusjax.corpus.words import BLANK, fold, spans
 from focusjax.evaluation import metrics
@@ -168,6 +168,7 @@ def _context_gain(
 
 def tally_ranker(examples: Sequence[Example], candidates: Candidates) -> Tallies:
     """Tallies the ranker on the labelled examples, if its focuses have the labels' names."""
+    candidates = list(map(in_rankers_order, candidates))
     labels = [fold(example.focus) for example in examples]
     predicted = [[fold(candidate.focus) for candidate in row] for row in candidates]
     if {focus for row in predicted for focus in row}.isdisjoint(filter(None, labels)):

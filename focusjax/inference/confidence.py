@@ -1,20 +1,18 @@
-"""How far to trust a reply: the ROUGE-L that such replies earned on valid, as a share.
+"""How far to trust a reply: the chance that it fits, by a judge that reads a backbone's states.
+
+A run without a judge gives the ROUGE-L that such replies earned on valid, as a share.
 
 A model is as fluent after nonsense as after sense. So the figure is lowered for an input whose
 letters are stranger than those of nearly all of valid's.
 """
 
-import io
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import Self
+from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from focusjax.core.candidates import Candidate
-from focusjax.core.errors import naming_if_damaged
 from focusjax.corpus.words import tokenize
 
 _ORDER = 3  # The letters' n-grams have this order, as three code points fit in one integer.
@@ -22,6 +20,7 @@ _CODE_POINT_BITS = 21
 _SMOOTHING = 4.0  # The shorter n-gram is worth this many counts.
 _UNSEEN = 1e-4  # This is a letter's probability before any count.
 _LAST_LETTERS = 200
+ECHOED_TURNS = 4  # An echo repeats one of so many of the lead's last turns.
 LIKELIHOOD = [1, 2]  # These features rise with a reply's probability.
 _BELOW_BOUNDS = 0.3  # A reply loses these log-odds for each nat a token below the least seen.
 
@@ -76,25 +75,20 @@ class ConfidenceModel:
     step: int | None = None  # It was fitted to the checkpoint of this step.
     # These are the least and the most of each feature in the fit, which says nothing beyond them.
     bounds: Float[np.ndarray, "2 _"] = field(default_factory=lambda: np.array([[-1e9], [1e9]]))
+    # These weights turn a reply's states into log-odds. It has none if the run has no judge.
+    judge: Float[np.ndarray, " state"] = field(default_factory=lambda: np.zeros(0))
+    echo: float = 0.0  # A reply that is an echo adds these log-odds.
 
     def familiarity(self, turn: str) -> float:
         if not self.letters.size:
             return 1.0
         return float(np.interp(strangeness(self.letters, turn), self.strange, [1, 0]))
 
-    def confidence(self, candidate: Candidate, length_penalty: float, familiarity: float) -> float:
+    def confidence(
+        self, candidate: Candidate, length_penalty: float, familiarity: float, evidence: float = 0.0
+    ) -> float:
+        """`evidence` has the log-odds that the reply's likelihood and length do not tell."""
         values = features(candidate, length_penalty)
         within = values.clip(*self.bounds)
         logit = within @ self.weights + _BELOW_BOUNDS * min(0, (values - within)[LIKELIHOOD[0]])
-        return float(familiarity * np.exp(-np.logaddexp(0, -logit)))
-
-    def to_bytes(self) -> bytes:
-        np.savez_compressed(content := io.BytesIO(), **asdict(self))
-        return content.getvalue()
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        if not path.exists():
-            return cls()
-        with naming_if_damaged(path), np.load(io.BytesIO(path.read_bytes())) as arrays:
-            return cls(**{name: x if x.ndim else x.item() for name, x in arrays.items()})
+        return float(familiarity * np.exp(-np.logaddexp(0, -logit - evidence)))

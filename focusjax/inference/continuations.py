@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from focusjax.inference.engine import LONGEST_PREFIX, Stepper
+from focusjax.inference.phrases import Phrases
 from focusjax.models.base import Tree
 from focusjax.tokens.vocabulary import START
 
@@ -36,8 +37,11 @@ class Prediction(NamedTuple):
 
 
 class Continuations:
-    def __init__(self, stepper: Stepper, log_ranks: Float[np.ndarray, " focus"]) -> None:
+    def __init__(
+        self, stepper: Stepper, log_ranks: Float[np.ndarray, " focus"], phrases: Phrases | None
+    ) -> None:
         self._step = stepper.step
+        self._phrases = phrases
         self._lock = threading.Lock()  # A typist's next key may come before the last is answered.
         self._states = OrderedDict[Tokens, _State]()
         self._predictions = dict[Tokens, Prediction]()
@@ -63,7 +67,10 @@ class Continuations:
         decoder, log_probs = self._step(before.decoder, np.int32(token))
         inputs = before.log_posterior, before.log_probs, np.int32(token), log_probs
         log_posterior, prediction = _marginalize(*inputs)
-        self._predictions[tokens] = Prediction._make(map(np.asarray, prediction))
+        next_token, log_focuses = map(np.asarray, prediction)
+        if self._phrases:
+            next_token = self._phrases.mixed(tokens, next_token)
+        self._predictions[tokens] = Prediction(next_token, log_focuses)
         self._states[tokens] = state = _State(decoder, log_posterior, log_probs)
         if len(self._states) > _STATES_KEPT:
             self._states.popitem(last=False)

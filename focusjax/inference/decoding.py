@@ -91,8 +91,11 @@ def rank(model: Model, variables: Variables, encoded: Encoded) -> Float[Array, "
 
 def _keys(key: Key[Array, ""], source: Array, focus: Focus, conditions: int) -> Array:
     """Focuses that are searched one at a time must not share their random numbers."""
-    first = 0 if jnp.ndim(focus) else focus * conditions
-    return example_keys(key, source, conditions, first)
+    if not jnp.ndim(focus):
+        return example_keys(key, source, conditions, focus * conditions)
+    # Each condition is a focus, whose numbers are the same whichever others are searched with it.
+    by_focus = jax.vmap(jax.random.fold_in, (None, 0))
+    return jax.vmap(by_focus)(example_keys(key, source, 1)[:, 0], focus)
 
 
 def given_of(
@@ -118,7 +121,7 @@ def search_loop(
     if config.method == "greedy":
         return sample(decoder, rules, keys, likeliest, count=1, among=1)
     choose = sampler(config.temperature, config.top_k, config.top_p)
-    return sample(decoder, rules, keys, choose, count, among=config.top_k)
+    return sample(decoder, rules, keys, choose, count, config.top_k, config.method == "drafts")
 
 
 def _steered(given: Given, constraints: Constraints) -> Given:

@@ -84,7 +84,8 @@ class EncoderDecoderEngine(Engine):
                 prefilled.batch_size,
             )
             for row, number in enumerate(numbers):
-                results[number][focus] = take(found, row)
+                replies, trace = take(found, row)
+                results[number][focus] = replies, trace and trace.of_reply
         return results
 
     def stepper(self, source: Sequence[int]) -> tuple[Stepper, Float[np.ndarray, " focus"]]:

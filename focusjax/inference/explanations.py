@@ -1,6 +1,6 @@
 """What the model looked at while it wrote a reply, in the words that people see and click."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, pairwise, takewhile
@@ -131,7 +131,8 @@ class Reply(NamedTuple):
     candidate: Candidate
     source: Source
     tokens: Int[np.ndarray, " length"]
-    trace: Trace | None
+    trace: Callable[[], Trace] | None  # Most drafts are never shown, so it waits to be called.
+    fit: float = 0.0  # These are the judge's log-odds.
 
 
 @dataclass(frozen=True)
@@ -153,10 +154,10 @@ class Explanation:
 
     @classmethod
     def _of(cls, reply: Reply, read: Wording, codec: Codec) -> Self:
-        candidate, source, tokens, trace = reply
+        candidate, source, tokens, traced, _ = reply
         ids, width = tokens[tokens != PAD].tolist(), len(source.ids)
         nothing: Any = np.zeros((len(ids) + 1, width))  # No search found a triggered row.
-        trace = trace or Trace(nothing, nothing[:, 0], None)
+        trace = traced() if traced else Trace(nothing, nothing[:, 0], None)
         attention, copied = trace.attention[: len(ids) + 1, :width], trace.copied[: len(ids)]
         wording = Wording.of(codec, ids, source)
         if codec.text(ids, source) != candidate.text:  # The text is not what was decoded.

@@ -6,6 +6,7 @@ A decoding step reads all the weights, so requests that share it cost little mor
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -18,8 +19,8 @@ from focusjax.core.console import track
 from focusjax.core.devices import matmul_precision, take
 from focusjax.core.queueing import BatchingQueue
 from focusjax.core.streams import chunks
-from focusjax.inference import decoding, stepping
-from focusjax.inference.decoding import Encoded, Found, Plan, apply
+from focusjax.inference import decoding, reading, stepping
+from focusjax.inference.decoding import Encoded, Found, Plan, Trace, apply
 from focusjax.inference.engine import (
     ByFocus,
     Capacity,
@@ -32,14 +33,20 @@ from focusjax.inference.engine import (
     power_of_two,
 )
 from focusjax.inference.prefix_cache import History, PrefixCache, Source, joined_kv_cache
+from focusjax.inference.reading import Branch, ReplyStates
 from focusjax.inference.typists import Keystroke, Typed, Typists
 from focusjax.layers.kernels.products import precision
-from focusjax.models.base import Model, Variables
+from focusjax.models.base import Model, Params, Variables
 from focusjax.models.lm.model import Encoding
+from focusjax.models.lm.token_layers import TokenLayers
+from focusjax.models.lm.trunks import ranker_features
 from focusjax.models.lm.tuned import Forks, Trunk, TunedLlama
 from focusjax.search.constraints import stack, with_shared
+from focusjax.search.rules import Hypotheses
 from focusjax.tokens.batches import Pairs, Ragged
 from focusjax.tokens.vocabulary import START
+
+_FORKS_AT_ONCE = 32
 
 
 class LanguageModelEngine(Engine):
@@ -80,39 +87,45 @@ class LanguageModelEngine(Engine):
             programs[Plan(job.most_focuses, job.replies), kinds].append(number)
 
         results: list[dict[int, Result]] = [{} for _ in jobs]
+        searched = settings.decode.beam_size if settings.decode.method == "beam" else 1
         for (plan, _), numbers in programs.items():
             # Each beam holds a KV cache, so a wide search takes fewer inputs.
-            beams = plan.conditions * max(plan.n_best, settings.decode.beam_size)
+            beams = plan.conditions * max(plan.n_best, searched)
             batch_size = max(1, prefilled.batch_size * TOP // max(TOP, beams))
             for batch in chunks(numbers, batch_size):
                 # The last job is repeated, so that few sizes are compiled.
                 spare = min(batch_size, power_of_two(len(batch))) - len(batch)
                 batch_jobs = [jobs[number] for number in batch + batch[-1:] * spare]
                 found = self._search_batch(prefilled, batch_jobs, settings, plan, attempt)
-                for number, result in zip(batch, found, strict=False):
-                    for condition, focus in enumerate(jobs[number].constraints):
-                        results[number][focus] = take(result, [condition])
+                for place, number in enumerate(batch):
+                    job, hypotheses = jobs[number], take(found, place)
+                    history = prefilled.encoding[job.row]
+                    for condition, focus in enumerate(job.constraints):
+                        own = take(hypotheses, [condition])
+                        tracer = cache(partial(self._trace, history, focus, own.tokens))
+                        results[number][focus] = (
+                            Found._make((own, np.zeros(1), None)),
+                            tracer if settings.traced and job.traced else None,
+                        )
         return results
 
     def _search_batch(
         self, prefilled: Prefilled, jobs: list[Job], settings: Settings, plan: Plan, attempt: int
-    ) -> Iterator[Result]:
+    ) -> Hypotheses:
         histories = [prefilled.encoding[job.row] for job in jobs]
         focuses = np.array([np.resize(list(job.constraints), plan.conditions) for job in jobs])
         by_row = [[job.constraints[f] for f in row] for job, row in zip(jobs, focuses, strict=True)]
         constraints = with_shared(stack(by_row), [each.shared for each in by_row[0][0]])
         inputs = self._key_of(attempt), constraints, settings, plan
         with self._precision():
-            hypotheses = stepping.search(self._tuned, self._forks(histories, focuses), *inputs)
-        for row, history in enumerate(histories):
-            found = Found._make((take(hypotheses, row), np.zeros(plan.conditions), None))
-            trace = None
-            if settings.traced and jobs[row].traced:
-                forks = self._forks([history], focuses[[row]])
-                replies = np.asarray(hypotheses.tokens)[[row]]
-                with self._precision():
-                    trace = take(stepping.trace(self._tuned, forks, replies), 0)
-            yield found, trace
+            return stepping.search(self._tuned, self._forks(histories, focuses), *inputs)
+
+    def _trace(
+        self, history: History, focus: int, replies: Int[np.ndarray, "1 n _"], _: int, rank: int
+    ) -> Trace:
+        forks = self._forks([history], np.array([[focus]]))
+        with self._precision():
+            return stepping.trace(self._tuned, forks, replies[0, rank])
 
     def stepper(self, source: Sequence[int]) -> tuple[Stepper, Float[np.ndarray, " focus"]]:
         def step(typed: Typed, token: np.int32) -> Any:
@@ -138,6 +151,29 @@ class LanguageModelEngine(Engine):
             log_ranks[row] = history.log_ranks
         return log_probs, log_ranks
 
+    def reply_states(
+        self, prefilled: Prefilled, row: int, branches: Sequence[Branch]
+    ) -> ReplyStates:
+        forks = self._forks([prefilled.encoding[row]], np.zeros((1, 1), int))
+        with self._precision():
+            return reading.reply_states(self._tuned, forks.history, branches)
+
+    def ranker_inputs(
+        self, prefilled: Prefilled, row: int, lengths: Sequence[int]
+    ) -> Float[np.ndarray, "length state"]:
+        """Returns what the ranker reads after each of some beginnings of an input."""
+        history: History = prefilled.encoding[row]
+        states = np.asarray(history.trunk.states)
+        states = np.pad(states, ((0, 0), (0, self._cache.width - states.shape[1]), (0, 0)))
+        forks = np.resize(lengths, (1, power_of_two(len(lengths), _FORKS_AT_ONCE))) - 1
+        inputs = _ranker_inputs(self._tuned.ends, history.source, states, forks)
+        return np.asarray(inputs)[0, : len(lengths)]
+
+    def replace_ranker(self, weights: Params) -> None:
+        params = self.variables["params"] | {"ranker": jax.device_put(weights)}
+        self.variables = self.variables | {"params": params}
+        self._cache = PrefixCache(self._tuned, self._rank, self._config.data.max_source_length)
+
     def _precision(self) -> AbstractContextManager[None]:
         return precision(matmul_precision(self.model.config.precision))
 
@@ -162,3 +198,8 @@ class LanguageModelEngine(Engine):
             focus.astype(np.int32),
             np.zeros(len(histories), np.int32),
         )
+
+
+@jax.jit
+def _ranker_inputs(ends: TokenLayers, source: Array, states: Array, forks: Array) -> Array:
+    return ranker_features(source, states, forks, ends.line_ends(source))

@@ -23,12 +23,13 @@ from focusjax.facts.capitals import in_ordinary_case
 from focusjax.facts.checker import Known
 from focusjax.inference.blanks import filled_by_model
 from focusjax.inference.completion import Completer, Spellings
-from focusjax.inference.confidence import ConfidenceModel
 from focusjax.inference.continuations import Continuations
 from focusjax.inference.decoding import Level
+from focusjax.inference.drafts import DraftSelection
 from focusjax.inference.encoder_decoder import EncoderDecoderEngine
 from focusjax.inference.engine import LONGEST_PREFIX, ByFocus, Engine, Prefilled
 from focusjax.inference.explanations import Explanation, Reply, Wording
+from focusjax.inference.fitted import Fitted
 from focusjax.inference.language_model import LanguageModelEngine
 from focusjax.inference.rounds import search_round, settings_of
 from focusjax.inference.screen import Screen
@@ -71,11 +72,12 @@ class Responder:
         static_shapes: bool = False,
         batch_size: int | None = None,
         weights: Weights | None = None,
+        fitted: Fitted | None = None,
     ) -> None:
         """With `static_shapes`, neither an input's length nor steering compiles another program.
 
         With `batch_size` too, neither does the number of requests that come together.
-        `weights` replace those that the run has stored.
+        `weights` and `fitted` replace those that the run has stored.
         """
         self.run = run
         self._static_shapes = static_shapes
@@ -91,8 +93,6 @@ class Responder:
 
         figures = progress.best_figures if self._decode.calibrate else {}
         self._temperature = figures.get("temperature", 1.0)
-        fitted = ConfidenceModel.read(run.folder / CONFIDENCE)
-        self.confidence_model = fitted if fitted.step == self.step else ConfidenceModel()
         if run.codec.facts is None and not (self._decode.raw or self._decode.replies):
             export = ", and export it" if run.manifest.exported else ""
             console.print(
@@ -104,6 +104,16 @@ class Responder:
         self._sheet_lock = threading.Lock()
         kept = _COMPLETERS_PER_TYPIST * self.capacity.typists
         self._completer_after = lru_cache(kept)(self._new_completer)
+        if fitted is None:
+            fitted = Fitted.read(run.folder / CONFIDENCE)
+        self.adopt(fitted if fitted.confidence.step == self.step else Fitted())
+
+    def adopt(self, fitted: Fitted) -> None:
+        """Answers with these from now on."""
+        self.fitted = fitted
+        self._completer_after.cache_clear()
+        if (final := fitted.ranker) and isinstance(self.engine, LanguageModelEngine):
+            self.engine.replace_ranker({"kernel": final.kernel, "bias": final.bias})
 
     def respond(self, requests: Iterable[Request]) -> list[list[Candidate]]:
         """Returns each request's replies, best first. They do not depend on the other requests."""
@@ -172,7 +182,7 @@ class Responder:
         place: int,
         sheet: Sheet | None,
     ) -> Selection:
-        log_ranks = ranker.scale_by_temperature(prefilled.log_ranks[place], self._temperature)
+        log_ranks = self._ranks(prefilled.log_ranks[place], request.example)
         typed = None
         if request.prefix:
             completer = self.completer(request.example)
@@ -193,7 +203,15 @@ class Responder:
         )
         if sheet:
             return SheetSelection(prepared, sheet, self.focuses)
-        return FreeSelection(prepared, self.engine.model.traits.copies, typed)
+        kind = DraftSelection if self._decode.method == "drafts" else FreeSelection
+        return kind(prepared, self.engine.model.traits.copies, typed)
+
+    def _ranks(
+        self, log_ranks: Float[np.ndarray, " focus"], example: Example
+    ) -> Float[np.ndarray, " focus"]:
+        if self.fitted.ranker:  # It was calibrated when it was fitted.
+            return self.fitted.ranker.with_words(log_ranks, example)
+        return ranker.scale_by_temperature(log_ranks, self._temperature)
 
     def _finished(self, selection: Selection) -> list[Reply]:
         replies = _with_confidence(selection.replies, selection.screen)
@@ -234,9 +252,7 @@ class Responder:
         example = self._in_ordinary_case(Example("", history, len(history)))
         source = self.run.codec.source(example)
         stepper, log_ranks = self.engine.stepper(source.ids)
-        continuations = Continuations(
-            stepper, ranker.scale_by_temperature(log_ranks, self._temperature)
-        )
+        continuations = Continuations(stepper, self._ranks(log_ranks, example), self.fitted.phrases)
         if not self.engine.model.traits.copies:
             source = source._replace(unknown={})
         return Completer(continuations, self._spellings, source, self._screen(example))
@@ -248,7 +264,11 @@ class Responder:
     @naming_keys_if_out_of_memory("decode.batch_size")
     def score_by_focus(self, examples: Sequence[Example], samples: int) -> tuple[ByFocus, ByFocus]:
         """Returns log p(reply | history, focus) and log p(focus | history)."""
-        return self.engine.score(self.run.codec.pairs(examples, cut=False), samples)
+        log_probs, log_ranks = self.engine.score(self.run.codec.pairs(examples, cut=False), samples)
+        if final := self.fitted.ranker:
+            by_reply = (example for example in examples for _ in example.replies)
+            log_ranks = np.array(list(map(final.with_words, log_ranks, by_reply)))
+        return log_probs, log_ranks
 
     def levels(self, example: Example) -> dict[str, Level]:
         """Returns the attention among turns and among blocks, for an encoder that has it."""
@@ -280,14 +300,14 @@ class Responder:
         """The confidence under which a person is better off without a suggestion."""
         if self._decode.min_confidence is not None:
             return self._decode.min_confidence
-        if self.confidence_model.step is None:
+        if self.fitted.confidence.step is None:
             console.print("weak suggestions are shown too, until `train` has run to its end")
         # An approved reply is in a person's words, which the model finds less likely than its own.
-        return self.confidence_model.weak_below / (2 if self._decode.replies else 1)
+        return self.fitted.confidence.weak_below / (2 if self._decode.replies else 1)
 
     @property
     def complete_above(self) -> float:
-        return self._decode.complete_above or self.confidence_model.complete_above
+        return self._decode.complete_above or self.fitted.confidence.complete_above
 
     def _read_saved_sheet(self) -> Sheet | None:
         for seconds in _SECONDS_TO_SAVE:
@@ -301,7 +321,7 @@ class Responder:
         return Sheet(self.run.folder / path, self.run.codec, self.focuses) if path else None
 
     def _screen(self, example: Example) -> Screen:
-        return Screen(example, self.run.config, self.run.codec.checker, self.confidence_model)
+        return Screen(example, self.run.config, self.run.codec.checker, self.fitted.confidence)
 
     def _in_ordinary_case(self, example: Example) -> Example:
         if self._decode.raw:
@@ -316,5 +336,5 @@ class Responder:
 
 
 def _with_confidence(replies: Iterable[Reply], screen: Screen) -> list[Reply]:
-    rated = ((reply, screen.with_confidence(reply.candidate)) for reply in replies)
+    rated = ((reply, screen.with_confidence(reply.candidate, reply.fit)) for reply in replies)
     return [reply._replace(candidate=candidate) for reply, candidate in rated if candidate]

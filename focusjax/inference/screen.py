@@ -11,9 +11,9 @@ from functools import cached_property
 from focusjax.core.candidates import Candidate
 from focusjax.core.config import Config
 from focusjax.corpus.examples import Example
-from focusjax.corpus.words import BLANK, bare_words, fold, near_copies, stutters
+from focusjax.corpus.words import BLANK, bare_words, is_echo, near_copies, stutters
 from focusjax.facts.checker import FactChecker, Known
-from focusjax.inference.confidence import ConfidenceModel
+from focusjax.inference.confidence import ECHOED_TURNS, ConfidenceModel
 
 _OPENS_WITH_A_STOP = re.compile(r"[.,;:?!。，；：？！] ?\w")
 
@@ -54,7 +54,8 @@ class Screen:
         words = bare_words(text)
         marked = {word for phrase in dwell_on for word in bare_words(phrase)}
         is_blank = BLANK in text and not any(map(str.isalnum, text))
-        return is_blank or words == self._last_said or (bool(marked) and marked.issuperset(words))
+        is_repeat = words in map(bare_words, self._last_said[:1])
+        return is_blank or is_repeat or (bool(marked) and marked.issuperset(words))
 
     def is_duplicate(self, text: str, others: Sequence[str], prefix: str = "") -> bool:
         """Tells whether the text is nearly one of the others, apart from their common prefix."""
@@ -63,21 +64,23 @@ class Screen:
         words, *other_words = (bare_words(each.removeprefix(prefix)) for each in (text, *others))
         return bool(near_copies([words], other_words).any())
 
-    def with_confidence(self, candidate: Candidate) -> Candidate | None:
+    def confidence(self, candidate: Candidate, fit: float) -> float:
+        """`fit` has the judge's log-odds."""
+        model, penalty = self.confidence_model, self.config.decode.length_penalty
+        echo = model.echo if is_echo(candidate.text, self._last_said) else 0.0
+        return model.confidence(candidate, penalty, self._familiarity, fit + echo)
+
+    def with_confidence(self, candidate: Candidate, fit: float = 0.0) -> Candidate | None:
         """Returns the candidate with its confidence, or None if it has too little."""
-        decode = self.config.decode
         if (confidence := candidate.confidence) is None:
-            inputs = candidate, decode.length_penalty, self._familiarity
-            confidence = self.confidence_model.confidence(*inputs)
-        if confidence < (decode.min_confidence or 0):
+            confidence = self.confidence(candidate, fit)
+        if confidence < (self.config.decode.min_confidence or 0):
             return None
         return candidate.model_copy(update={"confidence": confidence})
 
     @cached_property
-    def _last_said(self) -> tuple[str, ...] | None:
-        lead = fold(self.config.data.lead)
-        turns = (turn for turn in reversed(self.example.history) if fold(turn.speaker) == lead)
-        return next((bare_words(turn.text) for turn in turns), None)
+    def _last_said(self) -> list[str]:
+        return self.example.said_by(self.config.data.lead, ECHOED_TURNS)
 
     @cached_property
     def _familiarity(self) -> float:

@@ -126,7 +126,8 @@ class Selection(ABC):
     def _is_new(self, text: str) -> bool: ...
 
     def _texts(self) -> list[str]:
-        return [*self.request.shown, *(reply.candidate.text for reply in self.replies)]
+        replies = *self._triggered, *(reply for _, reply in self._kept)
+        return [*self.request.shown, *(reply.candidate.text for reply in replies)]
 
     @cached_property
     def wording(self) -> Wording:
@@ -187,14 +188,12 @@ class FreeSelection(Selection):
                 return None
             text = self.request.prefix + rest.rstrip()
         screened = self.screen.suggestion(text, self.request.prefix)
-        can_be_choosy = not self._typed and self._fruitless_searches < _PATIENCE
-        if (
-            screened
-            and can_be_choosy
-            and self.screen.is_empty_talk(screened, self.request.dwell_on)
-        ):
-            return None
-        return screened
+        is_empty = screened and self.screen.is_empty_talk(screened, self.request.dwell_on)
+        return None if is_empty and self._can_be_choosy else screened
+
+    @property
+    def _can_be_choosy(self) -> bool:
+        return not self._typed and self._fruitless_searches < _PATIENCE
 
     def _is_new(self, text: str) -> bool:
         return not self.screen.is_duplicate(text, self._texts(), self.request.prefix)

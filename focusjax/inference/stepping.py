@@ -65,16 +65,13 @@ def search(
     return jax.device_get(_result(settings, plan, inputs, turn.search))
 
 
-def trace(tuned: TunedLlama, forks: Forks, replies: Int[np.ndarray, "1 condition n _"]) -> Trace:
-    """Reads one input's replies in a single pass, and returns their attention."""
-    _, conditions, count, _ = replies.shape
-    longest = int((replies != PAD).sum(-1).max())
-    tokens = np.full((1, conditions * count, power_of_two(longest + 1, NARROWEST_REPLY)), START)
-    tokens[0, :, 1 : longest + 1] = replies[0, ..., :longest].reshape(conditions * count, longest)
-    forks = forks._replace(focus=np.repeat(forks.focus, count, axis=1))
-    attention = np.asarray(tuned.decode(forks, tokens.astype(np.int32), traced=True)[2])
-    attention = attention.reshape(1, conditions, count, *attention.shape[2:])
-    return Trace._make((attention, np.zeros(attention.shape[:-1]), None))
+def trace(tuned: TunedLlama, forks: Forks, reply: Int[np.ndarray, " length"]) -> Trace:
+    """Reads one reply in a single pass, and returns its attention."""
+    reply = reply[reply != PAD]
+    tokens = np.full((1, 1, power_of_two(len(reply) + 1, NARROWEST_REPLY)), START, np.int32)
+    tokens[0, 0, 1 : len(reply) + 1] = reply
+    attention = np.asarray(tuned.decode(forks, tokens, traced=True)[2])[0, 0]
+    return Trace._make((attention, np.zeros(len(attention)), None))
 
 
 def _loop(settings: Settings, plan: Plan, inputs: _Inputs, states: States | None = None) -> Loop:

@@ -52,10 +52,12 @@ def sample(
     choose: Choose,
     count: int,
     among: int | None = None,
+    with_greedy: bool = False,
 ) -> Loop:
     """Draws `count` independent replies for each first state and key, best first.
 
     If `choose` takes one of the `among` likeliest tokens, the rest need not be looked at.
+    `with_greedy` makes one of the replies take the likeliest token at every step.
     """
     shape = (*decoder.shape, count)
     longest = rules.max_length + decoder.prefix_room
@@ -73,6 +75,8 @@ def sample(
 
         step_keys = jax.vmap(jax.random.fold_in, (0, None))(reply_keys, replies.length)
         chosen = jax.vmap(choose)(step_keys, log_probs.reshape(len(step_keys), -1)).reshape(shape)
+        if with_greedy:
+            chosen = chosen.at[..., 0].set(log_probs[..., 0, :].argmax(-1))
         log_prob += jnp.where(has_ended, 0.0, pick(log_probs, chosen))
         token = pick(options, chosen)
         has_ended |= token == END

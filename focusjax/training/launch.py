@@ -22,9 +22,7 @@ from focusjax.core.settings import Overrides, flatten
 from focusjax.corpus.examples import check_has_examples, find_lead
 from focusjax.corpus.readers.memory import IN_MEMORY
 from focusjax.corpus.splits import Data, load_corpus
-from focusjax.evaluation.calibration import fit_confidence
 from focusjax.focuses.labels import config_for_sheet
-from focusjax.inference.confidence import ConfidenceModel
 from focusjax.inference.sheet import Sheet
 from focusjax.models.base import LATENT_GAIN, Params, Variables
 from focusjax.models.conformance import check_interface
@@ -33,7 +31,6 @@ from focusjax.models.registry import package_of, stages_of
 from focusjax.runs.backbones import backbone_of, suitable_backbone, with_backbone
 from focusjax.runs.checkpoints import Checkpoints, Progress
 from focusjax.runs.folder import (
-    CONFIDENCE,
     RECORDS,
     TRAINED_ON,
     check_usable,
@@ -50,6 +47,7 @@ from focusjax.runs.run import PACING_KEYS, Manifest, Run
 from focusjax.tokens.cache import TokenCache, Tokenized
 from focusjax.tokens.codec import Codec
 from focusjax.training.command import Command, with_lead_of
+from focusjax.training.finishing.calibration import fit_confidence, needs_fitting
 from focusjax.training.loop import Context, deferred_signals, fit, is_finished
 from focusjax.training.monitor import open_monitor
 from focusjax.training.origins import Origin, inherited_conversations, initial_weights, open_origin
@@ -310,7 +308,7 @@ def _finish(run: Run, progress: Progress, previews: Previews) -> None:
     try:
         if hosts.is_first():
             add_missing_facts(run.folder, run.codec, data)
-        if hosts.any_host(ConfidenceModel.read(run.folder / CONFIDENCE).step != progress.used_step):
+        if hosts.any_host(needs_fitting(run, progress.used_step)):
             responder = fit_confidence(Run.open(run.folder, run.config.model_name), data)
             if responder and hosts.is_first():
                 with open_monitor(run.folder, progress.step, run.config) as monitor:

@@ -10,7 +10,7 @@ from focusjax.core.config import Reading
 from focusjax.core.console import console, counted
 from focusjax.core.errors import InputError
 from focusjax.core.settings import Overrides, flatten
-from focusjax.corpus.choices import CHOSEN
+from focusjax.corpus.choices import CHOSEN, outcomes_by_id
 from focusjax.corpus.examples import Example, examples_of
 from focusjax.corpus.outdated import find_outdated
 from focusjax.corpus.readers import read_records
@@ -23,6 +23,7 @@ from focusjax.inference.responder import Request, Responder
 from focusjax.runs.focus_names import examples_as_trained
 from focusjax.runs.presets import overridden
 from focusjax.runs.run import Run
+from focusjax.training.finishing.probes import refine_judge
 from focusjax.training.launch import train
 
 _HELD_OUT = 0.2  # The latest conversations, with this share of the choices, judge the new run.
@@ -94,6 +95,7 @@ def learn(
     train(_settings(run), as_fields, out, overrides)
 
     responder = Responder(Run.open(out, overrides).unrestricted())
+    refine_judge(responder, chosen, dict(outcomes_by_id(choices)))
     return [
         *changes("held-out choices", recent, before[0], first_texts(responder, recent)),
         *changes("the old validation split", rest, before[1], first_texts(responder, rest)),

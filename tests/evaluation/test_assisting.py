@@ -4,8 +4,9 @@ import pytest
 from focusjax import Candidate
 from focusjax.corpus.examples import Example
 from focusjax.evaluation.assisting import quality_by_confidence, type_reply
-from focusjax.evaluation.calibration import _fit_regression
 from focusjax.inference.confidence import ConfidenceModel, count_letters, strangeness
+from focusjax.inference.fitted import Fitted
+from focusjax.training.finishing.calibration import _fit_regression
 
 
 def test_a_typist_takes_what_is_next_and_ends_at_a_words_end():
@@ -36,8 +37,8 @@ def test_confidence_is_fitted_to_the_overlap_and_survives_its_file(tmp_path):
     confidence_model = ConfidenceModel(
         confidence_model.weights, count_letters(["ab"]), (5.0, 9.0), step=3
     )
-    (tmp_path / "gauge.npz").write_bytes(confidence_model.to_bytes())
-    read = ConfidenceModel.read(tmp_path / "gauge.npz")
+    (tmp_path / "gauge.npz").write_bytes(Fitted(confidence_model).to_bytes())
+    read = Fitted.read(tmp_path / "gauge.npz").confidence
     assert [read.confidence(own, 1.0, 1.0) for own in (good, poor)] == pytest.approx(
         [0.75, 0.25], abs=0.02
     )

@@ -36,7 +36,7 @@ class Reader:
         self.variables = {"params": initial_params(self.model, KEY), "backbone": backbone}
         self.history = codec.source(Example("", (QUESTION,), 1)).ids
         self.engine = language_model.LanguageModelEngine(self.model, self.variables, codec.config)
-        self.steps = Continuations(*self.engine.stepper(self.history))
+        self.steps = Continuations(*self.engine.stepper(self.history), None)
 
     def ids(self, *pieces):
         return [self.codec.vocabulary.piece_ids[piece] for piece in pieces]

@@ -122,11 +122,12 @@ def test_the_engines_search_is_that_of_one_program_and_scores_a_reply_as_a_whole
     tokens, scores = decoding.search(*inputs, *settings[:2], plan).hypotheses
     attention = jax.jit(decoding.trace, static_argnums=0)(*inputs, tokens).attention
     for row, condition in np.ndindex(focuses.shape):
-        found, trace = results[row][focuses[row, condition]]
+        found, tracer = results[row][focuses[row, condition]]
         assert_close(
             found.hypotheses[:], (tokens[row, [condition]], scores[row, [condition]]), 1e-4
         )
-        assert_close(trace.attention[0, :, :6, : attention.shape[-1]], attention[row, condition])
+        traced = [tracer(0, rank).attention[:6, : attention.shape[-1]] for rank in range(2)]
+        assert_close(np.array(traced), attention[row, condition])
         target = Ragged.of([[*tokens[row, condition, 1].tolist(), END]])
         (whole,), _ = engine.score(Pairs.of(Ragged.of([sources[row]]), target, [0]), 1)
         assert_close(whole[focuses[row, condition]], scores[row, condition, 1], 1e-4)

@@ -134,9 +134,8 @@ class LanguageFRG(Model):
 
     def lower_states(self, source: Int[Array | np.ndarray, "batch source"]) -> States:
         tuned = self.tuned()
-        trunk_layer = partial(trunks.trunk_layer, self.architecture, tuned.dtype)
-        if not tuned.ends.is_frozen:
-            trunk_layer = jax.checkpoint(trunk_layer)
+        layer = partial(trunks.trunk_layer, self.architecture, tuned.dtype)
+        trunk_layer = layer if tuned.ends.is_frozen else jax.checkpoint(layer)
         states = tuned.ends.embed(source[:, None])
         for weights in tuned.layers[: self.adapted.start]:
             states, _ = trunk_layer(weights, states, source)

@@ -1,0 +1,81 @@
+"""The lead's set phrases, as an n-gram model that completion mixes with the network.
+
+A small network is unsure of a long phrase that it has seen a few times, and counts are not. Only
+n-grams that several conversations share are kept, so none gives away what one person was told.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from focusjax.tokens.vocabulary import PAD, START, UNK
+
+_ORDER = 6
+_LEAST_CONVERSATIONS = 3
+_DISCOUNT = 0.75  # Each count gives up this much to the shorter context.
+_PRIOR = 2  # The shorter context is worth this many conversations more.
+_WEIGHT = 0.4  # The counts have this share of the mixture.
+
+Gram = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Phrases:
+    """An n-gram counts once in a conversation, however often it is said there."""
+
+    contexts: Int[np.ndarray, "gram context"]  # They are sorted, with padding in front.
+    tokens: Int[np.ndarray, " gram"]
+    shares: Float[np.ndarray, " gram"]  # What a context's shares leave goes to the shorter one.
+
+    @classmethod
+    def count(cls, conversations: Iterable[Iterable[Sequence[int]]], vocabulary: int) -> Self:
+        """Takes each conversation's replies. No n-gram has a token that was copied or unknown."""
+        grams, contexts = Counter[Gram](), Counter[Gram]()
+        for replies in conversations:
+            found = {
+                padded[start:end]
+                for padded in ((START, *reply) for reply in replies)
+                for end in range(2, len(padded) + 1)
+                for start in range(max(0, end - _ORDER), end - 1)
+            }
+            grams.update(found)
+            contexts.update(gram[:-1] for gram in found)
+        shared = sorted(
+            (_padded(gram[:-1]), gram[-1], (count - _DISCOUNT) / (contexts[gram[:-1]] + _PRIOR))
+            for gram, count in grams.items()
+            if count >= _LEAST_CONVERSATIONS and max(gram) < vocabulary and UNK not in gram
+        )
+        return cls(
+            np.array([context for context, _, _ in shared], np.int32).reshape(-1, _ORDER - 1),
+            np.array([token for _, token, _ in shared], np.int32),
+            np.array([share for _, _, share in shared], np.float32),
+        )
+
+    def mixed(
+        self, before: Sequence[int], network: Float[np.ndarray, " extended"]
+    ) -> Float[np.ndarray, " extended"]:
+        """Returns the next token's probabilities. The counts back off to the network's."""
+        counted, padded = network, (START, *before)
+        for length in range(1, min(_ORDER, len(padded) + 1)):
+            if (rows := self._rows.get(_padded(padded[-length:]))) is None:
+                break
+            counted = counted * (1 - self.shares[rows].sum())
+            counted[self.tokens[rows]] += self.shares[rows]
+        return network + _WEIGHT * (counted - network)
+
+    @cached_property
+    def _rows(self) -> dict[Gram, slice]:
+        rows, start = {}, 0
+        for context, same in groupby(map(tuple, self.contexts.tolist())):
+            rows[context] = slice(start, start := start + len(list(same)))
+        return rows
+
+
+def _padded(context: Gram) -> Gram:
+    return (PAD,) * (_ORDER - 1 - len(context)) + context
