@@ -20,7 +20,7 @@ optimizer:
   learning_rate: 0.002
   schedule: cosine
   warmup_steps: 15
-  decay_steps: 200
+  decay_steps: 120
   clip_norm: 1.0
   beta2: 0.98
   averaging: 0.98
@@ -29,10 +29,10 @@ train:
   batch_size: auto             # a packed row for each device, with as many conversations as fit
   micro_batch_size: auto
   buckets: 4                   # padded shapes, since rows differ in how many tokens are replies
-  max_steps: 200
+  max_steps: 120
   validation_size: 12          # rows, with about 300 replies
   patience: 2
-  checkpoint_every: 100
+  checkpoint_every: 40
   log_every: 10
 
 decode:

@@ -19,7 +19,8 @@ class DraftSelection(FreeSelection):
         self, prepared: Prepared, copies: bool, typed: tuple[Completer, Cut] | None
     ) -> None:
         super().__init__(prepared, copies, typed)
-        drafts = self._decode.beam_size * (1 if self._one_per_focus else TOP)
+        wanted = min(TOP, self.request.top) if self.request.focus else TOP
+        drafts = self._decode.beam_size * (1 if self._one_per_focus else wanted)
         self.replies_per_focus = max(self.replies_per_focus, drafts)
         self._calls_for_a_filler: bool | None = None
 

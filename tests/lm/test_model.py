@@ -27,6 +27,7 @@ from focusjax.search.rules import Rules
 from focusjax.tokens.batches import Pairs, Ragged
 from focusjax.tokens.vocabulary import END, START
 from focusjax.training import lower_layers
+from focusjax.training.finishing.histories import read_stretches, sample_stretches
 from focusjax.training.lower_layers import LowerLayers
 from tests.helpers import assert_close, pad
 
@@ -343,3 +344,26 @@ def test_a_language_that_the_backbone_lacks_is_named(backbone):
         for reply in ("Will both sides accept mediation?", "双方愿意调解吗？")
     )
     assert english is None and "Qwen" in chinese
+
+
+@pytest.mark.slow
+def test_earlier_turns_and_their_replies_are_read_off_the_last_history_as_each_is_alone(trained):
+    codec, model, variables = trained
+    engine, examples = engine_of(*trained), conversation(2, 8)
+    (read,) = read_stretches(sample_stretches(examples, codec, 1000), codec, engine)
+    texts = ["Yes", "Did the loan " * 9, "paid the yuan"] * 3
+    states = read.reply_states([texts] * len(examples)).reshape(len(examples), len(texts), -1)
+    ranker = variables["params"]["ranker"]
+    log_ranks = jax.nn.log_softmax(read.ranker_inputs() @ ranker["kernel"] + ranker["bias"])
+
+    tuned = decoding.apply(model, variables, "tuned")
+    tuned = tuned.replace(layers=tuned.layers[: round(2 / 3 * len(tuned.layers))])
+    assert len(examples) > 2
+    for number, source in enumerate(map(codec.source, examples)):
+        assert_close(log_ranks[number], prefilled(engine, source.ids).log_ranks[0], 1e-4)
+        for place in (0, -1, -2):
+            reply = codec.target(texts[place], source)[:48]
+            trunk = tuned.prefill(tuned.empty_trunk(1, 320), pad([source.ids + reply], 320), 0, 320)
+            whole = np.asarray(trunk.states)[0, len(source.ids) :][: len(reply)]
+            whole = whole / np.sqrt(np.square(whole).mean(-1, keepdims=True) + 1e-6)
+            assert_close(states[number, place], np.append(whole.mean(0), whole[-1]), 1e-3)

@@ -1,6 +1,7 @@
 """`frg_lm` through the commands that every model has, on a tiny backbone of random weights."""
 
 import json
+import random
 import re
 import shutil
 from functools import partial
@@ -13,9 +14,20 @@ import pytest
 import focusjax
 from benchmarks.made_up import TINY_LLAMA, write_backbone
 from focusjax import InputError
+from focusjax.core.config import DataConfig, Reading
+from focusjax.corpus.choices import Choices, outcomes_by_id
+from focusjax.corpus.examples import examples_of
+from focusjax.corpus.outcomes import Shown
+from focusjax.corpus.readers import read_records
+from focusjax.corpus.records import Turn
+from focusjax.corpus.splits import load_corpus
 from focusjax.corpus.synthetic import write_hearings
+from focusjax.inference.responder import Responder
 from focusjax.layers.kernels.forms import form
 from focusjax.runs.presets import load_config
+from focusjax.runs.run import Run
+from focusjax.training.finishing.histories import read_stretches, sample_stretches
+from focusjax.training.finishing.probes import refine_judge
 from focusjax.training.programs import Programs
 from focusjax.training.workload import Workload
 from tests.apps.web.serving import serving
@@ -49,6 +61,33 @@ def test_an_answer_is_the_same_alone_in_a_batch_and_for_one_focus(lm_run):
         assert [own.text for own in other] == [own.text for own in alone[-len(other) :]]
         assert other[-1].score == pytest.approx(alone[-1].score, abs=1e-4)
     assert len({own.focus for own in alone}) == 3
+
+
+def test_the_judge_prefers_true_replies_to_those_of_other_turns_in_hearings_it_never_saw(
+    lm_run, tmp_path
+):
+    write_hearings(tmp_path, 1000)
+    responder = Responder(Run.open(lm_run))
+    examples = list(examples_of(load_corpus(tmp_path, 0, DataConfig()).split("test"), "judge"))
+    rng, codec, wins = random.Random(0), responder.run.codec, []
+    for read in read_stretches(sample_stretches(examples, codec, 6000), codec, responder.engine):
+        pairs = [[e.replies[0], rng.choice(examples).replies[0]] for e in read.stretch.examples]
+        fits = (read.reply_states(pairs) @ responder.fitted.confidence.judge).reshape(-1, 2)
+        wins += (fits[:, 0] > fits[:, 1]).tolist()
+    assert len(wins) > 100 and np.mean(wins) > 0.6
+
+
+def test_suggestions_that_were_passed_over_lose_confidence(lm_run, tmp_path):
+    responder = Responder(Run.open(shutil.copytree(lm_run, tmp_path / "run")))
+    before, sent = focusjax.load(lm_run).suggest(TURNS), "Let us hear the witness first."
+    choices, history = Choices(tmp_path / "chosen.jsonl", "judge"), tuple(Turn(**t) for t in TURNS)
+    for _ in range(30):
+        choices.add(history, sent, None, shown=[Shown(text=before[0].text)])
+    records = [record for _, record in read_records(tmp_path / "chosen.jsonl", Reading())]
+    outcomes = dict(outcomes_by_id(tmp_path / "chosen.jsonl"))
+    refine_judge(responder, list(examples_of(records, "judge")), outcomes)
+    after = {own.text: own.confidence for own in focusjax.load(tmp_path / "run").suggest(TURNS)}
+    assert after.get(before[0].text, 0) < before[0].confidence - 0.01
 
 
 def test_a_fact_of_fifteen_turns_ago_counts_and_so_does_a_pinned_one(lm_run):

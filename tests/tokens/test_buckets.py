@@ -73,3 +73,8 @@ def test_the_hosts_shares_make_up_the_batch(lengths, size, hosts):
     for whole, *parts in zip(Batcher(pairs, size, 3), *shares, strict=True):
         joined = np.concatenate([part.source for part in parts])
         assert (joined[:size] == whole.source).all() and not joined[size:].any()
+
+
+def test_a_bounded_batcher_takes_pairs_from_all_over():
+    batches = Batcher(pairs_of([(3, 2)] * 20), 1, 1, most_pairs=4)
+    assert [batch.focus[0] for batch in batches] == [0, 5, 10, 15]

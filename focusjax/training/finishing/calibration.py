@@ -15,9 +15,8 @@ from focusjax.core.config import Config
 from focusjax.core.console import console, counted
 from focusjax.core.files import write_private
 from focusjax.core.streams import Stream, sample
-from focusjax.corpus.examples import Example, examples_of
+from focusjax.corpus.examples import Example
 from focusjax.corpus.split_ids import overlapping
-from focusjax.corpus.splits import load_corpus
 from focusjax.evaluation.assisting import sample_conversations, typing_scores
 from focusjax.evaluation.floors import best_constant, mention_if_no_better
 from focusjax.evaluation.metrics import rouge_l
@@ -33,6 +32,7 @@ from focusjax.inference.language_model import LanguageModelEngine
 from focusjax.inference.phrases import Phrases
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.backbones import backbone_of
+from focusjax.runs.focus_names import examples_as_trained
 from focusjax.runs.folder import CONFIDENCE
 from focusjax.runs.run import Run
 from focusjax.tokens.codec import Codec
@@ -93,13 +93,13 @@ def fit_confidence(run: Run, data: Path) -> Responder:
     return responder
 
 
-def _examples(run: Run, data: Path) -> tuple[Stream[Example], Stream[Example]]:
+def _examples(run: Run, data: Path) -> tuple[Iterable[Example], Iterable[Example]]:
     """Returns those of train, and those of valid that train does not have too."""
-    corpus, lead = load_corpus(data, run.config.seed, run.config.data), run.config.data.lead
-    valid, hashes = examples_of(corpus.split("valid"), lead), run.trained_on()
+    corpus, _, train, valid = examples_as_trained(run, data)
+    hashes = run.trained_on()
     left_out = set() if hashes is None else set(overlapping(corpus.split("valid"), hashes))
     unseen = Stream(lambda: (e for e in valid if e.conversation_id not in left_out))
-    return examples_of(corpus.split("train"), lead), unseen if any(unseen) else valid
+    return train, unseen if any(unseen) else valid
 
 
 def _calibrated(

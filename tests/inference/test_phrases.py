@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+from focusjax.inference.confidence import ConfidenceModel
+from focusjax.inference.fitted import Fitted
+from focusjax.inference.phrases import Phrases
+from focusjax.tokens.vocabulary import END
+
+SIZE = 20
+UNIFORM = np.full(SIZE + 2, 1 / (SIZE + 2))
+
+
+def test_the_counts_back_off_to_the_network_and_survive_their_file(tmp_path):
+    counted = Phrases.count([[[10, 11, END]]] * 5 + [[[10, 12, END]]], SIZE)
+    (tmp_path / "fitted.npz").write_bytes(
+        Fitted(ConfidenceModel(step=1), phrases=counted).to_bytes()
+    )
+    mixed = Fitted.read(tmp_path / "fitted.npz").phrases.mixed([10], UNIFORM)
+    share = (5 - 0.75) / (6 + 2)  # Both contexts have it: the token alone, and with the start.
+    expected = share + (1 - share) * (share + (1 - share) * UNIFORM[11])
+    assert mixed[11] == pytest.approx(0.4 * expected + 0.6 * UNIFORM[11])
+    assert mixed.sum() == pytest.approx(1) and mixed[12] == mixed[13]
+    np.testing.assert_array_equal(counted.mixed([15], UNIFORM), UNIFORM)
+
+
+def test_nothing_is_kept_of_a_few_conversations_or_of_a_copied_value():
+    secret, copied = [14, 15, 16, END], [10, SIZE + 1, END]
+    counted = Phrases.count([[secret] * 9, [secret], *[[copied]] * 9], SIZE)
+    assert counted.tokens.tolist() == [10]
