@@ -148,10 +148,14 @@ def is_filler(text: str) -> bool:
     return words <= _MAX_FILLER_WORDS and not _ASKS_OR_TELLS.search(text)
 
 
+def likeness(text: str, earlier: Iterable[str]) -> float:
+    """Returns its ROUGE-L with the nearest earlier text, as a share. A filler may always recur."""
+    shares = (Indel.normalized_similarity(bare_words(text), bare_words(e)) for e in earlier)
+    return 0.0 if is_filler(text) else max(shares, default=0.0)
+
+
 def is_echo(text: str, earlier: Iterable[str]) -> bool:
-    """Tells whether the text has a ROUGE-L over 50 with one of the earlier ones. No filler does."""
-    likeness = (Indel.normalized_similarity(bare_words(text), bare_words(e)) for e in earlier)
-    return not is_filler(text) and max(likeness, default=0) > 0.5
+    return likeness(text, earlier) > 0.5
 
 
 def stutters(text: str) -> bool:

@@ -21,6 +21,7 @@ _SMOOTHING = 4.0  # The shorter n-gram is worth this many counts.
 _UNSEEN = 1e-4  # This is a letter's probability before any count.
 _LAST_LETTERS = 200
 ECHOED_TURNS = 4  # An echo repeats one of so many of the lead's last turns.
+_UNRELATED, _TYPICAL_ECHO = 0.2, 0.7  # Such replies have this likeness to an earlier turn.
 LIKELIHOOD = [1, 2]  # These features rise with a reply's probability.
 _BELOW_BOUNDS = 0.3  # A reply loses these log-odds for each nat a token below the least seen.
 
@@ -77,12 +78,16 @@ class ConfidenceModel:
     bounds: Float[np.ndarray, "2 _"] = field(default_factory=lambda: np.array([[-1e9], [1e9]]))
     # These weights turn a reply's states into log-odds. It has none if the run has no judge.
     judge: Float[np.ndarray, " state"] = field(default_factory=lambda: np.zeros(0))
-    echo: float = 0.0  # A reply that is an echo adds these log-odds.
+    echo: float = 0.0  # A typical echo adds these log-odds.
 
     def familiarity(self, turn: str) -> float:
         if not self.letters.size:
             return 1.0
         return float(np.interp(strangeness(self.letters, turn), self.strange, [1, 0]))
+
+    def echo_evidence(self, likeness: float) -> float:
+        """Half an echo, such as the same opening again, is often wrong too."""
+        return self.echo * max(0.0, likeness - _UNRELATED) / (_TYPICAL_ECHO - _UNRELATED)
 
     def confidence(
         self, candidate: Candidate, length_penalty: float, familiarity: float, evidence: float = 0.0

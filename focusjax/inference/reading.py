@@ -21,7 +21,7 @@ class Branch(NamedTuple):
 
 
 def reply_states(tuned: TunedLlama, history: KVCaches, branches: Sequence[Branch]) -> ReplyStates:
-    """Returns each reply's mean state, joined with its last."""
+    """Returns each reply's mean state."""
     layers, pooled = round(_DEPTH * len(tuned.layers)), []
     for block in _blocks([Branch(seen, tokens[:_LONGEST]) for seen, tokens in branches]):
         places = [(token, seen, n) for seen, tokens in block for n, token in enumerate(tokens)]
@@ -29,8 +29,8 @@ def reply_states(tuned: TunedLlama, history: KVCaches, branches: Sequence[Branch
         states = np.asarray(tuned.read(history, Packed(*columns), layers))
         states = states / np.sqrt(np.square(states).mean(-1, keepdims=True) + 1e-6)
         replies = np.split(states, np.cumsum([len(tokens) for _, tokens in block]))[:-1]
-        pooled += [np.concatenate([reply.mean(0), reply[-1]]) for reply in replies]
-    return np.reshape(pooled, (len(branches), 2 * tuned.architecture.hidden_size))
+        pooled += [reply.mean(0) for reply in replies]
+    return np.reshape(pooled, (len(branches), tuned.architecture.hidden_size))
 
 
 def _blocks(branches: Sequence[Branch]) -> Iterator[list[Branch]]:

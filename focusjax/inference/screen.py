@@ -11,7 +11,7 @@ from functools import cached_property
 from focusjax.core.candidates import Candidate
 from focusjax.core.config import Config
 from focusjax.corpus.examples import Example
-from focusjax.corpus.words import BLANK, bare_words, is_echo, near_copies, stutters
+from focusjax.corpus.words import BLANK, bare_words, likeness, near_copies, stutters
 from focusjax.facts.checker import FactChecker, Known
 from focusjax.inference.confidence import ECHOED_TURNS, ConfidenceModel
 
@@ -67,7 +67,7 @@ class Screen:
     def confidence(self, candidate: Candidate, fit: float) -> float:
         """`fit` has the judge's log-odds."""
         model, penalty = self.confidence_model, self.config.decode.length_penalty
-        echo = model.echo if is_echo(candidate.text, self._last_said) else 0.0
+        echo = model.echo_evidence(likeness(candidate.text, self._last_said))
         return model.confidence(candidate, penalty, self._familiarity, fit + echo)
 
     def with_confidence(self, candidate: Candidate, fit: float = 0.0) -> Candidate | None:

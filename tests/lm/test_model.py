@@ -366,4 +366,4 @@ def test_earlier_turns_and_their_replies_are_read_off_the_last_history_as_each_i
             trunk = tuned.prefill(tuned.empty_trunk(1, 320), pad([source.ids + reply], 320), 0, 320)
             whole = np.asarray(trunk.states)[0, len(source.ids) :][: len(reply)]
             whole = whole / np.sqrt(np.square(whole).mean(-1, keepdims=True) + 1e-6)
-            assert_close(states[number, place], np.append(whole.mean(0), whole[-1]), 1e-3)
+            assert_close(states[number, place], whole.mean(0), 1e-3)

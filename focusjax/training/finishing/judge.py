@@ -19,8 +19,8 @@ from focusjax.inference.reading import ReplyStates
 _PENALTY = 2000.0
 _MODELS_ECHOES = 1 / 8  # About so many of a model's drafts are echoes.
 # These were fitted to blind, model-labelled marks; docs/results.md has the method.
-_FIT_WEIGHT = 0.5
-_WEIGHTS = np.array([0.5, 1.0, 0, 0, 0, 0.2])  # They are those of `confidence.features`.
+_FIT_WEIGHT = 0.7
+_WEIGHTS = np.array([2.3, 1.8, 0, 0, 0, 0.3])  # They are those of `confidence.features`.
 
 
 def misfits(example: Example, others: Sequence[Example], rng: random.Random) -> list[str]:
