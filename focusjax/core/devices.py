@@ -109,13 +109,6 @@ def replicate(state: Any, count: int | None = None) -> Any:
     return jax.device_put(state, along(None, devices))
 
 
-def _sparing_memory() -> dict[str, str] | None:
-    """A CPU's usual schedule rematerializes all layers at once, which saves nothing."""
-    if jax.default_backend() != "cpu" or jax.version.__version_info__ < (0, 10):
-        return None
-    return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-
-
 class DataParallel:
     """Compiles `step(axis_name, state, micro_batches, *args)` to take `(state, batch, *args)`.
 
@@ -131,6 +124,7 @@ class DataParallel:
         donate: bool = False,
         count: int | None = None,
         frozen: Sequence[Any] = (),
+        compiler_options: dict[str, str] | None = None,
     ) -> None:
         """Passes `frozen` after `args` in every call, as a closure would be compiled in."""
         self.micro_batch_size = micro_batch_size
@@ -159,7 +153,7 @@ class DataParallel:
                 in_shardings=(whole, by_row, None),
                 out_shardings=whole,
                 donate_argnums=donated,
-                compiler_options=_sparing_memory() if frozen else None,
+                compiler_options=compiler_options,
             )
 
     def __call__(self, state: Any, batch: Batch, *args: Any) -> Any:
@@ -172,9 +166,9 @@ class DataParallel:
         blocks = self._frozen and jax.default_backend() == "cpu"
         return jax.block_until_ready(result) if blocks else result
 
-    def lower(self, rows: int | None, state: Any, batch: Batch, *args: Any) -> jax.stages.Lowered:
-        """Lowers the step with micro-batches of `rows` on each device."""
-        return self._compiled.lower(state, self._shard(batch, rows), (*args, *self._frozen))
+    def trace(self, rows: int | None, state: Any, batch: Batch, *args: Any) -> jax.stages.Traced:
+        """Traces the step with micro-batches of `rows` on each device."""
+        return self._compiled.trace(state, self._shard(batch, rows), (*args, *self._frozen))
 
     def _shard(self, batch: Batch, rows: int | None) -> Batch:
         shards = split_batch(batch, self.devices, rows)

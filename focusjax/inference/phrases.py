@@ -32,15 +32,16 @@ class Phrases:
     contexts: Int[np.ndarray, "gram context"]  # They are sorted, with padding in front.
     tokens: Int[np.ndarray, " gram"]
     shares: Float[np.ndarray, " gram"]  # What a context's shares leave goes to the shorter one.
+    vocabulary: int  # A later id is a copied value. All of those count as the unknown token.
 
     @classmethod
     def count(cls, conversations: Iterable[Iterable[Sequence[int]]], vocabulary: int) -> Self:
-        """Takes each conversation's replies. No n-gram has a token that was copied or unknown."""
+        """Takes each conversation's replies."""
         grams, contexts = Counter[Gram](), Counter[Gram]()
         for replies in conversations:
             found = {
                 padded[start:end]
-                for padded in ((START, *reply) for reply in replies)
+                for padded in (_started(reply, vocabulary) for reply in replies)
                 for end in range(2, len(padded) + 1)
                 for start in range(max(0, end - _ORDER), end - 1)
             }
@@ -49,24 +50,27 @@ class Phrases:
         shared = sorted(
             (_padded(gram[:-1]), gram[-1], (count - _DISCOUNT) / (contexts[gram[:-1]] + _PRIOR))
             for gram, count in grams.items()
-            if count >= _LEAST_CONVERSATIONS and max(gram) < vocabulary and UNK not in gram
+            if count >= _LEAST_CONVERSATIONS
         )
         return cls(
             np.array([context for context, _, _ in shared], np.int32).reshape(-1, _ORDER - 1),
             np.array([token for _, token, _ in shared], np.int32),
             np.array([share for _, _, share in shared], np.float32),
+            vocabulary,
         )
 
     def mixed(
         self, before: Sequence[int], network: Float[np.ndarray, " extended"]
     ) -> Float[np.ndarray, " extended"]:
         """Returns the next token's probabilities. The counts back off to the network's."""
-        counted, padded = network, (START, *before)
+        counted, padded = network, _started(before, self.vocabulary)
         for length in range(1, min(_ORDER, len(padded) + 1)):
             if (rows := self._rows.get(_padded(padded[-length:]))) is None:
                 break
-            counted = counted * (1 - self.shares[rows].sum())
-            counted[self.tokens[rows]] += self.shares[rows]
+            tokens, shares = self.tokens[rows], self.shares[rows]
+            is_value = tokens == UNK  # Only the network knows which value it is.
+            counted = counted * (1 - shares.sum()) + network * shares[is_value].sum()
+            counted[tokens[~is_value]] += shares[~is_value]
         return network + _WEIGHT * (counted - network)
 
     @cached_property
@@ -75,6 +79,10 @@ class Phrases:
         for context, same in groupby(map(tuple, self.contexts.tolist())):
             rows[context] = slice(start, start := start + len(list(same)))
         return rows
+
+
+def _started(reply: Sequence[int], vocabulary: int) -> Gram:
+    return START, *(token if token < vocabulary else UNK for token in reply)
 
 
 def _padded(context: Gram) -> Gram:

@@ -34,6 +34,13 @@ _FEW_PARAMETERS = 20_000_000
 _USABLE_ON_A_CPU = 0.5
 
 
+def _sparing_memory() -> dict[str, str] | None:
+    """A CPU's usual schedule rematerializes all layers at once, which saves nothing."""
+    if not for_cpu() or jax.version.__version_info__ < (0, 10):  # Colab's JAX lacks the option.
+        return None
+    return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
+
 class Programs:
     def __init__(
         self,
@@ -57,6 +64,7 @@ class Programs:
             micro_batch_size=None if rows == "auto" else rows,
             count=devices,
             frozen=[backbone] if backbone else [],
+            compiler_options=_sparing_memory() if backbone else None,
         )
         update = partial(step.update, stage.model, self._optimizer)
         if for_cpu() and sparse.is_exact(stage.model, config.optimizer):
@@ -79,7 +87,7 @@ class Programs:
         inputs = state, self.prepare(longest), jax.random.key(0), np.int32(0)
 
         def bytes_for(rows: int) -> int:
-            return bytes_needed(self.update.lower(rows, *inputs).compile())
+            return bytes_needed(self.update.trace(rows, *inputs).lower().compile())
 
         rows = rows_that_fit(bytes_for, -(-len(longest.target) // self.update.devices), budget)
         self.update.micro_batch_size = self.validate.micro_batch_size = rows

@@ -4,7 +4,7 @@ import pytest
 from focusjax.inference.confidence import ConfidenceModel
 from focusjax.inference.fitted import Fitted
 from focusjax.inference.phrases import Phrases
-from focusjax.tokens.vocabulary import END
+from focusjax.tokens.vocabulary import END, UNK
 
 SIZE = 20
 UNIFORM = np.full(SIZE + 2, 1 / (SIZE + 2))
@@ -26,4 +26,6 @@ def test_the_counts_back_off_to_the_network_and_survive_their_file(tmp_path):
 def test_nothing_is_kept_of_a_few_conversations_or_of_a_copied_value():
     secret, copied = [14, 15, 16, END], [10, SIZE + 1, END]
     counted = Phrases.count([[secret] * 9, [secret], *[[copied]] * 9], SIZE)
-    assert counted.tokens.tolist() == [10]
+    assert set(counted.tokens.tolist()) == {10, UNK, END}
+    np.testing.assert_allclose(counted.mixed([10], UNIFORM), UNIFORM, 1e-6)
+    assert counted.mixed([10, SIZE], UNIFORM)[END] > 0.3

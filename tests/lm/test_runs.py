@@ -27,11 +27,12 @@ from focusjax.layers.kernels.forms import form
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import Run
 from focusjax.training.finishing.histories import read_stretches, sample_stretches
+from focusjax.training.finishing.judge import misfits
 from focusjax.training.finishing.probes import refine_judge
 from focusjax.training.programs import Programs
 from focusjax.training.workload import Workload
 from tests.apps.web.serving import serving
-from tests.helpers import assert_close, run_python
+from tests.helpers import assert_close, run_python, train_whole
 from tests.test_accelerators import BRANCH, KEY, lowered
 from tests.training.runs import state_of
 
@@ -46,7 +47,7 @@ TURNS = [
 
 def test_it_learns_and_stores_only_what_it_learnt(lm_run, tmp_path, cli):
     write_hearings(tmp_path, 1000)  # the run's own test split is too small to judge by
-    scores = json.loads(cli("eval", lm_run, "--data", tmp_path, "--json"))
+    scores = json.loads(cli("eval", lm_run, "--data", tmp_path, "--json", "decode.beam_size=1"))
     constant = scores["floors"]["constant"]
     assert scores["focus_accuracy_at_1"] > constant["focus_accuracy_at_1"] + 20
     assert scores["rougeL"] > constant["rougeL"]
@@ -63,17 +64,16 @@ def test_an_answer_is_the_same_alone_in_a_batch_and_for_one_focus(lm_run):
     assert len({own.focus for own in alone}) == 3
 
 
-def test_the_judge_prefers_true_replies_to_those_of_other_turns_in_hearings_it_never_saw(
-    lm_run, tmp_path
-):
+def test_the_judge_prefers_true_replies_to_misfits_in_hearings_it_never_saw(lm_run, tmp_path):
     write_hearings(tmp_path, 1000)
     responder = Responder(Run.open(lm_run))
     examples = list(examples_of(load_corpus(tmp_path, 0, DataConfig()).split("test"), "judge"))
     rng, codec, wins = random.Random(0), responder.run.codec, []
     for read in read_stretches(sample_stretches(examples, codec, 6000), codec, responder.engine):
-        pairs = [[e.replies[0], rng.choice(examples).replies[0]] for e in read.stretch.examples]
-        fits = (read.reply_states(pairs) @ responder.fitted.confidence.judge).reshape(-1, 2)
-        wins += (fits[:, 0] > fits[:, 1]).tolist()
+        texts = [[e.replies[0], *misfits(e, examples, rng)] for e in read.stretch.examples]
+        fits = iter(read.reply_states(texts) @ responder.fitted.confidence.judge)
+        for true, *others in ([next(fits) for _ in own] for own in texts):
+            wins += [true > other for other in others]
     assert len(wins) > 100 and np.mean(wins) > 0.6
 
 
@@ -161,10 +161,12 @@ def test_it_resumes_exactly(lm_run, hearings, settings, tmp_path):
 
 ON_EIGHT_DEVICES = """
 import focusjax, json, sys
+from unittest import mock
 from focusjax.core.sharding import devices_of_shards
 from focusjax.models.lm import placement
 data, out, settings, turns = map(json.loads, sys.argv[1:])
-focusjax.train("frg_lm", data, f"{out}/whole", settings)
+with mock.patch("focusjax.training.launch.fit_confidence", lambda *_: None):
+    focusjax.train("frg_lm", data, f"{out}/whole", settings)
 placement._MOST_WITHOUT_SHARDS = 0
 model = focusjax.load(focusjax.train("frg_lm", data, f"{out}/sharded", settings))
 assert len(devices_of_shards(model._responder.engine.variables)) == 8
@@ -176,7 +178,7 @@ def test_eight_devices_train_and_answer_as_one_does_with_the_backbone_whole_or_i
     hearings, settings, tmp_path
 ):
     short = settings | {"train.max_steps": 2, "optimizer.name": "adagrad"}
-    one = focusjax.train("frg_lm", hearings, tmp_path / "one", short | {"train.batch_size": 8})
+    one = train_whole("frg_lm", hearings, tmp_path / "one", short | {"train.batch_size": 8})
     auto = short | {"train.batch_size": "auto"}
     arguments = map(json.dumps, (str(hearings), str(tmp_path), auto, TURNS))
     done = run_python("-c", ON_EIGHT_DEVICES, *arguments, JAX_NUM_CPU_DEVICES="8")
@@ -209,8 +211,13 @@ def test_a_run_starts_from_another(lm_run, hearings, settings, tmp_path):
     with pytest.raises(InputError, match=r"add model\.tune=adapters"):
         focusjax.train("frg_lm", hearings, tmp_path, other)
     still = {"train.start_from": lm_run, "train.max_steps": 1, "optimizer.learning_rate": 1e-9}
-    runs = lm_run, focusjax.train("frg_lm", hearings, tmp_path, settings | still)
+    runs = lm_run, train_whole("frg_lm", hearings, tmp_path, settings | still)
     assert_close(*(focusjax.load(run).score(TURNS, ["Why?"]) for run in runs), 1e-4)
+
+
+def test_bench_runs_on_a_cpu(settings, cli):
+    keys = (f"{key}={value}" for key, value in settings.items())
+    assert "train" in cli("bench", "frg_lm", "--batch-sizes", 1, "--source-length", 128, *keys)
 
 
 def test_its_work_is_timed_and_lowers_for_gpus_and_tpus(settings):

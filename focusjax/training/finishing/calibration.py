@@ -84,9 +84,10 @@ def fit_confidence(run: Run, data: Path) -> Responder:
         step=responder.step,
     )
     if len(examples) > _MIN_TYPED_REPLIES:
-        fitted = replace(fitted, phrases=_phrases(run.codec, train))
-        responder.adopt(fitted)
-        threshold = _completion_threshold(responder, examples[:_MAX_TYPED_REPLIES])
+        # Where the network is sure of its phrases, counts would only dilute it.
+        trials = fitted, replace(fitted, phrases=_phrases(run.codec, train))
+        typed = [_completion(responder, trial, examples[:_MAX_TYPED_REPLIES]) for trial in trials]
+        fitted, (_, threshold) = max(zip(trials, typed, strict=True), key=lambda both: both[1][0])
         confidence = replace(confidence, complete_above=threshold)
     responder.adopt(replace(fitted, confidence=confidence))
     write_private(run.folder / CONFIDENCE, responder.fitted.to_bytes())
@@ -174,8 +175,11 @@ def _strangeness_range(letters: np.ndarray, examples: Sequence[Example]) -> tupl
     return float(start), float(max(p99, median + 0.8 * (shuffled - median), start + 0.5))
 
 
-def _completion_threshold(responder: Responder, examples: Sequence[Example]) -> float:
-    """Returns the threshold that saves the most typing while half of the offers are taken."""
+def _completion(
+    responder: Responder, fitted: Fitted, examples: Sequence[Example]
+) -> tuple[float, float]:
+    """Returns the most typing saved while half of the offers are taken, and its threshold."""
+    responder.adopt(fitted)
     scores = typing_scores(responder, examples, _THRESHOLDS)
     savings = [s["typing_saved"] if s["offers_taken"] >= _MIN_PERCENT_TAKEN else 0 for s in scores]
-    return _THRESHOLDS[int(np.argmax(savings))] if any(savings) else _THRESHOLDS[-1]
+    return max(savings), _THRESHOLDS[int(np.argmax(savings)) if any(savings) else -1]
