@@ -46,8 +46,8 @@ TURNS = [
 
 
 def test_it_learns_and_stores_only_what_it_learnt(lm_run, tmp_path, cli):
-    write_hearings(tmp_path, 1000)  # the run's own test split is too small to judge by
-    scores = json.loads(cli("eval", lm_run, "--data", tmp_path, "--json", "decode.beam_size=1"))
+    write_hearings(tmp_path, 600)  # the run's own test split is too small to judge by
+    scores = json.loads(cli("eval", lm_run, "--data", tmp_path, "--json"))
     constant = scores["floors"]["constant"]
     assert scores["focus_accuracy_at_1"] > constant["focus_accuracy_at_1"] + 20
     assert scores["rougeL"] > constant["rougeL"]

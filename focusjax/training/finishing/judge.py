@@ -20,7 +20,9 @@ _PENALTY = 2000.0
 _MODELS_ECHOES = 1 / 8  # About so many of a model's drafts are echoes.
 # These were fitted to blind, model-labelled marks; docs/results.md has the method.
 _FIT_WEIGHT = 0.7
-_WEIGHTS = np.array([2.3, 1.8, 0, 0, 0, 0.3])  # They are those of `confidence.features`.
+_WEIGHTS = np.array([2.3, 1.8, 0, 0, 0, 1 / 3])  # They are those of `confidence.features`.
+_RANKERS_ODDS = 1 / 2  # The ranker of the run that was marked had these odds of being right.
+_MOST_FOCUS_WEIGHT = 3.0
 
 
 def misfits(example: Example, others: Sequence[Example], rng: random.Random) -> list[str]:
@@ -43,6 +45,12 @@ def fit_judge(states: ReplyStates, fits: Bool[np.ndarray, " reply"]) -> Confiden
     judge, bias = _log_odds(states, fits, np.tile(prior, (len(fits), 1)))
     weights = _WEIGHTS + _FIT_WEIGHT * bias * np.eye(len(_WEIGHTS))[0]
     return ConfidenceModel(weights, judge=_FIT_WEIGHT * judge)
+
+
+def trusting_the_ranker(model: ConfidenceModel, accuracy: float) -> ConfidenceModel:
+    """Where the next focus can be foreseen, a reply of an unlikely one is wrong, however fluent."""
+    weight = min(_MOST_FOCUS_WEIGHT, model.weights[-1] * accuracy / (1 - accuracy) / _RANKERS_ODDS)
+    return replace(model, weights=np.append(model.weights[:-1], weight))
 
 
 def refined(

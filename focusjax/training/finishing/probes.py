@@ -26,8 +26,8 @@ from focusjax.training.finishing.histories import (
     read_stretches,
     sample_stretches,
 )
-from focusjax.training.finishing.judge import fit_judge, misfits, refined
-from focusjax.training.finishing.ranking import Labelled, fit_ranker
+from focusjax.training.finishing.judge import fit_judge, misfits, refined, trusting_the_ranker
+from focusjax.training.finishing.ranking import Labelled, accuracy, fit_ranker
 
 # Histories with so many tokens are read of each split, which takes minutes on two cores.
 _TRAIN_TOKENS, _VALID_TOKENS = 36_000, 18_000
@@ -58,7 +58,8 @@ def fit_probes(
     inputs = [read.ranker_inputs() for read in read_stretches(stretches, codec, engine)]
     unseen = _labelled(codec, _examples_of(stretches), np.concatenate(inputs))
     every = _labelled(codec, sample_conversations(train, _MOST_LABELLED))
-    return Fitted(confidence, fit_ranker(engine.variables["params"]["ranker"], every, seen, unseen))
+    ranker = fit_ranker(engine.variables["params"]["ranker"], every, seen, unseen)
+    return Fitted(trusting_the_ranker(confidence, accuracy(ranker, unseen)), ranker)
 
 
 def refine_judge(

@@ -54,6 +54,14 @@ def fit_ranker(trained: Params, train: Labelled, read: Labelled, valid: Labelled
     return FinalRanker(kernel, bias, np.array(terms, str), by_term)
 
 
+def accuracy(ranker: FinalRanker, turns: Labelled) -> float:
+    """With few turns, it stays near a half."""
+    assert turns.states is not None
+    log_ranks = map(ranker.with_words, turns.states @ ranker.kernel + ranker.bias, turns.examples)
+    hits = sum(own.argmax() == focus for own, focus in zip(log_ranks, turns.focuses, strict=True))
+    return (hits + 1) / (len(turns.focuses) + 2)
+
+
 def _shared_terms(examples: Sequence[Example]) -> list[str]:
     conversations = defaultdict(set)
     for example in examples:
