@@ -20,7 +20,7 @@ _ORDER = 6
 _LEAST_CONVERSATIONS = 3
 _DISCOUNT = 0.75  # Each count gives up this much to the shorter context.
 _PRIOR = 2  # The shorter context is worth this many conversations more.
-_WEIGHT = 0.4  # The counts have this share of the mixture.
+_WEIGHT = 0.6  # The counts have this share of the mixture.
 
 Gram = tuple[int, ...]
 

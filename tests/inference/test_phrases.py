@@ -18,7 +18,7 @@ def test_the_counts_back_off_to_the_network_and_survive_their_file(tmp_path):
     mixed = Fitted.read(tmp_path / "fitted.npz").phrases.mixed([10], UNIFORM)
     share = (5 - 0.75) / (6 + 2)  # Both contexts have it: the token alone, and with the start.
     expected = share + (1 - share) * (share + (1 - share) * UNIFORM[11])
-    assert mixed[11] == pytest.approx(0.4 * expected + 0.6 * UNIFORM[11])
+    assert mixed[11] == pytest.approx(0.6 * expected + 0.4 * UNIFORM[11])
     assert mixed.sum() == pytest.approx(1) and mixed[12] == mixed[13]
     np.testing.assert_array_equal(counted.mixed([15], UNIFORM), UNIFORM)
 

@@ -42,11 +42,11 @@ from focusjax.training.finishing.probes import fit_probes
 _STRANGENESS_TURNS = 1000  # They tell how strange a real turn can be.
 _JUDGED_ANSWERS = 20  # With a judge, they only tell which suggestions are weak.
 _UNLIKELY_TO_FIT = 0.25  # A judge's suggestion is never weak above this.
-_MAX_TYPED_REPLIES = 300
+_MAX_TYPED_REPLIES = 600
 _MIN_TYPED_REPLIES = 100
 _TRAINING_EXAMPLES = 20_000
 _THRESHOLDS = np.arange(0.2, 0.9, 0.025).round(3).tolist()
-_MIN_PERCENT_TAKEN = 54  # This is half of the offers, plus the error of so small a sample.
+_MIN_PERCENT_TAKEN = 52  # This is half of the offers, plus the error of so small a sample.
 
 
 def needs_fitting(run: Run, step: int | None) -> bool:
