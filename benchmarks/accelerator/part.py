@@ -30,7 +30,7 @@ def _machine() -> dict[str, Any]:
 
 
 def _language_model(part: str, tiny: bool, work: Path) -> Iterator[dict[str, Any]]:
-    """Uses random weights in the shape of the preset's backbone, so that it needs no network."""
+    """Uses random weights in the shape of SmolLM2-135M, so that it needs no network."""
     from benchmarks.accelerator import values
     from benchmarks.made_up import SMOLLM2, TINY_LLAMA, write_backbone
     from focusjax.apps.bench import bench
