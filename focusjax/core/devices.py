@@ -166,9 +166,14 @@ class DataParallel:
         blocks = self._frozen and jax.default_backend() == "cpu"
         return jax.block_until_ready(result) if blocks else result
 
-    def trace(self, rows: int | None, state: Any, batch: Batch, *args: Any) -> jax.stages.Traced:
-        """Traces the step with micro-batches of `rows` on each device."""
-        return self._compiled.trace(state, self._shard(batch, rows), (*args, *self._frozen))
+    def lower(self, rows: int | None, state: Any, batch: Batch, *args: Any) -> jax.stages.Lowered:
+        """Lowers the step with micro-batches of `rows` on each device."""
+        return self._compiled.lower(state, self._shard(batch, rows), (*args, *self._frozen))
+
+    def trace(self, state: Any, batch: Batch, *args: Any) -> jax.stages.Traced:
+        """A step with compiler options cannot be traced from outside."""
+        shards = self._shard(batch, self.micro_batch_size)
+        return self._compiled.trace(state, shards, (*args, *self._frozen))
 
     def _shard(self, batch: Batch, rows: int | None) -> Batch:
         shards = split_batch(batch, self.devices, rows)

@@ -87,7 +87,7 @@ class Programs:
         inputs = state, self.prepare(longest), jax.random.key(0), np.int32(0)
 
         def bytes_for(rows: int) -> int:
-            return bytes_needed(self.update.trace(rows, *inputs).lower().compile())
+            return bytes_needed(self.update.lower(rows, *inputs).compile())
 
         rows = rows_that_fit(bytes_for, -(-len(longest.target) // self.update.devices), budget)
         self.update.micro_batch_size = self.validate.micro_batch_size = rows
