@@ -21,6 +21,8 @@ def fit_softmax(
     The inputs are [row, input], and may be sparse.
     """
     shape = inputs.shape[1], offsets.shape[1]
+    if not inputs.shape[1]:
+        return np.zeros(shape)
     wanted = np.eye(shape[1])[labels]
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:

@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from focusjax.core.errors import InputError
 from focusjax.core.files import PRIVATE_FILE, write_whole
+from focusjax.corpus.examples import Example
 from focusjax.corpus.outcomes import Outcome, Shown, judge
 from focusjax.corpus.records import Record, Turn, fields_of
 from focusjax.corpus.words import BLANK, fold
@@ -120,6 +121,11 @@ class Choices:
         # The lead's earlier turns have records of their own, and must not be learned twice.
         earlier = (replace(t, history_only=fold(t.speaker) == fold(self._lead)) for t in history)
         return Record(name, turns=(*earlier, Turn(self._lead, text, focus)))
+
+
+def conversation_of(example: Example) -> str:
+    """Each choice is a record of its own, and many may be of one chat, so all count as one."""
+    return CHOSEN if CHOSEN in example.conversation_id else example.conversation_id
 
 
 def read_outcomes(path: Path) -> Iterator[Outcome]:

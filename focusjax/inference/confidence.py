@@ -78,6 +78,7 @@ class ConfidenceModel:
     bounds: Float[np.ndarray, "2 _"] = field(default_factory=lambda: np.array([[-1e9], [1e9]]))
     # These weights turn a reply's states into log-odds. It has none if the run has no judge.
     judge: Float[np.ndarray, " state"] = field(default_factory=lambda: np.zeros(0))
+    is_refined: bool = False  # If true, recorded choices have corrected the judge.
     echo: float = 0.0  # A typical echo adds these log-odds.
 
     def familiarity(self, turn: str) -> float:

@@ -41,8 +41,9 @@ class DraftSelection(FreeSelection):
 
     def _share_of_fillers(self, found: list[tuple[int, Reply]]) -> float:
         """Estimates the probability that the lead's next turn is a filler, from the drafts."""
+        weights = dict.fromkeys(self.focuses, 1.0) if self.request.focus else self.focuses
         return sum(
-            self.focuses[focus] * fmean(is_filler(r.candidate.text) for f, r in found if f == focus)
+            weights[focus] * fmean(is_filler(r.candidate.text) for f, r in found if f == focus)
             for focus in {focus for focus, _ in found}
         )
 

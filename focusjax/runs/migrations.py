@@ -44,6 +44,22 @@ CHANGED_PRESETS: dict[str, tuple[Any, Any]] = {
     "model.precision": ("float32", "auto"),
     "train.buckets": (1, 4),
 }
+# Grids keep these former values of whole presets, so that their finished cells still count.
+PRESETS_OF_GRIDS: dict[str, dict[str, Any]] = {
+    "frg_lm": {
+        "model.backbone": "HuggingFaceTB/SmolLM2-135M",
+        "optimizer.decay_steps": 400,
+        "train.batch_size": 1,
+        "train.max_steps": 400,
+        "train.validation_size": None,
+        "train.checkpoint_every": 100,
+        "decode.method": "beam",
+        "decode.batch_size": 5,
+        "decode.beam_size": 1,
+        "decode.temperature": 1.0,
+        "decode.top_k": None,
+    }
+}
 
 # Reports had no checksum, and are known by all of these texts.
 UNSEALED_REPORT = b"'unsafe-inline'\">\n<title>", " · focusjax</title>\n<style>".encode()

@@ -33,6 +33,7 @@ _OF_BOTH_RUNS = "model.backbone", "model.precision"
 _SETTINGS = {
     "data.choices_share": 0.1,
     "train.validate_every": 50,
+    "train.validation_size": None,  # A sample might miss the held-out choices.
     "optimizer.schedule": "cosine",
     "optimizer.warmup_steps": 10,
 }
@@ -95,7 +96,10 @@ def learn(
     train(_settings(run), as_fields, out, overrides)
 
     responder = Responder(Run.open(out, overrides).unrestricted())
-    refine_judge(responder, chosen, dict(outcomes_by_id(choices)))
+    # The judge is new, so the choices of earlier weeks refine it too.
+    held_out_ids = {record.id for record in held_out}
+    recorded = [r for _, r in read_records(choices, Reading()) if r.id not in held_out_ids]
+    refine_judge(responder, list(examples_of(recorded, lead)), dict(outcomes_by_id(choices)))
     return [
         *changes("held-out choices", recent, before[0], first_texts(responder, recent)),
         *changes("the old validation split", rest, before[1], first_texts(responder, rest)),

@@ -1,6 +1,7 @@
 import gzip
 import json
 import shutil
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import yaml
 from scipy import stats
 
+from focusjax.apps.grid.cells import cells_of
 from focusjax.apps.grid.estimates import Estimates, verdict
 from focusjax.apps.grid.plan import GRIDS, load_grid
 from focusjax.apps.grid.records import CellScores
@@ -138,3 +140,10 @@ def test_with_no_luck_in_the_test_set_an_interval_is_students():
 
 def test_a_gap_whose_luck_is_unknown_decides_no_claim():
     assert verdict(Estimate(2.0, np.full(RESAMPLES, 2.0))) == "undecided"
+
+
+def test_a_cell_of_frg_lm_has_the_hash_that_release_2_gave_it(tmp_path):
+    table = {"title": "T", "scores": ["rougeL"], "systems": ["LM"]}
+    grid = written(tmp_path, {"systems": {"LM": {"preset": "frg_lm"}}, "tables": [table]})
+    cells = cells_of(load_grid(str(grid)), SimpleNamespace(lead="judge", fingerprint="f"), {})
+    assert cells[0].hash == "073b45b38d9dbac8"

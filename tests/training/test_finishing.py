@@ -55,6 +55,14 @@ def test_echoes_lose_by_how_seldom_the_lead_repeats():
     assert echo_odds(again + once * 157, "clerk") == pytest.approx(np.log(2 / 160 * 8))
 
 
+def test_the_choices_of_one_chat_give_the_ranker_none_of_its_words():
+    examples = [visit(f"chosen-{n}", "I am Quillon.", "I see.")[0] for n in range(9)]
+    turns = Labelled(examples, np.arange(9) % 2, np.eye(9))
+    ranker = fit_ranker({"kernel": np.zeros((9, 2)), "bias": np.zeros(2)}, turns, turns, turns)
+    assert not ranker.terms.size
+    assert np.exp(ranker.with_words(np.zeros(2), examples[0])).tolist() == [0.5, 0.5]
+
+
 def test_the_final_ranker_reads_both_words_and_states_and_keeps_no_rare_word(tmp_path):
     rng = np.random.default_rng(0)
 

@@ -32,7 +32,7 @@ from focusjax.evaluation.score_names import FOCUS_USE_KEYS
 from focusjax.evaluation.scores import Candidates, Tallies
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.folder import PREDICTIONS
-from focusjax.runs.migrations import former_preset_values
+from focusjax.runs.migrations import PRESETS_OF_GRIDS, former_preset_values
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import Run
 from focusjax.training.command import Command
@@ -121,6 +121,8 @@ class Cell:
         for key, default in _PAPER_SETTINGS.items() if isinstance(self.config, Config) else ():
             if settings.pop(key, None) != default:  # A grid's own defaults are the other way round.
                 settings[key] = not default
+        if isinstance(self.config, Config) and self.config.model.precision == "float32":
+            settings.pop("model.precision", None)  # It is the default of every model in a grid.
         return kind | model | origin | settings
 
     @cached_property
@@ -220,7 +222,7 @@ def _defaults(preset: str) -> dict[str, Any]:
     """Returns the values that keep a table's meaning when the presets change."""
     command = Command.read(preset, None)
     former = former_preset_values(flatten(command.config.model_dump()), command.named)
-    return former | _PAPER_SETTINGS
+    return former | PRESETS_OF_GRIDS.get(preset, {}) | _PAPER_SETTINGS
 
 
 def cells_of(grid: Grid, task: Task, overrides: Overrides) -> list[Cell]:

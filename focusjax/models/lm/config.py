@@ -20,7 +20,7 @@ class LMConfig(ModelConfig):
 
     name: str = "frg_lm"
     backbone: Annotated[PathText, Field(min_length=1), AfterValidator(_found_from_anywhere)] = (
-        "HuggingFaceTB/SmolLM2-360M"
+        "HuggingFaceTB/SmolLM2-135M"
     )
     precision: Literal["auto", "float32", "tf32", "bfloat16", "int8"] = "auto"  # type: ignore[assignment]
     tune: Literal["adapters", "all"] = "adapters"

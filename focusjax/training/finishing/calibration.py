@@ -4,7 +4,6 @@ import random
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
-from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from focusjax.core.config import Config
 from focusjax.core.console import console, counted
 from focusjax.core.files import write_private
 from focusjax.core.streams import Stream, sample
+from focusjax.corpus.choices import conversation_of
 from focusjax.corpus.examples import Example
 from focusjax.corpus.split_ids import overlapping
 from focusjax.evaluation.assisting import sample_conversations, typing_scores
@@ -127,9 +127,8 @@ def _calibrated(
 
 
 def _phrases(codec: Codec, train: Iterable[Example]) -> Phrases:
-    conversations = groupby(
-        sample_conversations(train, _TRAINING_EXAMPLES), attrgetter("conversation_id")
-    )
+    sampled = sorted(sample_conversations(train, _TRAINING_EXAMPLES), key=conversation_of)
+    conversations = groupby(sampled, conversation_of)
     targets = (codec.pairs(list(examples)).target for _, examples in conversations)
     replies = (map(np.ndarray.tolist, np.split(t.tokens, t.bounds[1:-1])) for t in targets)
     return Phrases.count(replies, codec.vocabulary.size)

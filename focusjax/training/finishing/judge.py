@@ -60,7 +60,7 @@ def refined(
     known = (states - states.mean(0)) @ model.judge
     change, _ = _log_odds(states, were_used, np.column_stack([np.zeros_like(known), known]))
     weights = model.weights - states.mean(0) @ change * np.eye(len(model.weights))[0]
-    return replace(model, weights=weights, judge=model.judge + change)
+    return replace(model, weights=weights, judge=model.judge + change, is_refined=True)
 
 
 def echo_odds(examples: Sequence[Example], lead: str | None) -> float:

@@ -73,7 +73,8 @@ def refine_judge(
         if (outcome := outcomes.get(e.conversation_id))
     }
     latest = [example for example in reversed(chosen) if passed_over.get(example.id)]
-    if not (latest and fitted.confidence.judge.size and isinstance(engine, LanguageModelEngine)):
+    has_new_judge = fitted.confidence.judge.size and not fitted.confidence.is_refined
+    if not (latest and has_new_judge and isinstance(engine, LanguageModelEngine)):
         return
     # In the order of time, a choice shares its history with the one before it.
     stretches = sample_stretches(latest, run.codec, _CHOSEN_TOKENS)[::-1]

@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 from scipy.special import log_softmax
 
 from focusjax.core.regression import fit_softmax, fit_standardized
+from focusjax.corpus.choices import conversation_of
 from focusjax.corpus.examples import Example
 from focusjax.inference.final_ranker import FinalRanker, terms_of
 from focusjax.models.base import Params
@@ -66,7 +67,7 @@ def _shared_terms(examples: Sequence[Example]) -> list[str]:
     conversations = defaultdict(set)
     for example in examples:
         for term in terms_of(example):
-            conversations[term].add(example.conversation_id)
+            conversations[term].add(conversation_of(example))
     return sorted(term for term, ids in conversations.items() if len(ids) >= _LEAST_CONVERSATIONS)
 
 
