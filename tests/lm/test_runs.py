@@ -77,17 +77,22 @@ def test_the_judge_prefers_true_replies_to_misfits_in_hearings_it_never_saw(lm_r
     assert len(wins) > 100 and np.mean(wins) > 0.6
 
 
-def test_suggestions_that_were_passed_over_lose_confidence(lm_run, tmp_path):
-    responder = Responder(Run.open(shutil.copytree(lm_run, tmp_path / "run")))
-    before, sent = focusjax.load(lm_run).suggest(TURNS), "Let us hear the witness first."
-    choices, history = Choices(tmp_path / "chosen.jsonl", "judge"), tuple(Turn(**t) for t in TURNS)
+def test_the_judge_learns_once_from_a_suggestion_that_was_passed_over(lm_run, tmp_path):
+    folder, file = shutil.copytree(lm_run, tmp_path / "run"), tmp_path / "chosen.jsonl"
+    sent, shown = "Let us hear the witness first.", "Will both sides accept mediation?"
+    choices, history = Choices(file, "judge"), tuple(Turn(**turn) for turn in TURNS)
     for _ in range(30):
-        choices.add(history, sent, None, shown=[Shown(text=before[0].text)])
-    records = [record for _, record in read_records(tmp_path / "chosen.jsonl", Reading())]
-    outcomes = dict(outcomes_by_id(tmp_path / "chosen.jsonl"))
-    refine_judge(responder, list(examples_of(records, "judge")), outcomes)
-    after = {own.text: own.confidence for own in focusjax.load(tmp_path / "run").suggest(TURNS)}
-    assert after.get(before[0].text, 0) < before[0].confidence - 0.01
+        choices.add(history, sent, None, shown=[Shown(text=shown)])
+    chosen = list(examples_of([record for _, record in read_records(file, Reading())], "judge"))
+    leads = []
+    for _ in range(3):
+        responder = Responder(Run.open(folder))
+        codec = responder.run.codec
+        (read,) = read_stretches(sample_stretches(chosen, codec, 1), codec, responder.engine)
+        fits = read.reply_states([[sent, shown]]) @ responder.fitted.confidence.judge
+        leads.append(fits[0] - fits[1])
+        refine_judge(responder, chosen, dict(outcomes_by_id(file)))
+    assert leads[0] + 0.2 < leads[1] == leads[2]
 
 
 def test_a_fact_of_fifteen_turns_ago_counts_and_so_does_a_pinned_one(lm_run):
