@@ -34,8 +34,8 @@ class Example(NamedTuple):
 
     def said_by(self, speaker: str | None, turns: int) -> list[str]:
         """Returns the texts of the speaker's last turns, the latest first."""
-        earlier = map(self.conversation.__getitem__, reversed(range(self.position)))
-        return list(islice((t.text for t in earlier if fold(t.speaker) == fold(speaker)), turns))
+        said = (turn.text for turn in reversed(self.history) if fold(turn.speaker) == fold(speaker))
+        return list(islice(said, turns))
 
     @property
     def conversation_id(self) -> str:

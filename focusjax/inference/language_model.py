@@ -70,9 +70,9 @@ class LanguageModelEngine(Engine):
     def prefill(self, sources: Ragged, task: str = "") -> Iterator[Prefilled]:
         """The inputs keep their order, in which one often continues the one before it."""
         batch_size = self._config.decode.batch_size
-        inputs = np.split(sources.tokens, sources.bounds[1:-1])
+        inputs = sources.as_lists()
         for rows in track(list(chunks(range(len(sources.lengths)), batch_size)), task):
-            histories = [self._read(inputs[row].tolist()) for row in rows]
+            histories = [self._read(inputs[row]) for row in rows]
             source = np.concatenate([history.source for history in histories])
             log_ranks = np.array([history.log_ranks for history in histories])
             yield Prefilled(rows, source, histories, log_ranks, batch_size)
@@ -137,9 +137,9 @@ class LanguageModelEngine(Engine):
 
     def score(self, pairs: Pairs, samples: int) -> tuple[ByFocus, ByFocus]:
         log_probs, log_ranks = np.zeros((2, len(pairs), self._focuses))
-        sources = np.split(pairs.source.tokens, pairs.source.bounds[1:-1])
+        sources = pairs.source.as_lists()
         for row in track(range(len(pairs)), "scoring"):
-            history = self._read(sources[row].tolist())
+            history = self._read(sources[row])
             rows = np.array([row])
             width = power_of_two(pairs.target.lengths_at(rows)[0], stepping.NARROWEST_REPLY // 2)
             target = pairs.target.pad(rows, 1, width)

@@ -47,6 +47,9 @@ class Ragged:
     def lengths(self) -> Rows:
         return np.diff(self.bounds)
 
+    def as_lists(self) -> list[list[int]]:
+        return [row.tolist() for row in np.split(self.tokens, self.bounds[1:-1])]
+
     def lengths_at(self, rows: Rows) -> Rows:
         return self.bounds[rows + 1] - self.bounds[rows]
 

@@ -110,14 +110,14 @@ def _calibrated(
     config, model = responder.run.config, responder.fitted.confidence
     console.print(f"fitting the confidence on {counted(len(examples), 'validation example')}")
     candidates = responder.respond(map(Request, examples))
-    constant = best_constant([e.replies[0] for e in train], np.random.default_rng(0))
     answered = [(e, replies) for e, replies in zip(examples, candidates, strict=True) if replies]
-    rouges = [rouge_l(replies[0].text, e.replies) for e, replies in answered]
-    constant_rouge = float(np.mean([rouge_l(constant, e.replies) for e in examples]))
     firsts = [replies[0] for _, replies in answered]
     if model.judge.size:  # So few answers say nothing of the overlap.
         confidences, ceiling = [first.confidence or 0.0 for first in firsts], _UNLIKELY_TO_FIT
     else:
+        constant = best_constant([e.replies[0] for e in train], np.random.default_rng(0))
+        rouges = [rouge_l(replies[0].text, e.replies) for e, replies in answered]
+        constant_rouge = float(np.mean([rouge_l(constant, e.replies) for e in examples]))
         mention_if_no_better(sum(rouges) / len(examples), constant_rouge, "valid", config)
         penalty, ceiling = config.decode.length_penalty, constant_rouge / 100
         if answered:
@@ -129,8 +129,7 @@ def _calibrated(
 def _phrases(codec: Codec, train: Iterable[Example]) -> Phrases:
     sampled = sorted(sample_conversations(train, _TRAINING_EXAMPLES), key=conversation_of)
     conversations = groupby(sampled, conversation_of)
-    targets = (codec.pairs(list(examples)).target for _, examples in conversations)
-    replies = (map(np.ndarray.tolist, np.split(t.tokens, t.bounds[1:-1])) for t in targets)
+    replies = (codec.pairs(list(examples)).target.as_lists() for _, examples in conversations)
     return Phrases.count(replies, codec.vocabulary.size)
 
 

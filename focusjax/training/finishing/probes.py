@@ -42,14 +42,12 @@ def fit_probes(
     stretches = sample_stretches(sample_conversations(train, _MOST_TURNS), codec, _TRAIN_TOKENS)
     examples, rng = _examples_of(stretches), random.Random(0)
     console.print(f"fitting the judge on {counted(len(examples), 'turn')}")
-    ranker_inputs, states, fits = zip(
-        *(
-            (read.ranker_inputs(), *_read_replies(read, lambda e: misfits(e, examples, rng)))
-            for read in read_stretches(stretches, codec, engine)
-        ),
-        strict=True,
-    )
-    confidence = fit_judge(np.concatenate(states), np.concatenate(fits))
+    ranker_inputs, replies = [], []
+    for read in read_stretches(stretches, codec, engine):
+        ranker_inputs.append(read.ranker_inputs())
+        replies.append(_read_replies(read, lambda example: misfits(example, examples, rng)))
+    states, fits = map(np.concatenate, zip(*replies, strict=True))
+    confidence = fit_judge(states, fits)
 
     seen = _labelled(codec, examples, np.concatenate(ranker_inputs))
     if not (engine.model.traits.focuses and seen.examples):
