@@ -43,7 +43,7 @@ def our_answer(workload: Workload, variables: Any) -> Answer:
         focuses = np.argsort(-prefilled.log_ranks[0])[:REPLIES]
         job = Job(0, dict.fromkeys(focuses.tolist(), workload.constraints), 1, REPLIES)
         (results,) = engine.search(prefilled, [job], settings)
-        return focuses, np.array([found.hypotheses.tokens[0, 0] for found, _ in results.values()])
+        return focuses, np.array([own.found.hypotheses.tokens[0, 0] for own in results.values()])
 
     return answer
 

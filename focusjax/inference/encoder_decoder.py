@@ -85,7 +85,7 @@ class EncoderDecoderEngine(Engine):
             )
             for row, number in enumerate(numbers):
                 replies, trace = take(found, row)
-                results[number][focus] = replies, trace and trace.of_reply
+                results[number][focus] = Result(replies, trace and trace.of_reply)
         return results
 
     def stepper(self, source: Sequence[int]) -> tuple[Stepper, Float[np.ndarray, " focus"]]:

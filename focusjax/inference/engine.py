@@ -22,7 +22,12 @@ _SEARCHED_ALONE = 4  # With static shapes, up to this many inputs are not padded
 
 ByFocus = Float[np.ndarray, "replies focus"]
 Tracer = Callable[[int, int], Trace]  # It takes a reply's condition and rank.
-Result = tuple[Found, Tracer | None]
+
+
+class Result(NamedTuple):
+    found: Found
+    tracer: Tracer | None
+    fits: Float[np.ndarray, "condition n_best"] | None = None  # These are the judge's log-odds.
 
 
 class Capacity(NamedTuple):
@@ -62,6 +67,7 @@ class Job(NamedTuple):
     replies: int  # So many are wanted of each focus.
     most_focuses: int  # A later search of this input has no more, and so can reuse the program.
     traced: bool = True  # If false, it may do without a trace that the settings ask for.
+    judge: Float[np.ndarray, " state"] | None = None  # It turns a reply's states into log-odds.
 
 
 class Stepper(NamedTuple):

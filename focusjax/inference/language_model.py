@@ -4,7 +4,7 @@ A decoding step reads all the weights, so requests that share it cost little mor
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
@@ -20,6 +20,7 @@ from focusjax.core.devices import matmul_precision, take
 from focusjax.core.queueing import BatchingQueue
 from focusjax.core.streams import chunks
 from focusjax.inference import decoding, reading, stepping
+from focusjax.inference.branches import Branches, Tokens
 from focusjax.inference.decoding import Encoded, Found, Plan, Trace, apply
 from focusjax.inference.engine import (
     ByFocus,
@@ -44,7 +45,7 @@ from focusjax.models.lm.tuned import Forks, Trunk, TunedLlama
 from focusjax.search.constraints import stack, with_shared
 from focusjax.search.rules import Hypotheses
 from focusjax.tokens.batches import Pairs, Ragged
-from focusjax.tokens.vocabulary import START
+from focusjax.tokens.vocabulary import END, PAD, START
 
 _FORKS_AT_ONCE = 32
 
@@ -96,29 +97,56 @@ class LanguageModelEngine(Engine):
                 # The last job is repeated, so that few sizes are compiled.
                 spare = min(batch_size, power_of_two(len(batch))) - len(batch)
                 batch_jobs = [jobs[number] for number in batch + batch[-1:] * spare]
-                found = self._search_batch(prefilled, batch_jobs, settings, plan, attempt)
+                found, branches = self._search_batch(prefilled, batch_jobs, settings, plan, attempt)
                 for place, number in enumerate(batch):
                     job, hypotheses = jobs[number], take(found, place)
                     history = prefilled.encoding[job.row]
+                    fits = self._fits(
+                        prefilled, job, hypotheses, partial(branches.judge_states, place)
+                    )
                     for condition, focus in enumerate(job.constraints):
                         own = take(hypotheses, [condition])
                         tracer = cache(partial(self._trace, history, focus, own.tokens))
-                        results[number][focus] = (
+                        results[number][focus] = Result(
                             Found._make((own, np.zeros(1), None)),
                             tracer if settings.traced and job.traced else None,
+                            None if fits is None else fits[[condition]],
                         )
         return results
 
     def _search_batch(
         self, prefilled: Prefilled, jobs: list[Job], settings: Settings, plan: Plan, attempt: int
-    ) -> Hypotheses:
+    ) -> tuple[Hypotheses, Branches]:
         histories = [prefilled.encoding[job.row] for job in jobs]
         focuses = np.array([np.resize(list(job.constraints), plan.conditions) for job in jobs])
         by_row = [[job.constraints[f] for f in row] for job, row in zip(jobs, focuses, strict=True)]
         constraints = with_shared(stack(by_row), [each.shared for each in by_row[0][0]])
-        inputs = self._key_of(attempt), constraints, settings, plan
+        inputs = self._key_of(attempt), constraints, settings, plan, jobs[0].judge is not None
         with self._precision():
             return stepping.search(self._tuned, self._forks(histories, focuses), *inputs)
+
+    def _fits(
+        self,
+        prefilled: Prefilled,
+        job: Job,
+        found: Hypotheses,
+        states_of: Callable[[Tokens], np.ndarray | None],
+    ) -> Float[np.ndarray, "condition n_best"] | None:
+        """Judges the replies. Only those whose states the search did not see are read again."""
+        if job.judge is None:
+            return None
+        rows = np.reshape(found.tokens, (found.scores.size, -1))
+        replies = [(*row[row != PAD].tolist(), END) for row in rows]
+        means = {
+            reply: reading.mean_state(states)
+            for reply in replies
+            if (states := states_of(reply)) is not None
+        }
+        if unread := [reply for reply in dict.fromkeys(replies) if reply not in means]:
+            seen = len(prefilled.encoding[job.row].tokens)
+            read = self.reply_states(prefilled, job.row, [Branch(seen, each) for each in unread])
+            means |= zip(unread, read, strict=True)
+        return np.reshape([means[reply] @ job.judge for reply in replies], found.scores.shape)
 
     def _trace(
         self, history: History, focus: int, replies: Int[np.ndarray, "1 n _"], _: int, rank: int
@@ -146,7 +174,7 @@ class LanguageModelEngine(Engine):
             previous = np.tile(np.insert(target[0, :-1], 0, START), (1, self._focuses, 1))
             forks = self._forks([history], np.arange(self._focuses)[None])
             with self._precision():
-                states, _, _ = self._tuned.decode(forks, previous)
+                states = self._tuned.decode(forks, previous).states
                 log_probs[row] = self._tuned.ends.log_likelihood(states, target)[0]
             log_ranks[row] = history.log_ranks
         return log_probs, log_ranks

@@ -85,21 +85,20 @@ class PrefixCache:
         source = np.pad(np.array([tokens], np.int32), ((0, 0), (0, self.width - len(tokens))))
         trunk = self._tuned.empty_trunk(1, self.width) if nearest is None else nearest.trunk
         trunk = _resized_trunk(trunk, self.width)
-        for start, count, reach in self._blocks(known, len(tokens)):
-            trunk = self._tuned.prefill(trunk, source[:, start : start + count], start, reach)
+        for start, count in self._blocks(known, len(tokens)):
+            trunk = self._tuned.prefill(trunk, source[:, start : start + count], start)
         log_ranks = np.asarray(self._rank(source, trunk))[0]
         return History(
             tokens, source, _resized_trunk(trunk, self.width_for(len(tokens))), log_ranks
         )
 
-    def _blocks(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
-        """Yields each block's start, its size, and how far its attention must reach."""
+    def _blocks(self, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """Yields each block's start and its size."""
         while start < end:
             is_large = end - start > LARGE_BLOCK // 2 and self.width >= LARGE_BLOCK
             count = LARGE_BLOCK if is_large else SMALL_BLOCK
             start = min(start, self.width - count)
-            # Each reach is another program, which only a large block repays.
-            yield start, count, self.width_for(start + count) if is_large else self.width
+            yield start, count
             start += count
 
 

@@ -10,7 +10,6 @@ from focusjax.models.lm.tuned import KVCaches, Packed, TunedLlama
 
 _BLOCK = 128  # One call reads this many tokens, of as many replies as fit.
 _LONGEST = 48  # The end of a longer reply is not read.
-_DEPTH = 2 / 3  # Lower layers know less of the meaning, and higher ones turn to the next token.
 
 ReplyStates = Float[np.ndarray, "reply feature"]
 
@@ -20,16 +19,19 @@ class Branch(NamedTuple):
     tokens: Sequence[int]  # The last is the end token.
 
 
+def mean_state(states: Float[np.ndarray, "token hidden"]) -> Float[np.ndarray, " hidden"]:
+    return states[:_LONGEST].mean(0)
+
+
 def reply_states(tuned: TunedLlama, history: KVCaches, branches: Sequence[Branch]) -> ReplyStates:
     """Returns each reply's mean state."""
-    layers, pooled = round(_DEPTH * len(tuned.layers)), []
+    pooled: list[np.ndarray] = []
     for block in _blocks([Branch(seen, tokens[:_LONGEST]) for seen, tokens in branches]):
         places = [(token, seen, n) for seen, tokens in block for n, token in enumerate(tokens)]
         columns = np.pad(np.array(places, np.int32), ((0, _BLOCK - len(places)), (0, 0))).T
-        states = np.asarray(tuned.read(history, Packed(*columns), layers))
-        states = states / np.sqrt(np.square(states).mean(-1, keepdims=True) + 1e-6)
+        states = np.asarray(tuned.read(history, Packed(*columns)))
         replies = np.split(states, np.cumsum([len(tokens) for _, tokens in block]))[:-1]
-        pooled += [reply.mean(0) for reply in replies]
+        pooled += map(mean_state, replies)
     return np.reshape(pooled, (len(branches), tuned.architecture.hidden_size))
 
 

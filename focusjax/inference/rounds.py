@@ -1,22 +1,18 @@
 """One round of searches: from the selections' needs to the engine's jobs, and back as text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from jaxtyping import Float
 
 from focusjax.core.candidates import Candidate
 from focusjax.inference.engine import Capacity, Engine, Job, Prefilled, Result, Settings
 from focusjax.inference.explanations import Reply
-from focusjax.inference.language_model import LanguageModelEngine
-from focusjax.inference.reading import Branch, ReplyStates
 from focusjax.inference.selection import Selection
 from focusjax.inference.sheet import Sheet
 from focusjax.runs.run import Run
 from focusjax.search.mbr import least_risk
 from focusjax.search.rules import Rules
-from focusjax.tokens.vocabulary import END, PAD
 
 _SHEET_LENGTH_STEP = 16  # Lengths are rounded up, so that an edited sheet seldom compiles.
 
@@ -67,9 +63,9 @@ def search_round(
         focuses = list(selection.focuses) if samples else selection.missing
         constraints = {focus: selection.constraints(focus) for focus in focuses}
         most_focuses = max(len(focuses), selection.most_focuses)
-        return Job(
-            row, constraints, selection.replies_per_focus, most_focuses, selection.request.traced
-        )
+        judge = selection.screen.confidence_model.judge
+        wishes = selection.request.traced, judge if judge.size else None
+        return Job(row, constraints, selection.replies_per_focus, most_focuses, *wishes)
 
     def search(jobs: list[Job], settings: Settings) -> list[FocusedReplies]:
         results = engine.search(prefilled, jobs, settings, attempt)
@@ -90,33 +86,15 @@ def search_round(
         votes = search([job._replace(replies=samples) for job in jobs], sampling)
         tops = (selection.request.top for selection in waiting.values())
         found = list(map(_least_risk, found, votes, tops))
-    for (row, selection), replies in zip(waiting.items(), found, strict=True):
-        judge = selection.screen.confidence_model.judge
-        if judge.size and isinstance(engine, LanguageModelEngine):
-            replies = _judged(partial(engine.reply_states, prefilled, row), judge, replies)
+    for selection, replies in zip(waiting.values(), found, strict=True):
         selection.take(replies)
-
-
-def _judged(
-    read: Callable[[list[Branch]], ReplyStates],
-    judge: Float[np.ndarray, " state"],
-    found: FocusedReplies,
-) -> FocusedReplies:
-    """Drafts that are the same are read once."""
-    keys = [
-        Branch(len(reply.source.ids), (*reply.tokens[reply.tokens != PAD].tolist(), END))
-        for _, reply in found
-    ]
-    distinct = list(dict.fromkeys(keys))
-    fits = dict(zip(distinct, (read(distinct) @ judge).tolist(), strict=True))
-    return [(f, reply._replace(fit=fits[key])) for (f, reply), key in zip(found, keys, strict=True)]
 
 
 def _replies(
     run: Run, focus_names: Sequence[str], selection: Selection, focus: int, result: Result
 ) -> list[Reply]:
     """Each condition's best reply comes first, by the condition's probability and then by score."""
-    ((tokens, scores), log_prior, word_focus), tracer = result
+    ((tokens, scores), log_prior, word_focus), tracer, fits = result
     source = selection.source
 
     def reply(condition: int, rank: int) -> Reply:
@@ -132,7 +110,8 @@ def _replies(
             focus_words=focus_words,
         )
         ids = np.asarray(tokens[condition, rank])
-        return Reply(candidate, source, ids, tracer and partial(tracer, condition, rank))
+        fit = 0.0 if fits is None else float(fits[condition, rank])
+        return Reply(candidate, source, ids, tracer and partial(tracer, condition, rank), fit)
 
     places = sorted(
         np.ndindex(scores.shape), key=lambda at: (at[1], -log_prior[at[0]], -scores[at])

@@ -56,7 +56,7 @@ class Typists:
             np.array([slots - 1 - len(row.typed.kv) for row in rows], np.int32),
         )
         earlier = self._right_aligned(rows, slots)
-        states, kv_cache, _ = self._tuned.decode(forks, tokens, earlier, slots - 1)
+        states, kv_cache, *_ = self._tuned.decode(forks, tokens, earlier, slots - 1)
         end_odds = np.stack([row.typed.end_odds for row in rows])
         predicted = _predict(self._tuned.ends, forks.source, states, end_odds, tokens)
         log_probs, end_odds = jax.device_get(predicted)

@@ -17,7 +17,9 @@ from focusjax.inference import decoding, prefix_cache
 from focusjax.inference.engine import Job, Settings
 from focusjax.inference.explanations import Wording
 from focusjax.inference.language_model import LanguageModelEngine
+from focusjax.inference.reading import Branch
 from focusjax.inference.typists import Keystroke
+from focusjax.layers.kernels.forms import form
 from focusjax.models.base import initial_params
 from focusjax.models.lm.codec import BackboneCodec
 from focusjax.models.lm.tuned import TunedLlama
@@ -25,7 +27,7 @@ from focusjax.models.registry import stages_of
 from focusjax.runs.presets import load_config
 from focusjax.search.rules import Rules
 from focusjax.tokens.batches import Pairs, Ragged
-from focusjax.tokens.vocabulary import END, START
+from focusjax.tokens.vocabulary import END, PAD, START
 from focusjax.training import lower_layers
 from focusjax.training.finishing.histories import read_stretches, sample_stretches
 from focusjax.training.lower_layers import LowerLayers
@@ -59,8 +61,12 @@ def codec_of(backbone, **more):
 
 @pytest.fixture(scope="module", params=["adapters", "all"])
 def trained(request, backbone):
-    """A codec, and a model whose every learnt weight is random."""
-    codec = codec_of(backbone, **{"model.tune": request.param, "data.max_source_length": 320})
+    settings = {"model.tune": request.param, "data.max_source_length": 320}
+    return with_random_weights(codec_of(backbone, **settings))
+
+
+def with_random_weights(codec):
+    """The codec, and a model whose every learnt weight is random."""
     model, normal = (
         stages_of(codec.config, codec.vocabulary)[0].model,
         np.random.default_rng(0).normal,
@@ -123,7 +129,7 @@ def test_the_engines_search_is_that_of_one_program_and_scores_a_reply_as_a_whole
     tokens, scores = decoding.search(*inputs, *settings[:2], plan).hypotheses
     attention = jax.jit(decoding.trace, static_argnums=0)(*inputs, tokens).attention
     for row, condition in np.ndindex(focuses.shape):
-        found, tracer = results[row][focuses[row, condition]]
+        found, tracer, _ = results[row][focuses[row, condition]]
         assert_close(
             found.hypotheses[:], (tokens[row, [condition]], scores[row, [condition]]), 1e-4
         )
@@ -136,6 +142,47 @@ def test_the_engines_search_is_that_of_one_program_and_scores_a_reply_as_a_whole
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("adapted", [1, 2])
+def test_drafts_that_share_branches_and_end_apart_are_those_of_one_program(
+    backbone, adapted, monkeypatch
+):
+    settings = {"model.adapted_layers": adapted, "data.max_source_length": 320}
+    codec, model, variables = with_random_weights(codec_of(backbone, **settings))
+    sources = [codec.source(conversation(seed, 30)[-seed]).ids for seed in (1, 8)]
+    engine, focuses = engine_of(codec, model, variables), np.array([[2, 0, 1], [1, 2, 0]])
+    decode = DecodeConfig(method="drafts", temperature=0.3, top_k=3)
+    settings = Settings(decode, Rules(1, 12, end_above=0.002), traced=False)
+    judge = np.random.default_rng(0).normal(size=model.architecture.hidden_size)
+    jobs = [
+        Job(row, dict.fromkeys(own.tolist(), ()), 4, 3, judge=judge)
+        for row, own in enumerate(focuses)
+    ]
+    widths, decode_step = [], TunedLlama.decode
+
+    def noting_widths(tuned, forks, *inputs):
+        widths.append(forks.focus.shape[1])
+        return decode_step(tuned, forks, *inputs)
+
+    read = prefilled(engine, *sources)
+    with monkeypatch.context() as patch:
+        patch.setattr(TunedLlama, "decode", noting_widths)
+        results = engine.search(read, jobs, settings)
+    assert widths[0] == 4 and 12 in widths and widths[-1] < 12, widths
+
+    with form("batched"):
+        encoded, _ = decoding.encode(model, variables, pad(sources, 320))
+        inputs = model, variables, encoded, focuses, jax.random.key(codec.config.seed)
+        tokens, scores = decoding.search(*inputs, *settings[:2], decoding.Plan(3, 4)).hypotheses
+    for row, condition in np.ndindex(focuses.shape):
+        found, _, fits = results[row][focuses[row, condition]]
+        expected = tokens[row, [condition]], scores[row, [condition]]
+        assert_close(found.hypotheses[:], expected, 1e-4)
+        replies = [[*own[own != PAD].tolist(), END] for own in np.asarray(tokens[row, condition])]
+        states = engine.reply_states(read, row, [Branch(len(sources[row]), own) for own in replies])
+        assert_close(fits[0], states @ judge, 1e-3)
+
+
+@pytest.mark.slow
 def test_one_more_turn_is_read_alone_and_gives_the_same_answer(trained, monkeypatch):
     codec, model, variables = trained
     *_, before, after = (codec.source(example).ids for example in conversation(5, 16))
@@ -144,9 +191,9 @@ def test_one_more_turn_is_read_alone_and_gives_the_same_answer(trained, monkeypa
         prefilled(warm, source)
     starts, prefill = [], TunedLlama.prefill
 
-    def noting_starts(tuned, trunk, tokens, start, reach):
+    def noting_starts(tuned, trunk, tokens, start):
         starts.append(start)
-        return prefill(tuned, trunk, tokens, start, reach)
+        return prefill(tuned, trunk, tokens, start)
 
     with monkeypatch.context() as patch:
         patch.setattr(TunedLlama, "prefill", noting_starts)
@@ -363,7 +410,7 @@ def test_earlier_turns_and_their_replies_are_read_off_the_last_history_as_each_i
         assert_close(log_ranks[number], prefilled(engine, source.ids).log_ranks[0], 1e-4)
         for place in (0, -1, -2):
             reply = codec.target(texts[place], source)[:48]
-            trunk = tuned.prefill(tuned.empty_trunk(1, 320), pad([source.ids + reply], 320), 0, 320)
+            trunk = tuned.prefill(tuned.empty_trunk(1, 320), pad([source.ids + reply], 320), 0)
             whole = np.asarray(trunk.states)[0, len(source.ids) :][: len(reply)]
             whole = whole / np.sqrt(np.square(whole).mean(-1, keepdims=True) + 1e-6)
             assert_close(states[number, place], whole.mean(0), 1e-3)

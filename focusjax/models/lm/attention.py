@@ -4,32 +4,45 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
+from focusjax.layers.kernels.forms import for_cpu
 from focusjax.layers.masking import LOG_ZERO
 from focusjax.models.lm.llama import Heads, KVCache
 from focusjax.models.lm.packing import as_columns, product
 
 _FEW_ROWS = 64
+_BLOCK = 256  # A CPU attends to so many keys at a time.
 
 Visible = Bool[Array, "_ _ _ key"]  # It broadcasts to [batch, branch, token, key].
+Scores = Float[Array, "batch _ kv_head _ _ key"]
 
 
 class _Softmax(NamedTuple):
-    """The attention to one cache, before it is normalised. The axes are those of `Heads`."""
+    """The attention to some keys, before it is normalised. The axes are those of `Heads`."""
 
-    mixed: Heads
-    weights: Float[Array, "batch _ kv_head _ _ key"]  # These are exp(score - peak).
+    mixed: Heads  # The values are weighted by exp(score - peak).
     peak: Float[Array, "batch _ kv_head _ _ 1"]
     total: Float[Array, "batch _ kv_head _ _ 1"]
 
+    def joined(self, other: "_Softmax") -> "_Softmax":
+        """Returns the attention to the keys of both (Milakov and Gimelshein 2018)."""
+        peak = jnp.maximum(self.peak, other.peak)
+        own, others = jnp.exp(self.peak - peak), jnp.exp(other.peak - peak)
+        return _Softmax(
+            self.mixed * own + other.mixed * others, peak, self.total * own + other.total * others
+        )
 
-def _scores(rows: Float[Array, "... row n"], keys: Float[Array, "... key n"]) -> Array:
-    if rows.shape[-2] > _FEW_ROWS:
-        return product(rows, jax.lax.optimization_barrier(keys.mT))
-    # For few rows, transposing the keys would take longer than the product.
-    columns = as_columns(rows.astype(keys.dtype))
-    return jax.lax.optimization_barrier(product(keys, columns)).mT[..., : rows.shape[-2], :]
+
+def _scores(queries: Heads, keys: Float[Array, "... key head_dim"]) -> Scores:
+    *leading, members, tokens, head_dim = queries.shape
+    rows = queries.reshape(*leading, -1, head_dim) * head_dim**-0.5
+    if members * tokens > _FEW_ROWS:
+        scores = product(rows, jax.lax.optimization_barrier(keys.mT))
+    else:  # Transposing the keys would take longer than the product.
+        by_key = jax.lax.optimization_barrier(product(keys, as_columns(rows.astype(keys.dtype))))
+        scores = by_key.mT[..., : members * tokens, :]
+    return scores.reshape(*leading, members, tokens, -1)
 
 
 def exponentials(scores: Array, visible: Array, dtype: Any) -> tuple[Array, Array, Array]:
@@ -40,13 +53,30 @@ def exponentials(scores: Array, visible: Array, dtype: Any) -> tuple[Array, Arra
     return weights, peak, weights.sum(-1, keepdims=True, dtype=float)
 
 
-def _softmax(queries: Heads, kv: KVCache, visible: Visible) -> _Softmax:
-    *leading, members, tokens, head_dim = queries.shape
-    rows = queries.reshape(*leading, -1, head_dim) * head_dim**-0.5
-    scores = _scores(rows, kv.keys).reshape(*leading, members, tokens, -1)
+def _at_once(queries: Heads, kv: KVCache, visible: Visible) -> _Softmax:
+    scores = _scores(queries, kv.keys)
     weights, peak, total = exponentials(scores, visible[:, :, None, None], kv.values.dtype)
-    mixed = product(weights.reshape(*rows.shape[:-1], -1), kv.values).reshape(queries.shape)
-    return _Softmax(mixed, weights, peak, total)
+    mixed = product(weights.reshape(*queries.shape[:3], -1, weights.shape[-1]), kv.values)
+    return _Softmax(mixed.reshape(queries.shape), peak, total)
+
+
+def _softmax(queries: Heads, kv: KVCache, visible: Visible) -> _Softmax:
+    """A CPU stops after the last visible key, so one program suits a cache however full it is."""
+    width = visible.shape[-1]
+    if width <= _BLOCK or not for_cpu():
+        return _at_once(queries, kv, visible)
+
+    def add_block(number: Int[Array, ""], so_far: _Softmax) -> _Softmax:
+        start = jnp.minimum(number * _BLOCK, width - _BLOCK)
+        is_new = start + jnp.arange(_BLOCK) >= number * _BLOCK
+        block = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, _BLOCK, -2), kv)
+        in_block = jax.lax.dynamic_slice_in_dim(visible, start, _BLOCK, -1) & is_new
+        return so_far.joined(_at_once(queries, block, in_block))
+
+    zeros = jnp.zeros((*queries.shape[:-1], 1))
+    nothing = _Softmax(jnp.zeros(queries.shape), zeros + LOG_ZERO, zeros)
+    last_visible = jnp.where(visible, jnp.arange(width), 0).max()
+    return jax.lax.fori_loop(0, last_visible // _BLOCK + 1, add_block, nothing)
 
 
 def attend(queries: Heads, kv: KVCache, visible: Visible) -> Heads:
@@ -63,13 +93,13 @@ def attend_after_history(
     """
     batch, count, kv_heads, members, tokens, head_dim = queries.shape
     as_heads = queries.swapaxes(1, 2).reshape(batch, 1, kv_heads, -1, tokens, head_dim)
-    past = jax.tree.map(
-        lambda x: x.reshape(batch, kv_heads, count, members, tokens, -1).swapaxes(1, 2),
-        _softmax(as_heads, history, in_history),
-    )
-    reply = _softmax(queries, branches, in_branch)
-    peak = jnp.maximum(past.peak, reply.peak)
-    past_scale, reply_scale = jnp.exp(past.peak - peak), jnp.exp(reply.peak - peak)
-    total = past.total * past_scale + reply.total * reply_scale
-    mixed = (past.mixed * past_scale + reply.mixed * reply_scale) / total
-    return mixed, (past.weights * past_scale / total).mean((2, 3))
+
+    def by_branch(heads: Array) -> Array:
+        return heads.reshape(batch, kv_heads, count, members, tokens, -1).swapaxes(1, 2)
+
+    past = jax.tree.map(by_branch, _softmax(as_heads, history, in_history))
+    mixed, peak, total = past.joined(_at_once(queries, branches, in_branch))
+    # XLA leaves these scores out unless the caller keeps the weights.
+    scores = by_branch(_scores(as_heads, history.keys))
+    weights = jnp.exp(jnp.where(in_history[:, :, None, None], scores, LOG_ZERO) - peak) / total
+    return mixed / total, weights.mean((2, 3))

@@ -30,7 +30,7 @@ def attend_causally(queries: Heads, keys: KVCache, visible: Visible, dtype: Any)
     for first in range(0, length, _BLOCK):
         block, reach = slice(first, first + _BLOCK), visible.shape[-1] - length + first + _BLOCK
         rows = queries[..., block, :].reshape(batch, kv_heads, -1, head_dim) * head_dim**-0.5
-        seen = (part[:, 0] for part in keys.truncate(reach))
+        seen = (part[:, 0, :, :reach] for part in keys)
         mixed = _block(dtype, rows, *seen, visible[:, block, :reach])
         blocks.append(mixed.reshape(batch, 1, kv_heads, members, -1, head_dim))
     return jnp.concatenate(blocks, axis=-2)

@@ -79,10 +79,10 @@ class KVCache(NamedTuple):
         def write(old: Array, part: Array) -> Array:
             return jax.lax.dynamic_update_slice_in_dim(old, part.astype(old.dtype), start, axis=-2)
 
-        return jax.tree.map(write, self, new)
-
-    def truncate(self, length: int) -> "KVCache":
-        return jax.tree.map(lambda whole: whole[..., :length, :], self)
+        if not for_cpu():
+            return jax.tree.map(write, self, new)
+        # Only a branch keeps XLA from copying the cache and writing again for each of its readers.
+        return jax.lax.cond(start >= 0, lambda: jax.tree.map(write, self, new), lambda: self)
 
 
 def rms(states: Float[Array, "... n"], epsilon: float) -> Float[Array, "... 1"]:
@@ -102,7 +102,7 @@ def linear(inputs: Float[Array, "... input"], weights: Params) -> Float[Array, "
 def _rotation(architecture: Architecture, positions: Int[Array, "_ _ _"]) -> Rotation:
     angles = positions[..., None] * jnp.array(architecture.rope_frequencies)
     both = jnp.stack([jnp.cos(angles), jnp.sin(angles)])
-    if for_cpu() and positions.shape[-1] > 1:
+    if for_cpu():
         # Only a product keeps XLA from working these out again for every head.
         both = jnp.matmul(both, jnp.eye(angles.shape[-1]), precision="highest")
     return both[:, :, :, None, None, :, None]

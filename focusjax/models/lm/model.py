@@ -188,7 +188,7 @@ class LanguageFRG(Model):
 
     def encode(self, source: Int[Array, "batch source"]) -> Encoding:
         tuned = self.tuned()
-        trunk = tuned.prefill(tuned.empty_trunk(*source.shape), source, 0, source.shape[1])
+        trunk = tuned.prefill(tuned.empty_trunk(*source.shape), source, 0)
         return Encoding(source, trunk)
 
     def rank(self, encoding: Encoding) -> Float[Array, "batch focus"]:
@@ -222,7 +222,7 @@ class LanguageFRG(Model):
         kv_cache = jax.tree.map(lambda x: x.reshape(rows, -1, *x.shape[3:]), state.kv_cache)
         forks = forks._replace(focus=jnp.repeat(forks.focus, beams, axis=1))
         inputs = tokens.reshape(rows, -1, 1), kv_cache, state.length.max()
-        states, kv_cache, attention = tuned.decode(forks, *inputs, traced=True)
+        states, kv_cache, _, attention = tuned.decode(forks, *inputs, traced=True)
         kv_cache = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[2:]), kv_cache)
         source = jnp.asarray(forks.source)
         next_token, end_odds = tuned.ends.predict(source, states, state.end_odds, tokens, emphasis)

@@ -23,6 +23,10 @@ from focusjax.tokens.vocabulary import PAD, START
 KVCaches = tuple[KVCache, ...]  # Each layer has one.
 OnHistory = Float[Array, "batch branch token _"]
 
+# The judge reads at this depth. Lower layers know less of the meaning, and higher ones turn to the
+# next token.
+_JUDGED_DEPTH = 2 / 3
+
 
 class Trunk(NamedTuple):
     """A prefilled history."""
@@ -39,6 +43,13 @@ class Forks(NamedTuple):
     focus: Int[Array | np.ndarray, "batch branch"]
     # A row's replies begin at this slot of their KV cache, so that all rows write the same slot.
     first_slots: Int[Array | np.ndarray, " batch"]
+
+
+class Decoded(NamedTuple):
+    states: States
+    kv_cache: KVCaches  # This is the replies' own.
+    for_judge: States
+    attention: OnHistory | None  # That of the adapted layers to the history, if it was traced.
 
 
 class Packed(NamedTuple):
@@ -60,6 +71,15 @@ class TunedLlama(struct.PyTreeNode):
         """The type of the KV caches, and of the operands of attention."""
         return self.ends.weights["embedding"].dtype
 
+    @property
+    def judged_layers(self) -> int:
+        return round(_JUDGED_DEPTH * len(self.layers))
+
+    @property
+    def judges_while_decoding(self) -> bool:
+        """If no focus changes the layers that the judge reads, `decode` gives what `read` would."""
+        return self.judged_layers <= self.first_adapted
+
     def empty_kv_cache(self, *leading: int, length: int) -> KVCaches:
         shape = *leading, self.architecture.num_kv_heads, length, self.architecture.head_dim
         return tuple(_zeros(shape, self.dtype) for _ in self.layers)
@@ -69,13 +89,13 @@ class TunedLlama(struct.PyTreeNode):
         return Trunk(states, self.empty_kv_cache(rows, 1, length=width))
 
     def prefill(
-        self, trunk: Trunk, tokens: Int[Array | np.ndarray, "batch _"], start: int, reach: int
+        self, trunk: Trunk, tokens: Int[Array | np.ndarray, "batch _"], start: int
     ) -> Trunk:
-        """Reads tokens into a trunk from `start` on. They must end within `reach`."""
+        """Reads tokens into a trunk from `start` on."""
         states, slot = self.ends.embed(tokens[:, None]), np.int32(start)
         kv_cache = []
         for weights, earlier in zip(self.layers, trunk.kv_cache, strict=True):
-            states, kv = _prefill_layer(self.architecture, weights, states, earlier, slot, reach)
+            states, kv = _prefill_layer(self.architecture, weights, states, earlier, slot)
             kv_cache.append(kv)
         return Trunk(_write_states(trunk.states, states, slot), tuple(kv_cache))
 
@@ -86,30 +106,32 @@ class TunedLlama(struct.PyTreeNode):
         kv_cache: KVCaches | None = None,
         slot: Int[Array, ""] | int = 0,
         traced: bool = False,
-    ) -> tuple[States, KVCaches, OnHistory | None]:
-        """Reads more tokens of each reply. START stands for the last token of its history.
+    ) -> Decoded:
+        """Reads more tokens of each reply, and uses the old cache up.
 
-        It returns their states, the replies' new KV cache, and if `traced`, the attention of the
-        adapted layers to the history. The old cache is used up.
+        START stands for the last token of a reply's history.
         """
         states, places = _begin(self.ends, forks._replace(history=()), tokens, slot)
         kv_cache = kv_cache or self.empty_kv_cache(*tokens.shape[:2], length=tokens.shape[2])
-        updated, on_history = [], []
+        updated, on_history, by_layer = [], [], []
         for number, layer in enumerate(zip(self.layers, forks.history, kv_cache, strict=True)):
             is_traced = traced and number >= self.first_adapted
             states, kv, attention = _decode_layer(
                 self.architecture, is_traced, *layer, states, places
             )
             updated.append(kv)
+            by_layer.append(states)
             on_history += [attention] if is_traced else []
-        return states, tuple(updated), _mean_attention(on_history) if traced else None
+        for_judge = _normalized(by_layer[self.judged_layers - 1])
+        attention = _mean_attention(on_history) if traced else None
+        return Decoded(states, tuple(updated), for_judge, attention)
 
-    def read(self, history: KVCaches, packed: Packed, layers: int) -> Float[Array, "token hidden"]:
-        """Reads whole replies to one history, under no focus, through the lowest `layers`."""
+    def read(self, history: KVCaches, packed: Packed) -> Float[Array, "token hidden"]:
+        """Reads whole replies to one history for the judge, under no focus."""
         states = self.ends.embed(packed.tokens[None, None])
-        for weights, kv in zip(self.layers[:layers], history, strict=False):
+        for weights, kv in zip(self.layers[: self.judged_layers], history, strict=False):
             states = _read_layer(self.architecture, weights, kv, states, packed)
-        return states[0, 0]
+        return _normalized(states)[0, 0]
 
 
 class _Places(NamedTuple):
@@ -135,21 +157,25 @@ def _write_states(earlier: Array, states: States, start: Int[Array, ""]) -> Arra
     return jax.lax.dynamic_update_slice_in_dim(earlier, states[:, 0], start, axis=1)
 
 
-@jax.jit(static_argnames=("architecture", "reach"))
+@jax.jit
+def _normalized(states: States) -> States:
+    return states / llama.rms(states, 1e-6)
+
+
+@jax.jit(static_argnames="architecture")
 def _prefill_layer(
     architecture: Architecture,
     weights: Params,
     states: States,
     cache: KVCache,
     start: Int[Array, ""],
-    reach: int,
 ) -> tuple[States, KVCache]:
     positions = start + jnp.arange(states.shape[2])[None, None]
-    visible = jnp.arange(reach) <= positions[..., None]
+    visible = jnp.arange(cache.keys.shape[-2]) <= positions[..., None]
 
     def attention(queries: Heads, new: KVCache) -> tuple[Heads, KVCache]:
         updated = cache.update(new, start)
-        return attend(queries, updated.truncate(reach), visible), updated
+        return attend(queries, updated, visible), updated
 
     return llama.layer(architecture, weights, states, positions, attention)
 
