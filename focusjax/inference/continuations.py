@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from focusjax.inference.engine import LONGEST_PREFIX, Stepper
-from focusjax.inference.phrases import Phrases
+from focusjax.inference.phrases import Mixer
 from focusjax.models.base import Tree
 from focusjax.tokens.vocabulary import START
 
@@ -38,10 +38,10 @@ class Prediction(NamedTuple):
 
 class Continuations:
     def __init__(
-        self, stepper: Stepper, log_ranks: Float[np.ndarray, " focus"], phrases: Phrases | None
+        self, stepper: Stepper, log_ranks: Float[np.ndarray, " focus"], mix: Mixer | None
     ) -> None:
         self._step = stepper.step
-        self._phrases = phrases
+        self._mix = mix
         self._lock = threading.Lock()  # A typist's next key may come before the last is answered.
         self._states = OrderedDict[Tokens, _State]()
         self._predictions = dict[Tokens, Prediction]()
@@ -68,8 +68,8 @@ class Continuations:
         inputs = before.log_posterior, before.log_probs, np.int32(token), log_probs
         log_posterior, prediction = _marginalize(*inputs)
         next_token, log_focuses = map(np.asarray, prediction)
-        if self._phrases:
-            next_token = self._phrases.mixed(tokens, next_token)
+        if self._mix:
+            next_token = self._mix(tokens, next_token)
         self._predictions[tokens] = Prediction(next_token, log_focuses)
         self._states[tokens] = state = _State(decoder, log_posterior, log_probs)
         if len(self._states) > _STATES_KEPT:

@@ -218,11 +218,9 @@ class LanguageModelEngine(Engine):
             return self._typists.step(keystrokes)
 
     def _forks(self, histories: list[History], focus: Int[np.ndarray, "batch branch"]) -> Forks:
-        longest = max(len(history.tokens) for history in histories)
-        width = self._cache.width if self._static_shapes else self._cache.width_for(longest)
         return Forks(
             np.concatenate([history.source for history in histories]),
-            joined_kv_cache(histories, width),
+            joined_kv_cache(histories, self._cache.width),
             focus.astype(np.int32),
             np.zeros(len(histories), np.int32),
         )

@@ -2,10 +2,11 @@
 
 A small network is unsure of a long phrase that it has seen a few times, and counts are not. Only
 n-grams that several conversations share are kept, so none gives away what one person was told.
+The phrases of the conversation at hand count too, as in a cache model (Kuhn and De Mori 1990).
 """
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -21,8 +22,12 @@ _LEAST_CONVERSATIONS = 3
 _DISCOUNT = 0.75  # Each count gives up this much to the shorter context.
 _PRIOR = 2  # The shorter context is worth this many conversations more.
 _WEIGHT = 0.6  # The counts have this share of the mixture.
+# After so many tokens that the conversation has had, what followed them there has this share.
+_RECALLED_WEIGHTS = {3: 0.4, 2: 0.2, 1: 0.05}
 
 Gram = tuple[int, ...]
+Probabilities = Float[np.ndarray, " extended"]
+Mixer = Callable[[Gram, Probabilities], Probabilities]
 
 
 @dataclass(frozen=True)
@@ -59,9 +64,25 @@ class Phrases:
             vocabulary,
         )
 
-    def mixed(
-        self, before: Sequence[int], network: Float[np.ndarray, " extended"]
-    ) -> Float[np.ndarray, " extended"]:
+    def mixer(self, turns: Iterable[Gram]) -> Mixer:
+        """Returns `mixed`, with the phrases of one conversation's turns mixed in as well."""
+        following = defaultdict[Gram, list[int]](list)
+        for turn in turns:
+            for length in _RECALLED_WEIGHTS:
+                for end in range(length, len(turn)):
+                    following[turn[end - length : end]].append(turn[end])
+
+        def mix(before: Gram, network: Probabilities) -> Probabilities:
+            mixed = self.mixed(before, network)
+            for length, weight in _RECALLED_WEIGHTS.items():
+                if len(before) >= length and (tokens := following.get(before[-length:])):
+                    recalled = np.bincount(tokens, minlength=len(mixed)) / len(tokens)
+                    return mixed + weight * (recalled.astype(mixed.dtype) - mixed)
+            return mixed
+
+        return mix
+
+    def mixed(self, before: Sequence[int], network: Probabilities) -> Probabilities:
         """Returns the next token's probabilities. The counts back off to the network's."""
         counted, padded = network, _started(before, self.vocabulary)
         for length in range(1, min(_ORDER, len(padded) + 1)):

@@ -63,9 +63,6 @@ class PrefixCache:
             t.states.nbytes + 2 * len(t.kv_cache) * t.kv_cache[0].keys.nbytes for t in trunks
         )
 
-    def width_for(self, length: int) -> int:
-        return min(self.width, length + -length % LARGE_BLOCK)
-
     def _take_nearest(self, tokens: list[int]) -> tuple[History | None, int]:
         """Returns the input with the longest common beginning, and that length.
 
@@ -88,9 +85,8 @@ class PrefixCache:
         for start, count in self._blocks(known, len(tokens)):
             trunk = self._tuned.prefill(trunk, source[:, start : start + count], start)
         log_ranks = np.asarray(self._rank(source, trunk))[0]
-        return History(
-            tokens, source, _resized_trunk(trunk, self.width_for(len(tokens))), log_ranks
-        )
+        needed = min(self.width, len(tokens) + -len(tokens) % LARGE_BLOCK)
+        return History(tokens, source, _resized_trunk(trunk, needed), log_ranks)
 
     def _blocks(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         """Yields each block's start and its size."""

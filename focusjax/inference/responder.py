@@ -50,6 +50,7 @@ __all__ = ["MAX_TOP", "Request", "Responder", "Weights"]
 
 MAX_TOP = 100
 _COMPLETERS_PER_TYPIST = 4
+_RECALLED_TURNS, _RECALLED_LETTERS = 30, 300  # Completion recalls the phrases of so much.
 _SECONDS_TO_SAVE = 0.1, 0.2, 0.4  # A sheet that is being saved is unreadable for a moment.
 
 
@@ -252,9 +253,12 @@ class Responder:
         example = self._in_ordinary_case(Example("", history, len(history)))
         source = self.run.codec.source(example)
         stepper, log_ranks = self.engine.stepper(source.ids)
-        continuations = Continuations(stepper, self._ranks(log_ranks, example), self.fitted.phrases)
         if not self.engine.model.traits.copies:
             source = source._replace(unknown={})
+        texts = (turn.text[-_RECALLED_LETTERS:] for turn in example.recent(_RECALLED_TURNS))
+        turns = (tuple(token for token, _ in self.run.codec.spelt(text, source)) for text in texts)
+        mix = self.fitted.phrases and self.fitted.phrases.mixer(turns)
+        continuations = Continuations(stepper, self._ranks(log_ranks, example), mix)
         return Completer(continuations, self._spellings, source, self._screen(example))
 
     def score(self, examples: Sequence[Example], samples: int) -> Float[np.ndarray, " replies"]:

@@ -23,6 +23,16 @@ def test_the_counts_back_off_to_the_network_and_survive_their_file(tmp_path):
     np.testing.assert_array_equal(counted.mixed([15], UNIFORM), UNIFORM)
 
 
+def test_the_longest_phrase_that_the_conversation_has_had_goes_on_as_it_did_there():
+    mix = Phrases.count([], SIZE).mixer([(10, 11, 12), (9, 11, 13), (10, 11, SIZE + 1), (14,)])
+    after_two, after_one = mix((8, 10, 11), UNIFORM), mix((11,), UNIFORM)
+    np.testing.assert_allclose(after_two[[12, SIZE + 1, 13]], 0.8 * UNIFORM[0] + np.r_[0.1, 0.1, 0])
+    assert after_one[13] == pytest.approx(0.95 * UNIFORM[0] + 0.05 / 3)
+    assert after_two.sum() == pytest.approx(1)
+    for unmatched in ((), (12,), (14,)):  # A phrase does not run on into the next turn.
+        np.testing.assert_array_equal(mix(unmatched, UNIFORM), UNIFORM)
+
+
 def test_nothing_is_kept_of_a_few_conversations_or_of_a_copied_value():
     secret, copied = [14, 15, 16, END], [10, SIZE + 1, END]
     counted = Phrases.count([[secret] * 9, [secret], *[[copied]] * 9], SIZE)
