@@ -70,9 +70,11 @@ def sheet(examples: Sequence[Example], systems: Sequence[Answers], lead: str) ->
 def marks_of(filled: str, systems: Sequence[Answers]) -> list[Marks]:
     given = dict(line.split() for line in filled.splitlines() if line.strip())
     by_text = [
-        {text: given[f"{number}.{place}"] for place, text in enumerate(texts)}
+        {text: given.pop(f"{number}.{place}", "?") for place, text in enumerate(texts)}
         for number, texts in enumerate(shuffled(systems))
     ]
+    if given or not {mark for marks in by_text for mark in marks.values()} <= set("GMFUS"):
+        sys.exit("give the predictions that made the sheet, and one of its marks for each line")
     return [
         ["".join(marks[c.text] for c in own) for marks, own in zip(by_text, answers, strict=True)]
         for answers in systems
@@ -105,6 +107,13 @@ def shares(examples: Sequence[Example], answers: Answers, marks: Marks) -> dict[
     return figures
 
 
+def _answers(path: Path, examples: Sequence[Example]) -> Answers:
+    predictions = list(map(Prediction.model_validate_json, path.read_bytes().splitlines()))
+    if [own.id for own in predictions] != [example.id for example in examples]:
+        sys.exit(f"{path} does not answer the turns that `inputs` prints")
+    return [own.candidates for own in predictions]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("step", choices=["inputs", "sheet", "count"])
@@ -116,16 +125,15 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=150)
     options = parser.parse_args()
     examples = sample(options.data, options.lead, options.split, options.turns)
-    systems = [
-        [Prediction.model_validate_json(line).candidates for line in path.read_bytes().splitlines()]
-        for path in options.predictions
-    ]
+    systems = [_answers(path, examples) for path in options.predictions]
     if options.step == "inputs":
         for example in examples:
             turns = [{"speaker": turn.speaker, "text": turn.text} for turn in example.history]
             print(json.dumps({"id": example.id, "turns": turns}))
     elif options.step == "sheet":
         sys.stdout.buffer.write(sheet(examples, systems, options.lead).encode())
+    elif not options.marks:
+        parser.error("count needs --marks")
     else:
         markers = [marks_of(path.read_text("utf-8"), systems) for path in options.marks]
         for number, path in enumerate(options.predictions):

@@ -24,7 +24,10 @@ def test_each_mark_comes_back_to_the_systems_that_made_that_suggestion():
     written = sheet(EXAMPLES, [ours, theirs], "doctor")
     assert written == sheet(EXAMPLES, [theirs, ours], "doctor")
     items = re.findall(r"^ +(\d+\.\d+) (.*)", written, re.MULTILINE)
-    marks = marks_of("\n".join(f"{item} {MARKS[text]}" for item, text in items), [ours, theirs])
+    filled = "\n".join(f"{item} {MARKS[text]}" for item, text in items)
+    with pytest.raises(SystemExit, match="that made the sheet"):
+        marks_of(filled, [ours])
+    marks = marks_of(filled, [ours, theirs])
     assert len(items) == 6 and marks == [["SM", "FU", ""], ["M", "US", "F"]]
     expected = [100 / 3, 200 / 3, 100 / 3, 25, 100 / 3, 100, 0.5]
     assert list(shares(EXAMPLES, ours, marks[0]).values()) == pytest.approx(expected)

@@ -76,8 +76,10 @@ class Phrases:
             mixed = self.mixed(before, network)
             for length, weight in _RECALLED_WEIGHTS.items():
                 if len(before) >= length and (tokens := following.get(before[-length:])):
-                    recalled = np.bincount(tokens, minlength=len(mixed)) / len(tokens)
-                    return mixed + weight * (recalled.astype(mixed.dtype) - mixed)
+                    # The value that followed then may be out of date, so none is recalled.
+                    words = [token for token in tokens if UNK != token < self.vocabulary]
+                    shares = np.bincount(words, minlength=len(mixed)) * weight / len(tokens)
+                    return (mixed * (1 - shares.sum()) + shares).astype(mixed.dtype)
             return mixed
 
         return mix

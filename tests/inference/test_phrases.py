@@ -26,8 +26,9 @@ def test_the_counts_back_off_to_the_network_and_survive_their_file(tmp_path):
 def test_the_longest_phrase_that_the_conversation_has_had_goes_on_as_it_did_there():
     mix = Phrases.count([], SIZE).mixer([(10, 11, 12), (9, 11, 13), (10, 11, SIZE + 1), (14,)])
     after_two, after_one = mix((8, 10, 11), UNIFORM), mix((11,), UNIFORM)
-    np.testing.assert_allclose(after_two[[12, SIZE + 1, 13]], 0.8 * UNIFORM[0] + np.r_[0.1, 0.1, 0])
-    assert after_one[13] == pytest.approx(0.95 * UNIFORM[0] + 0.05 / 3)
+    assert after_two[12] == pytest.approx(0.9 * UNIFORM[0] + 0.2 / 2)
+    assert after_two[SIZE + 1] == after_two[13], "a value is never recalled"
+    assert after_one[13] == pytest.approx((1 - 0.05 * 2 / 3) * UNIFORM[0] + 0.05 / 3)
     assert after_two.sum() == pytest.approx(1)
     for unmatched in ((), (12,), (14,)):  # A phrase does not run on into the next turn.
         np.testing.assert_array_equal(mix(unmatched, UNIFORM), UNIFORM)
