@@ -15,7 +15,7 @@ import numpy as np
 from focusjax.core import hosts
 from focusjax.core.config import Config
 from focusjax.core.console import console
-from focusjax.core.devices import describe_devices, is_older_gpu
+from focusjax.core.devices import describe_devices, is_older_gpu, release_free_memory
 from focusjax.core.errors import InputError, TrainingError, naming_keys_if_out_of_memory
 from focusjax.core.files import refuse_buckets, write_private
 from focusjax.core.settings import Overrides, flatten
@@ -120,6 +120,7 @@ def train(
         previews = Previews(run, path)
         progress = _fit(run, pairs, weights, run.collections(backbone), previews)
         del weights, backbone, origin
+        release_free_memory()  # Fitting reads the backbone again, in the form for answering.
         if progress:
             _finish(run, progress, previews)
     return folder
