@@ -257,7 +257,7 @@ class Responder:
             source = source._replace(unknown={})
         texts = (turn.text[-_RECALLED_LETTERS:] for turn in example.recent(_RECALLED_TURNS))
         turns = (tuple(token for token, _ in self.run.codec.spelt(text, source)) for text in texts)
-        mix = self.fitted.phrases and self.fitted.phrases.mixer(turns)
+        mix = self.fitted.phrases.mixer(turns) if self.fitted.phrases else None
         continuations = Continuations(stepper, self._ranks(log_ranks, example), mix)
         return Completer(continuations, self._spellings, source, self._screen(example))
 
