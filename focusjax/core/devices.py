@@ -64,6 +64,10 @@ def has_fast_bfloat16() -> bool:
     return not is_older_gpu()
 
 
+def has_amx() -> bool:
+    return "amx_bf16" in _cpu_flags()
+
+
 def matmul_precision(name: str) -> Any:
     """Returns the precision in which `model.precision` has this device multiply trained weights.
 

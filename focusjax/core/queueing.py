@@ -1,6 +1,7 @@
 """Dynamic batching: requests that wait for the model at the same time are answered together."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,10 +23,16 @@ class BatchingQueue(Generic[Item, Result]):
         self._threads = ThreadPoolExecutor(threads)
         self._lock = threading.Lock()
         self._waiting = deque[tuple[Item, Future[Result]]]()
+        self._running = 0
+        self._last_ended = time.monotonic()
 
     @property
     def waiting(self) -> int:
         return len(self._waiting)
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0.0 if self._waiting or self._running else time.monotonic() - self._last_ended
 
     def put(self, item: Item) -> Future[Result]:
         """Queues an item, which never waits for a batch to fill. A cancelled one is dropped."""
@@ -39,8 +46,12 @@ class BatchingQueue(Generic[Item, Result]):
                 self._waiting.popleft()
                 for _ in range(min(self._max_batch_size, len(self._waiting)))
             ]
+            self._running += 1
         if batch := [job for job in taken if job[1].set_running_or_notify_cancel()]:
             self._run(batch)
+        with self._lock:
+            self._running -= 1
+            self._last_ended = time.monotonic()
 
     def _run(self, batch: list[tuple[Item, Future[Result]]]) -> None:
         """Retries a failed batch item by item, so that one request's failure is not another's."""

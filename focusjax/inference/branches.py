@@ -6,20 +6,16 @@ up. A CPU's step takes less time for fewer branches.
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
-from focusjax.inference.engine import power_of_two
+from focusjax.inference.engine import Tokens, power_of_two
 from focusjax.layers.kernels.forms import for_cpu
-from focusjax.models.base import Tree
-from focusjax.models.lm.llama import States
+from focusjax.models.lm.llama import States, take_branches
 from focusjax.models.lm.tuned import Forks, KVCaches, TunedLlama
 from focusjax.tokens.vocabulary import END, PAD, START
 
 _FEWEST = 4  # Up to here, reading the weights takes all of a step's time.
-
-Tokens = tuple[int, ...]
 
 
 class _Beginning(NamedTuple):
@@ -65,7 +61,7 @@ class Branches:
                 known |= {each.tokens[1:]: states[place, 0] for place, each in enumerate(row)}
         by_reply = zip(self._places, wanted, strict=True)
         origins = [[places[each] if each else 0 for each in row] for places, row in by_reply]
-        return _taken(decoded.states, np.array(origins, np.int32))
+        return take_branches(decoded.states, np.array(origins, np.int32))
 
     def finish(self, replies: Int[np.ndarray, "batch reply _"]) -> None:
         """Reads the end of the replies that ended last, if the judge needs it."""
@@ -93,13 +89,8 @@ class Branches:
         stay = all(row == list(range(len(row))) for row in parents)
         if not (stay and width == self._kv_cache[0].keys.shape[1]):
             branches = _table(parents, width)
-            self._kv_cache = tuple(_taken(kv, branches) for kv in self._kv_cache)
+            self._kv_cache = tuple(kv.of_branches(branches) for kv in self._kv_cache)
 
 
 def _table(rows: list[list[int]], width: int) -> Int[np.ndarray, "batch branch"]:
     return np.array([row + [0] * (width - len(row)) for row in rows], np.int32)
-
-
-@jax.jit
-def _taken(arrays: Tree, branches: Int[Array, "batch branch"]) -> Tree:
-    return jax.tree.map(lambda by_branch: jax.vmap(lambda x, b: x[b])(by_branch, branches), arrays)

@@ -10,8 +10,8 @@ from jaxtyping import Bool, Int
 from rapidfuzz.distance import Prefix
 
 from focusjax.corpus.words import UNSPACED
-from focusjax.inference.continuations import Continuations, Tokens
-from focusjax.inference.engine import LONGEST_PREFIX
+from focusjax.inference.continuations import Continuations
+from focusjax.inference.engine import LONGEST_PREFIX, Tokens
 from focusjax.inference.screen import Screen
 from focusjax.tokens.codec import Codec, Source
 from focusjax.tokens.vocabulary import UNK

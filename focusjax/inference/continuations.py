@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from focusjax.inference.engine import LONGEST_PREFIX, Stepper
+from focusjax.inference.engine import LONGEST_PREFIX, Stepper, Tokens
 from focusjax.inference.phrases import Mixer
 from focusjax.models.base import Tree
 from focusjax.tokens.vocabulary import START
@@ -21,8 +21,6 @@ from focusjax.tokens.vocabulary import START
 _STATES_KEPT = 12
 _PREDICTIONS_KEPT = 2 * LONGEST_PREFIX
 _LEAST_LOG_PROB = -50  # A token that no condition can write says nothing of the conditions.
-
-Tokens = tuple[int, ...]
 
 
 class _State(NamedTuple):

@@ -21,6 +21,7 @@ LONGEST_PREFIX = 128  # A typed prefix may have this many tokens.
 _SEARCHED_ALONE = 4  # With static shapes, up to this many inputs are not padded to a batch.
 
 ByFocus = Float[np.ndarray, "replies focus"]
+Tokens = tuple[int, ...]
 Tracer = Callable[[int, int], Trace]  # It takes a reply's condition and rank.
 
 

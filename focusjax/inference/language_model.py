@@ -20,7 +20,7 @@ from focusjax.core.devices import matmul_precision, take
 from focusjax.core.queueing import BatchingQueue
 from focusjax.core.streams import chunks
 from focusjax.inference import decoding, reading, stepping
-from focusjax.inference.branches import Branches, Tokens
+from focusjax.inference.branches import Branches
 from focusjax.inference.decoding import Encoded, Found, Plan, Trace, apply
 from focusjax.inference.engine import (
     ByFocus,
@@ -31,6 +31,7 @@ from focusjax.inference.engine import (
     Result,
     Settings,
     Stepper,
+    Tokens,
     power_of_two,
 )
 from focusjax.inference.prefix_cache import History, PrefixCache, Source, joined_kv_cache

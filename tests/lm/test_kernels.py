@@ -9,6 +9,7 @@ import pytest
 
 from focusjax.layers.kernels.forms import form
 from focusjax.layers.kernels.output import log_softmax_at, sum_over_real_rows
+from focusjax.models.lm.attention import attend
 from focusjax.models.lm.blockwise import attend_causally
 from focusjax.models.lm.llama import KVCache, linear
 from tests.helpers import assert_close
@@ -35,6 +36,24 @@ def test_attention_in_blocks_has_the_plain_values_and_gradients(earlier, chosen)
     ours = partial(attend_causally, dtype=jnp.float32)
     with form(chosen):
         assert_close(*(jax.jit(with_gradients, static_argnums=0)(own) for own in (ours, plain)))
+
+
+def test_a_cache_in_bfloat16_is_written_taken_and_read_without_a_copy_of_the_whole():
+    chance = np.random.default_rng(0)
+    plain = chance.normal(size=(2, 1, 2, 1, 8192, 16)).astype(jnp.bfloat16)
+    new = KVCache(*chance.normal(size=(2, 1, 2, 1, 3, 16)).astype(jnp.bfloat16))
+    queries = chance.normal(size=(1, 2, 1, 1, 1, 16)).astype("float32")
+    swap, visible = np.array([[1, 0]]), np.arange(8192)[None, None, None] < 300
+
+    cache = KVCache(*jnp.array(plain)).update(new, 297).of_branches(swap)
+    plain[..., 297:300, :] = new
+    keys, values = plain[:, :, ::-1].astype("float32")
+    np.testing.assert_array_equal(np.array(cache, "float32"), [keys, values])
+    expected = jax.nn.softmax(queries[:, :, :, 0] @ keys.mT / 4, where=visible) @ values
+    np.testing.assert_allclose(attend(queries, cache, visible)[:, :, :, 0], expected, atol=0.005)
+
+    program = jax.jit(attend).lower(queries, cache, visible).compile()
+    assert program.memory_analysis().temp_size_in_bytes < cache.keys.nbytes / 2
 
 
 @pytest.mark.parametrize("count", [0, 5, 192, 193, 400])

@@ -24,7 +24,7 @@ def error(found, expected):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("count", [1, 3, 40])
+@pytest.mark.parametrize("count", [1, 3, 10, 40])
 @pytest.mark.parametrize("training", [False, True])
 def test_a_packed_product_is_close_and_no_row_depends_on_another(training, count):
     rows = normal(count, 64)

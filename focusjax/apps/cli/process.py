@@ -57,7 +57,7 @@ def collect_garbage_seldom() -> None:
 
 
 _MAX_CACHE_BYTES = 2 * 1024**3
-_MIN_COMPILE_SECONDS = 0.1
+_MIN_COMPILE_SECONDS = 0.02
 
 
 def use_compilation_cache() -> None:

@@ -1,8 +1,10 @@
 """One run as a server holds it: its responder, the queues before it, and its compiled programs."""
 
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from operator import call
 from typing import Any, NamedTuple
 
 from focusjax.apps.web.schema import About, Answer, Approved, Beginning, Input, Question
@@ -10,10 +12,12 @@ from focusjax.core.console import console
 from focusjax.core.errors import InputError
 from focusjax.core.queueing import BatchingQueue
 from focusjax.inference.explanations import Explanation
+from focusjax.inference.prefix_cache import LARGE_BLOCK
 from focusjax.inference.responder import Request, Responder
 from focusjax.runs.run import Run
 
 _BATCH_SIZE = 2  # More would slow an RNN's lone request, which is padded to this size.
+_QUIET_SECONDS = 1.0  # A slow model compiles ahead only after so long without a request.
 
 
 class Answered(NamedTuple):
@@ -118,22 +122,28 @@ class Desk:
         return Answered(answer, input_tokens, reply_tokens)
 
     def _warm_up(self) -> None:
-        """Compiles what requests need. A slow model starts to answer once the first is done."""
-        capacity, plain = self.responder.capacity, Question(post="?")
+        """Compiles what requests need. A slow model answers once it has done the first."""
+        responder, plain = self.responder, Question(post="?")
+        capacity = responder.capacity
 
-        def ask(count: int = 1, **fields: Any) -> Future[Any]:
-            batch = [_Asked(plain.model_copy(update=fields))] * count
-            return self._compiler.submit(self._answer, batch)
+        def ask(count: int = 1, **fields: Any) -> Callable[[], Any]:
+            return partial(self._answer, [_Asked(plain.model_copy(update=fields))] * count)
 
-        first = [ask()]
-        rest = [
-            ask(explain=not capacity.is_slow_to_read),
-            ask(explain=capacity.is_slow_to_read),
+        warm_ups = [
+            ask(explain=True),
             # The steps after a reply's first token have a program of their own.
-            self._compiler.submit(self.responder.complete, plain.example(self.run), "? ? ?"),
-            *(ask(focus=focus) for focus in self.responder.focuses[:1]),
+            partial(responder.complete, plain.example(self.run), "? ? ?"),
+            *(ask(focus=focus) for focus in responder.focuses[:1]),
         ]
-        if capacity.is_slow_to_read:
-            rest += [ask(count) for count in (2, 4, capacity.requests_per_batch)]
-        for warm_up in first if capacity.is_slow_to_read else first + rest:
-            warm_up.result()
+        if not capacity.is_slow_to_read:
+            list(self._compiler.map(call, [ask(explain=False), *warm_ups]))
+            return
+        self.ask(plain).result()
+        long = partial(responder.read_ahead, Question(post="? " * LARGE_BLOCK).example(self.run))
+        for warm_up in long, *warm_ups, *map(ask, (2, 4, capacity.requests_per_batch)):
+            self._compiler.submit(self._when_quiet, warm_up)
+
+    def _when_quiet(self, warm_up: Callable[[], Any]) -> None:
+        while (wait := _QUIET_SECONDS - self._queue.idle_seconds) > 0:
+            time.sleep(wait)
+        warm_up()

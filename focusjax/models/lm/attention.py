@@ -69,9 +69,8 @@ def _softmax(queries: Heads, kv: KVCache, visible: Visible) -> _Softmax:
     def add_block(number: Int[Array, ""], so_far: _Softmax) -> _Softmax:
         start = jnp.minimum(number * _BLOCK, width - _BLOCK)
         is_new = start + jnp.arange(_BLOCK) >= number * _BLOCK
-        block = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, _BLOCK, -2), kv)
         in_block = jax.lax.dynamic_slice_in_dim(visible, start, _BLOCK, -1) & is_new
-        return so_far.joined(_at_once(queries, block, in_block))
+        return so_far.joined(_at_once(queries, kv.block(start, _BLOCK), in_block))
 
     zeros = jnp.zeros((*queries.shape[:-1], 1))
     nothing = _Softmax(jnp.zeros(queries.shape), zeros + LOG_ZERO, zeros)

@@ -77,12 +77,39 @@ class KVCache(NamedTuple):
         """Writes new tokens from the slot `start` on, in the type that the cache has."""
 
         def write(old: Array, part: Array) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(old, part.astype(old.dtype), start, axis=-2)
+            bits = _bits(old), _bits(part.astype(old.dtype))
+            return jax.lax.dynamic_update_slice_in_dim(*bits, start, axis=-2).view(old.dtype)
 
         if not for_cpu():
             return jax.tree.map(write, self, new)
         # Only a branch keeps XLA from copying the cache and writing again for each of its readers.
         return jax.lax.cond(start >= 0, lambda: jax.tree.map(write, self, new), lambda: self)
+
+    def block(self, start: Int[Array, ""], count: int) -> "KVCache":
+        # Without the barrier, a loop over blocks would first copy the whole cache into its bits.
+        cache, start = jax.lax.optimization_barrier((self, start))
+
+        def read(whole: Array) -> Array:
+            return jax.lax.dynamic_slice_in_dim(_bits(whole), start, count, -2).view(whole.dtype)
+
+        return jax.tree.map(read, cache)
+
+    @jax.jit
+    def of_branches(self, branches: Int[Array, "batch branch"]) -> "KVCache":
+        def take(whole: Array) -> Array:
+            return take_branches(_bits(whole), branches).view(whole.dtype)
+
+        return jax.tree.map(take, self)
+
+
+@jax.jit
+def take_branches(by_branch: Array, branches: Int[Array, "batch branch"]) -> Array:
+    return jax.vmap(lambda row, own: row[own])(by_branch, branches)
+
+
+def _bits(array: Array) -> Array:
+    """To move any part of a bfloat16 array on a CPU, XLA would convert all of it to float32."""
+    return array.view(jnp.uint16) if array.dtype == jnp.bfloat16 and for_cpu() else array
 
 
 def rms(states: Float[Array, "... n"], epsilon: float) -> Float[Array, "... 1"]:

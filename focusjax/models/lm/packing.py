@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from focusjax.core.devices import has_fast_bfloat16
+from focusjax.core.devices import has_amx, has_fast_bfloat16
 from focusjax.layers.kernels.forms import for_cpu
 from focusjax.layers.kernels.products import matmul
 
 _INT8_MAX = 127
 _MOST_INT8_ROWS = 32  # Up to here, reading the weights takes longer than multiplying by them.
+_INT8_ROWS_AT_ONCE = 4  # Without AMX, XLA's kernel for so few is faster than that for more.
 _FEW_ROWS = 64
 _VECTOR_ROWS = 8  # A multiple of this takes less time than a few rows fewer.
 
@@ -91,7 +92,13 @@ def _quantize(rows: Float[Array, "rows n"]) -> tuple[Int[Array, "rows n"], Float
 def multiply(rows: Float[Array, "rows input"], kernel: Kernel) -> Float[Array, "rows output"]:
     """Returns `rows @ kernel.T`, computed in the type that the kernel has."""
     if isinstance(kernel, Int8Kernel):
-        if kernel.for_prefill is None or len(rows) <= _MOST_INT8_ROWS:
+        are_few = len(rows) <= _MOST_INT8_ROWS
+        if are_few and for_cpu() and has_fast_bfloat16() and not has_amx():
+            parts = (
+                rows[n : n + _INT8_ROWS_AT_ONCE] for n in range(0, len(rows), _INT8_ROWS_AT_ONCE)
+            )
+            return jnp.concatenate([_multiply_int8(part, kernel) for part in parts])
+        if are_few or kernel.for_prefill is None:
             return _multiply_int8(rows, kernel)
         kernel = kernel.for_prefill
     if isinstance(kernel, BFloat16Kernel):
