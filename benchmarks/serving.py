@@ -63,6 +63,7 @@ def wait_until_idle(process: int) -> None:
         return sum(map(int, Path(f"/proc/{process}/stat").read_text().split()[13:15]))
 
     before = -10
+    time.sleep(2)  # It begins only after a pause.
     while (now := ticks()) - before > 5:
         before = now
         time.sleep(0.5)
