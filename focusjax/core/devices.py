@@ -128,7 +128,6 @@ class DataParallel:
         donate: bool = False,
         count: int | None = None,
         frozen: Sequence[Any] = (),
-        compiler_options: dict[str, str] | None = None,
     ) -> None:
         """Passes `frozen` after `args` in every call, as a closure would be compiled in."""
         self.micro_batch_size = micro_batch_size
@@ -157,7 +156,6 @@ class DataParallel:
                 in_shardings=(whole, by_row, None),
                 out_shardings=whole,
                 donate_argnums=donated,
-                compiler_options=compiler_options,
             )
 
     def __call__(self, state: Any, batch: Batch, *args: Any) -> Any:
@@ -173,11 +171,6 @@ class DataParallel:
     def lower(self, rows: int | None, state: Any, batch: Batch, *args: Any) -> jax.stages.Lowered:
         """Lowers the step with micro-batches of `rows` on each device."""
         return self._compiled.lower(state, self._shard(batch, rows), (*args, *self._frozen))
-
-    def trace(self, state: Any, batch: Batch, *args: Any) -> jax.stages.Traced:
-        """A step with compiler options cannot be traced from outside."""
-        shards = self._shard(batch, self.micro_batch_size)
-        return self._compiled.trace(state, shards, (*args, *self._frozen))
 
     def _shard(self, batch: Batch, rows: int | None) -> Batch:
         shards = split_batch(batch, self.devices, rows)

@@ -34,13 +34,6 @@ _FEW_PARAMETERS = 20_000_000
 _USABLE_ON_A_CPU = 0.5
 
 
-def _sparing_memory() -> dict[str, str] | None:
-    """A CPU's usual schedule rematerializes all layers at once, which saves nothing."""
-    if not for_cpu() or jax.version.__version_info__ < (0, 10):  # Colab's JAX lacks the option.
-        return None
-    return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-
-
 class Programs:
     def __init__(
         self,
@@ -64,7 +57,6 @@ class Programs:
             micro_batch_size=None if rows == "auto" else rows,
             count=devices,
             frozen=[backbone] if backbone else [],
-            compiler_options=_sparing_memory() if backbone else None,
         )
         update = partial(step.update, stage.model, self._optimizer)
         if for_cpu() and sparse.is_exact(stage.model, config.optimizer):

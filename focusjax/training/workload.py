@@ -248,7 +248,7 @@ def sequential_steps(workload: Workload, stage: Stage) -> int:
     programs = Programs(workload.config, stage, 1, workload.backbone)
     batch = workload.batches(1)[0]
     arguments = programs.state_shapes(), batch, jax.random.key(0), np.int32(0)
-    return loop_steps(programs.update.trace(*arguments).jaxpr.jaxpr)
+    return loop_steps(jax.make_jaxpr(programs.update)(*arguments).jaxpr)
 
 
 def square_matmul(side: int, precision: products.Precision) -> Task:

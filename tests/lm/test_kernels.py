@@ -1,6 +1,6 @@
 """The fast forms, against the plain formulas."""
 
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from focusjax.layers.kernels.output import log_softmax_at, sum_over_real_rows
 from focusjax.models.lm.attention import attend
 from focusjax.models.lm.blockwise import attend_causally
 from focusjax.models.lm.llama import KVCache, linear
+from focusjax.models.lm.remat import rematerialized
 from tests.helpers import assert_close
 
 
@@ -54,6 +55,30 @@ def test_a_cache_in_bfloat16_is_written_taken_and_read_without_a_copy_of_the_who
 
     program = jax.jit(attend).lower(queries, cache, visible).compile()
     assert program.memory_analysis().temp_size_in_bytes < cache.keys.nbytes / 2
+
+
+def test_a_backward_pass_keeps_one_product_of_each_layer_and_has_the_plain_gradient():
+    chance, layers, tokens, hidden, wide = np.random.default_rng(0), 8, 256, 16, 512
+    states = chance.normal(size=(tokens, hidden)).astype("float32")
+    kernel = chance.normal(size=(wide, hidden)).astype("float32") / 4
+    shapes = {"down": (hidden, 4), "up": (4, wide)}
+    loras = [
+        {name: chance.normal(size=shape).astype("float32") / 4 for name, shape in shapes.items()}
+        for _ in range(layers)
+    ]
+
+    def layer(weights, states):
+        return jnp.tanh(linear(states, weights)) @ kernel / wide + states
+
+    @partial(jax.jit, static_argnums=1)
+    @jax.grad
+    def gradient(loras, layer):
+        return reduce(lambda x, lora: layer(lora | {"kernel": kernel}, x), loras, states).mean()
+
+    ours = rematerialized(layer, is_frozen=True)
+    assert_close(gradient(loras, ours), gradient(loras, layer))
+    needed = gradient.lower(loras, ours).compile().memory_analysis().temp_size_in_bytes
+    assert needed < (layers + 4) * tokens * wide * 4
 
 
 @pytest.mark.parametrize("count", [0, 5, 192, 193, 400])

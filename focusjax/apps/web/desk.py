@@ -129,7 +129,7 @@ class Desk:
         def ask(count: int = 1, **fields: Any) -> Callable[[], Any]:
             return partial(self._answer, [_Asked(plain.model_copy(update=fields))] * count)
 
-        warm_ups = [
+        warm_ups: list[Callable[[], Any]] = [
             ask(explain=True),
             # The steps after a reply's first token have a program of their own.
             partial(responder.complete, plain.example(self.run), "? ? ?"),
@@ -139,8 +139,9 @@ class Desk:
             list(self._compiler.map(call, [ask(explain=False), *warm_ups]))
             return
         self.ask(plain).result()
-        long = partial(responder.read_ahead, Question(post="? " * LARGE_BLOCK).example(self.run))
-        for warm_up in long, *warm_ups, *map(ask, (2, 4, capacity.requests_per_batch)):
+        long = Question(post="? " * LARGE_BLOCK).example(self.run)
+        warm_ups.insert(0, partial(responder.read_ahead, long))
+        for warm_up in warm_ups + [ask(count) for count in (2, 4, capacity.requests_per_batch)]:
             self._compiler.submit(self._when_quiet, warm_up)
 
     def _when_quiet(self, warm_up: Callable[[], Any]) -> None:

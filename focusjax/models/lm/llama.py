@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
 from focusjax.layers.kernels.forms import for_cpu
 from focusjax.layers.kernels.products import matmul
 from focusjax.models.base import Params
 from focusjax.models.lm.packing import multiply
+
+PRODUCT = "product"  # Rematerialization knows a kernel's product by this name.
 
 States = Float[Array, "batch _ _ hidden"]
 # The axes are [batch, branch, kv_head, the query heads that share it, token, head_dim].
@@ -119,7 +122,7 @@ def rms(states: Float[Array, "... n"], epsilon: float) -> Float[Array, "... 1"]:
 def linear(inputs: Float[Array, "... input"], weights: Params) -> Float[Array, "... output"]:
     """Multiplies by the kernel, in the type that it has, and adds any bias and LoRA term."""
     outputs = multiply(inputs.reshape(-1, inputs.shape[-1]), weights["kernel"])
-    outputs = outputs.reshape(*inputs.shape[:-1], -1)
+    outputs = checkpoint_name(outputs, PRODUCT).reshape(*inputs.shape[:-1], -1)
     outputs += weights.get("bias", 0.0)
     if "down" in weights:
         outputs += matmul(matmul(inputs, weights["down"]), weights["up"])

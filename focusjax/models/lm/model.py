@@ -17,7 +17,6 @@ from flax import linen as nn
 from flax.core import unfreeze
 from jaxtyping import Array, Float, Int
 
-from focusjax.layers.kernels.forms import for_cpu
 from focusjax.models import ranker
 from focusjax.models.base import (
     Beams,
@@ -39,6 +38,7 @@ from focusjax.models.lm.config import LMConfig
 from focusjax.models.lm.llama import Architecture, States
 from focusjax.models.lm.packing import Format
 from focusjax.models.lm.placement import placement
+from focusjax.models.lm.remat import rematerialized
 from focusjax.models.lm.token_layers import TokenLayers
 from focusjax.models.lm.tuned import Forks, KVCaches, Trunk, TunedLlama, last_position
 from focusjax.models.protocols import BACKBONE, Backbone
@@ -125,17 +125,10 @@ class LanguageFRG(Model):
         with_focal = tuple(layers[number] | {"focal": focal.get(number)} for number in numbers)
         return TunedLlama(ends, with_focal, self.architecture, self.adapted.start)
 
-    def _for_training(self, layer: Callable[..., Any], tuned: TunedLlama) -> Callable[..., Any]:
-        """Activations are rematerialized. With few layers to learn, a CPU keeps the products."""
-        keeps_products = tuned.ends.is_frozen and for_cpu()
-        policy = jax.checkpoint_policies.dots_with_no_batch_dims_saveable
-        run = partial(layer, self.architecture, tuned.dtype)
-        return jax.checkpoint(run, policy=policy if keeps_products else None)
-
     def lower_states(self, source: Int[Array | np.ndarray, "batch source"]) -> States:
         tuned = self.tuned()
         layer = partial(trunks.trunk_layer, self.architecture, tuned.dtype)
-        trunk_layer = layer if tuned.ends.is_frozen else jax.checkpoint(layer)
+        trunk_layer = layer if tuned.ends.is_frozen else rematerialized(layer, is_frozen=False)
         states = tuned.ends.embed(source[:, None])
         for weights in tuned.layers[: self.adapted.start]:
             states, _ = trunk_layer(weights, states, source)
@@ -150,8 +143,10 @@ class LanguageFRG(Model):
             return Terms({}, {})
         assert marks is not None
         tuned = self.tuned()
-        trunk_layer = self._for_training(trunks.trunk_layer, tuned)
-        branch_layer = self._for_training(trunks.branch_layer, tuned)
+        trunk_layer, branch_layer = (
+            rematerialized(partial(layer, self.architecture, tuned.dtype), tuned.ends.is_frozen)
+            for layer in (trunks.trunk_layer, trunks.branch_layer)
+        )
         tree = trunks.Tree.of(source, marks, target.shape[1])
         trunk = self.lower_states(source) if lower_states is None else lower_states
         branches = jnp.take_along_axis(trunk, tree.places[:, None, :, None], 2)
