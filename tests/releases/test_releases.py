@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 
 import focusjax
+from focusjax.inference.fitted import Fitted
+from focusjax.runs.folder import CONFIDENCE
 from focusjax.runs.run import Run
+from tests.helpers import train_whole
 from tests.releases.pin import FAMILIAR, HERE, answers, files_with_paths, losses
 
 RELEASES = {
@@ -69,6 +72,18 @@ def test_a_run_without_statistics_says_how_to_get_them(unpack, capsys):
     run = RELEASES["2"]["runs"]["frg_guided"]
     focusjax.train(run["preset"], "data", "frg_guided", run["settings"] | {"train.max_steps": 4})
     assert "mediation" in Run.open(Path("frg_guided")).codec.checker.usage.ordinary
+
+
+@pytest.mark.slow
+def test_a_stored_run_gains_a_judge_by_the_upgrade_step_and_trains_no_further(unpack):
+    unpack("2")
+    run, logged = RELEASES["2"]["runs"]["frg_lm"], losses("frg_lm")
+    assert not Fitted.read(Path("frg_lm", CONFIDENCE)).confidence.judge.size
+    step = {"decode.method": "drafts", "decode.beam_size": 4, "decode.temperature": 0.6}
+    step |= {"decode.top_k": 10, "train.max_steps": run["paused_at"]}
+    train_whole(run["preset"], "data", "frg_lm", run["settings"] | step)
+    assert Fitted.read(Path("frg_lm", CONFIDENCE)).confidence.judge.any()
+    assert losses("frg_lm") == logged
 
 
 @each("exports")
