@@ -64,7 +64,8 @@ class LanguageModelEngine(Engine):
     def __init__(self, model: Model, variables: Variables, config: Config, *settings: Any) -> None:
         super().__init__(model, jax.device_put(variables), config, *settings)
         self._tuned: TunedLlama = apply(model, self.variables, "tuned")
-        self._cache = PrefixCache(self._tuned, self._rank, config.data.max_source_length)
+        longest = config.data.max_source_length
+        self._cache = PrefixCache(self._tuned, self._rank, longest, is_live=self._static_shapes)
         self._focuses = model.traits.focuses or 1
         self._typists = Typists(self._tuned, self._focuses, self._cache.width)
         self._keystrokes = BatchingQueue(self._type, self.capacity.typists, threads=1)
@@ -201,7 +202,7 @@ class LanguageModelEngine(Engine):
     def replace_ranker(self, weights: Params) -> None:
         params = self.variables["params"] | {"ranker": jax.device_put(weights)}
         self.variables = self.variables | {"params": params}
-        self._cache = PrefixCache(self._tuned, self._rank, self._config.data.max_source_length)
+        self._cache.clear()
 
     def _precision(self) -> AbstractContextManager[None]:
         return precision(matmul_precision(self.model.config.precision))

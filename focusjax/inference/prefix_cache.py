@@ -13,13 +13,18 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from rapidfuzz.distance import Prefix
 
+from focusjax.core.devices import device_memory
 from focusjax.models.base import Tree
 from focusjax.models.lm.tuned import KVCaches, Trunk, TunedLlama
 
 # A call reads a block of this many tokens. A large one multiplies faster, but a turn is short.
 SMALL_BLOCK = 64
 LARGE_BLOCK = 256
-MOST_BYTES = 400_000_000  # Past this, the input that was used longest ago goes.
+# Past its bound, the input that was used longest ago goes. For live conversations, the bound grows
+# to hold so many of the longest inputs, as far as this share of the device's memory allows.
+_MOST_BYTES = 400_000_000
+_CONVERSATIONS = 12
+_MEMORY_SHARE = 0.1
 _REWRITTEN_TOKENS = 32  # An input that differs from another only so near its end replaces it.
 
 Source = Int[np.ndarray, "1 source"]
@@ -36,11 +41,14 @@ class History(NamedTuple):
 
 class PrefixCache:
     def __init__(
-        self, tuned: TunedLlama, rank: Callable[[Source, Trunk], Array], longest: int
+        self, tuned: TunedLlama, rank: Callable[[Source, Trunk], Array], longest: int, is_live: bool
     ) -> None:
         self._tuned = tuned
         self._rank = rank
         self.width = longest + -longest % SMALL_BLOCK
+        whole = _bytes_of(jax.eval_shape(lambda: tuned.empty_trunk(1, self.width)))
+        wanted = min(_CONVERSATIONS * whole, int(_MEMORY_SHARE * device_memory()))
+        self.most_bytes = max(_MOST_BYTES, wanted if is_live else 0)
         self._histories: list[History] = []
         self._lock = threading.Lock()
 
@@ -52,16 +60,17 @@ class PrefixCache:
             is_cached = nearest is not None and nearest.tokens == tokens
             history = nearest if nearest and is_cached else self._prefill(tokens, nearest, known)
             self._histories.append(history)
-            while self._histories[1:] and self.bytes_held > MOST_BYTES:
+            while self._histories[1:] and self.bytes_held > self.most_bytes:
                 del self._histories[0]
             return history
 
     @property
     def bytes_held(self) -> int:
-        trunks = (history.trunk for history in self._histories)
-        return sum(
-            t.states.nbytes + 2 * len(t.kv_cache) * t.kv_cache[0].keys.nbytes for t in trunks
-        )
+        return sum(_bytes_of(history.trunk) for history in self._histories)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._histories.clear()
 
     def _take_nearest(self, tokens: list[int]) -> tuple[History | None, int]:
         """Returns the input with the longest common beginning, and that length.
@@ -103,6 +112,11 @@ def joined_kv_cache(histories: Sequence[History], width: int) -> KVCaches:
     by_layer = zip(*(history.trunk.kv_cache for history in histories), strict=True)
     resized = ([_resized(kv, width) for kv in layer] for layer in by_layer)
     return tuple(_joined(rows) if rows[1:] else rows[0] for rows in resized)
+
+
+def _bytes_of(trunk: Trunk) -> int:
+    states, keys = (x.size * x.dtype.itemsize for x in (trunk.states, trunk.kv_cache[0].keys))
+    return states + 2 * len(trunk.kv_cache) * keys
 
 
 def _resized_trunk(trunk: Trunk, width: int) -> Trunk:

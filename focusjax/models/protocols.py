@@ -1,5 +1,6 @@
 """What only some models do. A model needs the methods, and does not inherit from a protocol."""
 
+import gc
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -56,4 +57,7 @@ class LanguageModel(Protocol):
 
 
 def load_backbone(model: Model, training: bool) -> Backbone | None:
-    return model.load_backbone(training) if isinstance(model, LanguageModel) else None
+    if not isinstance(model, LanguageModel):
+        return None
+    gc.collect()  # An engine refers to itself, so a dropped one may still hold another backbone.
+    return model.load_backbone(training)

@@ -1,5 +1,6 @@
 """Shows in TensorBoard how a run answers while it trains: replies, attention and ROUGE-L."""
 
+import gc
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -48,6 +49,7 @@ class Previews:
         except (InputError, TrainingError) as error:
             console.print(f"TensorBoard will show no replies: {error}")
             self._spent = float("inf")
+        gc.collect()  # Only this frees the responder's caches, whose room training needs.
         self._last_seconds[progress.stage] = time.perf_counter() - start
         self._spent += self._last_seconds[progress.stage]
 

@@ -203,15 +203,25 @@ def test_one_more_turn_is_read_alone_and_gives_the_same_answer(trained, monkeypa
 
 
 @pytest.mark.slow
-def test_the_prefix_cache_keeps_the_latest_used_within_its_bound(trained, monkeypatch):
+def test_the_prefix_cache_keeps_the_latest_used_within_its_bound(trained):
     engine = engine_of(*trained)
     one, two, three = ([START, *[word] * 40] for word in (20, 21, 22))
     (kept,) = prefilled(engine, one).encoding
-    monkeypatch.setattr(prefix_cache, "MOST_BYTES", 2 * engine._cache.bytes_held)
+    engine._cache.most_bytes = 2 * engine._cache.bytes_held
     dropped = prefilled(engine, two, one, three).encoding[0]
-    assert engine._cache.bytes_held == prefix_cache.MOST_BYTES
+    assert engine._cache.bytes_held == engine._cache.most_bytes
     again = prefilled(engine, one, two).encoding
     assert again[0] is kept and again[1] is not dropped
+
+
+@pytest.mark.slow
+def test_a_live_prefix_cache_grows_with_the_backbone_as_far_as_memory_allows(trained, monkeypatch):
+    tuned = engine_of(*trained)._tuned
+    whole = sum(leaf.nbytes for leaf in jax.tree.leaves(tuned.empty_trunk(1, 128)))
+    monkeypatch.setattr(prefix_cache, "_MOST_BYTES", whole)
+    for memory, is_live, held in (1000, True, 12), (50, True, 5), (1, True, 1), (1000, False, 1):
+        monkeypatch.setattr(prefix_cache, "device_memory", partial(int, memory * whole))
+        assert prefix_cache.PrefixCache(tuned, None, 128, is_live).most_bytes == held * whole
 
 
 @pytest.mark.slow

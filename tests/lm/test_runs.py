@@ -1,9 +1,11 @@
 """`frg_lm` through the commands that every model has, on a tiny backbone of random weights."""
 
+import gc
 import json
 import random
 import re
 import shutil
+import weakref
 from functools import partial
 
 import httpx
@@ -24,6 +26,7 @@ from focusjax.corpus.splits import load_corpus
 from focusjax.corpus.synthetic import write_hearings
 from focusjax.inference.responder import Responder
 from focusjax.layers.kernels.forms import form
+from focusjax.models.lm.model import LanguageFRG
 from focusjax.runs.presets import load_config
 from focusjax.runs.run import Run
 from focusjax.training.finishing.histories import read_stretches, sample_stretches
@@ -236,3 +239,27 @@ def test_its_work_is_timed_and_lowers_for_gpus_and_tpus(settings):
         batch.source[:, 1:][batch.marks[:, :-1] > 0], batch.target.ravel()
     )
     assert "bf16" in update and not re.search(BRANCH, update + search)
+
+
+def test_a_dropped_backbone_is_freed_before_the_next_is_read(
+    hearings, settings, tmp_path, monkeypatch
+):
+    read, embeddings, alive = LanguageFRG.load_backbone, [], []
+
+    def noting(model, training):
+        alive.append(sum(embedding() is not None for embedding in embeddings))
+        backbone = read(model, training)
+        embeddings.append(weakref.ref(backbone.weights["weights"]["embedding"]))
+        return backbone
+
+    monkeypatch.setattr(LanguageFRG, "load_backbone", noting)
+    monkeypatch.setattr("focusjax.training.previews._MOST_TIME", 1e9)
+    short = settings | {"train.max_steps": 2, "train.log_every": 1}
+    gc.disable()
+    try:
+        run = focusjax.train("frg_lm", hearings, tmp_path / "run", short)
+        for _ in range(2):
+            focusjax.load(run)
+    finally:
+        gc.enable()
+    assert alive == [0, 0, 0]
